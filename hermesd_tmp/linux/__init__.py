@@ -1,0 +1,1 @@
+"""What the kernel says, and how to ask it. No policy."""

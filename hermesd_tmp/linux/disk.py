@@ -1,0 +1,72 @@
+"""File systems: free space, and the calls that the os module lacks."""
+
+import ctypes
+import errno
+import os
+
+from hermesd_tmp.rules.space import Space
+
+FULL = (errno.ENOSPC, errno.EDQUOT)
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_fallocate = getattr(_libc, "fallocate64", None) or _libc.fallocate
+_fallocate.argtypes = [ctypes.c_int, ctypes.c_int, ctypes.c_int64, ctypes.c_int64]
+_PUNCH_HOLE_KEEP_SIZE = 0x02 | 0x01
+_RENAME_NOREPLACE = 1
+_RAM_MAGIC = (0x01021994, 0x858458F6)  # tmpfs, ramfs
+_Statfs = ctypes.c_ulong * 32  # larger than struct statfs, whose first word is the type
+
+
+def space_at(path: str) -> Space:
+    """What this user can still take of the file system that holds `path`, or will hold it."""
+    while True:
+        try:
+            found = os.statvfs(path)
+        except (FileNotFoundError, NotADirectoryError):
+            path = os.path.dirname(path)
+        else:
+            unit = found.f_frsize
+            return Space(found.f_bavail * unit, found.f_blocks * unit, found.f_favail, found.f_files)
+
+
+def device_at(path: str) -> int:
+    while not os.path.exists(path):
+        path = os.path.dirname(path)
+    return os.stat(path).st_dev
+
+
+def is_ram(path: str) -> bool:
+    found = _Statfs()
+    return _libc.statfs(os.fsencode(path), found) == 0 and found[0] & 0xFFFFFFFF in _RAM_MAGIC
+
+
+def punch_hole(fd: int, offset: int, length: int) -> None:
+    """Free a range's blocks. The file's size and every writer's offset stay as they are."""
+    if _fallocate(fd, _PUNCH_HOLE_KEEP_SIZE, offset, length):
+        raise _last_error()
+
+
+def rename_noreplace(source_dir: int, source: str, target_dir: int, target: str) -> None:
+    """Rename, or raise FileExistsError. Atomic wherever the C library and the file system allow."""
+    if hasattr(_libc, "renameat2"):
+        if not _libc.renameat2(source_dir, os.fsencode(source), target_dir, os.fsencode(target), _RENAME_NOREPLACE):
+            return
+        if (error := _last_error()).errno not in (errno.EINVAL, errno.ENOSYS):
+            raise error
+    if exists(target_dir, target):
+        raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST))
+    os.rename(source, target, src_dir_fd=source_dir, dst_dir_fd=target_dir)
+
+
+def exists(directory: int, name: str) -> bool:
+    """Raises where the answer is not known."""
+    try:
+        os.lstat(name, dir_fd=directory)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return True
+
+
+def _last_error() -> OSError:
+    code = ctypes.get_errno()
+    return OSError(code, os.strerror(code))

@@ -1,0 +1,65 @@
+"""Ask the kernel directly whether something is in use. This works where /proc is blind.
+
+Each probe raises OSError when it cannot tell.
+"""
+
+import errno
+import fcntl
+import os
+import signal
+import socket
+
+from hermesd_tmp.linux.locks import try_lock, unlock
+
+_NO_SIDE_EFFECTS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+_SIGURG = int(signal.SIGURG)
+
+
+def is_open(directory: int, name: str) -> bool:
+    """Whether anyone has this regular file open, mapped or executing: a write lease is refused if so."""
+    try:
+        fd = os.open(name, _NO_SIDE_EFFECTS, dir_fd=directory)
+        try:
+            # An open by somebody else signals the lease holder. SIGIO would kill us; SIGURG is ignored.
+            fcntl.fcntl(fd, fcntl.F_SETSIG, _SIGURG)
+            fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        finally:
+            os.close(fd)
+    except BlockingIOError:
+        return True
+    return False
+
+
+def is_locked(fd: int) -> bool:
+    """Whether anyone holds a flock on this open directory."""
+    if not try_lock(fd):
+        return True
+    unlock(fd)
+    return False
+
+
+def is_listening(directory: int, name: str) -> bool:
+    """Whether a socket file has a live owner. A datagram connect finds out without the server seeing a client."""
+    fd = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=directory)
+    try:
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as probe:
+            code = probe.connect_ex(f"/proc/self/fd/{fd}")
+    finally:
+        os.close(fd)
+    if code not in (0, errno.EPROTOTYPE, errno.EPERM, errno.ECONNREFUSED):
+        raise OSError(code, os.strerror(code))
+    return code != errno.ECONNREFUSED
+
+
+def read_number(directory: int, name: str) -> int | None:
+    """The number in a `.pid` or `.exit` file, if it holds one. The caller has seen that it is a regular file."""
+    try:
+        fd = os.open(name, _NO_SIDE_EFFECTS | os.O_NOATIME, dir_fd=directory)
+    except PermissionError:
+        fd = os.open(name, _NO_SIDE_EFFECTS, dir_fd=directory)
+    try:
+        return int(os.read(fd, 32))
+    except ValueError:
+        return None
+    finally:
+        os.close(fd)

@@ -1,0 +1,99 @@
+"""One process: who it is, and whether it is still the one that was meant."""
+
+import functools
+import os
+import time
+from typing import NamedTuple
+
+GONE = (FileNotFoundError, ProcessLookupError)
+_TICKS = os.sysconf("SC_CLK_TCK")
+_KERNEL_THREAD = 0x00200000
+
+
+class Process(NamedTuple):
+    pid: int
+    parent: int
+    start_ticks: int  # since boot
+    is_kernel: bool
+
+    @property
+    def identity(self) -> str:
+        """Unlike the pid, this is never used again."""
+        return f"{self.pid}:{self.start_ticks}:{boot_id()}"
+
+    @property
+    def started_after_boot(self) -> float:
+        return self.start_ticks / _TICKS
+
+
+def read_proc(path: str) -> bytes:
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        chunks = []
+        while chunk := os.read(fd, 65536):
+            chunks.append(chunk)
+        return b"".join(chunks)
+    finally:
+        os.close(fd)
+
+
+def find(pid: int) -> Process | None:
+    """The live process with this pid. Raises OSError if that cannot be told."""
+    try:
+        fields = read_proc(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    except GONE:
+        return None
+    # A main thread that has left while others work on shows as a zombie too.
+    if len(fields) < 20 or (fields[0] in b"ZX" and int(fields[17]) <= 1):
+        return None
+    return Process(pid, int(fields[1]), int(fields[19]), bool(int(fields[6]) & _KERNEL_THREAD))
+
+
+def pid_if_alive(identity: str) -> int | None:
+    found = find(int(identity.partition(":")[0]))
+    return found.pid if found and found.identity == identity else None
+
+
+def is_ours(pid: int) -> bool:
+    try:
+        status = read_proc(f"/proc/{pid}/status")
+    except GONE:
+        return False
+    return str(os.geteuid()).encode() in status.partition(b"\nUid:")[2].split()[:2]
+
+
+def command_of(pid: int) -> str:
+    try:
+        raw = read_proc(f"/proc/{pid}/cmdline") or read_proc(f"/proc/{pid}/comm")
+    except OSError:
+        return "?"
+    command = " ".join(raw[:1000].replace(b"\0", b" ").decode(errors="backslashreplace").split())
+    return command if len(command) <= 120 else command[:117] + "..."
+
+
+def lineage(pid: int) -> frozenset[int]:
+    """A process and its ancestors."""
+    pids: set[int] = set()
+    while pid > 0 and pid not in pids:
+        pids.add(pid)
+        try:
+            found = find(pid)
+        except OSError:
+            break
+        pid = found.parent if found else 0
+    return frozenset(pids)
+
+
+def newest_pid() -> bytes:
+    """Changes whenever a process or thread is created."""
+    return read_proc("/proc/loadavg").split()[-1]
+
+
+@functools.cache
+def boot_id() -> str:
+    return read_proc("/proc/sys/kernel/random/boot_id").decode().strip()
+
+
+def boot_time() -> float:
+    """When the machine booted, by the wall clock as it is set now. Stepping the clock moves this too."""
+    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)

@@ -1,0 +1,137 @@
+"""Deleting trees as agents leave them: read-only, closed, very deep, and changing."""
+
+import contextlib
+import errno
+import os
+import stat
+from collections.abc import Callable
+
+from hermesd_tmp.linux.tree import PULSE_EVERY, Trail, open_directory, spell, walk
+
+
+def set_mode(parent: int, name: str, mode: int) -> None:
+    """chmod a directory, and never what a symlink in its place points to."""
+    fd = os.open(name, os.O_PATH | os.O_NOFOLLOW | os.O_DIRECTORY, dir_fd=parent)
+    try:
+        try:
+            os.chmod(f"/proc/self/fd/{fd}", mode)
+        except PermissionError:  # RestrictSUIDSGID= refuses any mode with those bits
+            os.chmod(f"/proc/self/fd/{fd}", mode & 0o1777)
+    finally:
+        os.close(fd)
+
+
+def open_up(parent: int, name: str) -> int | None:
+    """Give a directory of our own full access. Returns the mode that it had, if that was another."""
+    found = os.lstat(name, dir_fd=parent)
+    if not stat.S_ISDIR(found.st_mode) or found.st_mode & 0o700 == 0o700 or found.st_uid != os.geteuid():
+        return None
+    set_mode(parent, name, stat.S_IMODE(found.st_mode) | 0o700)
+    return stat.S_IMODE(found.st_mode)
+
+
+def move(source_dir: int, source: str, target_dir: int, target: str, rename: Callable[..., None] | None = None) -> None:
+    """Rename, even a read-only directory, whose `..` cannot otherwise be rewritten."""
+    rename = rename or _rename
+    try:
+        rename(source_dir, source, target_dir, target)
+    except PermissionError:
+        if (mode := open_up(source_dir, source)) is None:
+            raise
+        try:
+            rename(source_dir, source, target_dir, target)
+        except OSError:
+            set_mode(source_dir, source, mode)
+            raise
+        set_mode(target_dir, target, mode)
+
+
+def remove(parent: int, name: str, pulse: Callable[[], None]) -> list[str]:
+    """Delete a file or tree, going on past failures. Returns the first few; none means that it is gone."""
+    failures: list[str] = []
+
+    def fail(trail: Trail, error: OSError) -> None:
+        if error.errno != errno.ENOENT and len(failures) < 5:
+            failures.append(f"{spell(trail)}: {error.strerror}")
+
+    def enter(directory: int, trail: Trail) -> int | None:
+        try:
+            try:
+                # This goes first because it answers EBUSY for a mount point, same-device bind mounts included.
+                os.rmdir(trail[1], dir_fd=directory)
+                return None
+            except OSError as error:
+                if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+                    raise
+            open_up(directory, trail[1])
+            return open_directory(directory, trail[1])
+        except NotADirectoryError:
+            unlink(directory, trail)
+        except OSError as error:
+            fail(trail, error)
+        return None
+
+    def unlink(directory: int, trail: Trail) -> None:
+        try:
+            os.unlink(trail[1], dir_fd=directory)
+        except OSError as error:
+            fail(trail, error)
+
+    def visit(directory: int, trail: Trail) -> list[str]:
+        subdirectories = []
+        for count, child in enumerate(os.listdir(directory)):
+            if not count % PULSE_EVERY:
+                pulse()
+            try:
+                os.unlink(child, dir_fd=directory)
+            except IsADirectoryError:
+                subdirectories.append(child)
+            except OSError as error:
+                fail((trail, child), error)
+        return subdirectories
+
+    def leave(directory: int, trail: Trail) -> None:
+        try:
+            os.rmdir(trail[1], dir_fd=directory)
+        except NotADirectoryError:
+            unlink(directory, trail)
+        except OSError as error:
+            fail(trail, error)
+
+    try:
+        walk(parent, name, enter, visit, leave)
+    except OSError as error:
+        failures.append(f"{name}: {error.strerror}")
+    return failures
+
+
+def remove_matching(parent: int, name: str, prefix: str, pulse: Callable[[], None]) -> None:
+    """Delete the files in a tree whose names start with `prefix`. Modes are left as they were found."""
+    device = os.fstat(parent).st_dev
+    modes: list[int | None] = []
+
+    def enter(directory: int, trail: Trail) -> int | None:
+        if os.lstat(trail[1], dir_fd=directory).st_dev != device:
+            return None
+        modes.append(open_up(directory, trail[1]))
+        return open_directory(directory, trail[1])
+
+    def visit(directory: int, _: Trail) -> list[str]:
+        pulse()
+        with os.scandir(directory) as found:
+            children = [(child.name, child.is_dir(follow_symlinks=False)) for child in found]
+        for child, is_directory in children:
+            if not is_directory and child.startswith(prefix):
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(child, dir_fd=directory)
+        return [child for child, is_directory in children if is_directory]
+
+    def leave(directory: int, trail: Trail) -> None:
+        if (mode := modes.pop()) is not None:
+            set_mode(directory, trail[1], mode)
+
+    walk(parent, name, enter, visit, leave)
+
+
+def _rename(source_dir: int, source: str, target_dir: int, target: str) -> None:
+    os.rename(source, target, src_dir_fd=source_dir, dst_dir_fd=target_dir)

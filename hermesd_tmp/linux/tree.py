@@ -1,0 +1,163 @@
+"""Walking a directory tree: without recursion, relative to descriptors, and never through a symlink.
+
+A walk holds three descriptors at most, at any depth. It climbs back through `..` and checks that it has
+arrived where it came from, so a directory that is moved away mid-walk ends the walk instead of leading it astray.
+"""
+
+import contextlib
+import errno
+import os
+import stat
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+PULSE_EVERY = 512  # files
+
+# A path as a chain, (parent, name), so that going down a level costs the same at any depth.
+Trail = tuple["Trail | None", str]
+
+
+def open_directory(parent: int, name: str) -> int:
+    try:
+        return os.open(name, DIRECTORY | os.O_NOATIME, dir_fd=parent)
+    except PermissionError as error:
+        if error.errno != errno.EPERM:  # O_NOATIME is only for the owner
+            raise
+        return os.open(name, DIRECTORY, dir_fd=parent)
+
+
+def spell(trail: Trail | None) -> str:
+    """A trail as a path for a message. The middle of a very deep one is left out."""
+    parts = []
+    while trail:
+        trail, name = trail
+        parts.append(name)
+    parts.reverse()
+    return "/".join(parts if len(parts) <= 12 else [*parts[:5], "...", *parts[-5:]])
+
+
+def walk(
+    parent: int,
+    name: str,
+    enter: Callable[[int, Trail], int | None],
+    visit: Callable[[int, Trail], list[str]],
+    leave: Callable[[int, Trail], None] | None = None,
+) -> None:
+    """Depth first. `enter` opens a directory or skips it, `visit` names the subdirectories to go on with,
+    and `leave` gets the parent's descriptor once they are done. A callback ends the walk by raising.
+    """
+    above: list[tuple[os.stat_result, Trail | None, list[str]]] = []
+    trail: Trail | None = None
+    pending = [name]
+    here = parent
+    try:
+        while pending or above:
+            if pending:
+                below = (trail, pending.pop())
+                child = enter(here, below)
+                if child is None:
+                    continue
+                try:
+                    subdirectories = visit(child, below)
+                    if subdirectories:
+                        above.append((os.fstat(here), trail, pending))
+                        here, child, trail, pending = child, here, below, subdirectories
+                finally:
+                    if child != parent:
+                        os.close(child)
+                if subdirectories:
+                    continue
+            else:
+                assert trail is not None
+                below = trail
+                expected, trail, pending = above.pop()
+                here, child = os.open("..", DIRECTORY, dir_fd=here) if above else parent, here
+                os.close(child)
+                if not os.path.samestat(os.fstat(here), expected):
+                    raise OSError(errno.ESTALE, "a directory was moved while it was being read")
+            if leave:
+                leave(here, below)
+    finally:
+        if here != parent:
+            os.close(here)
+
+
+@dataclass(slots=True)
+class Size:
+    """Allocated bytes and inodes. Files with several names are kept apart, so that each counts once."""
+
+    own_bytes: int = 0
+    own_inodes: int = 0
+    links: dict[int, list[int]] = field(default_factory=dict)  # inode to [bytes, names it has, names seen]
+
+    def add(self, found: os.stat_result) -> None:
+        if found.st_nlink > 1 and not stat.S_ISDIR(found.st_mode):
+            self.links.setdefault(found.st_ino, [found.st_blocks * 512, found.st_nlink, 0])[2] += 1
+        else:
+            self.own_bytes += found.st_blocks * 512
+            self.own_inodes += 1
+
+    @property
+    def bytes(self) -> int:
+        return self.own_bytes + sum(link[0] for link in self.links.values()) if self.links else self.own_bytes
+
+    @property
+    def inodes(self) -> int:
+        return self.own_inodes + len(self.links)
+
+    def freed(self, names_left: dict[int, int]) -> int:
+        """The bytes that removing all this frees. `names_left` carries hard links from one removal to the next."""
+        freed = self.own_bytes
+        for inode, (size, names, seen) in self.links.items():
+            names_left[inode] = names_left.get(inode, names) - seen
+            if names_left[inode] <= 0:
+                del names_left[inode]
+                freed += size
+        return freed
+
+
+def children(directory: int, pulse: Callable[[], None]) -> Iterator[tuple[str, os.stat_result]]:
+    """Name and lstat of each child that is still there."""
+    for count, name in enumerate(os.listdir(directory)):
+        if not count % PULSE_EVERY:
+            pulse()
+        try:
+            yield name, os.lstat(name, dir_fd=directory)
+        except FileNotFoundError:
+            continue
+
+
+def fingerprint_of(found: os.stat_result) -> int:
+    """Summed over a tree, this changes when anything in it is written, added or replaced."""
+    return found.st_mtime_ns + found.st_size + found.st_ino
+
+
+def stats_below(parent: int, name: str, each: Callable[[os.stat_result], None], pulse: Callable[[], None]) -> None:
+    """Pass on the lstat of everything below a directory, except inside closed directories and other file systems."""
+    device = os.fstat(parent).st_dev
+
+    def enter(directory: int, trail: Trail) -> int | None:
+        if not os.access(trail[1], os.R_OK | os.X_OK, dir_fd=directory):
+            return None
+        return open_directory(directory, trail[1])
+
+    def visit(directory: int, _: Trail) -> list[str]:
+        subdirectories = []
+        for child, found in children(directory, pulse):
+            each(found)
+            if stat.S_ISDIR(found.st_mode) and found.st_dev == device:
+                subdirectories.append(child)
+        return subdirectories
+
+    walk(parent, name, enter, visit)
+
+
+def measure(parent: int, name: str, size: Size, pulse: Callable[[], None]) -> os.stat_result:
+    """Add what can be read of a file or tree to `size`, and return its own stat."""
+    top = os.lstat(name, dir_fd=parent)
+    size.add(top)
+    if stat.S_ISDIR(top.st_mode) and top.st_dev == os.fstat(parent).st_dev:
+        with contextlib.suppress(OSError):  # it changed under the walk; what was counted stands
+            stats_below(parent, name, size.add, pulse)
+    return top

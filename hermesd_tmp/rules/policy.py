@@ -1,0 +1,46 @@
+"""The settings, as typed values."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from hermesd_tmp.rules.units import GIB, HOUR, MIB
+
+
+class MinFree(NamedTuple):
+    """The mark is the smaller of a size and a share of the file system."""
+
+    size: float
+    share: float
+
+    def mark(self, total: int) -> int:
+        return int(min(self.size, self.share * total))
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    temp_dir: str = ""
+    max_age: float = 72 * HOUR
+    interval: float = HOUR
+    age_by: str = "auto"
+    undo: float = 24 * HOUR
+    min_free: MinFree = MinFree(2 * GIB, 0.1)  # noqa: RUF009 (immutable)
+    min_idle: float = 24 * HOUR
+    max_size: float = math.inf
+    log_tail: float = 64 * MIB
+    manage: tuple[str, ...] = ("terminal",)
+
+
+def gentler(new: Settings, old: Settings) -> Settings:
+    """The new settings, except where the old ones would delete less."""
+    return replace(
+        new,
+        max_age=max(new.max_age, old.max_age),
+        age_by=new.age_by if new.age_by == old.age_by else "auto",
+        undo=max(new.undo, old.undo),
+        min_free=MinFree(min(new.min_free.size, old.min_free.size), min(new.min_free.share, old.min_free.share)),
+        min_idle=max(new.min_idle, old.min_idle),
+        max_size=max(new.max_size, old.max_size),
+        log_tail=max(new.log_tail, old.log_tail),
+        manage=tuple(area for area in new.manage if area in old.manage),
+    )

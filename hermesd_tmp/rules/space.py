@@ -1,0 +1,104 @@
+"""When a file system counts as filling, and how soon to look at it again."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from hermesd_tmp.rules.policy import MinFree
+from hermesd_tmp.rules.units import HOUR
+
+INODE_SHARE = 0.02
+FASTEST_BYTES = 1e9  # a second
+FASTEST_INODES = 1e5
+MIN_POLL, MAX_POLL = 0.1, 15.0
+FORECAST = HOUR
+# An episode ends only after free space has stood this far above the mark for CALM seconds.
+RECOVERY = 1.25
+CALM = 3.0
+
+
+class Space(NamedTuple):
+    free: int
+    total: int
+    free_inodes: int
+    total_inodes: int  # 0 where the file system has no such limit
+
+
+class Amount(NamedTuple):
+    bytes: int
+    inodes: int
+
+
+class Episode(NamedTuple):
+    low: bool = False
+    calm_since: float | None = None
+
+
+def marks(space: Space, min_free: MinFree) -> Amount:
+    return Amount(min_free.mark(space.total), int(space.total_inodes * INODE_SHARE) if min_free.share else 0)
+
+
+def is_short(space: Space, mark: Amount) -> bool:
+    return space.free < mark.bytes or space.free_inodes < mark.inodes
+
+
+def shortfall(space: Space, mark: Amount) -> Amount:
+    """What relief has to free: up to twice the mark, of whatever is below its mark."""
+    return Amount(
+        2 * mark.bytes - space.free if space.free < mark.bytes else 0,
+        2 * mark.inodes - space.free_inodes if space.free_inodes < mark.inodes else 0,
+    )
+
+
+def advance(episode: Episode, space: Space, mark: Amount, now: float) -> Episode:
+    if is_short(space, mark):
+        return Episode(True)
+    if not episode.low:
+        return episode
+    clear_bytes = min(mark.bytes * RECOVERY, (mark.bytes + space.total) / 2)
+    if space.free < clear_bytes or space.free_inodes < mark.inodes * RECOVERY:
+        return Episode(True)
+    since = now if episode.calm_since is None else episode.calm_since
+    return Episode(False) if now - since >= CALM else Episode(True, since)
+
+
+def poll_delay(space: Space, mark: Amount) -> float:
+    """Half the time that the fastest writer needs to reach the mark or, below the mark, to fill the disk."""
+    seconds = (space.free - mark.bytes if space.free >= mark.bytes else space.free / 4) / FASTEST_BYTES
+    if mark.inodes:
+        seconds = min(seconds, abs(space.free_inodes - mark.inodes) / FASTEST_INODES)
+    return min(max(seconds / 2, MIN_POLL), MAX_POLL)
+
+
+def fill_rate(samples: Sequence[tuple[float, int]]) -> float:
+    """Bytes a second by which free space is steadily falling, from (time, free) samples, oldest first.
+
+    A download or a build is a burst, not a trend. So the fall must have lasted for a twentieth of the time
+    that it would take to fill the disk (2 s to 2 min), and the slower half of that span counts.
+    """
+    if len(samples) < 3:
+        return 0.0
+    last = samples[-1]
+    recent = _rate(samples[-2], last)
+    if recent <= 0:
+        return 0.0
+    half = min(max(last[1] / recent / 20, 2), 120) / 2
+    middle = next((sample for sample in reversed(samples) if sample[0] <= last[0] - half), None)
+    first = middle and next((sample for sample in reversed(samples) if sample[0] <= middle[0] - half), None)
+    if middle is None or first is None:
+        return 0.0
+    return max(min(_rate(first, middle), _rate(middle, last)), 0.0)
+
+
+def cache_is_cause(space: Space, mark: Amount, cache: Amount, cache_rate: float, disk_rate: float) -> bool:
+    """Whether to blame the cache: it grows about as fast as the disk fills, or is big enough to matter."""
+    if disk_rate > 0 and cache_rate >= disk_rate / 2:
+        return True
+    if space.free_inodes < mark.inodes:
+        return cache.inodes >= min(2 * mark.inodes, (space.total_inodes - space.free_inodes) / 2)
+    if disk_rate > 0 and space.free >= mark.bytes:
+        return False
+    return cache.bytes >= min(mark.bytes, (space.total - space.free) / 2)
+
+
+def _rate(earlier: tuple[float, int], later: tuple[float, int]) -> float:
+    return (earlier[1] - later[1]) / (later[0] - earlier[0])

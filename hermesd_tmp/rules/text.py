@@ -1,0 +1,52 @@
+r"""File names as text.
+
+A name is bytes, and JSON, terminals and the journal want text. There is one escape: `\xNN` is the byte NN.
+It is used for bytes that are not UTF-8, and for a backslash that would otherwise read as such an escape.
+Text for people uses it for unprintable characters too, so a name can be pasted back into a command.
+"""
+
+import os
+import re
+
+
+def escape(name: str) -> str:
+    """Turn a file name into valid Unicode that `unescape` turns back."""
+    if name.isascii() and "\\x" not in name:
+        return name
+    return re.sub(rb"\\(?=x[0-9a-f]{2})", rb"\\x5c", os.fsencode(name)).decode("utf-8", "backslashreplace")
+
+
+def unescape(text: str) -> str:
+    """Turn a name or path from a result into the one that the file system knows."""
+    if text.isascii() and "\\x" not in text:
+        return text
+    raw = text.encode("utf-8", "surrogateescape")
+    return os.fsdecode(re.sub(rb"\\x([0-9a-f]{2})", lambda match: bytes([int(match[1], 16)]), raw))
+
+
+def printable(text: str) -> str:
+    """Make text safe for one line of a terminal or a log."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else _as_bytes(char) for char in text)
+
+
+def shown(name: str) -> str:
+    """A file name, as it stands in a message."""
+    return printable(escape(name))
+
+
+def quoted(value: object) -> str:
+    """A rejected value, short enough for a message."""
+    text = str(value)
+    return f'"{printable(text if len(text) <= 80 else text[:77] + "...")}"'
+
+
+def counted(number: int, noun: str) -> str:
+    plural = noun[:-1] + "ies" if noun.endswith("ry") else noun + "s"
+    return f"{number:,} {noun if number == 1 else plural}"
+
+
+def _as_bytes(char: str) -> str:
+    errors = "surrogateescape" if "\udc80" <= char <= "\udcff" else "surrogatepass"
+    return "".join(f"\\x{byte:02x}" for byte in char.encode("utf-8", errors))
