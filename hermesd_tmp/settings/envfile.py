@@ -1,0 +1,53 @@
+"""Hermes's `.env`, parsed by python-dotenv as Hermes parses it, but expanded in the caller's environment."""
+
+import io
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from dotenv.parser import parse_stream
+from dotenv.variables import parse_variables
+
+from hermesd_tmp.settings.document import decode
+
+TEMP_VARIABLES = ("TMPDIR", "TMP", "TEMP")
+VARIABLES = ("TERMINAL_TEMP_DIR", *TEMP_VARIABLES)
+
+
+class EnvFile(NamedTuple):
+    bindings: tuple[tuple[str, str], ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    def values(self, env: Mapping[str, str]) -> dict[str, str]:
+        """What the file sets. An empty value is unset."""
+        found: dict[str, str] = {}
+        for key, value in self.bindings:
+            if "${" in value:
+                scope = {**env, **found}
+                # A reference that dotenv cannot resolve becomes "", and "${TYPO}/tmp" would pass for /tmp.
+                # Left standing, it is reported when the path is expanded.
+                unknown = {
+                    name: f"${{{name}}}"
+                    for part in value.split("${")[1:]
+                    if (name := part.partition("}")[0]) not in scope
+                }
+                value = "".join(atom.resolve(scope | unknown) for atom in parse_variables(value))
+            found[key] = value
+        return {key: value for key, value in found.items() if value.strip()}
+
+
+def read_envfile(data: bytes) -> EnvFile:
+    try:
+        text = decode(data)
+    except UnicodeDecodeError:
+        text = data.decode("latin-1")  # as Hermes does
+    bindings, warnings = [], []
+    for binding in parse_stream(io.StringIO(text.replace("\0", ""), newline=None)):
+        if binding.key is not None and binding.value is not None:
+            bindings.append((binding.key, binding.value))
+        elif binding.error:
+            source = binding.original.string
+            line = binding.original.line + source[: len(source) - len(source.lstrip())].count("\n")
+            # The line is never quoted: its neighbours hold API keys.
+            if name := next((name for name in VARIABLES if name in source.partition("=")[0]), None):
+                warnings.append(f'.env line {line}: {name} cannot be parsed and is skipped; write {name}="/the/path"')
+    return EnvFile(tuple(bindings), tuple(warnings))

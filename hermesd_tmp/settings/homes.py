@@ -1,0 +1,73 @@
+"""Hermes homes, their profiles, and where their daemon listens."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+
+from hermesd_tmp.errors import Error
+from hermesd_tmp.rules.text import quoted, shown
+
+STATE = "cache/hermesd-tmp"
+_PROFILE = r"[a-z0-9][a-z0-9_-]{0,63}"
+
+
+def configured_home() -> str:
+    """`$HERMES_HOME`, else the platform's default."""
+    home = os.environ.get("HERMES_HOME", "").strip()
+    if sys.platform == "win32":
+        local = os.environ.get("LOCALAPPDATA") or os.path.expanduser("~/AppData/Local")
+        return os.path.expanduser(home or f"{local}/hermes").replace("\\", "/").rstrip("/")
+    return os.path.abspath(os.path.expanduser(home or "~/.hermes"))
+
+
+def root_of(home: str) -> str:
+    parent, name = os.path.split(home)
+    return os.path.dirname(parent) if os.path.basename(parent) == "profiles" and re.fullmatch(_PROFILE, name) else home
+
+
+def profiles_of(root: str) -> list[str]:
+    try:
+        names = sorted(os.listdir(f"{root}/profiles"))
+    except OSError:
+        return []
+    return [path for name in names if re.fullmatch(_PROFILE, name) and os.path.isdir(path := f"{root}/profiles/{name}")]
+
+
+def active_home(profile: str | None = None) -> str:
+    """The home that Hermes would use: the named profile, one named by HERMES_HOME, or `active_profile`."""
+    home = configured_home()
+    root = root_of(home)
+    origin = ""
+    if profile is None:
+        if root != home:
+            return home
+        try:
+            with open(f"{root}/active_profile", "rb") as file:
+                profile = file.read(256).decode(errors="replace").strip("\ufeff \t\r\n") or "default"
+        except OSError:
+            return home
+        origin = f" (named in {shown(root)}/active_profile)"
+    if profile == "default":
+        return root
+    if not re.fullmatch(_PROFILE, profile) or not os.path.isdir(f"{root}/profiles/{profile}"):
+        known = ", ".join(["default", *map(os.path.basename, profiles_of(root))])
+        raise Error("no_profile", f"there is no profile {quoted(profile)}{origin}", f"give --profile one of: {known}")
+    return f"{root}/profiles/{profile}"
+
+
+def socket_paths(home: str) -> list[str]:
+    """Where a daemon for this home may listen, in the order to try."""
+    if chosen := os.environ.get("HERMESD_TMP_SOCKET"):
+        return [os.path.abspath(chosen)]
+    import pwd
+
+    paths = []
+    if (runtime := os.environ.get("XDG_RUNTIME_DIR", "")).startswith("/"):
+        paths.append(f"{runtime}/hermesd-tmp.sock")
+    try:
+        user = pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError:
+        user = str(os.geteuid())
+    return [*paths, f"/run/hermesd-tmp/{user}.sock", f"{root_of(home)}/{STATE}/sock"]

@@ -1,0 +1,155 @@
+"""Where temp files go. The first usable candidate wins:
+
+    terminal.temp_dir, TERMINAL_TEMP_DIR, TMPDIR, TMP, TEMP, <home>/cache/terminal, /tmp
+
+This module also runs on Windows, where TMPDIR, TMP and TEMP are ignored.
+"""
+
+import os
+import re
+import stat
+import sys
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from hermesd_tmp.errors import Error
+from hermesd_tmp.rules.text import printable, quoted, shown
+from hermesd_tmp.settings.envfile import TEMP_VARIABLES, VARIABLES
+from hermesd_tmp.settings.homes import root_of
+from hermesd_tmp.settings.live import Current
+
+# sun_path holds 107 bytes, and Hermes appends /hermes_rpc_<32 hex>.sock.
+LONGEST_PATH = 58
+_REFERENCE = re.compile(r"\$\{(?:env:)?([^}]*)\}")
+
+
+class Candidate(NamedTuple):
+    source: str
+    label: str  # how a message names it
+    value: str  # as written
+    path: str
+    flaw: str  # why it cannot be a path at all
+    lasting: bool  # a setting, as opposed to one process's TMPDIR
+
+
+class Resolution(NamedTuple):
+    path: str
+    source: str
+    managed: bool
+    warnings: list[str]
+
+
+def candidates(current: Current, env: Mapping[str, str]) -> list[Candidate]:
+    """Every location that the user has named, best first."""
+    from_file = current.envfile.values(env)
+    scope = {**env, **from_file} if from_file else env
+    found = []
+    if value := current.settings.temp_dir:
+        found.append(Candidate("config", "terminal.temp_dir", value, *_expand(value, scope), True))
+    for name in VARIABLES:
+        if (value := scope.get(name, "").strip()) and not (sys.platform == "win32" and name in TEMP_VARIABLES):
+            label = f"{name} in .env" if name in from_file else name
+            lasting = name in from_file or name not in TEMP_VARIABLES
+            found.append(Candidate(name, label, value, *_expand(value, scope), lasting))
+    scratch = env.get("HERMES_SCRATCH_DIR", "").rstrip("/")
+    return [each for each in found if each.source == "config" or each.path != scratch or not scratch]
+
+
+def resolve(home: str, current: Current, named: list[Candidate], is_session: Callable[[str], bool]) -> Resolution:
+    warnings = list(current.envfile.warnings)
+    cache = f"{home}/cache/terminal"
+    manage = current.settings.manage
+    for each in named:
+        if each.source != "config" and not each.flaw and is_session(each.path):
+            continue
+        if not each.lasting and _is_sibling_cache(home, each.path):
+            continue
+        if flaw := each.flaw or unusable(each.path):
+            warnings.append(f'{each.label} "{printable(each.value[:300])}" is skipped: {flaw}')
+            continue
+        real = os.path.realpath(each.path)
+        areas = [f"{os.path.realpath(f'{home}/cache')}/{area}" for area in manage]
+        if not each.lasting and any(real.startswith(f"{area}/") for area in areas):
+            warnings.append(
+                f"{each.label} {shown(each.path)} lies inside the managed cache and is kept only while in use; "
+                "pin it, or name it in TERMINAL_TEMP_DIR"
+            )
+        return Resolution(each.path, each.source, real in areas, warnings)
+
+    flaw, is_link = _make_cache(home)
+    if not flaw:
+        if is_link:
+            warnings.append(f"{shown(cache)} is a symlink, so it is yours and is never pruned; remove the link to undo")
+        return Resolution(cache, "default", "terminal" in manage and not is_link, warnings)
+    warnings.append(f"{shown(cache)} is skipped: {flaw}")
+    if flaw := unusable("/tmp"):
+        raise Error("no_temp_dir", f"{warnings[-1]}, and so is /tmp: {flaw}", "set terminal.temp_dir")
+    return Resolution("/tmp", "fallback", False, warnings)
+
+
+def unusable(path: str) -> str:
+    """Why temp files cannot go there, with the fix; empty if they can."""
+    try:
+        if not stat.S_ISDIR(os.stat(path).st_mode):
+            return "it is not a directory; name a directory"
+    except FileNotFoundError:
+        return "it does not exist; create it with mkdir -p"
+    except OSError as error:
+        return f"it cannot be reached ({error.strerror}); check the path"
+    return "" if os.access(path, os.W_OK | os.X_OK) else "it is not writable; check its owner, mode and mount"
+
+
+def make_private(home: str, below: str) -> None:
+    """Create a directory in a home, and its parents, with mode 0700. A deleted profile is not brought back."""
+    if root_of(home) == home:
+        os.makedirs(home, 0o700, exist_ok=True)
+    path = home
+    for part in below.split("/"):
+        path = f"{path}/{part}"
+        try:
+            os.mkdir(path, 0o700)
+        except FileExistsError:
+            continue
+
+
+def _make_cache(home: str) -> tuple[str, bool]:
+    """What is wrong with the default location, if anything, and whether it is a symlink."""
+    cache = f"{home}/cache/terminal"
+    try:
+        try:
+            mode = os.lstat(cache).st_mode
+        except FileNotFoundError:
+            make_private(home, "cache/terminal")
+            mode = os.lstat(cache).st_mode
+    except OSError as error:
+        return f"it cannot be created ({error.strerror}); check {shown(home)}", False
+    if stat.S_ISDIR(mode) and os.access(cache, os.W_OK | os.X_OK):
+        return "", False
+    return unusable(cache), stat.S_ISLNK(mode)
+
+
+def _is_sibling_cache(home: str, path: str) -> bool:
+    """Whether this is another profile's cache, inherited from a Hermes whose plugin set TMPDIR."""
+    other = path.removesuffix("/cache/terminal")
+    return other not in (path, home) and root_of(other) == root_of(home)
+
+
+def _expand(value: str, env: Mapping[str, str]) -> tuple[str, str]:
+    """The path that a value stands for, and why it is none."""
+    for name in _REFERENCE.findall(value):
+        if not env.get(name):
+            return value, f"the variable {quoted(name)} is not set; set it, or write the path out"
+    path = _REFERENCE.sub(lambda match: env[match[1]], value)
+    try:
+        if b"\0" in os.fsencode(path):
+            return value, "it holds a NUL character; remove that"
+    except UnicodeError:
+        return value, "it is not valid text; retype it"
+    if path.partition("/")[0] == "~" and env.get("HOME"):
+        path = env["HOME"] + path[1:]
+    path = os.path.expanduser(path)
+    if sys.platform == "win32":
+        path = path.replace("\\", "/")
+    if not os.path.isabs(path):
+        return path, "it is a relative path; write an absolute one"
+    return (path if path.endswith(":/") else path.rstrip("/") or "/"), ""
