@@ -1,0 +1,67 @@
+"""`doomed/`: where a directory goes before it is taken apart, so that in its old place it is whole or gone."""
+
+import contextlib
+import os
+import stat
+from typing import NamedTuple
+
+from hermesd_tmp.cache.state import open_state
+from hermesd_tmp.cache.store import Store
+from hermesd_tmp.linux import removal
+from hermesd_tmp.linux.disk import FULL
+from hermesd_tmp.rules.names import DOOMED_PREFIX
+
+
+class Aside(NamedTuple):
+    directory: int
+    name: str
+
+
+class Doomed:
+    def __init__(self, store: Store) -> None:
+        self._home, self._pulse = store.home, store.host.pulse
+        self._fd: int | None = None
+
+    def close(self) -> None:
+        if self._fd is not None:
+            os.close(self._fd)
+
+    def set_aside(self, parent: int, name: str) -> Aside:
+        """Take something away from its name in one step."""
+        alias = DOOMED_PREFIX + os.urandom(6).hex()
+        with contextlib.suppress(OSError):
+            if self._fd is None:
+                self._fd = open_state(self._home, "doomed")
+            removal.move(parent, name, self._fd, alias)
+            return Aside(self._fd, alias)
+        # doomed/ is on another file system, cannot be made on a full one, or has been deleted.
+        try:
+            removal.move(parent, name, parent, alias)
+        except OSError as error:
+            if error.errno not in FULL:
+                raise
+            return Aside(parent, name)
+        return Aside(parent, alias)
+
+    def discard(self, parent: int, name: str) -> list[str]:
+        """Delete a file or tree for good. Returns the failures."""
+        try:
+            if not stat.S_ISDIR(os.lstat(name, dir_fd=parent).st_mode):
+                os.unlink(name, dir_fd=parent)
+                return []
+            return removal.remove(*self.set_aside(parent, name), self._pulse)
+        except FileNotFoundError:
+            return []
+        except OSError as error:
+            return [f"{name}: {error.strerror}"]
+
+    def empty(self) -> list[str]:
+        """Finish the removals that were interrupted."""
+        try:
+            fd = open_state(self._home, "doomed", create=False)
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        try:
+            return [failure for name in os.listdir(fd) for failure in removal.remove(fd, name, self._pulse)]
+        finally:
+            os.close(fd)

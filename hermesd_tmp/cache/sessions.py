@@ -1,0 +1,160 @@
+"""Handing out session directories and job files, and taking sessions back."""
+
+import contextlib
+import os
+import stat
+import time
+
+from hermesd_tmp.cache.activity import evidence_of
+from hermesd_tmp.cache.doomed import Doomed
+from hermesd_tmp.cache.ledger import Event, Session
+from hermesd_tmp.cache.places import gate
+from hermesd_tmp.cache.store import Store
+from hermesd_tmp.errors import Error
+from hermesd_tmp.linux import process, removal, tree, usage
+from hermesd_tmp.linux.mounts import mounts_within, read_mounts
+from hermesd_tmp.rules import names
+from hermesd_tmp.rules.text import printable, shown
+from hermesd_tmp.rules.units import format_size
+
+_ATTEMPTS = 20
+_PRIME = (1 << 40) - 87
+
+
+def open_session(store: Store, directory: str, name: str, pid: int | None, ttl: float | None) -> tuple[str, list[str]]:
+    """The session's path, and warnings."""
+    holder = process.find(pid) if pid else None
+    if pid and holder is None:
+        raise Error("not_found", f"there is no process {pid} to hold the session", "give a live pid, or a ttl")
+    for attempt in range(_ATTEMPTS):
+        path = os.path.join(directory, _stem(store, name, attempt))
+        key = store.session_key(path)
+        with _gate_for(store, key):
+            try:
+                os.mkdir(path, 0o700)
+                created = True
+            except FileExistsError:
+                found = os.lstat(path)
+                if not (name and stat.S_ISDIR(found.st_mode) and found.st_uid == os.geteuid()):
+                    continue
+                created = False
+            try:
+                old = store.ledger.session(key) if name else None
+                if old and old.name not in (name, "") and not created:
+                    continue
+                now = store.host.clock()
+                holders = {each for each in old.holders.split() if process.pid_if_alive(each)} if old else set()
+                holders |= {holder.identity} if holder else set()
+                until = max(now + ttl if ttl else 0, old.until if old else 0)
+                store.ledger.save(Session(key, name, now, until, " ".join(holders)))
+            except Error as error:
+                if error.data.get("newer"):  # every session is kept in that case, so the lease holds
+                    return path, [str(error)]
+                if created:
+                    os.rmdir(path)
+                raise
+            return path, []
+    raise Error("exists", f"every name tried in {shown(directory)} is taken", "use another session name")
+
+
+def open_job(directory: str) -> tuple[str, str]:
+    """A new job's id, and the path that its three files start with."""
+    job_id = f"proc_{os.urandom(6).hex()}"
+    base = os.path.join(directory, f"hermes_bg_{job_id}")
+    os.close(os.open(f"{base}.log", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+    return job_id, base
+
+
+def close_session(store: Store, path: str) -> Session:
+    key = store.session_key(path)
+    with _gate_for(store, key):
+        session = store.ledger.session(key) if names.is_session(os.path.basename(path)) else None
+        if session is None:
+            name = "not_managed" if os.path.lexists(path) else "not_found"
+            hint = "give a path that hermesd-tmp new printed"
+            raise Error(name, f"{shown(path)} is not a session directory that was handed out here", hint)
+        session = session._replace(seen=store.host.clock(), until=0, holders="")
+        store.ledger.save(session)
+    return session
+
+
+def delete_session(store: Store, path: str, asker: int) -> int:
+    """End a session and delete its directory, unless something other than its lease holds it. Returns its bytes."""
+    session = close_session(store, path)
+    parent, stem = os.path.split(path)
+    size = tree.Size()
+    with contextlib.ExitStack() as stack:
+        try:
+            fd = os.open(parent, os.O_RDONLY | os.O_DIRECTORY)
+            stack.callback(os.close, fd)
+            top = tree.measure(fd, stem, size, store.host.pulse)
+        except FileNotFoundError:
+            store.ledger.forget([session])
+            return 0
+        if not stat.S_ISDIR(top.st_mode):
+            raise Error("not_managed", f"{shown(path)} is no longer a directory", "remove it yourself")
+        stack.enter_context(store.turn())
+        obstacle = _process_in(store, path, asker) or _mount_in(path)
+        with _gate_for(store, session.key):
+            if obstacle := obstacle or _claim_on(store, session, path):
+                hint = "its lease has ended, and its files stay"
+                raise Error("busy", f"{shown(path)} was not deleted: {printable(obstacle)}", hint)
+            # No sweep visits a location of the user's, so nothing is left there under another name.
+            in_cache = not session.key.startswith("/")
+            doomed = stack.enter_context(contextlib.closing(Doomed(store)))
+            where = doomed.set_aside(fd, stem) if in_cache else (fd, stem)
+        if failures := removal.remove(*where, store.host.pulse):
+            raise Error("io_error", f"could not delete {printable('; '.join(failures))}", "check who owns those files")
+    store.ledger.forget([session])
+    if in_cache:
+        store.inventory.drop(session.key, "released")
+        event = Event(store.host.clock(), session.key, "session", "deleted", "released", "release", size.bytes, 0)
+        store.ledger.record(event)
+        store.ledger.flush()
+    message = f"Deleted the session {shown(path)} ({format_size(size.bytes)}) at its owner's request"
+    store.report("session.deleted", message, entry=shown(session.key), bytes=size.bytes)
+    return size.freed({})
+
+
+def _stem(store: Store, name: str, attempt: int) -> str:
+    """Random, or worked out from the name, so that a name finds its directory even after the ledger is lost."""
+    if not name:
+        return names.session_stem(os.urandom(8))
+    number = int.from_bytes(os.fsencode(f"{attempt} {store.real_home} {name}")) * 0x9E3779B97F4A7C15 % _PRIME
+    return names.session_stem(bytes(number >> shift & 31 for shift in range(0, 40, 5)))
+
+
+def _gate_for(store: Store, key: str) -> contextlib.AbstractContextManager[object]:
+    return contextlib.nullcontext() if key.startswith("/") else gate(store.home, names.split(key)[0])
+
+
+def _claim_on(store: Store, session: Session, path: str) -> str:
+    if os.path.lexists(f"{path}/{names.KEEP_MARKER}"):
+        return f"it holds a {names.KEEP_MARKER} file"
+    store.settings_for_removal()
+    pin = None if session.key.startswith("/") else store.pins.all().get(session.key)
+    if pin and pin.until > store.host.clock():
+        return "it is pinned" if pin.reason == "pinned" else "your temp_dir points into it"
+    return "" if store.ledger.session(session.key) == session else "it has just been opened again"
+
+
+def _mount_in(path: str) -> str:
+    parent, stem = os.path.split(os.path.realpath(path))
+    inside = (mount for below, mount in mounts_within(read_mounts(), parent) if below.partition("/")[0] == stem)
+    return next((f"it is part of the mount at {mount.point}" for mount in inside), "")
+
+
+def _process_in(store: Store, path: str, asker: int) -> str:
+    """A process, other than the asker and its ancestors, that is using the directory."""
+    parent, stem = os.path.split(path)
+    askers = process.lineage(asker or os.getpid())
+
+    def first_use(sight: usage.Sight) -> usage.Use | None:
+        return next((use for use in sight.uses if use.path.partition("/")[0] == stem and use.pid not in askers), None)
+
+    # A view under a second old will do if no process has started since, and it shows the directory unused.
+    stamp = (parent, process.newest_pid(), int(time.monotonic()))
+    if store.recent_sight is None or store.recent_sight[0] != stamp or first_use(store.recent_sight[1]):
+        store.recent_sight = stamp, usage.scan({parent, os.path.realpath(parent)}, store.host.pulse)
+    use = first_use(store.recent_sight[1])
+    return str(evidence_of(use)["detail"]) if use else ""

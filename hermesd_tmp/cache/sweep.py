@@ -1,0 +1,163 @@
+"""A sweep: survey, verdict and act, entry by entry. A dry run is the same without the act."""
+
+import contextlib
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from hermesd_tmp.cache import trash
+from hermesd_tmp.cache.claims import lease_of
+from hermesd_tmp.cache.places import Place, gate, open_places, path_of
+from hermesd_tmp.cache.reaper import Reaper, SettingsChanged, reaping
+from hermesd_tmp.cache.store import Store
+from hermesd_tmp.cache.survey import Look, Survey
+from hermesd_tmp.errors import Error
+from hermesd_tmp.linux import removal
+from hermesd_tmp.rules import names
+from hermesd_tmp.rules.policy import Settings
+from hermesd_tmp.rules.text import counted
+from hermesd_tmp.rules.units import format_size
+from hermesd_tmp.rules.verdict import HOLDS, WARM_AFTER
+
+_PROGRESS_EVERY = 0.1
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    """`timer` is the daemon on its own: it fills the trash and keeps live entries warm. `prune` does neither."""
+
+    actor: str
+    dry_run: bool = False
+    older_than: float | None = None
+    age_by: str | None = None
+    empty_trash: bool = False
+    asker: int = 0
+    progress: Callable[[dict[str, int]], None] | None = None
+
+
+def sweep(store: Store, order: Order) -> dict[str, Any]:
+    start = time.monotonic()
+    with store.turn():
+        settings = store.settings_for_removal()
+        if not order.dry_run:
+            with contextlib.suppress(OSError, Error):
+                trash.finish_restore(store)
+        max_age = settings.max_age if order.older_than is None else order.older_than
+        survey = Survey(store, max_age, order.age_by or settings.age_by, order.asker)
+        with (
+            open_places(store.home, settings.manage) as places,
+            reaping(store, settings, survey, order.actor, order.dry_run) as reaper,
+        ):
+            complete = True
+            try:
+                _expire_trash(store, settings, order, reaper, survey.now)
+                _sweep_places(store, settings, order, survey, reaper, list(places.values()))
+            except SettingsChanged:
+                complete = False
+        if not order.dry_run:
+            _tidy_claims(store, survey)
+            store.live.remember()
+    reaper.kept["active"] += survey.plainly_active
+    summary: dict[str, Any] = {
+        "time": survey.now,
+        "removed": reaper.removed,
+        "freed_bytes": reaper.freed,
+        "trashed_bytes": reaper.trashed,
+        "kept": dict(+reaper.kept),
+        "failed": reaper.failed,
+        "complete": complete,
+        "seconds": round(time.monotonic() - start, 4),
+    }
+    if not order.dry_run:
+        _announce(store, order.actor, summary)
+    details = {"dry_run": order.dry_run, "removed_paths": reaper.paths, "entries": reaper.entries}
+    return summary | details | {"errors": reaper.errors}
+
+
+def _expire_trash(store: Store, settings: Settings, order: Order, reaper: Reaper, now: float) -> None:
+    if not order.dry_run:
+        for failure in reaper.doomed.empty():
+            reaper.fail("doomed", failure)
+    for batch in trash.batches(store.home):
+        if order.empty_trash or now - batch.time >= settings.undo:
+            reaper.check_settings()
+            size = sum(item.bytes for item in trash.items_in(store, batch, reaper.names_left))
+            if not order.dry_run and (failures := trash.purge_batch(store, reaper.doomed, batch)):
+                reaper.fail(f"trash/{batch.name}", "; ".join(failures))
+            else:
+                reaper.freed += size
+            store.host.between()
+
+
+def _sweep_places(
+    store: Store, settings: Settings, order: Order, survey: Survey, reaper: Reaper, places: list[Place]
+) -> None:
+    listings = [(place, *place.listing()) for place in places]
+    total = sum(len(entries) for _, entries, _ in listings)
+    on_timer = order.actor == "timer"
+    progress_due = time.monotonic() + _PROGRESS_EVERY
+    for place, entries, leftovers in listings:
+        for leftover in () if order.dry_run else leftovers:
+            for failure in removal.remove(place.fd, leftover, store.host.pulse):
+                reaper.fail(leftover, failure)
+        for look in survey.looks(place, entries):
+            verdict = survey.judge(look)
+            if not verdict.keep:
+                reaper.take(look, verdict.reason, to_trash=on_timer and settings.undo > 0)
+            else:
+                reaper.kept[verdict.reason] += 1
+                if on_timer and HOLDS.get(verdict.reason):
+                    _keep_warm(look, survey.now)
+            if order.progress and time.monotonic() >= progress_due:
+                done = survey.plainly_active + reaper.removed + reaper.failed + reaper.kept.total()
+                order.progress({"done": done, "total": total, "removed": reaper.removed, "freed_bytes": reaper.freed})
+                progress_due = time.monotonic() + _PROGRESS_EVERY
+
+
+def _keep_warm(look: Look, now: float) -> None:
+    """Hermes's own pruner spares an entry with a fresh mtime at its top, or on any one member of a job."""
+    member, found = next(iter(look.members.items()), ("", None))  # a job's log comes first
+    if found is None or found.st_mtime > now - WARM_AFTER:
+        return
+    with contextlib.suppress(OSError):
+        os.utime(member, (found.st_atime, now), dir_fd=look.place.fd, follow_symlinks=False)
+        if look.place.folder.is_results:
+            os.utime(look.place.fd, (now, now))
+
+
+def _tidy_claims(store: Store, survey: Survey) -> None:
+    """Note which sessions are still held; forget those whose directory is gone, and pins that have run out."""
+    held, gone = [], []
+    with contextlib.suppress(OSError, Error):
+        for key, session in survey.claims.sessions.items():
+            store.host.pulse()
+            if lease := lease_of(session, survey.now):
+                if "pid" in lease:
+                    held.append(key)
+            elif not os.path.lexists(key if key.startswith("/") else path_of(store.home, key)):
+                gone.append(session)
+        store.ledger.mark_held(held, survey.now)
+        store.ledger.forget(gone)
+    for name, pin in survey.claims.pins.items():
+        if pin.until <= survey.now:
+            with contextlib.suppress(OSError, Error), gate(store.home, names.split(name)[0]):
+                if store.pins.get(name) == pin:
+                    store.pins.drop(name)
+
+
+def _announce(store: Store, actor: str, summary: dict[str, Any]) -> None:
+    store.last_sweep = summary
+    with contextlib.suppress(Error):
+        store.ledger.put("last_sweep", summary)
+    kept = ", ".join(f"{count:,} {reason}" for reason, count in summary["kept"].items()) or "none"
+    message = (
+        f"Swept: removed {counted(summary['removed'], 'entry')}, freed {format_size(summary['freed_bytes'])}, "
+        f"moved {format_size(summary['trashed_bytes'])} to the trash, kept {kept}"
+    )
+    if summary["failed"]:
+        message += f"; {counted(summary['failed'], 'removal')} failed"
+    fields = {key: summary[key] for key in ("removed", "freed_bytes", "trashed_bytes", "failed", "seconds")}
+    store.report("sweep.finished", message, actor=actor, **fields)
+    store.publish("sweep.finished", actor=actor, **summary)

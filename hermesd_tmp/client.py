@@ -1,0 +1,260 @@
+"""The client: it talks to the daemon that serves a home or, with none, runs the same service in-process.
+
+While a daemon answers, this imports nothing heavy: `hermesd-tmp new` has to start about as fast as Python does.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+import time
+
+from hermesd_tmp import protocol
+from hermesd_tmp.errors import Error
+from hermesd_tmp.rules.text import escape, shown
+from hermesd_tmp.settings.homes import active_home, socket_paths
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator, Mapping
+    from typing import Any
+
+    from hermesd_tmp.cache.homes import Homes
+    from hermesd_tmp.protocol import Json
+
+    StrPath = str | os.PathLike[str]
+
+_LONGEST_ADDRESS = 107
+# These take as long as the cache is large, or wait behind a sweep that does.
+_UNHURRIED = ("prune", "list", "explain", "history", "restore", "session.close")
+
+
+def at_address(path: str, use: Callable[[str], None]) -> None:
+    """Call bind or connect with a socket path of any length."""
+    if len(os.fsencode(path)) <= _LONGEST_ADDRESS:
+        use(path)
+        return
+    directory = os.open(os.path.dirname(path), os.O_PATH | os.O_DIRECTORY)
+    try:
+        use(f"/proc/self/fd/{directory}/{os.path.basename(path)}")
+    finally:
+        os.close(directory)
+
+
+def peer_of(connection: socket.socket) -> tuple[int, int]:
+    """The pid and uid at the other end."""
+    credentials = memoryview(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)).cast("I")
+    return credentials[0], credentials[1]
+
+
+class Client:
+    """One connection, for one thread. Methods return the protocol's results and raise `Error`.
+
+    Paths go in as Python paths. In results they are in the protocol's escape; see `hermesd_tmp.unescape`.
+    With `in_process=False`, a missing daemon is the error `no_daemon`.
+    """
+
+    def __init__(
+        self,
+        home: StrPath | None = None,
+        *,
+        profile: str | None = None,
+        socket_path: StrPath | None = None,
+        timeout: float = 30.0,
+        in_process: bool = True,
+    ) -> None:
+        self.home = os.path.abspath(home) if home is not None else active_home(profile)
+        self.socket_path: str | None = None  # of the daemon that answered last
+        self._paths = [os.fspath(socket_path)] if socket_path is not None else None
+        self._timeout, self._in_process = timeout, in_process
+        self._socket: socket.socket | None = None
+        self._received = bytearray()
+        self._homes: Homes | None = None
+        self._last_id = 0
+
+    def __enter__(self) -> Client:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._disconnect()
+        if self._homes is not None:
+            self._homes.close()
+            self._homes = None
+
+    def call(self, method: str, /, *, on_progress: Callable[[Json], None] | None = None, **params: Any) -> Json:
+        """Call any method, with params as they go on the wire."""
+        params = {name: value for name, value in params.items() if value is not None}
+        params.setdefault("home", escape(self.home))
+        if self._socket is not None and (result := self._exchange(method, params, on_progress)) is not None:
+            return result
+        for path in self._paths or socket_paths(self.home):
+            if self._connect(path):
+                try:
+                    if (result := self._exchange(method, params, on_progress)) is not None:
+                        return result
+                except Error as error:
+                    if error.name != "wrong_home" or self._paths or params["home"] != escape(self.home):
+                        raise
+                    self._disconnect()
+        self.socket_path = None
+        if not self._in_process or self._paths:
+            raise Error("no_daemon", f"no daemon serves {shown(self.home)}", "run hermesd-tmp install, or serve")
+        return self._run_here(method, params, on_progress)
+
+    def ping(self) -> Json:
+        return self.call("ping")
+
+    def describe(self) -> Json:
+        return self.call("describe")
+
+    def resolve(self, env: Mapping[str, str] | None = None) -> Json:
+        return self.call("resolve", env=_wire_env(env))
+
+    def session_open(
+        self,
+        name: str | None = None,
+        *,
+        pid: int | None = None,
+        ttl: float | str | None = None,
+        need: int | str | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> Json:
+        return self.call("session.open", name=name, pid=pid, ttl=ttl, need=need, env=_wire_env(env))
+
+    def session_close(self, path: StrPath, delete: bool = False) -> Json:
+        return self.call("session.close", path=escape(os.path.abspath(path)), delete=delete)
+
+    def job_open(self, env: Mapping[str, str] | None = None) -> Json:
+        return self.call("job.open", env=_wire_env(env))
+
+    def status(self, env: Mapping[str, str] | None = None) -> Json:
+        return self.call("status", env=_wire_env(env))
+
+    def list(self, sort: str | None = None, limit: int | None = None) -> Json:
+        return self.call("list", sort=sort, limit=limit)
+
+    def explain(self, path: StrPath) -> Json:
+        return self.call("explain", path=escape(os.fspath(path)))
+
+    def prune(
+        self,
+        *,
+        dry_run: bool = False,
+        older_than: float | str | None = None,
+        age_by: str | None = None,
+        empty_trash: bool = False,
+        on_progress: Callable[[Json], None] | None = None,
+    ) -> Json:
+        options = {"dry_run": dry_run, "older_than": older_than, "age_by": age_by, "empty_trash": empty_trash}
+        return self.call("prune", on_progress=on_progress, progress=on_progress is not None, **options)
+
+    def pin(self, path: StrPath, ttl: float | str | None = None) -> Json:
+        return self.call("pin", path=escape(os.fspath(path)), ttl=ttl)
+
+    def unpin(self, path: StrPath) -> Json:
+        return self.call("unpin", path=escape(os.fspath(path)))
+
+    def history(self, limit: int | None = None) -> Json:
+        return self.call("history", limit=limit)
+
+    def restore(self, name: StrPath) -> Json:
+        return self.call("restore", name=escape(os.fspath(name)))
+
+    def subscribe(self, timeout: float | None = None) -> Iterator[Json]:
+        """Events from this moment on. The connection is theirs from now; use another Client for calls."""
+        self.call("subscribe")
+
+        def events() -> Iterator[Json]:
+            while True:
+                yield self._receive(timeout)["params"]
+
+        return events()
+
+    def _connect(self, path: str) -> bool:
+        deadline = time.monotonic() + self._timeout
+        connection = socket.socket(socket.AF_UNIX)
+        connection.settimeout(self._timeout)
+        while True:
+            try:
+                at_address(path, connection.connect)
+                break
+            except BlockingIOError:  # its backlog is full
+                if time.monotonic() > deadline:
+                    connection.close()
+                    raise Error("busy", f"the daemon at {shown(path)} accepts no connection", "try again") from None
+                time.sleep(0.01)
+            except OSError:
+                connection.close()
+                return False
+        # The environment is about to be sent, so whoever listens must be us or root (systemd).
+        if os.geteuid() and peer_of(connection)[1] not in (0, os.geteuid()):
+            connection.close()
+            return False
+        self._socket, self.socket_path = connection, path
+        return True
+
+    def _disconnect(self) -> None:
+        if self._socket is not None:
+            self._socket.close()
+            self._socket = None
+        self._received.clear()
+
+    def _exchange(self, method: str, params: Json, on_progress: Callable[[Json], None] | None) -> Json | None:
+        """The result, or None if the daemon had gone before the request could be sent."""
+        assert self._socket is not None
+        self._last_id += 1
+        try:
+            self._socket.sendall(protocol.encode(protocol.notification(method, params) | {"id": self._last_id}))
+        except OSError:
+            self._disconnect()
+            return None
+        while True:
+            message = self._receive(None if method in _UNHURRIED else self._timeout)
+            if "error" in message and message["id"] in (self._last_id, None):
+                raise protocol.error_in(message)
+            if message.get("id") == self._last_id:
+                result: Json = message["result"]
+                return result
+            if on_progress and message.get("method") == "progress":
+                on_progress(message["params"])
+
+    def _receive(self, timeout: float | None) -> Json:
+        hint = "see journalctl --user -u hermesd-tmp"
+        searched = 0
+        try:
+            while (end := self._received.find(b"\n", searched)) < 0:
+                if self._socket is None:
+                    raise ConnectionError
+                if self._socket.gettimeout() != timeout:
+                    self._socket.settimeout(timeout)
+                searched = len(self._received)
+                self._received += self._socket.recv(65536)
+                if len(self._received) == searched:
+                    raise ConnectionError
+        except TimeoutError:
+            self._disconnect()
+            raise Error("timeout", f"the daemon sent nothing for {timeout:g} s", hint) from None
+        except OSError:
+            self._disconnect()
+            raise Error("disconnected", "the daemon closed the connection", hint) from None
+        message: Json = json.loads(self._received[:end])
+        del self._received[: end + 1]
+        return message
+
+    def _run_here(self, method: str, params: Json, on_progress: Callable[[Json], None] | None) -> Json:
+        from hermesd_tmp.cache.homes import Homes
+        from hermesd_tmp.cache.host import Host
+        from hermesd_tmp.service import prepare
+
+        if self._homes is None:
+            self._homes = Homes(self.home, Host())
+        self._homes.discover()
+        return prepare(self._homes, method, params, notify=on_progress).run()
+
+
+def _wire_env(env: Mapping[str, str] | None) -> dict[str, str]:
+    return {escape(name): escape(value) for name, value in (os.environ if env is None else env).items()}
