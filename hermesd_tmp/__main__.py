@@ -1,0 +1,5 @@
+import sys
+
+from hermesd_tmp.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,168 @@
+"""`doctor`: is everything as the user thinks it is? Only what is broken fails."""
+
+import os
+import shutil
+import socket
+from argparse import Namespace
+from collections.abc import Iterator
+from typing import Any
+
+from hermesd_tmp import __version__
+from hermesd_tmp.cli import plugin, units
+from hermesd_tmp.cli.findings import Finding
+from hermesd_tmp.cli.install import lingering
+from hermesd_tmp.client import Client
+from hermesd_tmp.errors import Error
+from hermesd_tmp.rules.text import unescape
+from hermesd_tmp.rules.units import HOUR, format_duration, format_size
+from hermesd_tmp.settings.live import Current, LiveSettings
+from hermesd_tmp.settings.resolve import LONGEST_PATH, candidates, unusable
+
+Json = dict[str, Any]
+_ORIGINS = {
+    "config": "terminal.temp_dir says so",
+    "default": "nothing else is set",
+    "fallback": "the managed cache cannot be used",
+}
+
+
+def examine(home: str, _: Namespace) -> Iterator[Finding]:
+    current = LiveSettings(home).current()
+    yield from _config(current)
+    try:
+        with Client(home, timeout=10) as client:
+            status, version = client.status(), client.ping()["version"]
+    except Error as error:
+        yield Finding("fail", "daemon", error.message, error.hint)
+        return
+    yield from _location(current, status)
+    yield from _disk(status)
+    yield from _daemon(status, version)
+    yield from _sight(status)
+    yield from _hermes(home, current, status)
+
+
+def _config(current: Current) -> Iterator[Finding]:
+    if problem := current.problem:
+        yield Finding("fail", "config", f"{problem.message}. Nothing is removed meanwhile", problem.hint)
+    else:
+        age, interval = format_duration(current.settings.max_age), format_duration(current.settings.interval)
+        yield Finding("ok", "config", f"what is idle for {age} goes; sweeps are {interval} apart")
+    for warning in current.envfile.warnings:
+        message, _, fix = warning.partition("; ")
+        yield Finding("fail", "config", message, fix)
+
+
+def _location(current: Current, status: Json) -> Iterator[Finding]:
+    path, source = unescape(status["path"]), status["source"]
+    for each in candidates(current, os.environ):
+        if each.source == source:
+            break
+        if flaw := each.flaw or unusable(each.path):
+            cause, _, fix = flaw.rpartition("; ")
+            level = "fail" if each.lasting else "warn"
+            yield Finding(level, "location", f'{each.label} "{each.value}" is skipped: {cause}', fix)
+    where = f"temp files go to {path}, because {_ORIGINS.get(source, f'{source} is set')}"
+    if source == "fallback":
+        yield Finding("fail", "location", where, f"make {status['cache']} a writable directory")
+    else:
+        yield Finding("ok", "location", f"{where}; {'it is pruned' if status['managed'] else 'it is never pruned'}")
+    kind = status["filesystem"]["type"]
+    if status["filesystem"]["ram"]:
+        yield Finding("warn", "storage", f"that is RAM ({kind})", "point terminal.temp_dir at a real disk")
+    else:
+        yield Finding("ok", "storage", f"that is real disk ({kind})")
+    yield _socket(path)
+
+
+def _socket(directory: str) -> Finding:
+    fix = "choose a shorter terminal.temp_dir, such as /var/hermes-tmp"
+    if len(os.fsencode(directory)) > LONGEST_PATH:
+        message = f"the path is over {LONGEST_PATH} bytes, too long for Hermes's socket, so the plugin will not set it"
+        return Finding("warn", "socket", message, fix)
+    path = f"{directory}/hermes_rpc_{os.urandom(16).hex()}.sock"
+    try:
+        with socket.socket(socket.AF_UNIX) as probe:
+            probe.bind(path)
+        os.unlink(path)
+    except OSError as error:
+        message = f"no Unix socket can be bound there ({error.strerror}), so execute_code would fail"
+        return Finding("fail", "socket", message, "free some space, or use a directory on a local file system")
+    return Finding("ok", "socket", "a Unix socket can be bound there")
+
+
+def _disk(status: Json) -> Iterator[Finding]:
+    for alert in status["alerts"]:
+        yield Finding("warn", "space", alert["message"], "hermesd-tmp status shows what is in the cache")
+    if not status["alerts"]:
+        yield Finding("ok", "space", f"{format_size(status['filesystem']['free_bytes'])} free")
+    for warning in status["warnings"]:
+        if "ledger " in warning:
+            message, _, fix = warning.partition("; ")
+            yield Finding("warn", "ledger", message, fix)
+
+
+def _daemon(status: Json, version: str) -> Iterator[Finding]:
+    instance = units.template_instance()
+    has_manager = units.has_manager()
+    enabled, state = units.state_of(instance or units.SERVICE, user=not instance)
+    start = "hermesd-tmp install" if has_manager else "have your init system run hermesd-tmp serve"
+    if not status["daemon"]:
+        yield Finding("fail" if enabled else "warn", "daemon", "none serves this home, so nothing is pruned", start)
+    elif version != __version__:
+        yield Finding("warn", "daemon", f"it runs version {version}, and this is {__version__}", "restart it")
+    else:
+        yield Finding("ok", "daemon", f"version {version} answers as pid {status['daemon']['pid']}")
+    unit = instance or units.SERVICE
+    if enabled and state == "active":
+        yield Finding("ok", "units", f"{unit} is enabled and active")
+        yield from () if instance else lingering()
+    elif enabled:
+        yield Finding("fail", "units", f"{unit} is {state}", "see journalctl -t hermesd-tmp, then install again")
+    elif has_manager or instance:
+        fix = f"sudo systemctl enable {instance}" if instance else start
+        yield Finding("warn", "units", f"{unit} is not enabled, so no daemon starts by itself", fix)
+    else:
+        yield Finding("note", "units", "no systemd user manager answers", start)
+
+
+def _sight(status: Json) -> Iterator[Finding]:
+    if error := status["watcher"].get("error"):
+        fix = "raise fs.inotify.max_user_instances and fs.inotify.max_user_watches with sysctl"
+        yield Finding("warn", "inotify", f"not available ({error}), so the daemon scans", fix)
+    elif status["daemon"]:
+        yield Finding("ok", "inotify", "the cache is being watched")
+    else:
+        yield Finding("note", "inotify", "not checked, as only the daemon uses it")
+    if status["proc_hidden"]:
+        message = "a user namespace hides the processes outside it: open files are seen, working directories are not"
+        yield Finding("warn", "/proc", message, "remove PrivateUsers= and Protect*= from the user unit's drop-ins")
+    else:
+        yield Finding("ok", "/proc", "your processes' open files and working directories can be seen")
+
+
+def _hermes(home: str, current: Current, status: Json) -> Iterator[Finding]:
+    is_active = plugin.directory(home).is_dir() and plugin.is_enabled(home)
+    if is_active and plugin.is_current(home):
+        yield Finding("ok", "plugin", "installed and enabled")
+    elif is_active:
+        yield Finding("warn", "plugin", "it is from another version", "hermesd-tmp install --hermes")
+    elif plugin.directory(home).is_dir():
+        yield Finding("warn", "plugin", "installed, but not enabled", f"hermes plugins enable {plugin.NAME}")
+    elif shutil.which("hermes"):
+        message = "not installed, so Hermes writes to /tmp or its scratch directory"
+        yield Finding("warn", "plugin", message, "hermesd-tmp install --hermes")
+    else:
+        yield Finding("note", "plugin", "Hermes is not on PATH", "once it is, run hermesd-tmp install --hermes")
+    written = current.settings.temp_dir
+    if written and (not written.startswith(("/", "${")) or status["source"] != "config"):
+        message = f'Hermes alone would ignore terminal.temp_dir "{written}": it takes only an existing absolute path'
+        fix = f"write {status['path']} instead" if status["source"] == "config" else "name such a directory"
+        yield Finding("note" if is_active else "warn", "hermes", message, fix)
+    message = (
+        "newer Hermes removes entries idle for 24 hours on its own, with no undo; live and pinned ones are shielded"
+    )
+    if current.settings.interval > 12 * HOUR:
+        yield Finding("warn", "hermes", f"{message} only by frequent sweeps", "set hermesd_tmp.interval to 12h or less")
+    else:
+        yield Finding("note", "hermes", message, "pin what has to outlast that")

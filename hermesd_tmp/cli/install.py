@@ -1,0 +1,94 @@
+"""`install` and `uninstall`. Both are safe to repeat, and neither touches the cache."""
+
+import os
+import shlex
+from argparse import Namespace
+from collections.abc import Iterator
+
+from hermesd_tmp.cli import plugin, units
+from hermesd_tmp.cli.findings import Finding
+from hermesd_tmp.cli.units import SERVICE, SOCKET
+from hermesd_tmp.client import Client
+from hermesd_tmp.errors import Error
+from hermesd_tmp.settings.homes import profiles_of, root_of
+
+
+def install(home: str, args: Namespace) -> Iterator[Finding]:
+    root = root_of(home)
+    for each in (root, *profiles_of(root)):
+        if plugin.directory(each).is_dir() and not plugin.is_current(each):
+            plugin.write(each)
+            yield Finding("ok", "plugin", f"upgraded {plugin.directory(each)}")
+    if args.hermes:
+        yield plugin.add(home)
+    if instance := units.template_instance():
+        yield Finding("ok", "units", f"{instance} looks after this user, so no user unit is needed")
+        yield _answering(home, None)
+    elif units.has_manager():
+        yield from _install_units(home, root)
+    else:
+        command = shlex.join([*units.own_command(), "serve"])
+        fix = f"have your init system or login script run: HERMES_HOME={shlex.quote(root)} {command}"
+        yield Finding("fail", "units", "no systemd user manager answers, so no daemon was started", fix)
+
+
+def uninstall(home: str, _: Namespace) -> Iterator[Finding]:
+    root, directory = root_of(home), units.unit_directory()
+    has_manager = units.has_manager()
+    if has_manager:
+        for unit in (SOCKET, SERVICE):
+            units.systemctl("disable", "--now", unit)
+    files = [path for unit in (SERVICE, SOCKET) for path in (directory / unit, *directory.glob(f"*.wants/{unit}"))]
+    files = [path for path in files if os.path.lexists(path)]
+    for path in files:
+        path.unlink()
+    if has_manager:
+        units.must("daemon-reload")
+        units.systemctl("reset-failed", SERVICE, SOCKET)
+    yield Finding("ok", "units", f"removed from {directory}" if files else "no user units were installed")
+    for each in (root, *profiles_of(root)):
+        if plugin.directory(each).is_dir():
+            yield plugin.remove(each)
+    if instance := units.template_instance():
+        fix = f"sudo systemctl disable --now {instance} {instance.replace('.service', '.socket')}"
+        yield Finding("note", "units", f"{instance} is a system unit and is left as it is", fix)
+    yield Finding("ok", "data", f"the cache, pins and trash stay in {root}/cache")
+
+
+def lingering() -> Iterator[Finding]:
+    if not units.is_lingering():
+        message = "lingering is off, so the daemon stops when you log out"
+        yield Finding("note", "units", message, f"loginctl enable-linger {units.user_name()}")
+
+
+def _install_units(home: str, root: str) -> Iterator[Finding]:
+    if units.state_of(SERVICE)[1] != "active" and units.state_of(SOCKET)[1] != "active":
+        running = _answering(home, None)
+        if running.level == "ok":
+            yield Finding("fail", "daemon", f"outside systemd, {running.message}", "stop it, and install again")
+            return
+    directory = units.unit_directory()
+    directory.mkdir(parents=True, exist_ok=True)
+    for unit in (SERVICE, SOCKET):
+        fresh = directory / f".{unit}.new"
+        fresh.write_text(units.unit_text(unit, units.own_command(), root))
+        fresh.replace(directory / unit)
+    units.must("daemon-reload")
+    units.systemctl("reset-failed", SERVICE, SOCKET)
+    units.must("enable", SOCKET, SERVICE)
+    units.must("stop", SERVICE)
+    units.must("restart", SOCKET)
+    units.must("start", SERVICE)
+    yield Finding("ok", "units", f"written to {directory}, enabled and started")
+    listen = units.systemctl("show", "--property=Listen", "--value", SOCKET).stdout
+    yield _answering(home, listen.rpartition(" (")[0] or None)
+    yield from lingering()
+
+
+def _answering(home: str, socket_path: str | None) -> Finding:
+    try:
+        with Client(home, socket_path=socket_path, timeout=10, in_process=False) as client:
+            pong = client.ping()
+    except Error as error:
+        return Finding("fail", "daemon", error.message, "see journalctl -t hermesd-tmp")
+    return Finding("ok", "daemon", f"version {pong['version']} answers as pid {pong['pid']}, for {home}")

@@ -1,0 +1,139 @@
+"""`run`: a command in a leased session of its own."""
+
+import contextlib
+import os
+import resource
+import signal
+from argparse import Namespace
+
+from hermesd_tmp.cli import output
+from hermesd_tmp.client import Client
+from hermesd_tmp.errors import Error
+from hermesd_tmp.rules.text import escape, shown, unescape
+
+_IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
+_FORWARDED = {
+    *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM),
+    *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGWINCH),
+}
+
+
+def run(home: str, args: Namespace) -> int:
+    argv = args.argv[1:] if args.argv[:1] == ["--"] else args.argv
+    if not argv or not argv[0]:
+        raise Error("usage", "run needs a command", "write hermesd-tmp run -- COMMAND")
+    if args.detach:
+        return _detach(home, argv, args)
+    path, env = _open_session(home, args.need)
+    try:
+        if not args.rm:
+            # Becoming the command passes everything through, and the lease stays with the pid.
+            for number in _IGNORED_BY_PYTHON:
+                signal.signal(number, signal.SIG_DFL)
+            os.execvpe(argv[0], argv, env)
+        code = _wait(_spawn(argv, env))
+    except OSError as error:
+        return _cannot_run(home, path, argv, error)
+    _close_session(home, path, delete=True)
+    if code < 0:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        with contextlib.suppress(OSError):
+            signal.signal(-code, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [-code])
+        signal.raise_signal(-code)
+    return code
+
+
+def _open_session(home: str, need: str | None) -> tuple[str, dict[str, str]]:
+    with Client(home) as client:
+        session = client.session_open(pid=os.getpid(), need=need)
+    output.warn(session["warnings"])
+    path = unescape(session["path"])
+    return path, {**os.environ, "TMPDIR": path, "TMP": path, "TEMP": path}
+
+
+def _close_session(home: str, path: str, delete: bool) -> None:
+    try:
+        with Client(home) as client:
+            client.session_close(path, delete)
+    except Error as error:
+        output.warn([str(error)])
+
+
+def _cannot_run(home: str, path: str, argv: list[str], error: OSError) -> int:
+    _close_session(home, path, delete=True)
+    output.fail(Error("cannot_run", f"cannot run {shown(argv[0])}: {error.strerror}", "check its name and PATH"))
+    return 127 if isinstance(error, FileNotFoundError) else 126
+
+
+def _spawn(argv: list[str], env: dict[str, str], log: int | None = None) -> int:
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _FORWARDED | {signal.SIGCHLD})
+    redirections = [] if log is None else [(os.POSIX_SPAWN_DUP2, log, 1), (os.POSIX_SPAWN_DUP2, log, 2)]
+    return os.posix_spawnp(argv[0], argv, env, file_actions=redirections, setsigmask=mask, setsigdef=_IGNORED_BY_PYTHON)
+
+
+def _wait(pid: int) -> int:
+    """Pass signals on until the child ends. Returns its exit code, or minus the signal that killed it."""
+    while True:
+        received = signal.sigwaitinfo(_FORWARDED | {signal.SIGCHLD})
+        if received.si_signo == signal.SIGCHLD:
+            ended, status = os.waitpid(pid, os.WNOHANG)
+            if ended:
+                return os.waitstatus_to_exitcode(status)
+        # What the terminal sends, such as Ctrl-C, has reached the child already. A hang-up has not.
+        elif received.si_pid != pid and (received.si_code <= 0 or received.si_signo == signal.SIGHUP):
+            os.kill(pid, received.si_signo)
+
+
+def _detach(home: str, argv: list[str], args: Namespace) -> int:
+    """Fork a supervisor, and return once it has said whether the job started."""
+    answer, tell = os.pipe()
+    if os.fork():
+        os.close(tell)
+        return (os.read(answer, 1) or b"\1")[0]
+    status = 1
+    try:
+        os.setsid()
+        status = _supervise(home, argv, args, tell)
+    except Error as error:
+        status = output.fail(error, args.json)
+    except OSError as error:
+        status = output.fail(Error("io_error", f"cannot start the job: {error}", "see hermesd-tmp status"), args.json)
+    finally:
+        with contextlib.suppress(OSError):
+            os.write(tell, bytes([status]))
+        os._exit(status)
+
+
+def _supervise(home: str, argv: list[str], args: Namespace, tell: int) -> int:
+    path, env = _open_session(home, args.need)
+    with Client(home) as client:
+        job = client.job_open()
+    log = os.open(unescape(job["log"]), os.O_WRONLY | os.O_APPEND)  # open here until the exit code is written
+    null = os.open(os.devnull, os.O_RDWR)
+    os.dup2(null, 0)
+    try:
+        pid = _spawn(argv, env, log)
+    except OSError as error:
+        os.unlink(unescape(job["log"]))
+        return _cannot_run(home, path, argv, error)
+    _write_number(job["pid"], pid)
+    with contextlib.suppress(BrokenPipeError):
+        if args.json:
+            output.print_json(job | {"session": escape(path)})
+        else:
+            output.print_path(job["log"])
+    os.dup2(null, 1)
+    os.dup2(log, 2)
+    with contextlib.suppress(OSError):
+        os.write(tell, b"\0")
+    code = _wait(pid)
+    _close_session(home, path, args.rm)
+    _write_number(job["exit"], code if code >= 0 else 128 - code)
+    return 0
+
+
+def _write_number(path: str, number: int) -> None:
+    with open(os.open(unescape(path), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+        file.write(f"{number}\n")

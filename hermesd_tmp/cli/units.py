@@ -1,0 +1,84 @@
+"""The systemd user units: their text for this installation, and the user's manager."""
+
+import os
+import pwd
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from hermesd_tmp.errors import Error
+from hermesd_tmp.rules.text import shown
+
+SERVICE, SOCKET = "hermesd-tmp.service", "hermesd-tmp.socket"
+
+
+def unit_directory() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "systemd/user"
+
+
+def user_name() -> str:
+    try:
+        return pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError:
+        return str(os.geteuid())
+
+
+def own_command() -> list[str]:
+    """How to start this very installation."""
+    script = os.path.abspath(sys.argv[0])
+    if os.path.basename(script) == "hermesd-tmp" and os.access(script, os.X_OK):
+        return [script]
+    return [sys.executable, "-m", "hermesd_tmp"]
+
+
+def unit_text(name: str, command: list[str], root: str) -> str:
+    package = Path(__file__).parents[1]
+    source = package / "units" if (package / "units").is_dir() else package.parent / "systemd"  # a wheel, or a clone
+    # systemd expands $ in arguments, but not in the executable's path.
+    words = [_quote(command[0]), *(_quote(word).replace("$", "$$") for word in command[1:])]
+    start = f"Environment={_quote(f'HERMES_HOME={root}')}\nExecStart={' '.join(words)} serve"
+    return re.sub(r"(?m)^ExecStart=.*", lambda _: start, (source / name).read_text())
+
+
+def systemctl(*arguments: str, user: bool = True) -> subprocess.CompletedProcess[str]:
+    command = ["systemctl", *(["--user"] if user else []), *arguments]
+    try:
+        return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=120)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return subprocess.CompletedProcess(command, 127, "", str(error))
+
+
+def must(*arguments: str) -> None:
+    done = systemctl(*arguments)
+    if done.returncode:
+        message = f"systemctl --user {' '.join(arguments)} failed: {' '.join(done.stderr.split())}"
+        raise Error("systemd", message, "see journalctl --user -u hermesd-tmp")
+
+
+def has_manager() -> bool:
+    return systemctl("show", "--property=Version").returncode == 0
+
+
+def state_of(unit: str, user: bool = True) -> tuple[bool, str]:
+    """Whether a unit is enabled, and its active state."""
+    output = systemctl("show", "--property=UnitFileState,ActiveState", unit, user=user).stdout
+    found = dict(line.split("=", 1) for line in output.splitlines() if "=" in line)
+    return found.get("UnitFileState", "").startswith("enabled"), found.get("ActiveState", "unknown")
+
+
+def template_instance() -> str | None:
+    """The system unit that serves this user, if one is enabled or running."""
+    unit = f"hermesd-tmp@{user_name()}.service"
+    enabled, state = state_of(unit, user=False)
+    return unit if enabled or state == "active" else None
+
+
+def is_lingering() -> bool:
+    return os.path.exists(f"/var/lib/systemd/linger/{user_name()}")
+
+
+def _quote(word: str) -> str:
+    if not word.isprintable():
+        raise Error("usage", f"{shown(word)} cannot stand in a unit file", "use a path of printable characters")
+    return '"' + word.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'

@@ -1,0 +1,1 @@
+"""The long-running process: socket, timers, watcher, systemd and the journal."""

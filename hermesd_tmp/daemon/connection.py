@@ -1,0 +1,161 @@
+"""One client. Its requests are answered in order, and it is not read from while it is not reading."""
+
+import asyncio
+import time
+import traceback
+from typing import TYPE_CHECKING, Any, cast
+
+from hermesd_tmp import protocol
+from hermesd_tmp.errors import Cancelled, Error
+from hermesd_tmp.rules.text import escape
+from hermesd_tmp.rules.units import MIB
+from hermesd_tmp.service import Call, Json, prepare
+
+if TYPE_CHECKING:
+    from hermesd_tmp.daemon.server import Server
+
+MOST_UNREAD = MIB  # of notifications; answers are bounded by not reading further requests
+_TURN = 16  # requests, before other clients get theirs
+_BUFFER = memoryview(bytearray(64 * 1024))  # shared: it is emptied before the loop reads again
+
+
+class Connection(asyncio.BufferedProtocol):
+    transport: asyncio.Transport
+
+    def __init__(self, server: "Server", pid: int) -> None:
+        self.last_heard = time.monotonic()
+        self.has_hung_up = False
+        self.is_gone = False
+        self._server, self._pid = server, pid
+        self._loop = asyncio.get_running_loop()
+        self._lines = protocol.Lines()
+        self._task: asyncio.Task[None] | None = None
+        self._is_blocked = False
+
+    @property
+    def is_working(self) -> bool:
+        return self._task is not None
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.is_gone = True
+        self._server.forget(self)
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return _BUFFER
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self.last_heard = time.monotonic()
+        self._lines.feed(bytes(_BUFFER[:nbytes]))
+        self._pump()
+
+    def eof_received(self) -> bool:
+        self.has_hung_up = True
+        self._lines.feed(b"\n")
+        self._pump()
+        return True  # `echo request | socat` still waits for its answer
+
+    def pause_writing(self) -> None:
+        self._is_blocked = True
+
+    def resume_writing(self) -> None:
+        self._is_blocked = False
+        self._loop.call_soon(self._pump)
+
+    def notify(self, line: bytes) -> None:
+        if self.transport.is_closing():
+            return
+        if self.transport.get_write_buffer_size() > MOST_UNREAD:
+            self._server.refuse(f"Dropped pid {self._pid}, which is not reading its events")
+            self.transport.abort()
+        else:
+            self.transport.write(line)
+
+    def _pump(self) -> None:
+        for _ in range(_TURN):
+            if self._task or self._is_blocked or self.transport.is_closing():
+                break
+            try:
+                line = self._lines.take()
+                if line is None:
+                    if not self.has_hung_up:
+                        self.transport.resume_reading()
+                    elif self not in self._server.subscribers:
+                        self.transport.close()
+                    return
+                if line.strip():
+                    self._handle(protocol.decode(line))
+            except Error as error:
+                self._send(protocol.failure(None, error))
+        else:
+            self._loop.call_soon(self._pump)
+        self.transport.pause_reading()
+
+    def _handle(self, message: Any) -> None:
+        step = message if isinstance(message, list) else self._begin(message)
+        if isinstance(step, list | Call):
+            self._task = self._loop.create_task(self._answer_later(message, step))
+        else:
+            self._send(step)
+
+    def _begin(self, request: Any) -> Json | Call | None:
+        """The response, or a call for the worker, or None for a notification."""
+        try:
+            protocol.check_request(request)
+        except Error as error:
+            return protocol.failure(protocol.id_of(request), error)
+        try:
+            params = request.get("params")
+            call = prepare(self._server.homes, request["method"], params, self._pid, self._send_progress)
+            if call.is_slow:
+                return call
+            result = call.run()
+        except Exception as error:
+            return self._failure(request, error)
+        if request["method"] == "subscribe":
+            self._server.subscribers[self] = escape(call.store.home) if params and params.get("home") else None
+        return protocol.success(request["id"], result) if "id" in request else None
+
+    async def _finish(self, request: Any, step: Json | Call | None) -> Json | None:
+        if not isinstance(step, Call):
+            return step
+        try:
+            result = await self._server.worker.submit(step.run)
+        except Exception as error:
+            return self._failure(request, error)
+        return protocol.success(request["id"], result) if "id" in request else None
+
+    async def _answer_later(self, message: Any, step: Call | list[Any]) -> None:
+        try:
+            if isinstance(step, Call):
+                self._send(await self._finish(message, step))
+                return
+            responses = []
+            for request in step:
+                if response := await self._finish(request, self._begin(request)):
+                    responses.append(response)
+                await asyncio.sleep(0)
+            self._send(responses)
+        finally:
+            self._task = None
+            self.last_heard = time.monotonic()
+            self._loop.call_soon(self._pump)
+
+    def _failure(self, request: Json, error: Exception) -> Json | None:
+        if not isinstance(error, Error):
+            message = f"{request['method']} failed unexpectedly: {error!r}"
+            self._server.report("task.failed", message, traceback="".join(traceback.format_exception(error)))
+            error = Error("internal", message, "this is a bug; the daemon's log has the traceback")
+        return protocol.failure(request["id"], error) if "id" in request else None
+
+    def _send(self, response: object) -> None:
+        if response and not self.transport.is_closing():
+            self.transport.write(protocol.encode(response))
+
+    def _send_progress(self, report: Json) -> None:
+        """On the worker. Whoever was watching the progress and has gone, pressed Ctrl-C."""
+        if self.is_gone:
+            raise Cancelled
+        self._loop.call_soon_threadsafe(self.notify, protocol.encode(protocol.notification("progress", report)))

@@ -1,0 +1,106 @@
+"""Logging: structlog to the journal's native socket under systemd, and to standard error otherwise.
+
+Standard output would give the journal no fields, and a newline in a file name would forge an entry.
+A thread does the writing, behind a bounded queue, so that a slow reader never stalls the daemon.
+"""
+
+import contextlib
+import logging
+import os
+import queue
+import socket
+import threading
+import time
+from collections.abc import MutableMapping
+from typing import Any
+
+import structlog
+
+from hermesd_tmp.daemon.events import ERROR, EVENTS, INFO, NOTICE, WARNING
+from hermesd_tmp.rules.text import printable
+
+JOURNAL_SOCKET = "/run/systemd/journal/socket"
+_QUEUE = 5000
+_LONGEST_FIELD = 8000  # the journal refuses a datagram of a few hundred kB
+_LEVELS = {ERROR: ("error", 31), WARNING: ("warning", 33), NOTICE: ("notice", 36), INFO: ("info", 2)}
+
+_Fields = dict[str, str]
+
+
+def journal_socket() -> str | None:
+    """The journal's socket, if standard error leads there too."""
+    with contextlib.suppress(OSError):
+        found = os.fstat(2)
+        if os.environ.get("JOURNAL_STREAM") == f"{found.st_dev}:{found.st_ino}":
+            return JOURNAL_SOCKET
+    return None
+
+
+class Log:
+    def __init__(self, journal: str | None, stream: int = 2) -> None:
+        self._journal, self._stream = journal, stream
+        self._colour = os.isatty(stream) and not os.environ.get("NO_COLOR")
+        self._queue: queue.Queue[_Fields | None] = queue.Queue(_QUEUE)
+        self._dropped = 0
+        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+        self._socket.settimeout(5)
+        self._logger = structlog.BoundLogger(self, [_identify, _as_journal_fields], {})
+        self._thread = threading.Thread(target=self._write_all, name="log", daemon=True)
+        self._thread.start()
+
+    def report(self, event: str, message: str, **fields: object) -> None:
+        self._logger.msg(event, message=message, **fields)
+
+    def msg(self, **fields: str) -> None:
+        """Where structlog delivers."""
+        try:
+            self._queue.put_nowait(fields)
+        except queue.Full:
+            self._dropped += 1
+
+    def capture_libraries(self) -> None:
+        report = self.report
+
+        class Handler(logging.Handler):
+            def emit(self, record: logging.LogRecord) -> None:
+                report("library.warning", f"{record.name}: {record.getMessage()}", traceback=self.format(record))
+
+        logging.basicConfig(level=logging.WARNING, handlers=[Handler()])
+
+    def close(self, patience: float) -> None:
+        with contextlib.suppress(queue.Full):
+            self._queue.put_nowait(None)
+        self._thread.join(patience)
+
+    def _write_all(self) -> None:
+        with self._socket:
+            while (fields := self._queue.get()) is not None:
+                self._write(fields)
+                if self._dropped and self._queue.empty():
+                    dropped, self._dropped = self._dropped, 0
+                    self.report("log.dropped", f"{dropped:,} log messages were dropped, as nothing was reading them")
+
+    def _write(self, fields: _Fields) -> None:
+        priority = int(fields["PRIORITY"])
+        if self._journal:
+            with contextlib.suppress(OSError):
+                self._socket.sendto("".join(f"{k}={v}\n" for k, v in fields.items()).encode(), self._journal)
+                return
+            line = f"<{priority}>{fields['MESSAGE']}"
+        else:
+            word, colour = _LEVELS[priority]
+            level = f"\x1b[{colour}m{word:7}\x1b[0m" if self._colour else f"{word:7}"
+            line = f"{time.strftime('%F %T')} {level} {fields['MESSAGE']}"
+            if priority == ERROR and "TRACEBACK" in fields:
+                line += f" [{fields['TRACEBACK']}]"
+        with contextlib.suppress(OSError):
+            os.write(self._stream, f"{line}\n".encode())
+
+
+def _identify(_: object, __: str, event: MutableMapping[str, Any]) -> MutableMapping[str, Any]:
+    kind = EVENTS[event["event"]]
+    return {**event, "message_id": kind.message_id, "priority": kind.priority, "syslog_identifier": "hermesd-tmp"}
+
+
+def _as_journal_fields(_: object, __: str, event: MutableMapping[str, Any]) -> _Fields:
+    return {key.upper(): printable(str(value)[:_LONGEST_FIELD]) for key, value in event.items() if value is not None}

@@ -1,0 +1,128 @@
+"""Claiming a home, and the socket that clients find its daemon on."""
+
+import contextlib
+import os
+import socket
+import stat
+
+from hermesd_tmp.cache.state import spend_reserve
+from hermesd_tmp.client import Client, at_address
+from hermesd_tmp.errors import Error
+from hermesd_tmp.linux import locks, probes
+from hermesd_tmp.linux.disk import FULL
+from hermesd_tmp.rules.text import shown
+from hermesd_tmp.settings.homes import STATE, socket_paths
+from hermesd_tmp.settings.resolve import make_private
+
+BACKLOG = 1024
+_ACTIVATED_FD = 3
+
+
+class Claim:
+    """A flock on the root home's directory: one daemon for a home, whatever socket each would listen on."""
+
+    def __init__(self, root: str) -> None:
+        self._root = root
+        self._fd: int | None = None
+
+    def renew(self) -> None:
+        """Take the claim, or take it again if the home has been replaced. Raises if another daemon has it."""
+        try:
+            if self._fd is not None and os.path.samestat(os.stat(self._root), os.fstat(self._fd)):
+                return
+            fd = os.open(self._root, os.O_RDONLY | os.O_DIRECTORY)
+        except OSError:
+            return
+        if not locks.try_lock(fd):
+            os.close(fd)
+            who = ""
+            if not is_activated():
+                with contextlib.suppress(Error), Client(self._root, timeout=1, in_process=False) as client:
+                    who = f" (pid {client.ping()['pid']})"
+            hint = "use it, or stop it first (systemctl --user stop hermesd-tmp.socket hermesd-tmp)"
+            raise Error("already_running", f"a daemon{who} is already running for {shown(self._root)}", hint)
+        if self._fd is not None:
+            os.close(self._fd)
+        self._fd = fd
+
+
+def is_activated() -> bool:
+    return os.environ.get("LISTEN_PID") == str(os.getpid()) and os.environ.get("LISTEN_FDS", "0") != "0"
+
+
+class Listener:
+    def __init__(self, root: str) -> None:
+        self.socket: socket.socket | None = None
+        self.path = ""
+        self._root = root
+        self._bound: os.stat_result | None = None  # None for systemd's socket, which is systemd's to mind
+
+    def is_lost(self) -> bool:
+        return self.socket is None or (self._bound is not None and not self._is_in_place())
+
+    def open(self) -> None:
+        """Leaves `socket` None on a disk too full for it: freeing space comes first, and the next tick retries."""
+        self.close()
+        if is_activated():
+            self.socket = socket.socket(fileno=_ACTIVATED_FD)
+            self.socket.set_inheritable(False)
+            self.path = os.fsdecode(self.socket.getsockname())
+            return
+        causes = []
+        for path in socket_paths(self._root):
+            try:
+                try:
+                    self._bind(path)
+                except OSError as error:
+                    if not spend_reserve(self._root, error):
+                        raise
+                    self._bind(path)
+            except OSError as error:
+                if error.errno in FULL:
+                    return
+                causes.append(f"{shown(path)}: {error.strerror or error}")
+            else:
+                return
+        raise Error("no_socket", f"cannot listen on {'; '.join(causes)}", "set HERMESD_TMP_SOCKET to a free path")
+
+    def close(self) -> None:
+        if self._is_in_place():
+            with contextlib.suppress(OSError):
+                os.unlink(self.path)
+        if self.socket is not None:
+            self.socket.close()
+        self.socket = self._bound = None
+
+    def _is_in_place(self) -> bool:
+        try:
+            return self._bound is not None and os.path.samestat(os.lstat(self.path), self._bound)
+        except OSError:
+            return False
+
+    def _bind(self, path: str) -> None:
+        if path == f"{self._root}/{STATE}/sock":
+            make_private(self._root, STATE)
+        _clear_stale(path)
+        listener = socket.socket(socket.AF_UNIX)
+        try:
+            os.fchmod(listener.fileno(), 0o600)  # the file takes this mode from the start
+            at_address(path, listener.bind)
+            listener.listen(BACKLOG)
+            self.socket, self.path, self._bound = listener, path, os.lstat(path)
+        except OSError:
+            listener.close()
+            raise
+
+
+def _clear_stale(path: str) -> None:
+    parent, name = os.path.split(path)
+    directory = os.open(parent, os.O_PATH | os.O_DIRECTORY)
+    try:
+        with contextlib.suppress(FileNotFoundError):
+            if not stat.S_ISSOCK(os.lstat(name, dir_fd=directory).st_mode):
+                raise FileExistsError("it exists and is not a socket")
+            if probes.is_listening(directory, name):
+                raise FileExistsError("another daemon is listening there")
+            os.unlink(name, dir_fd=directory)
+    finally:
+        os.close(directory)

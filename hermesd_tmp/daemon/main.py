@@ -1,0 +1,174 @@
+"""The daemon's life: start, tick, reload, stop."""
+
+import asyncio
+import contextlib
+import gc
+import os
+import signal
+import sys
+import time
+import traceback
+from collections.abc import Callable
+
+from hermesd_tmp import __version__
+from hermesd_tmp.cache.homes import Home, Homes
+from hermesd_tmp.cache.host import Host
+from hermesd_tmp.daemon.journal import Log, journal_socket
+from hermesd_tmp.daemon.keeper import Keeper
+from hermesd_tmp.daemon.listener import Claim, Listener
+from hermesd_tmp.daemon.notify import Notifier
+from hermesd_tmp.daemon.server import Server, raise_descriptor_limit
+from hermesd_tmp.daemon.watcher import Watcher
+from hermesd_tmp.daemon.worker import Worker
+from hermesd_tmp.errors import Error
+from hermesd_tmp.rules.text import counted, printable, shown
+from hermesd_tmp.rules.units import format_size
+from hermesd_tmp.settings.homes import root_of
+
+TICK = 1.0
+# The loop gives up the GIL at each system call, and waits this long to get it back from a busy worker.
+_SWITCH_INTERVAL = 0.0001
+
+
+def serve(home: str, clock: Callable[[], float] = time.time) -> None:
+    """Run until SIGTERM or SIGINT. Raises Error if it cannot start."""
+    root = root_of(home)
+    try:
+        os.makedirs(root, 0o700, exist_ok=True)
+    except OSError as error:
+        raise Error("io_error", f"cannot create {shown(root)}: {error.strerror}", "check HERMES_HOME") from None
+    claim = Claim(root)
+    claim.renew()
+    raise_descriptor_limit()
+    sys.setswitchinterval(_SWITCH_INTERVAL)
+    gc.freeze()
+    log = Log(journal_socket())
+    log.capture_libraries()
+
+    async def run() -> None:
+        await Daemon(home, clock, claim, log).run()
+
+    try:
+        asyncio.run(run())
+    finally:
+        log.close(0.2)
+
+
+class Daemon:
+    def __init__(self, home: str, clock: Callable[[], float], claim: Claim, log: Log) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._clock, self._claim, self._report = clock, claim, log.report
+        self._worker = Worker(self._loop)
+        self._watcher = Watcher(log.report)
+        self._notifier = Notifier()
+        host = Host(clock, log.report, self._publish, self._worker.pulse, self._worker.between, self._mute)
+        self._homes = Homes(home, host, self._keep)
+        self._keepers: dict[str, Keeper] = {}
+        self._listener = Listener(self._homes.root)
+        self._server = Server(self._homes, self._worker, log.report)
+        self._stopped: asyncio.Future[None] = self._loop.create_future()
+        self._timer: asyncio.Handle | None = None
+        self._is_ready = False  # as far as systemd has been told
+        self._is_open = False
+        self._fed_at = 0.0
+        self._failure = ""
+
+    async def run(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            self._loop.add_signal_handler(number, self._stop)
+        self._loop.add_signal_handler(signal.SIGHUP, self._reload)
+        try:
+            self._listener.open()
+            where = shown(self._listener.path) or "no socket yet, as the disk is full"
+            self._report("daemon.started", f"hermesd-tmp {__version__} serves {shown(self._homes.root)} on {where}")
+            self._tick()
+            # Clients wait in the backlog until the entries are listed, so that a subscriber misses nothing.
+            while not self._stopped.done() and not all(each.tracker.has_listed for each in self._keepers.values()):
+                await asyncio.sleep(0.002)
+            self._is_open = True
+            self._server.listen(self._listener.socket)
+            self._tell_systemd()
+            await self._stopped
+        finally:
+            self._notifier.send("STOPPING=1")
+            if self._timer:
+                self._timer.cancel()
+            self._server.listen(None)
+            self._listener.close()
+            self._worker.stop(self._homes.close, 0.5)
+            self._watcher.close()
+
+    def _stop(self, error: Error | None = None) -> None:
+        if self._stopped.done():
+            return
+        if error:
+            self._stopped.set_exception(error)
+        else:
+            self._report("daemon.stopping", "Stopping")
+            self._stopped.set_result(None)
+
+    def _reload(self) -> None:
+        self._notifier.send(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")
+        self._is_ready = False
+        self._tick(reload=True)
+
+    def _tick(self, reload: bool = False) -> None:
+        if self._timer:
+            self._timer.cancel()
+        delay = min(TICK, self._notifier.watchdog_seconds / 4 or TICK)
+        try:
+            self._claim.renew()
+        except Error as error:
+            self._stop(error)
+            return
+        try:
+            self._follow_profiles()
+            for keeper in list(self._keepers.values()):
+                delay = min(delay, keeper.tick(reload))
+            self._server.tick()
+            if self._is_open:
+                self._tell_systemd()
+                if self._listener.is_lost():
+                    self._server.listen(None)
+                    self._listener.open()
+                    self._server.listen(self._listener.socket)
+            self._failure = ""
+        except Exception as error:
+            if str(error) != self._failure:
+                self._report("task.failed", f"Upkeep failed: {error}", traceback=traceback.format_exc())
+            self._failure = str(error)
+        self._timer = self._loop.call_later(delay, self._tick)
+
+    def _follow_profiles(self) -> None:
+        present = {home.store.home for home in self._homes.discover()}
+        for path in self._keepers.keys() - present:
+            keeper = self._keepers.pop(path)
+            keeper.stop()
+            self._homes.forget(keeper.home)
+            self._worker.submit(keeper.home.store.close)
+
+    def _tell_systemd(self) -> None:
+        inventories = [keeper.home.store.inventory for keeper in self._keepers.values()]
+        entries = counted(sum(len(inventory.records) for inventory in inventories), "entry")
+        status = f"{entries}, {format_size(sum(inventory.total.bytes for inventory in inventories))}"
+        for keeper in self._keepers.values():
+            if keeper.is_paused:
+                status += f"; removal paused by a bad config in {shown(keeper.home.store.home)}"
+            if keeper.home.overview.alerts:
+                status += "; a disk is filling"
+        self._notifier.set_status(printable(status))
+        self._is_ready = self._is_ready or self._notifier.send("READY=1")
+        # A hung loop never gets here. A hung worker is seen by its silence.
+        period, now = self._notifier.watchdog_seconds, time.monotonic()
+        if period and now - self._fed_at >= period / 5 and self._worker.silent_for() < period:
+            self._fed_at = now if self._notifier.send("WATCHDOG=1") else 0.0
+
+    def _keep(self, home: Home) -> None:
+        self._keepers[home.store.home] = Keeper(self._homes, home, self._worker, self._watcher)
+
+    def _mute(self, home: str) -> None:
+        with contextlib.suppress(KeyError):
+            self._keepers[home].tracker.mute()
+
+    def _publish(self, event: str, **fields: object) -> None:
+        self._server.publish(event, **{"time": self._clock(), **fields})
