@@ -1,0 +1,131 @@
+"""Write the man page, the shell completions and the journal catalog, from the tables that the program runs on.
+
+usage: generate.py PREFIX
+"""
+
+import sys
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from hermesd_tmp import __version__
+from hermesd_tmp.cli.commands import COMMANDS, COMMON, EXAMPLES, PROGRAM, SUMMARY, Command
+from hermesd_tmp.daemon.events import EVENTS
+
+Option = tuple[str, dict[str, Any]]
+
+
+def options_of(command: Command) -> list[Option]:
+    return [option for option in (*command.arguments, *COMMON) if option[0].startswith("--")]
+
+
+def man_page() -> Iterator[str]:
+    def roff(text: str) -> str:
+        return text.replace("\\", r"\e").replace("-", r"\-").replace("'", r"\(aq")
+
+    def arguments(listed: tuple[Option, ...]) -> Iterator[str]:
+        for name, option in listed:
+            flag = rf"\fB{roff(name)}\fR " if name.startswith("--") else ""
+            yield from (".TP", rf"{flag}\fI{roff(option.get('metavar', ''))}\fR", roff(option["help"]))
+
+    yield f'.TH HERMESD-TMP 1 "" "{PROGRAM} {__version__}" "User Commands"'
+    yield from (
+        ".SH NAME",
+        rf"{PROGRAM} \- {roff(SUMMARY)}",
+        ".SH SYNOPSIS",
+        rf"\fB{roff(PROGRAM)}\fR \fICOMMAND\fR ...",
+    )
+    yield ".SH DESCRIPTION"
+    yield "Hands out temp paths under ~/.hermes/cache/terminal, and removes what has been idle there for 72 hours."
+    yield "What is in use stays, and a directory that you chose is never pruned."
+    yield from (".SH OPTIONS", *arguments(COMMON), ".SH COMMANDS")
+    for name, command in COMMANDS.items():
+        yield from (f".SS {name}", roff(command.summary[0].upper() + command.summary[1:]) + ".")
+        yield from (*arguments(command.arguments), ".PP", ".EX", roff(command.examples), ".EE")
+    yield from (".SH ENVIRONMENT", ".TP", ".B HERMES_HOME", "The Hermes home, instead of ~/.hermes.")
+    yield from (".TP", ".B HERMESD_TMP_SOCKET", "The one socket to listen on and connect to.")
+    yield from (
+        ".TP",
+        ".B TERMINAL_TEMP_DIR, TMPDIR, TMP, TEMP",
+        "Where temp files go, unless terminal.temp_dir is set.",
+    )
+    yield from (".SH FILES", ".TP", ".I ~/.hermes/config.yaml", "terminal.temp_dir, and the section hermesd_tmp.")
+    yield from (".TP", ".I /usr/share/doc/hermesd-tmp/", "The full manual.")
+    yield from (".SH EXIT STATUS", "0 for success, 1 for a failure, 2 for bad usage or config.")
+    yield from (".SH EXAMPLES", ".EX", roff(EXAMPLES), ".EE", ".SH SEE ALSO", "journalctl(1), systemctl(1)")
+
+
+def bash() -> Iterator[str]:
+    yield "_hermesd_tmp() {"
+    yield '    local cur=${COMP_WORDS[COMP_CWORD]} prev=${COMP_WORDS[COMP_CWORD-1]} word words="" command=""'
+    yield '    for word in "${COMP_WORDS[@]:1:COMP_CWORD-1}"; do'
+    yield f"        case $word in {'|'.join(COMMANDS)}) command=$word; break ;; esac"
+    yield "    done"
+    yield '    case "$command $prev" in'
+    for name, command in COMMANDS.items():
+        for flag, option in options_of(command):
+            if "choices" in option:
+                yield f'        "{name} {flag}") words="{" ".join(option["choices"])}" ;;'
+        flags = " ".join(flag for flag, _ in options_of(command))
+        yield f'        "{name} "*) [[ $cur = -* ]] && words="{flags} --help" ;;'
+    yield f'        *) words="{" ".join(COMMANDS)} --help --version" ;;'
+    yield "    esac"
+    yield '    mapfile -t COMPREPLY < <(compgen -W "$words" -- "$cur")'
+    yield "}"
+    yield f"complete -o default -F _hermesd_tmp {PROGRAM}"
+
+
+def zsh() -> Iterator[str]:
+    def plain(text: str) -> str:
+        return text.replace("'", "'\\''").replace(":", r"\:")
+
+    yield from (f"#compdef {PROGRAM}", "local -a commands=(")
+    yield from (f"    '{name}:{plain(command.summary)}'" for name, command in COMMANDS.items())
+    yield from (")", "if (( CURRENT == 2 )); then _describe command commands; return; fi")
+    yield from ("shift words; (( CURRENT-- ))", "case $words[1] in")
+    for name, command in COMMANDS.items():
+        specs = []
+        for flag, option in options_of(command):
+            value = f":{option['metavar']}:({' '.join(option.get('choices', ()))})" if "metavar" in option else ""
+            specs.append(f"'{flag}[{plain(option['help'])}]{value}'")
+        yield f"    {name}) _arguments {' '.join(specs)} '*:file:_files' ;;"
+    yield "esac"
+
+
+def fish() -> Iterator[str]:
+    for name, command in COMMANDS.items():
+        yield f'complete -c {PROGRAM} -f -n __fish_use_subcommand -a {name} -d "{command.summary}"'
+        for flag, option in options_of(command):
+            value = f' -x -a "{" ".join(option.get("choices", ()))}"' if "metavar" in option else ""
+            when = f"__fish_seen_subcommand_from {name}"
+            yield f'complete -c {PROGRAM} -n "{when}" -l {flag[2:]}{value} -d "{option["help"]}"'
+
+
+def catalog() -> Iterator[str]:
+    for kind in EVENTS.values():
+        if kind.advice:
+            yield from (f"-- {kind.message_id}", f"Subject: {kind.subject}", f"Defined-By: {PROGRAM}")
+            yield from (
+                f"Documentation: man:{PROGRAM}(1)",
+                "",
+                textwrap.fill(kind.advice, 76, break_on_hyphens=False),
+                "",
+            )
+
+
+def main(prefix: str) -> None:
+    for path, lines in {
+        f"share/man/man1/{PROGRAM}.1": man_page(),
+        f"share/bash-completion/completions/{PROGRAM}": bash(),
+        f"share/zsh/site-functions/_{PROGRAM}": zsh(),
+        f"share/fish/vendor_completions.d/{PROGRAM}.fish": fish(),
+        f"lib/systemd/catalog/{PROGRAM}.catalog": catalog(),
+    }.items():
+        file = Path(prefix, path)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text("\n".join(lines) + "\n")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
