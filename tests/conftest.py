@@ -1,0 +1,85 @@
+import compileall
+import ctypes
+import importlib
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest.register_assert_rewrite("support")
+
+from support.world import IS_ROOT, REPO, SOAK, World  # noqa: E402
+
+CLONE_NEWNS = 0x20000
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=3000 if SOAK else 200,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_configure():
+    """Mounts made by the tests stay in a namespace of their own."""
+    if IS_ROOT:
+        if ctypes.CDLL(None).unshare(CLONE_NEWNS):
+            pytest.exit("as root, the tests need a mount namespace of their own; run them as an ordinary user here")
+        subprocess.run(["mount", "--make-rprivate", "/"], check=True)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("NO_SKIPS"):
+        report.outcome, report.longrepr = "failed", f"skipped, but NO_SKIPS is set: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def program():
+    """The command, in a place that the unprivileged user can read wherever the clone and its Python are."""
+    with tempfile.TemporaryDirectory(prefix="ht-lib", dir="/var/tmp") as top:
+        for name in ("hermesd_tmp", "sdnotify", "yaml", "watchdog", "structlog", "dotenv"):
+            shutil.copytree(importlib.import_module(name).__path__[0], f"{top}/{name}")
+        shutil.copytree(REPO / "systemd", f"{top}/systemd")
+        shutil.copy(REPO / "tests/support/launch.py", top)
+        compileall.compile_dir(top, quiet=1)
+        subprocess.run(["chmod", "-R", "a+rX", top], check=True)
+        python = sys.executable
+        if IS_ROOT and os.path.exists("/usr/bin/python3"):
+            is_recent = not subprocess.run(["/usr/bin/python3", "-c", "import tomllib"]).returncode
+            python = "/usr/bin/python3" if is_recent else python
+        yield [python, f"{top}/launch.py"]
+
+
+@pytest.fixture
+def world(program):
+    threads = threading.active_count()
+    world = World(program)
+    yield world
+    log = world.log()
+    world.close()
+    assert "Traceback" not in log, log
+    assert str(world.top) not in Path("/proc/self/mountinfo").read_text()
+    assert threading.active_count() <= threads
+
+
+@pytest.fixture
+def store(world, monkeypatch):
+    """The cache layer in this process, for tests that have to step in at an exact moment."""
+    from hermesd_tmp.cache.host import Host
+    from hermesd_tmp.cache.store import Store
+
+    monkeypatch.setattr(os, "environ", dict(world.env))
+    store = Store(str(world.home), Host(clock=world.now))
+    yield store
+    store.close()

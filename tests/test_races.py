@@ -1,0 +1,139 @@
+"""Things that happen between the survey and the removal, or in the middle of it."""
+
+import os
+import shutil
+
+import pytest
+from support.world import snapshot, until
+
+from hermesd_tmp.cache import sweep as sweeping
+from hermesd_tmp.cache.disposal import Disposal
+from hermesd_tmp.cache.pinning import pin
+from hermesd_tmp.cache.sessions import open_session
+from hermesd_tmp.linux import process, removal
+
+
+@pytest.fixture(params=["prune", "timer"])
+def sweep_with(request, store, monkeypatch):
+    """Sweep, doing something just after an entry has been judged to go."""
+
+    def run(meanwhile):
+        dispose = Disposal.dispose
+
+        def late(self, look, to_trash):
+            meanwhile(self)
+            return dispose(self, look, to_trash)
+
+        monkeypatch.setattr(Disposal, "dispose", late)
+        return sweeping.sweep(store, sweeping.Order(request.param))
+
+    return run
+
+
+@pytest.mark.parametrize("path", ["hermes_bg_a.log", "hermes_bg_a.exit", "hermes_d/a/b/file", "hermes_d/a/b/new"])
+def test_a_writer_that_resumes_loses_nothing(world, sweep_with, path):
+    if path.startswith("hermes_bg"):
+        world.job("a", 100, exit=None)
+    else:
+        world.write("hermes_d/a/b/file", hours=100)
+    expected = {}
+
+    def write(_):
+        with open(world.cache / path, "a") as file:
+            file.write("more\n")
+        expected.update(snapshot(world.cache))
+
+    result = sweep_with(write)
+    assert (result["removed"], result["kept"], snapshot(world.cache)) == (0, {"active": 1}, expected)
+
+
+def test_a_process_that_moves_in_is_seen_within_a_second(world, sweep_with):
+    directory = world.write("hermes_d/file", hours=100).parent
+
+    def move_in(_):
+        world.spawn("sleep", "600", cwd=directory)
+        entered = world.now()
+        until(lambda: world.now() > entered + 1)
+
+    assert sweep_with(move_in)["kept"] == {"in_use": 1}
+
+
+def test_a_late_pin_holds(world, store, sweep_with):
+    name = world.job("a", 100)
+    assert sweep_with(lambda _: pin(store, name, None))["kept"] == {"pinned": 1}
+
+
+def test_a_late_lease_holds(world, store, sweep_with):
+    open_session(store, str(world.cache), "build", None, None)
+    world.advance(100)
+    assert sweep_with(lambda _: open_session(store, str(world.cache), "build", None, 60))["kept"] == {"leased": 1}
+
+
+def test_what_hermes_prunes_first_is_no_error_and_not_ours(world, sweep_with):
+    world.job("a", 100)
+    world.write("hermes_d/file", hours=100)
+
+    def prune_all(_):
+        for path in world.cache.iterdir():
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+    result = sweep_with(prune_all)
+    assert (result["removed"], result["errors"], result["kept"]) == (0, [], {})
+
+
+def test_a_longer_max_age_stops_the_sweep(world, sweep_with):
+    world.job("a", 100)
+    world.job("b", 100)
+
+    def lengthen(_):
+        world.configure(max_age="30d")
+        changed = world.now()
+        until(lambda: world.now() > changed + 0.06)
+
+    result = sweep_with(lengthen)
+    assert (result["removed"], result["complete"]) == (1, False)
+
+
+@pytest.mark.parametrize("swap", ["symlink", "move"])
+@pytest.mark.parametrize("step", range(1, 5))
+def test_a_directory_swapped_in_mid_removal_leads_nowhere_outside(world, step, swap):
+    for branch in "ab":
+        world.write(f"t/{branch}/c/d/file")
+        world.write(world.top / f"outside/{branch}/c/d/precious")
+    before, pulses = snapshot(world.top / "outside"), []
+
+    def pulse():
+        pulses.append(None)
+        for branch in "ab" if len(pulses) == step else "":
+            # Moved beside the precious ones, where a walk that climbed blindly would go on.
+            away = world.top / "outside/moved" if swap == "move" else world.cache / "away"
+            (world.cache / "t" / branch).rename(f"{away}-{branch}")
+            (world.cache / "t" / branch).symlink_to(world.top / "outside" / branch)
+
+    fd = os.open(world.cache, os.O_RDONLY)
+    removal.remove(fd, "t", pulse)
+    os.close(fd)
+    assert len(pulses) >= step and before.items() <= snapshot(world.top / "outside").items()
+
+
+def test_removal_itself_stops_at_a_bind_mount(world):
+    precious = world.write(world.top / "data/precious")
+    world.mount("--bind", precious.parent, "t/mounted")
+    world.write("t/other")
+    fd = os.open(world.cache, os.O_RDONLY)
+    failures = removal.remove(fd, "t", lambda: None)
+    os.close(fd)
+    assert "busy" in failures[0] and precious.exists() and os.listdir(world.cache / "t") == ["mounted"]
+
+
+def test_a_job_still_counts_as_running_after_the_clock_steps_forward(world, store, monkeypatch):
+    from hermesd_tmp.cache.store import Store
+
+    world.job("a", 100, pid=os.getpid(), exit=None)
+    assert sweeping.sweep(store, sweeping.Order("prune"))["kept"] == {"running": 1}
+    stepped = process.boot_time() + 7 * 86400
+    monkeypatch.setattr(process, "boot_time", lambda: stepped)
+    world.advance(7 * 24)
+    restarted = Store(store.home, store.host)
+    assert sweeping.sweep(restarted, sweeping.Order("prune"))["kept"] == {"running": 1}
+    restarted.close()

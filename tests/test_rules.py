@@ -1,0 +1,170 @@
+"""The pure decisions, as tables."""
+
+import os
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.world import DAY, HOUR, MIB
+
+from hermesd_tmp import Error
+from hermesd_tmp.rules import names, space
+from hermesd_tmp.rules.policy import MinFree, Settings
+from hermesd_tmp.rules.relief import Item, Log, hole_in, plan
+from hermesd_tmp.rules.space import Amount, Episode, Space
+from hermesd_tmp.rules.text import escape, shown, unescape
+from hermesd_tmp.rules.units import GIB, format_duration, format_size, parse_duration, parse_size
+from hermesd_tmp.rules.verdict import HOLDS, Facts, judge
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [
+        ("90s", 90),
+        ("1h 30min", 5400),
+        ("1h30m", 5400),
+        ("3D", 3 * DAY),
+        ("72 Hours", 72 * HOUR),
+        ("0", 0),
+        ("1.5h", 5400),
+    ],
+)
+def test_durations(text, seconds):
+    assert parse_duration(text) == seconds
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("72", "no unit"),
+        ("1h 30", "no unit"),
+        ("1M", "month"),
+        ("-1h", "not a duration"),
+        ("", "not a"),
+        ("3x", "unit"),
+    ],
+)
+def test_bad_durations(text, cause):
+    with pytest.raises(Error, match=cause):
+        parse_duration(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "size"), [("500M", 500 * MIB), ("5 GB", 5 * 10**9), ("5gib", 5 * GIB), ("1.5k", 1536), ("12", 12)]
+)
+def test_sizes(text, size):
+    assert parse_size(text) == size
+
+
+def test_human_units():
+    assert [format_size(n) for n in (0, 1023, 1024, MIB - 1, 397 * GIB)] == [
+        "0 B",
+        "1023 B",
+        "1.0 KiB",
+        "1.0 MiB",
+        "397 GiB",
+    ]
+    assert [format_duration(n) for n in (1, 120, 73 * HOUR, 9 * DAY)] == ["1 second", "2 minutes", "73 hours", "9 days"]
+
+
+@given(st.lists(st.sampled_from([b"\\", b"x", b"5c", b"ff", b"\xff", b"\n", b"\xc3", b"\xa9"]) | st.binary(max_size=3)))
+def test_the_escape_round_trips_and_is_valid_text(parts):
+    name = os.fsdecode(b"".join(parts))
+    assert escape(name).encode("utf-8").decode() == escape(name)
+    assert unescape(escape(name)) == unescape(shown(name)) == name
+    assert shown(name).isprintable()
+
+
+def test_only_true_job_files_are_grouped():
+    listing = ["hermes_bg_a-1.log", "hermes_bg_a-1.pid", "hermes_bg_a.b.log", "hermes_bg_.log", "x.log", ".pid"]
+    plain = dict.fromkeys(listing[2:], names.PLAIN)
+    assert names.group(listing) == {"hermes_bg_a-1": names.LOG | names.PID, **plain}
+    assert names.members("j", names.LOG | names.EXIT | names.PID)[-1] == "j.pid"
+
+
+@pytest.mark.parametrize(
+    ("modified", "arrived", "held", "reason"),
+    [(1, 0, 0, "active"), (73, 1, 0, "arrived"), (73, 73, 1, "active"), (73, 73, 73, "expired"), (71, 0, 0, "active")],
+)
+def test_verdict_by_age(modified, arrived, held, reason):
+    now = 1000 * HOUR
+    modified, arrived, held = (now - hours * HOUR if hours else 0 for hours in (modified, arrived, held))
+    verdict = judge(Facts("a", "file", modified, "a", arrived, held, {}), 72 * HOUR, now)
+    assert (verdict.reason, verdict.keep) == (reason, reason != "expired")
+
+
+def test_the_first_hold_is_the_reason():
+    order = ["pinned", "leased", "running", "in_use", "user_owned", "mount", "unsure"]
+    assert list(HOLDS) == order
+    for index, reason in enumerate(order):
+        holds = {each: {} for each in reversed(order[index:])}
+        assert judge(Facts("a", "file", 0, "a", 0, 0, holds), 1, DAY)[:2] == (True, reason)
+
+
+NOW = 1000 * HOUR
+
+
+def item(name, hours, megabytes, inodes=1):
+    return Item(name, NOW - hours * HOUR, int(megabytes * MIB), inodes)
+
+
+def steps(need, mark, trash=(), idle=(), logs=()):
+    return [(step.action, step.item.name) for step in plan(need, mark, trash, idle, logs, Settings(), NOW)]
+
+
+def test_relief_takes_its_steps_in_order_and_stops_when_it_has_enough():
+    trash = [item("newer", 1, 10), item("older", 2, 10)]
+    idle = [item("b", 30, 10), item("a", 40, 10), item("dead", 80, 10), item("young", 23, 10), item("tiny", 50, 0.5)]
+    logs = [Log("log", 75 * MIB, 75 * MIB), Log("short", 65 * MIB, 65 * MIB)]
+    everything = [
+        ("purge", "older"),
+        ("purge", "newer"),
+        ("expire", "dead"),
+        ("trim", "log"),
+        ("evict", "a"),
+        ("evict", "b"),
+    ]
+    for count in range(8):
+        assert steps(Amount(count * 10 * MIB, 0), Amount(100 * MIB, 0), trash, idle, logs) == everything[:count]
+
+
+def test_relief_evicts_nothing_when_the_cache_cannot_help():
+    assert steps(Amount(GIB, 0), Amount(GIB, 0), idle=[item("a", 40, 50), item("b", 40, 50)]) == []
+
+
+def test_relief_for_inodes_takes_small_entries_and_trims_no_log():
+    logs = [Log("log", GIB, GIB)]
+    assert steps(Amount(0, 60), Amount(0, 50), idle=[item("a", 40, 0, 50)], logs=logs) == [("evict", "a")]
+
+
+def test_a_hole_leaves_head_and_tail():
+    assert hole_in(100 * MIB + 5, 64 * MIB) == (MIB, 35 * MIB)
+    assert hole_in(GIB, float("inf"))[1] == 0
+
+
+def test_marks():
+    default = Settings().min_free
+    assert space.marks(Space(0, 1000 * GIB, 0, 1000), default) == (2 * GIB, 20)
+    assert space.marks(Space(0, 10 * GIB, 0, 0), default) == (GIB, 0)
+    assert space.marks(Space(0, 10 * GIB, 0, 1000), MinFree(0, 0)) == (0, 0)
+
+
+def test_an_episode_does_not_flap_around_the_mark():
+    episode, states = Episode(), []
+    for second, free in enumerate([101, 99, 101, 99, 110, 110, 110, 110, 110, 200, 200, 200, 200, 101]):
+        episode = space.advance(episode, Space(free, 1000, 0, 0), Amount(100, 0), second)
+        states.append(episode.low)
+    assert states == [False] + [True] * 11 + [False] * 2
+
+
+@given(st.integers(0, 1 << 42))
+def test_polling_outruns_a_gigabyte_a_second(headroom):
+    delay = space.poll_delay(Space(GIB + headroom, 1 << 43, 0, 0), Amount(GIB, 0))
+    assert delay == 0.1 or delay * 1e9 < headroom
+    assert delay >= 10 or headroom < 20e9
+
+
+def test_a_burst_is_no_trend():
+    steady = [(second, 80 * GIB - second * 100 * MIB) for second in range(60)]
+    burst = [(second, 80 * GIB - max(second - 54, 0) * 100 * MIB) for second in range(60)]
+    assert (space.fill_rate(steady), space.fill_rate(burst)) == (100 * MIB, 0)
