@@ -57,9 +57,10 @@ class Overview:
         space = disk.space_at(cache)
         mark = marks(space, settings.min_free)
         current = list(self.alerts.values())
-        if store.last_sweep is None:
-            with contextlib.suppress(Error):
-                store.last_sweep = store.ledger.get("last_sweep")
+        last_sweep = store.last_sweep  # ours, unless another process has swept since
+        with contextlib.suppress(Error):
+            stored = store.ledger.get("last_sweep") if os.path.exists(store.ledger.path) else None
+            last_sweep = max(filter(None, (last_sweep, stored)), key=lambda sweep: sweep["time"], default=None)
         return {
             "home": escape(store.home),
             "cache": escape(cache),
@@ -87,7 +88,7 @@ class Overview:
             "pressure": is_short(space, mark) or any(not alert["forecast"] for alert in current),
             "alerts": current,
             "filesystem": _file_system(temp_dir),
-            "last_sweep": store.last_sweep,
+            "last_sweep": last_sweep,
             "proc_hidden": usage.is_confined(),
             "settings": {"max_age": settings.max_age, "interval": settings.interval, "undo": settings.undo}
             | {"manage": list(settings.manage)},

@@ -1,0 +1,102 @@
+"""Built artefacts, and a real systemd to put them under."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from support.world import IS_ROOT, REPO, require, require_programs, until
+
+SYSTEM_PYTHON = "/usr/bin/python3"
+
+
+def call(*argv, **options):
+    done = subprocess.run([str(word) for word in argv], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="session")
+def build():
+    """A directory that every user can read, holding a git repository of the working tree."""
+    require_programs("git")
+    require((REPO / ".git").exists(), "needs a git clone")
+    with tempfile.TemporaryDirectory(prefix="ht-build", dir="/var/tmp") as name:
+        top = Path(name)
+        top.chmod(0o755)
+        for file in call("git", "ls-files", "-co", "--exclude-standard", cwd=REPO).splitlines():
+            if (REPO / file).exists():
+                (top / "source" / file).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(REPO / file, top / "source" / file)
+        git = ["git", "-C", top / "source", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+        for command in (["init", "-q"], ["add", "-A"], ["-c", "commit.gpgsign=false", "commit", "-qm", "Snapshot"]):
+            call(*git, *command)
+        yield top
+
+
+@pytest.fixture(scope="session")
+def system_python():
+    is_usable = os.path.exists(SYSTEM_PYTHON)
+    is_usable = is_usable and not subprocess.run([SYSTEM_PYTHON, "-c", "import tomllib, ensurepip, pip"]).returncode
+    require(is_usable, f"needs {SYSTEM_PYTHON}, 3.11 or later, with venv and pip")
+    return SYSTEM_PYTHON
+
+
+@pytest.fixture(scope="session")
+def make_venv(build, request):
+    python = request.getfixturevalue("system_python") if IS_ROOT else sys.executable
+
+    def make(name, requirement):
+        call(python, "-m", "venv", build / name)
+        call(build / name / "bin/pip", "install", "--quiet", requirement, cwd="/")
+        return build / name
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def wheel_venv(build, make_venv):
+    call(sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", build / "dist", build / "source")
+    return make_venv("from wheel 100%", next((build / "dist").glob("*.whl")))  # a path that needs quoting
+
+
+@pytest.fixture(scope="session")
+def deb(build, system_python):
+    require_programs("dpkg-deb")
+    call(build / "source/packaging/build-deb", build / "dist")
+    return next((build / "dist").glob("*.deb"))
+
+
+class Box:
+    def __init__(self, build):
+        self.command = REPO / "tests/support/systemd-box"
+        self.env = os.environ | {"SDBOX_NAME": f"ht{os.getpid()}", "SDBOX_BIND": f"{build}:{build}"}
+
+    def sh(self, script, user="agent", code=0):
+        command = [self.command, "exec", "-u", user, "bash", "-ec", script]
+        done = subprocess.run(command, env=self.env, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+        assert code is None or done.returncode == code, f"{script}\n{done.stdout}{done.stderr}"
+        return done.stdout
+
+    def json(self, script):
+        return json.loads(self.sh(script))
+
+    def journal(self, *matches):
+        found = until(lambda: self.sh(f"journalctl --quiet -o json {' '.join(matches)}", "root"))
+        return [json.loads(line) for line in found.splitlines()]
+
+
+@pytest.fixture
+def box(build):
+    require(IS_ROOT, "booting systemd needs root")
+    require_programs("systemctl", "dbus-daemon", "unshare", "nsenter")
+    require(os.path.exists("/usr/lib/systemd/user/dbus.socket"), "needs dbus-user-session and libpam-systemd")
+    box = Box(build)
+    booted = subprocess.run([box.command, "up"], env=box.env, capture_output=True, text=True)
+    require(booted.returncode == 0, f"systemd does not boot here: {booted.stderr}")
+    yield box
+    call(box.command, "down", env=box.env)

@@ -1,0 +1,93 @@
+"""The real, unmodified Hermes from `make hermes`, against a scripted model."""
+
+import json
+import os
+import sys
+
+import pytest
+from support import world as worlds
+from support.model import scripted_model
+from support.world import REPO, require, until
+
+BIN = REPO / ".venv-hermes/bin"
+CALLS = [
+    ("terminal", {"command": 'mktemp -t foreground.XXXX; ls "${TMPDIR:-/nowhere}"'}),
+    ("terminal", {"command": "mktemp -t background.XXXX", "background": True}),
+    ("execute_code", {"code": "import os; print('sandbox', __file__, os.environ['HERMES_RPC_SOCKET'])"}),
+    ("temp_files", {"action": "dir"}),
+    ("temp_files", {"action": "space"}),
+]
+
+
+@pytest.fixture
+def world(monkeypatch, program):
+    """As the user who runs the tests, since that is who can read Hermes's venv."""
+    require((BIN / "hermes").exists(), "needs Hermes: run make hermes")
+    monkeypatch.setattr(worlds, "IS_ROOT", False)
+    world = worlds.World([sys.executable, program[1]])
+    world.env["PATH"] = f"{BIN}:{world.env['PATH']}"
+    yield world
+    world.close()
+
+
+def chat(world, calls, config="", env=None):
+    with scripted_model(calls) as (url, answers):
+        model = f"model: {{provider: custom, default: mock, base_url: '{url}', api_key: x, context_length: 128000}}\n"
+        world.write(world.home / "config.yaml", f"{model}security: {{tirith_enabled: false}}\n{config}")
+        found = world.json("install", "--hermes", code=None)["findings"]
+        assert (found[0]["check"], found[0]["level"]) == ("plugin", "ok"), found
+        toolsets = "terminal,code_execution,hermesd_tmp"
+        assert "All done." in world.run("hermes", "chat", "-Q", "--yolo", "-t", toolsets, "-q", "go", env=env).stdout
+    return answers
+
+
+@pytest.mark.parametrize("chosen", [False, True])
+def test_hermes_writes_where_the_daemon_says(world, chosen):
+    place = world.mkdir(world.top / "chosen") if chosen else world.cache
+    world.serve()
+    foreground, _, code, directory, space = chat(world, CALLS, f"terminal: {{temp_dir: {place}}}" * chosen)
+    assert f"{place}/foreground." in foreground and "hermes-snap-" in foreground
+    until(lambda: list(place.glob("background.*")))
+    assert f"sandbox {place}/hermes_sandbox_" in code and f"{place}/hermes_rpc_" in code
+    session = json.loads(directory)["path"]
+    assert os.path.dirname(session) == str(place) and json.loads(space)["free_bytes"] > 0
+    assert [str(path) for path in place.glob("s-*")] == [session]
+    if not chosen:
+        assert world.json("explain", session)["reason"] == "leased"
+    assert "ok    plugin" in world.cli("doctor").stdout
+
+
+def test_with_the_daemon_stopped_the_chat_completes(world):
+    own = world.mkdir(world.top / "own")
+    foreground, _, code = chat(world, CALLS[:3], env={"TMPDIR": str(own)})
+    assert f"{own}/foreground." in foreground and f"sandbox {own}/" in code and world.names() == []
+
+
+def test_hermes_config_set_reaches_the_daemon(world):
+    client = world.serve()
+    for key, value in (("max_age", "48h"), ("undo", "off"), ("manage", "terminal,scratch")):
+        world.run("hermes", "config", "set", f"hermesd_tmp.{key}", value)
+    assert client.status({})["settings"] == {
+        "max_age": 172800,
+        "interval": 3600,
+        "undo": 0,
+        "manage": ["terminal", "scratch"],
+    }
+
+
+def test_hermess_own_triplets_are_kept_while_running_and_pruned_afterwards(world):
+    code = """
+from tools.environments.local import LocalEnvironment
+from tools.process_registry import process_registry
+job = process_registry.spawn_via_env(LocalEnvironment(cwd="."), "until [ -e ~/finish ]; do sleep 0.05; done; exit 4")
+print(job.id)
+"""
+    world.serve()
+    event = world.events()
+    world.cleanup.callback((world.top / "finish").touch)
+    name = "hermes_bg_" + world.run(BIN / "python", "-c", code, env={"TMPDIR": str(world.cache)}).stdout.split()[-1]
+    assert world.next_sweep(hours=100)["kept"]["running"] == 1
+    (world.top / "finish").touch()
+    assert event("job.exited", name=name)["code"] == 4
+    world.next_sweep(hours=73)
+    assert not list(world.cache.glob("hermes_bg_*"))

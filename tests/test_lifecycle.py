@@ -1,0 +1,124 @@
+"""Starting, stopping, and what systemd and the journal are told."""
+
+import os
+import re
+import signal
+import socket
+
+import pytest
+from support.world import REPO, until
+
+from hermesd_tmp.daemon.events import EVENTS, WARNING
+from hermesd_tmp.daemon.journal import Log
+
+# The worker stops making progress while the file `hang` exists.
+HANG = """
+import hermesd_tmp.cache.survey as survey
+look = survey.Survey.look
+def hanging(*arguments):
+    while os.path.exists("hang"):
+        print(end="", file=open("hanging", "w"))
+        time.sleep(0.01)
+    return look(*arguments)
+survey.Survey.look = hanging
+"""
+
+
+@pytest.fixture
+def datagrams(world):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as receiver:
+        receiver.bind(str(world.top / "datagrams"))
+        world.own(world.top / "datagrams")
+        receiver.settimeout(30)
+        yield receiver
+
+
+def wait_for(datagrams, start):
+    return until(lambda: (text := datagrams.recv(65536).decode()).startswith(start) and text)
+
+
+def test_systemd_hears_of_each_stage(world, datagrams):
+    world.home = world.top / "家"  # not latin-1, which sdnotify would choke on
+    world.write(world.home / "config.yaml", "[")
+    world.serve(wait=False, env={"NOTIFY_SOCKET": datagrams.getsockname(), "HERMES_HOME": str(world.home)})
+    assert "removal paused" in wait_for(datagrams, "STATUS=")
+    wait_for(datagrams, "READY=1")
+    world.daemon.send_signal(signal.SIGHUP)
+    assert "MONOTONIC_USEC=" in wait_for(datagrams, "RELOADING=1")
+    wait_for(datagrams, "READY=1")
+    world.stop()
+    wait_for(datagrams, "STOPPING=1")
+
+
+def test_a_hung_worker_starves_the_watchdog_but_not_the_clients(world, datagrams):
+    env = {"NOTIFY_SOCKET": datagrams.getsockname(), "WATCHDOG_USEC": "400000", "TEST_PRELUDE": HANG}
+    world.write("hang-on-me")
+    client = world.serve(env=env)
+    wait_for(datagrams, "WATCHDOG=1")
+    hang = world.write(world.top / "hang")
+    world.advance(100)
+    until((world.top / "hanging").exists)
+    datagrams.settimeout(1)
+    with pytest.raises(TimeoutError):
+        for _ in range(200):
+            datagrams.recv(4096)
+    assert client.status({})["entries"] == 1 and client.session_open(env={})
+    hang.unlink()
+    datagrams.settimeout(30)
+    wait_for(datagrams, "WATCHDOG=1")
+
+
+def test_sigterm_ends_it_even_with_the_worker_stuck(world):
+    world.write(world.top / "hang")
+    world.job("old", 100)
+    world.serve(wait=False, env={"TEST_PRELUDE": HANG})
+    until((world.top / "hanging").exists)
+    world.stop()
+    assert len(world.names()) == 3
+
+
+def test_sigterm_does_not_wait_for_the_end_of_a_sweep(world):
+    world.sh("seq -f hermes_%g 40000 | xargs touch -d '9 days ago'")
+    world.serve(wait=False)
+    world.logged("Removed")
+    world.stop()
+    left = len(world.names())
+    assert 0 < left < 40000 and world.serve().status({})["last_sweep"]["removed"] == left
+
+
+def test_the_journal_gets_fields_and_no_forged_ones(datagrams):
+    log = Log(datagrams.getsockname())
+    log.report("entry.removed", "Removed a\nPRIORITY=0", entry="x" * 600_000, bytes=5, absent=None)
+    fields = dict(line.split("=", 1) for line in datagrams.recv(1 << 20).decode().splitlines())
+    log.close(30)
+    assert (fields["PRIORITY"], fields["BYTES"], fields["MESSAGE"]) == ("6", "5", r"Removed a\x0aPRIORITY=0")
+    assert fields["MESSAGE_ID"] == EVENTS["entry.removed"].message_id and "ABSENT" not in fields
+
+
+def test_without_its_journal_the_log_goes_to_standard_error(tmp_path):
+    reader, writer = os.pipe()
+    log = Log(str(tmp_path / "gone"), writer)
+    log.report("space.low", "Nearly full")
+    assert os.read(reader, 100) == b"<4>Nearly full\n"
+    log.close(30)
+    os.close(reader)
+    os.close(writer)
+
+
+def test_a_slow_journal_costs_messages_and_says_so(datagrams):
+    log = Log(datagrams.getsockname())
+    for _ in range(20_000):
+        log.report("entry.removed", "Removed")
+    while b"EVENT=log.dropped" not in (message := datagrams.recv(65536)):
+        pass
+    log.close(30)
+    assert b"log messages were dropped" in message
+
+
+def test_every_event_has_an_id_and_every_warning_an_explanation():
+    source = "".join(path.read_text() for path in (REPO / "hermesd_tmp").rglob("*.py"))
+    assert set(re.findall(r'report\(\s*"([a-z.]+)"', source)) <= EVENTS.keys()
+    assert len({kind.message_id for kind in EVENTS.values()}) == len(EVENTS)
+    manual = (REPO / "docs/operating.md").read_text()
+    for name, kind in EVENTS.items():
+        assert (kind.advice or kind.priority > WARNING) and f"`{name}`" in manual and kind.message_id in manual

@@ -1,0 +1,226 @@
+"""A filling disk, on real small file systems."""
+
+import contextlib
+import errno
+import itertools
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from support.world import MIB, until
+
+from hermesd_tmp import Error
+from hermesd_tmp.cache.relief import Relief
+from hermesd_tmp.cache.trash import Contents
+from hermesd_tmp.rules.policy import Settings
+from hermesd_tmp.rules.space import Amount
+
+
+@pytest.fixture(params=["tmpfs", "ext4"])
+def disk(request, world):
+    """The home, with its cache and its state, on 64 MiB."""
+    world.small_disk(request.param, world.home)
+    world.mkdir(world.cache)
+    return world
+
+
+def free(world):
+    return shutil.disk_usage(world.home).free
+
+
+def fill_to(world, left, name="filler"):
+    """Take space outside the cache in one step."""
+    with open(world.home / name, "ab") as filler, contextlib.suppress(OSError):
+        os.posix_fallocate(filler.fileno(), filler.tell(), free(world) - left)
+
+
+def exhaust(world, what):
+    world.mkdir(world.home / "outside")
+    with pytest.raises(OSError, match="No space"):
+        if what == "bytes":
+            fill_to(world, 0)
+        for number in itertools.count():
+            (world.home / f"outside/{number}").write_bytes(b"x" * (what == "bytes"))
+    found = os.statvfs(world.home)
+    assert (found.f_bavail if what == "bytes" else found.f_favail) == 0
+
+
+@pytest.mark.parametrize("what", ["bytes", "inodes"])
+@pytest.mark.parametrize("state", ["ledger", "pins only", "none"])
+def test_on_a_full_disk_it_starts_answers_and_frees_space(disk, what, state):
+    del disk.env["HERMESD_TMP_SOCKET"]  # so that the socket needs an inode of this disk too
+    disk.socket = disk.state / "sock"
+    for number in range(100):
+        disk.write(f"hermes_dead/{number}", bytes(160 * 1024), hours=100)
+    disk.write("hermes_pinned/file", bytes(2 * MIB), hours=200)
+    stays = ["hermes_pinned"]
+    if state == "none":
+        disk.write("hermes_pinned/.hermes-keep", hours=200)
+    else:
+        disk.cli("pin", "hermes_pinned")
+    if state == "ledger":
+        stays.append(os.path.basename(disk.json("new", "--ttl", "9d")["path"]))
+    assert (disk.state / "ledger.sqlite").exists() == (state == "ledger")
+    exhaust(disk, what)
+    client = disk.serve()
+    until(lambda: disk.names() == stays and free(disk) > 8 * MIB and os.statvfs(disk.home).f_favail > 50)
+    assert client.session_open(ttl=60, env={}) and client.explain("hermes_pinned")["reason"] == "pinned"
+    assert client.explain("hermes_dead")["reason"] == "expired" and "damaged" not in disk.log()
+
+
+def test_prune_needs_no_daemon_and_no_room(disk):
+    disk.write("hermes_dead/file", bytes(8 * MIB), hours=100)
+    exhaust(disk, "bytes")
+    assert disk.json("prune")["freed_bytes"] >= 8 * MIB and disk.names() == []
+
+
+def test_eviction_goes_oldest_first_and_stops_at_the_target(disk):
+    disk.configure(min_free="5M")
+    for hours in (60, 50, 40, 30, 23):
+        disk.write(f"hermes_{hours}/file", bytes(3 * MIB), hours=hours)
+    for name in ("pinned", "open"):
+        disk.write(f"hermes_{name}", bytes(3 * MIB), hours=70)
+    disk.write("hermes_small", hours=70)
+    disk.write("hermes_trashed", bytes(2 * MIB), hours=100)
+    client = disk.serve()
+    client.pin("hermes_pinned")
+    disk.python("f = open('hermes_open')", cwd=disk.cache)
+    event = disk.events()
+    fill_to(disk, 3 * MIB)
+    assert event("space.low")["freed_bytes"] >= 8 * MIB
+    assert disk.names() == [f"hermes_{name}" for name in (23, 30, 40, "open", "pinned", "small")]
+    assert [(e["name"], e["action"], e["reason"]) for e in client.history(3)["entries"]] == [
+        ("hermes_50", "deleted", "pressure"),
+        ("hermes_60", "deleted", "pressure"),
+        ("hermes_trashed", "purged", "pressure"),
+    ]
+    event("space.ok")
+    fill_to(disk, MIB)
+    event("space.low")
+    assert disk.names() == [f"hermes_{name}" for name in (23, "open", "pinned", "small")]
+
+
+def test_max_size_counts_the_trash_and_evicts_the_oldest(world):
+    for hours in (100, 60, 50, 40, 1):
+        world.write(f"hermes_{hours}", bytes(3 * MIB), hours=hours)
+    world.configure(max_size="10M")
+    client = world.serve()
+    until(lambda: world.names() == ["hermes_1", "hermes_40", "hermes_50"])
+    assert client.explain("hermes_60")["reason"] == "budget" and os.listdir(world.state / "trash") == []
+    world.configure(max_size="1M")
+    world.logged("over max_size (1.0 MiB), and nothing more is safe")
+    assert world.names() == ["hermes_1"]
+
+
+# 128 MiB of numbered lines, at about 25 MiB a second, and without O_APPEND as Hermes's jobs write.
+WRITER = """
+import os, sys, time
+log = os.open(sys.argv[1], os.O_WRONLY | os.O_CREAT)
+for number in range(512):
+    assert os.write(log, b"%07d\\n" % number * 32768) == 262144
+    time.sleep(0.01)
+"""
+
+
+def test_a_job_writes_twice_the_disk_and_ends_well(disk):
+    disk.configure(min_free="24M", log_tail="4M")
+    client, event = disk.serve(), disk.events()
+    log = Path(client.job_open({})["log"])
+    writer = disk.spawn(disk.program[0], "-c", WRITER, log)
+    alert = event("space.low")
+    culprit = alert["growing"][0]
+    assert (alert["cause"], culprit["name"], culprit["pid"]) == ("cache", log.stem, writer.pid)
+    assert culprit["growth"] > MIB and alert["seconds_to_full"] > 0 and "python" in culprit["command"]
+    assert f"pid {writer.pid}" in disk.logged("is full in") and log.stem in client.status({})["warnings"][-1]
+    assert writer.wait() == 0
+    content, lines = log.read_bytes(), [b"%07d\n" % number * 32768 for number in (0, 1, 2, 3, *range(496, 512))]
+    assert len(content) == 128 * MIB and content[:MIB] + content[-4 * MIB :] == b"".join(lines)
+    assert client.history()["entries"][0]["action"] == "trimmed"
+
+
+@pytest.mark.parametrize("obstacle", ["no holes", "pinned", "not growing"])
+def test_some_logs_are_left_whole(world, store, obstacle):
+    if obstacle == "no holes":
+        world.mount("-t", "ramfs", "none", world.cache)
+    log = world.write("hermes_bg_a.log", b"x" * (8 * MIB))
+    if obstacle == "pinned":
+        world.cli("pin", log)
+    reported = []
+    store.report = lambda event, message, **_: reported.append(message)
+    store.inventory.rescan(["terminal"])
+    world.configure(log_tail="1M")
+    relief = Relief(store, Contents(store))
+    for _ in range(3):
+        relief.relieve(Settings(log_tail=MIB), "pressure", Amount(MIB, 0), Amount(MIB, 0), lambda: False)
+        with open(log, "ab") as file:
+            file.write(b"x" * (obstacle != "not growing"))
+    assert set(log.read_bytes()) == {ord("x")} and log.stat().st_size >= 8 * MIB
+    assert ["cannot punch holes" in message for message in reported] == [True] * (obstacle == "no holes")
+
+
+def test_when_the_cause_lies_elsewhere_nothing_is_deleted(disk):
+    disk.configure(min_free="20M")
+    disk.write("hermes_idle", bytes(MIB + 4096), hours=50)
+    disk.job("live", 0)
+    before = disk.names()
+    client, event = disk.serve(), disk.events()
+    hog = disk.python(
+        "import tempfile; f = tempfile.TemporaryFile(dir='.'); os.posix_fallocate(f.fileno(), 0, 50 << 20)",
+        cwd=disk.home,
+    )
+    alert = event("space.low")
+    assert (alert["cause"], alert["deleted_open"][0]["pid"], disk.names()) == ("elsewhere", hog.pid, before)
+    assert "Deleted but still open" in disk.logged("The cause lies elsewhere")
+    assert client.status({})["pressure"] and "LOW" in disk.cli("status").stdout
+    disk.end(hog)
+    event("space.ok")
+    assert not client.status({})["pressure"] and disk.log().count("lies elsewhere") == 1
+
+
+@pytest.mark.parametrize("kind", ["tmpfs", "ext4"])
+def test_a_filling_temp_dir_is_warned_about_and_not_touched(world, kind):
+    chosen = world.top / "chosen"
+    world.small_disk(kind, chosen)
+    world.configure(temp_dir=chosen, log_tail="1M")
+    old = world.write(chosen / "hermes_old", bytes(8 * MIB), hours=500)
+    world.serve()
+    event = world.events()
+    writer = world.python("f = open('hermes_bg_a.log', 'wb'); f.write(b'x' * (52 << 20)); f.flush()", cwd=chosen)
+    alert = event("space.low")
+    assert (alert["path"], alert["managed"], alert["writers"][0]["pid"]) == (str(chosen), False, writer.pid)
+    assert "nothing in it is ever removed" in world.logged("The disk under")
+    assert old.exists() and (chosen / "hermes_bg_a.log").read_bytes() == b"x" * (52 * MIB)
+
+
+def test_steady_growth_is_warned_about_before_the_mark(world):
+    world.small_disk("tmpfs", world.home, megabytes=256)
+    world.mkdir("leak")
+    world.serve()
+    event = world.events()
+    code = "import time; f = open('leak/a', 'wb', 0)\nwhile f.write(bytes(200_000)): time.sleep(0.05)"
+    writer = world.spawn(world.program[0], "-c", code, cwd=world.cache)
+    alert = event("space.low")
+    assert alert["forecast"] and alert["free_bytes"] > alert["min_free_bytes"]
+    assert (alert["growing"][0]["name"], alert["growing"][0]["pid"]) == ("leak", writer.pid)
+
+
+def test_what_does_not_fit_fails_by_name(disk):
+    disk.write("hermes_big", bytes(30 * MIB))
+    error = disk.json("new", "--need", "50M", code=1)["error"]
+    assert (error["name"], error["largest"][0]["name"]) == ("no_space", "hermes_big")
+    assert "hermes_big (30.0 MiB)" in error["message"] and "prune" in error["hint"] and error["free_bytes"] < 50 * MIB
+    assert disk.names() == ["hermes_big"] and disk.json("new", "--need", "5M")
+    client = disk.serve()
+    exhaust(disk, "inodes")
+    for call in (client.session_open, client.job_open):
+        with pytest.raises(Error, match=r"no free inodes.*hermes_big") as refusal:
+            call(env={})
+        assert refusal.value.name == "no_space"
+
+
+def test_a_used_up_quota_is_no_space(world):
+    """Injected: a real quota needs a kernel with a quota format."""
+    prelude = f"def mkdir(*_): raise OSError({errno.EDQUOT}, 'Disk quota exceeded')\nos.mkdir = mkdir"
+    error = world.json("new", env={"TEST_PRELUDE": prelude}, code=1)["error"]
+    assert error["name"] == "no_space" and "quota" in error["message"]
