@@ -109,6 +109,13 @@ def test_without_inotify_the_daemon_scans_and_says_so(world, limit):
     script = f'echo 0 > /proc/sys/user/max_inotify_{limit} && exec "$@"'
     prefix = ["unshare", "--user", "--map-current-user", "--keep-caps", "sh", "-c", script, "-"]
     require(not world.run(*prefix, "true", code=None).returncode, "needs user namespaces")
-    client = world.serve(prefix=prefix)
-    assert follows_the_cache(world, world.events(), 0)["mode"] == "scan"
-    assert "scanning instead" in client.status({})["warnings"][0] and world.logged("inotify is not available")
+    # From inside that namespace even root is a stranger, so the commands do the asking.
+    daemon = world.spawn(*prefix, *world.program, "serve", stderr=subprocess.PIPE)
+    until(lambda: b"inotify is not available" in daemon.stderr.readline())
+    world.configure(interval="100ms")
+    watching = world.spawn(*world.program, "watch", stdout=subprocess.PIPE)
+    watching.stdout.readline()
+    world.job("a", 0, exit=5)
+    until(lambda: b"hermes_bg_a, with code 5" in watching.stdout.readline())
+    status = world.json("status")
+    assert (status["watcher"]["mode"], status["entries"]) == ("scan", 1) and "scanning instead" in status["warnings"][0]

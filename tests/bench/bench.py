@@ -283,7 +283,7 @@ def main():
         f"{os.cpu_count()} x {cpu}, Linux {platform.release()}, Python {platform.python_version()}, {processes} processes"
     )
     for name in sys.argv[1:] or benches:
-        with tempfile.TemporaryDirectory(prefix="ht-bench", dir="/var/tmp") as top:
+        with tempfile.TemporaryDirectory(prefix="ht", dir="/var/tmp") as top:
             benches[name](Rig(top))
         sys.stdout.flush()
 

@@ -21,7 +21,7 @@ def test_installed_into_a_clean_venv_it_does_its_job(world, build, make_venv, re
 @pytest.fixture(scope="module")
 def arch(build, system_python):
     """The Arch package, unpacked."""
-    require_programs("makepkg", "fakeroot", "bsdtar")
+    require_programs("makepkg", "pacman", "fakeroot", "bsdtar")
     clone = shutil.copytree(build / "source", build / "arch")
     ids = {"user": USER, "group": USER, "extra_groups": []} if IS_ROOT else {}  # makepkg refuses root
     if IS_ROOT:

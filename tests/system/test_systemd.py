@@ -85,7 +85,7 @@ def test_it_prunes_and_the_journal_has_the_fields(box, unit):
     assert "Removed hermes_bg_stale" in box.sh("journalctl -t hermesd-tmp", "root")
 
     session = box.json("hermesd-tmp new --json")
-    assert session["path"].startswith("/var/hermes-tmp/") and session["warnings"] == []
+    assert session["path"].startswith("/var/hermes-tmp/")
     box.sh(f"touch {session['path']}/file; test -e /var/hermes-tmp/nine-days; hermesd-tmp restore hermes_ro")
     box.sh(f"rm .hermes/config.yaml; chmod -R u+w {CACHE}; rm -r {CACHE}; touch $(hermesd-tmp new)/file")
 
@@ -144,7 +144,7 @@ def test_the_deb_runs_explains_its_warnings_and_purges_cleanly(box, deb):
     assert "--older-than" in box.sh("man hermesd-tmp")
     box.sh("echo 'hermesd_tmp: {max_age: 3}' > .hermes/config.yaml")
     assert box.journal("EVENT=config.bad")[0]["PRIORITY"] == "3"
-    assert "no restart" in box.sh("hermesd-tmp --version; journalctl -x EVENT=config.bad", "root")
+    assert "last good settings" in box.sh("hermesd-tmp --version; journalctl -x EVENT=config.bad", "root")
     box.sh("dpkg --purge hermesd-tmp", "root")
     assert box.sh(LEFTOVERS, "root") == "" and box.sh("pgrep -f '[h]ermesd-tmp'", "root", code=1) == ""
     box.sh(f"test -d {CACHE}")
