@@ -14,13 +14,13 @@ from hermesd_tmp.daemon.journal import Log
 # The worker stops making progress while the file `hang` exists.
 HANG = """
 import hermesd_tmp.cache.survey as survey
-look = survey.Survey.look
+look = survey.Survey.batches
 def hanging(*arguments):
     while os.path.exists("hang"):
         print(end="", file=open("hanging", "w"))
         time.sleep(0.01)
     return look(*arguments)
-survey.Survey.look = hanging
+survey.Survey.batches = hanging
 """
 
 

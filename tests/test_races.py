@@ -20,9 +20,9 @@ def sweep_with(request, store, monkeypatch):
     def run(meanwhile):
         dispose = Disposal.dispose
 
-        def late(self, look, to_trash):
+        def late(self, looks, to_trash):
             meanwhile(self)
-            return dispose(self, look, to_trash)
+            return dispose(self, looks, to_trash)
 
         monkeypatch.setattr(Disposal, "dispose", late)
         return sweeping.sweep(store, sweeping.Order(request.param))
@@ -82,8 +82,8 @@ def test_what_hermes_prunes_first_is_no_error_and_not_ours(world, sweep_with):
 
 
 def test_a_longer_max_age_stops_the_sweep(world, sweep_with):
-    world.job("a", 100)
-    world.job("b", 100)
+    world.write("hermes_a/file", hours=100)
+    world.write("hermes_b/file", hours=100)
 
     def lengthen(_):
         world.configure(max_age="30d")

@@ -1,14 +1,13 @@
 """What people and programs have said they want kept: pins and session leases."""
 
 import math
-import os
 
 from hermesd_tmp.cache.ledger import Session
+from hermesd_tmp.cache.look import Look
 from hermesd_tmp.cache.pins import Pin
-from hermesd_tmp.cache.places import Place
 from hermesd_tmp.cache.store import Store
 from hermesd_tmp.errors import Error
-from hermesd_tmp.linux import process
+from hermesd_tmp.linux import disk, process
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.units import format_duration
 from hermesd_tmp.rules.verdict import Evidence, Facts
@@ -30,38 +29,50 @@ def lease_of(session: Session, now: float) -> Evidence | None:
 class Claims:
     def __init__(self, store: Store, now: float) -> None:
         self._store, self._now = store, now
-        self._pins_failure = self._ledger_failure = ""
+        self._pins_failure: OSError | None = None
+        self._ledger_failure = ""
         self.pins: dict[str, Pin] = {}
         self.sessions: dict[str, Session] = {}
         self._born = now
         try:
             self.pins = store.pins.all()
         except OSError as error:
-            self._pins_failure = f"the pins could not be read ({error.strerror})"
+            self._pins_failure = error
         try:
             self.sessions = store.ledger.sessions()
             self._born = store.ledger.get("born") or now
         except Error as error:
             self._ledger_failure = error.message
+        self.names = self.pins.keys() | self.sessions.keys()
 
-    def add_to(self, facts: Facts, place: Place, stem: str, latest: bool = False) -> None:
-        """Add holds to the facts, from what was read at the start or, with `latest`, from what is there now."""
+    def add_to(self, looks: list[Look], latest: bool = False) -> None:
+        """Add holds to entries of one folder: from what was read at the start or, with `latest`, what is there now."""
+        if not looks:
+            return
+        place = looks[0].place
+        whole = place.folder.prefix[:-1] if place.folder.is_results else ""
         try:
             if self._pins_failure:
-                facts.holds["unsure"] = {"detail": self._pins_failure}
-            pin_of = self._store.pins.get if latest else self.pins.get
-            self._add_pin(facts, pin_of(facts.name))
-            if place.folder.is_results:
-                self._add_pin(facts, pin_of(place.folder.prefix[:-1]))
-                if os.path.lexists(f"{place.path}/{names.KEEP_MARKER}"):
+                raise self._pins_failure.with_traceback(None)
+            pins = self._store.pins.among(place.folder, [look.stem for look in looks]) if latest else self.pins
+            shared = whole and (self._store.pins.get(whole) if latest else self.pins.get(whole))
+            is_marked = whole and disk.exists(place.fd, names.KEEP_MARKER)
+            for look in looks:
+                facts = look.facts
+                if shared:
+                    self._add_pin(facts, shared)
+                if facts.name in pins:
+                    self._add_pin(facts, pins[facts.name])
+                if is_marked:
                     facts.holds["pinned"] = KEEP_MARKER_EVIDENCE
-            if names.is_session(stem):
-                self._add_session(facts, latest)
+                if look.has_directory and names.is_session(look.stem):
+                    self._add_session(facts, latest)
         except (OSError, Error) as error:
-            facts.holds["unsure"] = {"detail": f"its pins and leases could not be checked ({error})"}
+            for look in looks:
+                look.facts.holds["unsure"] = {"detail": f"its pins and leases could not be checked ({error})"}
 
-    def _add_pin(self, facts: Facts, pin: Pin | None) -> None:
-        if pin is None or pin.until <= self._now:
+    def _add_pin(self, facts: Facts, pin: Pin) -> None:
+        if pin.until <= self._now:
             return
         if pin.reason == "user_owned":
             facts.holds[pin.reason] = {"detail": "terminal.temp_dir or TERMINAL_TEMP_DIR made it yours, until unpin"}

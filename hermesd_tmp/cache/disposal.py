@@ -1,4 +1,4 @@
-"""Taking one entry out of the cache, into the trash or for good, after a last look.
+"""Taking entries out of the cache, into the trash or for good, after a last look.
 
 1. /proc is consulted again.
 2. Behind the folder's gate: pins, leases and the lstat of each member are checked again, and the entry leaves.
@@ -12,8 +12,9 @@ import os
 import stat
 
 from hermesd_tmp.cache.doomed import Aside, Doomed
+from hermesd_tmp.cache.look import Look
 from hermesd_tmp.cache.store import Store
-from hermesd_tmp.cache.survey import Look, Survey
+from hermesd_tmp.cache.survey import Survey
 from hermesd_tmp.cache.trash import open_new_batch
 from hermesd_tmp.linux import disk, removal, tree
 from hermesd_tmp.rules import names
@@ -22,10 +23,6 @@ from hermesd_tmp.rules.units import MIB
 
 _NO_TRASH = (errno.EXDEV, *disk.FULL)  # the entry is deleted instead: a copy would fill the disk
 _SLOW_TO_FREE = 8 * MIB  # freeing a larger file is done outside the gate
-
-
-class Incomplete(Exception):
-    """The entry has left the cache, but part of it could not be deleted."""
 
 
 class Disposal:
@@ -37,33 +34,38 @@ class Disposal:
         while self._batches:
             os.close(self._batches.popitem()[1])
 
-    def dispose(self, look: Look, to_trash: bool) -> str:
-        """Returns trashed, deleted, kept (it has come back to life) or vanished. Raises OSError and Incomplete."""
-        place = look.place
-        to_trash = to_trash and not (look.stem.startswith(names.SECRET_PREFIX) and look.facts.kind != "directory")
-        in_two_steps = look.size.bytes > _SLOW_TO_FREE or any(stat.S_ISDIR(s.st_mode) for s in look.members.values())
-        self._survey.add_activity(look)
-        place.close_gate()
+    def dispose(self, looks: list[Look], to_trash: bool) -> list[str | OSError]:
+        """For each of one folder's entries: trashed, deleted, kept (it came back to life), vanished, or the error."""
+        outcomes: list[str | OSError | dict[str, Aside]] = []
+        self._survey.add_activity(looks)
+        looks[0].place.close_gate()
         try:
-            self._survey.claims.add_to(look.facts, place, look.stem, latest=True)
-            if not self._is_unchanged(look) or self._survey.judge(look).keep:
-                return "kept"
-            if not look.members:
-                return "vanished"
-            if not in_two_steps:
-                trashed = [self._take_file(look, member, to_trash) for member in look.members]
-                return "trashed" if any(trashed) else "deleted"
-            aside: dict[str, Aside] = {}
-            try:
-                for member in look.members:
-                    with contextlib.suppress(FileNotFoundError):
-                        aside[member] = self._doomed.set_aside(place.fd, member)
-            except OSError:
-                self._put_back(look, aside)
-                raise
+            self._survey.claims.add_to(looks, latest=True)
+            for look, keep in [(look, self._survey.judge(look).keep) for look in looks]:
+                try:
+                    outcomes.append("kept" if keep or not self._is_unchanged(look) else self._take(look, to_trash))
+                except OSError as error:
+                    outcomes.append(error)
         finally:
-            place.open_gate()
-        return self._finish(look, aside, to_trash) if aside else "vanished"
+            looks[0].place.open_gate()
+        return [
+            self._finish(look, outcome, to_trash) if isinstance(outcome, dict) else outcome
+            for look, outcome in zip(looks, outcomes, strict=True)
+        ]
+
+    def _take(self, look: Look, to_trash: bool) -> str | dict[str, Aside]:
+        """Files go at once. What takes long is only set aside, to be finished outside the gate."""
+        if look.members and not look.has_directory and look.size.bytes <= _SLOW_TO_FREE:
+            return self._take_files(look, to_trash and not look.stem.startswith(names.SECRET_PREFIX))
+        aside: dict[str, Aside] = {}
+        try:
+            for member in look.members:
+                with contextlib.suppress(FileNotFoundError):
+                    aside[member] = self._doomed.set_aside(look.place.fd, member)
+        except OSError:
+            self._put_back(look, aside)
+            raise
+        return aside or "vanished"
 
     def _is_unchanged(self, look: Look) -> bool:
         """Members that somebody else has pruned meanwhile are dropped from the look."""
@@ -74,48 +76,48 @@ class Disposal:
             except FileNotFoundError:
                 del look.members[member]
                 continue
-            if (now.st_ino, now.st_mtime_ns, now.st_size) != (before.st_ino, before.st_mtime_ns, before.st_size):
+            if now.st_mtime_ns != before.st_mtime_ns or now.st_size != before.st_size or now.st_ino != before.st_ino:
                 return False
         return not (look.absent and any(disk.exists(fd, member) for member in look.absent))
 
-    def _take_file(self, look: Look, member: str, to_trash: bool) -> bool:
-        try:
-            if to_trash and self._into_trash(look.place.folder, Aside(look.place.fd, member), member):
-                return True
-            os.unlink(member, dir_fd=look.place.fd)
-        except FileNotFoundError:
-            if disk.exists(look.place.fd, member):
-                raise
-        return False
+    def _take_files(self, look: Look, to_trash: bool) -> str:
+        fd, outcome = look.place.fd, "deleted"
+        for member in look.members:
+            try:
+                if to_trash and self._into_trash(look.place.folder, Aside(fd, member), member):
+                    outcome = "trashed"
+                else:
+                    os.unlink(member, dir_fd=fd)
+            except FileNotFoundError:
+                if disk.exists(fd, member):
+                    raise
+        return outcome
 
-    def _finish(self, look: Look, aside: dict[str, Aside], to_trash: bool) -> str:
-        pulse = self._store.host.pulse
+    def _finish(self, look: Look, aside: dict[str, Aside], to_trash: bool) -> str | OSError:
+        pulse, outcome = self._store.host.pulse, "deleted"
         directories = [where for member, where in aside.items() if stat.S_ISDIR(look.members[member].st_mode)]
-        trashed = False
+        prints: list[int] = []
         try:
-            prints: list[int] = [0]
-
-            def add(found: os.stat_result) -> None:
-                prints[0] += tree.fingerprint_of(found)
-
-            for where in directories:
-                tree.stats_below(*where, add, pulse)
-            if prints[0] != look.fingerprint:
+            try:
+                for where in directories:
+                    tree.stats_below(*where, lambda stats: prints.append(tree.fingerprint_of(stats)), pulse)
+                if sum(prints) != look.fingerprint:
+                    self._put_back(look, aside)
+                    return "kept"
+                if to_trash and (directories or not look.stem.startswith(names.SECRET_PREFIX)):
+                    for where in directories if look.may_hold_secrets else ():
+                        removal.remove_matching(*where, names.SECRET_PREFIX, pulse)
+                    for member, where in list(aside.items()):
+                        if self._into_trash(look.place.folder, where, member):
+                            outcome = "trashed"
+                            del aside[member]
+            except BaseException:
                 self._put_back(look, aside)
-                return "kept"
-            if to_trash:
-                for where in directories if look.may_hold_secrets else ():
-                    removal.remove_matching(*where, names.SECRET_PREFIX, pulse)
-                for member, where in list(aside.items()):
-                    if self._into_trash(look.place.folder, where, member):
-                        trashed = True
-                        del aside[member]
-        except BaseException:
-            self._put_back(look, aside)
-            raise
-        if failures := [failure for where in aside.values() for failure in removal.remove(*where, pulse)]:
-            raise Incomplete("; ".join(failures))
-        return "trashed" if trashed else "deleted"
+                raise
+        except OSError as error:
+            return error
+        failures = [failure for where in aside.values() for failure in removal.remove(*where, pulse)]
+        return OSError(errno.EIO, "; ".join(failures)) if failures else outcome
 
     def _put_back(self, look: Look, aside: dict[str, Aside]) -> None:
         while aside:

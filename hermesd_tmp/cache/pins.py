@@ -50,6 +50,15 @@ class Pins:
         """What is on disk now, else what was when `all` last looked."""
         return self._read(self._marker(name)) or self._known.get(name)
 
+    def among(self, folder: names.Folder, stems: list[str]) -> dict[str, Pin]:
+        """As `get`, for many entries of one folder, at the cost of one listing."""
+        try:
+            marked = set(os.listdir(f"{self._path}/{folder.key}"))
+        except FileNotFoundError:
+            marked = set()
+        likely = [folder.prefix + stem for stem in stems if stem in marked or folder.prefix + stem in self._known]
+        return {name: pin for name in likely if (pin := self.get(name))}
+
     def put(self, name: str, pin: Pin) -> None:
         with self._lock:
             self.keep_up()

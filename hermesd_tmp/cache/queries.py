@@ -7,9 +7,10 @@ from typing import Any
 
 from hermesd_tmp.cache import trash
 from hermesd_tmp.cache.ledger import Event
+from hermesd_tmp.cache.look import Look
 from hermesd_tmp.cache.places import entries_at, open_places, path_of
 from hermesd_tmp.cache.store import Store
-from hermesd_tmp.cache.survey import Look, Survey
+from hermesd_tmp.cache.survey import Survey
 from hermesd_tmp.errors import Error
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.text import escape, shown
@@ -50,9 +51,9 @@ def list_entries(store: Store, sort: str, limit: int | None, asker: int) -> Row:
     def rows() -> Iterator[Row]:
         nonlocal total
         for place in places.values():
-            for look in survey.looks(place, place.listing()[0]):
-                total += 1
-                yield _row(look, survey.judge(look))
+            for batch in survey.batches(place, place.listing()[0]):
+                total += len(batch)
+                yield from (_row(look, survey.judge(look)) for look in batch)
 
     with store.turn(), open_places(store.home, settings.manage) as places:
         survey = Survey(store, settings.max_age, settings.age_by, asker, thorough=True)

@@ -6,11 +6,12 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from hermesd_tmp.cache.disposal import Disposal, Incomplete
+from hermesd_tmp.cache.disposal import Disposal
 from hermesd_tmp.cache.doomed import Doomed
 from hermesd_tmp.cache.ledger import Event
+from hermesd_tmp.cache.look import Look
 from hermesd_tmp.cache.store import Store
-from hermesd_tmp.cache.survey import Look, Survey
+from hermesd_tmp.cache.survey import Survey
 from hermesd_tmp.rules.policy import Settings
 from hermesd_tmp.rules.text import escape, printable, shown
 from hermesd_tmp.rules.units import format_duration, format_size
@@ -43,21 +44,22 @@ class Reaper:
         self._actor, self._dry_run = actor, dry_run
         self._settings_due = 0.0
 
-    def take(self, look: Look, reason: str, to_trash: bool) -> bool:
-        """Remove an entry that has been judged to go. True if it went."""
+    def take(self, looks: list[Look], reason: str, to_trash: bool) -> int:
+        """Remove entries of one folder that have been judged to go. Returns how many went."""
         self.check_settings()
-        try:
-            action = "deleted" if self._dry_run else self.disposal.dispose(look, to_trash)
-        except (OSError, Incomplete) as error:
-            self.fail(look.facts.name, getattr(error, "strerror", None) or str(error))
-            return False
-        if action == "kept":
-            verdict = self._survey.judge(look)
-            self.kept[verdict.reason if verdict.keep else "active"] += 1
-        elif action != "vanished":
-            self._account(look, action, reason)
-            return True
-        return False
+        before = self.removed
+        outcomes: list[str | OSError] = ["deleted"] * len(looks)
+        if not self._dry_run:
+            outcomes = self.disposal.dispose(looks, to_trash)
+        for look, outcome in zip(looks, outcomes, strict=True):
+            if isinstance(outcome, OSError):
+                self.fail(look.facts.name, outcome.strerror or str(outcome))
+            elif outcome == "kept":
+                verdict = self._survey.judge(look)
+                self.kept[verdict.reason if verdict.keep else "active"] += 1
+            elif outcome != "vanished":
+                self._account(look, outcome, reason)
+        return self.removed - before
 
     def check_settings(self) -> None:
         if time.monotonic() >= self._settings_due:

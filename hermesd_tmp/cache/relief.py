@@ -108,13 +108,13 @@ class Relief:
         if look is None:
             return False
         if step.action == "trim":
-            survey.add_activity(look)
+            survey.add_activity([look])
             shielded = look.facts.holds.keys() & {"pinned", "user_owned", "mount", "unsure"}
             return not shielded and self._trim(look.place, stem, item, settings.log_tail, survey.now)
         verdict = survey.judge(look)
         if verdict.keep or verdict.last_activity > item.since:
             return False
-        return reaper.take(look, "expired" if step.action == "expire" else cause, to_trash=False)
+        return reaper.take([look], "expired" if step.action == "expire" else cause, to_trash=False) > 0
 
     def _idle_entries(self, survey: Survey, places: _Places) -> list[Item]:
         """What nothing holds. The list is reused for a while, since each entry is looked at again before it goes."""
@@ -124,7 +124,8 @@ class Relief:
             self._idle = [
                 Item(look.facts.name, verdict.last_activity, look.size.freed(names_left), look.size.inodes)
                 for place in places.values()
-                for look in survey.looks(place, place.listing()[0])
+                for batch in survey.batches(place, place.listing()[0])
+                for look in batch
                 if not (verdict := survey.judge(look)).keep
             ]
             self._idle_stale_at = start + 20 * (time.monotonic() - start)

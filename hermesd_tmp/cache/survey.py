@@ -2,44 +2,31 @@
 
 It asks no more than the verdict needs: an entry is read only until its first fresh mtime or its first hold.
 A `thorough` survey, for people, reads everything and names a hold even on an entry that is active anyway.
+
+Entries that are only files are looked at in small batches, one step for all of them at a time. Python that
+alternates with system calls runs on cold processor caches, at a third of its speed.
 """
 
-import errno
 import os
 import stat
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 
-from hermesd_tmp.cache.activity import Activity, evidence_of
+from hermesd_tmp.cache.activity import Activity
 from hermesd_tmp.cache.claims import KEEP_MARKER_EVIDENCE, Claims
+from hermesd_tmp.cache.inspection import Inspection
+from hermesd_tmp.cache.look import Look
 from hermesd_tmp.cache.places import Place
 from hermesd_tmp.cache.store import Store
 from hermesd_tmp.linux import disk, probes, process, tree
-from hermesd_tmp.linux.tree import Trail, spell
-from hermesd_tmp.linux.usage import Use
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.text import escape
 from hermesd_tmp.rules.verdict import FUTURE_LIMIT, WARM_AFTER, Facts, Verdict, judge
 
+BATCH = 32  # removing this many jobs keeps the gate closed for about 2 ms
 _JOB = names.LOG | names.EXIT | names.PID
 _START_SLACK = 1.0  # file times and process start times are both coarse
-_NO_LEASE = (errno.EACCES, errno.EPERM, errno.EINVAL, errno.ENOSYS)  # not our file, or not on this file system
 
-
-@dataclass(slots=True)
-class Look:
-    place: Place
-    stem: str
-    facts: Facts
-    members: dict[str, os.stat_result]  # in the order of removal
-    absent: list[str]  # members that a job may yet get
-    size: tree.Size = field(default_factory=tree.Size)  # whole only if the entry has expired, or if thorough
-    fingerprint: int = 0  # of everything below its directories
-    may_hold_secrets: bool = False
-
-
-class _Decided(Exception):
-    """Ends a walk whose verdict can no longer change."""
+_Stats = dict[str, os.stat_result | OSError]
 
 
 class Survey:
@@ -52,95 +39,138 @@ class Survey:
         self._store, self._age_by, self._thorough = store, age_by, thorough
         self._boot_time = store.boot_time()
         self._cutoff = self.now - max_age
+        self._warm = self.now - WARM_AFTER
         self._unbelievable = self.now + FUTURE_LIMIT
-        self._uid = os.geteuid()
+        self._inspection = Inspection(self.activity, self.now, self._cutoff, thorough, store.host.pulse)
 
     def judge(self, look: Look) -> Verdict:
         return judge(look.facts, self.max_age, self.now)
 
-    def looks(self, place: Place, entries: dict[str, int]) -> Iterator[Look]:
-        """A look at each entry, as it is when its turn comes.
+    def look(self, place: Place, stem: str) -> Look | None:
+        """The facts about one entry, or None if it is not there."""
+        return next(iter(self._look_at(place, {stem: names.possible_members(stem)})), None)
 
-        Unless thorough, an entry that one lstat shows to be active, and that needs no keeping warm,
-        is only counted in `plainly_active`. That is most of them, so this loop sets the speed of a sweep.
+    def batches(self, place: Place, entries: dict[str, int]) -> Iterator[list[Look]]:
+        """Looks at the entries, each taken just before it is yielded. A directory comes alone."""
+        batch: dict[str, list[str]] = {}
+        for stem, mask, is_small in self._worth_a_look(place, entries):
+            # A job may have ended since the listing, so all of its members are tried.
+            members = names.members(stem, mask | _JOB) if mask & _JOB else names.possible_members(stem)
+            if is_small:
+                batch[stem] = members
+                if len(batch) < BATCH:
+                    continue
+                due, batch = batch, {}
+            else:
+                due = {stem: members}
+            self._store.host.between()
+            yield self._look_at(place, due)
+        yield self._look_at(place, batch)
+
+    def add_activity(self, looks: list[Look]) -> None:
+        """Add the holds that /proc shows now."""
+        activity = self.activity.fresh()
+        for look in looks:
+            facts = look.facts
+            if activity.failure:
+                facts.holds["unsure"] = {"detail": activity.failure}
+            if facts.name in activity.uses:
+                look.in_use(activity.uses[facts.name])
+            if mounts := activity.mounts:
+                point = escape(mounts.get(facts.name) or mounts.get(look.place.folder.prefix[:-1], ""))
+                if point:
+                    facts.holds["mount"] = {"detail": f"it is part of the mount at {point}", "path": point}
+
+    def _worth_a_look(self, place: Place, entries: dict[str, int]) -> Iterator[tuple[str, int, bool]]:
+        """Stem, member mask, and whether it is known to be only files.
+
+        Unless thorough, an entry that one lstat shows to be active, and that needs no keeping warm, is only
+        counted in `plainly_active`. That is most of them, so this loop sets the speed of a sweep.
         """
         fd, prefix, between = place.fd, place.folder.prefix, self._store.host.between
-        cutoff, warm, unbelievable = self._cutoff, self.now - WARM_AFTER, self._unbelievable
-        claimed = self.claims.pins.keys() | self.claims.sessions.keys()
+        cutoff, warm, unbelievable, claimed = self._cutoff, self._warm, self._unbelievable, self.claims.names
         shortcut = not self._thorough and prefix[:-1] not in claimed
-        used: Collection[str] | None = None
+        activity: Activity | None = None
         for count, (stem, mask) in enumerate(entries.items()):
-            if shortcut and (mask == _JOB or mask == names.PLAIN) and prefix + stem not in claimed:
-                if not count & 255:
-                    between()
-                try:
-                    found = os.lstat(stem + ".log" if mask == _JOB else stem, dir_fd=fd)
-                except OSError:
-                    pass
-                else:
-                    if cutoff < found.st_mtime < unbelievable:
-                        if found.st_mtime > warm:
-                            self.plainly_active += 1
-                            continue
-                        used = self.activity.fresh().uses if used is None else used
-                        unused = prefix + stem not in used and not self.activity.sight.confined
-                        if unused and stat.S_ISREG(found.st_mode):
-                            self.plainly_active += 1
-                            continue
-            between()
-            if look := self.look(place, stem, mask):
-                yield look
-
-    def look(self, place: Place, stem: str, mask: int = 0) -> Look | None:
-        """The facts about one entry, or None if it is not there. `mask` is what a listing has shown of it."""
-        facts = Facts(place.folder.prefix + stem, "", 0.0, stem, 0.0, 0.0, {})
-        look = Look(place, stem, facts, {}, [])
-        by_ctime = self._age_by == "auto" and not names.is_hermes_own(place.folder, stem)
-        # A job may have ended since the listing, so all of its members are tried.
-        for member in names.members(stem, mask | _JOB) if mask & _JOB else names.possible_members(stem):
+            if not (shortcut and (mask == _JOB or mask == names.PLAIN) and prefix + stem not in claimed):
+                yield stem, mask, not mask & names.PLAIN
+                continue
+            if not count & 255:
+                between()
             try:
-                found = look.members[member] = os.lstat(member, dir_fd=place.fd)
-            except FileNotFoundError:
+                found = os.lstat(stem + ".log" if mask == _JOB else stem, dir_fd=fd)
+            except OSError:
+                yield stem, mask, False
+                continue
+            is_file = stat.S_ISREG(found.st_mode)
+            if cutoff < found.st_mtime < unbelievable:
+                if not (is_plain := found.st_mtime > warm) and is_file:
+                    activity = activity or self.activity.fresh()
+                    is_plain = prefix + stem not in activity.uses and not activity.sight.confined
+                if is_plain:
+                    self.plainly_active += 1
+                    continue
+            yield stem, mask, is_file
+
+    def _look_at(self, place: Place, entries: dict[str, list[str]]) -> list[Look]:
+        stats: _Stats = {}
+        for members in entries.values():
+            for member in members:
+                try:
+                    stats[member] = os.lstat(member, dir_fd=place.fd)
+                except OSError as error:
+                    stats[member] = error.with_traceback(None)
+        looks = [look for stem, members in entries.items() if (look := self._from_stats(place, stem, members, stats))]
+        self.claims.add_to(looks)
+        stale = [look for look in looks if self._is_in_question(look)]
+        if stale:
+            self.add_activity(stale)
+        for look in stale:
+            facts = look.facts
+            is_idle = facts.modified <= self._cutoff and facts.held <= self._cutoff
+            if self._thorough or (not facts.holds and (is_idle or self.activity.sight.confined)):
+                self._inspection.read(look, by_ctime=facts.arrived > 0)
+        return looks
+
+    def _from_stats(self, place: Place, stem: str, members: list[str], stats: _Stats) -> Look | None:
+        facts = Facts(place.folder.prefix + stem, "", 0.0, stem, 0.0, 0.0, {})
+        look = Look(place, stem, facts, {}, [], tree.Size())
+        for member in members:
+            found = stats[member]
+            if not isinstance(found, OSError):
+                look.members[member] = found
+                modified = found.st_mtime if found.st_mtime < self._unbelievable else found.st_ctime
+                if modified > facts.modified:
+                    facts.modified, facts.newest = modified, member
+                if stat.S_ISDIR(found.st_mode):
+                    look.has_directory = True
+            elif isinstance(found, FileNotFoundError):
                 look.absent.append(member)
-                continue
-            except OSError as error:
-                _unsure(facts, member, error)
-                continue
-            look.size.add(found)
-            if (modified := self._believed(found)) >= facts.modified:
-                facts.modified, facts.newest = modified, member
-            if by_ctime:
-                facts.arrived = found.st_ctime
+            else:
+                look.unsure(member, found)
         if not look.members and not facts.holds:
             return None
-        is_directory = stem in look.members and stat.S_ISDIR(look.members[stem].st_mode)
-        is_job = len(look.members) > (stem in look.members)
-        facts.kind = names.kind_of(place.folder, stem, _JOB if is_job else names.PLAIN, is_directory)
-        self.claims.add_to(facts, place, stem)
-        try:
-            if look.absent and f"{stem}.exit" in look.absent:
-                self._check_running(look)
-            self._check_use(look, is_directory, by_ctime)
-        except _Decided:
-            pass
-        except OSError as error:
-            _unsure(facts, stem, error)
+        look.size.add(look.members.values())
+        plain = look.members.get(stem)
+        if plain and self._age_by == "auto" and not names.is_hermes_own(place.folder, stem):
+            facts.arrived = plain.st_ctime
+        is_job = len(look.members) > (plain is not None)
+        facts.kind = names.kind_of(place.folder, stem, _JOB if is_job else names.PLAIN, look.has_directory)
         return look
 
-    def add_activity(self, look: Look) -> None:
-        """Add the holds that /proc shows now."""
-        activity, facts = self.activity.fresh(), look.facts
-        if activity.failure:
-            facts.holds["unsure"] = {"detail": activity.failure}
-        if use := activity.uses.get(facts.name):
-            facts.holds["in_use"] = evidence_of(use)
-        if activity.mounts and (
-            point := activity.mounts.get(facts.name) or activity.mounts.get(look.place.folder.prefix[:-1])
-        ):
-            facts.holds["mount"] = {"detail": f"it is part of the mount at {escape(point)}", "path": escape(point)}
-
-    def _believed(self, found: os.stat_result) -> float:
-        return found.st_mtime if found.st_mtime < self._unbelievable else found.st_ctime
+    def _is_in_question(self, look: Look) -> bool:
+        """Add the holds that the entry's own files give. True if the kernel has to be asked as well."""
+        facts = look.facts
+        is_stale = self._thorough or facts.modified <= self._warm or max(facts.modified, facts.held) <= self._cutoff
+        try:
+            if look.absent and f"{look.stem}.exit" in look.absent:
+                self._check_running(look)
+            if is_stale and look.has_directory and disk.exists(look.place.fd, f"{look.stem}/{names.KEEP_MARKER}"):
+                facts.holds["pinned"] = KEEP_MARKER_EVIDENCE
+        except OSError as error:
+            if not (look.has_directory and isinstance(error, PermissionError)):  # a closed directory is no cause
+                look.unsure(look.stem, error)
+        return self._thorough or (is_stale and not facts.holds)
 
     def _check_running(self, look: Look) -> None:
         file = look.members.get(f"{look.stem}.pid")
@@ -155,113 +185,3 @@ class Survey:
             command = process.command_of(found.pid)
             detail = f"its job is running (pid {pid}, {command})"
             look.facts.holds["running"] = {"detail": detail, "pid": pid, "command": command}
-
-    def _check_use(self, look: Look, is_directory: bool, by_ctime: bool) -> None:
-        facts, fd = look.facts, look.place.fd
-        idle = max(facts.modified, facts.held) <= self._cutoff
-        if not (self._thorough or idle or facts.modified <= self.now - WARM_AFTER):
-            return
-        if is_directory:
-            try:
-                if disk.exists(fd, f"{look.stem}/{names.KEEP_MARKER}"):
-                    facts.holds["pinned"] = KEEP_MARKER_EVIDENCE
-            except PermissionError:
-                pass  # a closed directory
-        if facts.holds and not self._thorough:
-            return
-        self.add_activity(look)
-        if not self._thorough and (facts.holds or not (idle or self.activity.sight.confined)):
-            return
-        for member, found in look.members.items():
-            if not stat.S_ISDIR(found.st_mode):
-                if idle or self.activity.sight.confined or stat.S_ISSOCK(found.st_mode):
-                    self._probe(look, fd, (None, member), found)
-            elif self._may_enter(look, fd, (None, member), found, os.fstat(fd).st_dev):
-                self._read_tree(look, member, by_ctime, idle)
-
-    def _probe(self, look: Look, directory: int, trail: Trail, found: os.stat_result) -> None:
-        try:
-            if stat.S_ISREG(found.st_mode):
-                if self.activity.has_leases and probes.is_open(directory, trail[1]):
-                    self._in_use(look, Use(0, "lease", spell(trail)))
-            elif stat.S_ISSOCK(found.st_mode) and probes.is_listening(directory, trail[1]):
-                self._in_use(look, Use(0, "socket", spell(trail)))
-        except FileNotFoundError:
-            pass
-        except OSError as error:
-            # Where no lease can be had, /proc has to do, unless it is hidden from us.
-            if self.activity.sight.confined or error.errno not in _NO_LEASE or stat.S_ISSOCK(found.st_mode):
-                _unsure(look.facts, spell(trail), error)
-
-    def _in_use(self, look: Look, use: Use) -> None:
-        if "in_use" not in look.facts.holds:
-            look.facts.holds["in_use"] = evidence_of(use)
-        if not self._thorough:
-            raise _Decided
-
-    def _may_enter(self, look: Look, parent: int, trail: Trail, found: os.stat_result, device: int) -> bool:
-        if found.st_dev != device:
-            path = escape(spell(trail))
-            look.facts.holds.setdefault("mount", {"detail": f"{path} is another file system", "path": path})
-            return False
-        if found.st_uid == self._uid:
-            closed = found.st_mode & 0o500 != 0o500 and self._uid != 0
-            look.may_hold_secrets |= closed
-            return not closed  # its mtime stands for it until removal opens it up
-        if not os.access(trail[1], os.R_OK | os.W_OK | os.X_OK, dir_fd=parent) or (
-            found.st_mode & stat.S_ISVTX and self._uid != 0
-        ):
-            # Removal would stop here, and leave the entry in part.
-            look.facts.holds["unsure"] = {"detail": f"{escape(spell(trail))} belongs to another user"}
-            return False
-        return True
-
-    def _read_tree(self, look: Look, top: str, by_ctime: bool, idle: bool) -> None:
-        facts, size, sight, pulse = look.facts, look.size, self.activity.sight, self._store.host.pulse
-        device = look.members[top].st_dev
-        # With /proc hidden, only probes can tell whether an active entry needs keeping warm.
-        read_on = self._thorough or sight.confined
-        probe_files = sight.confined or (sight.blind and idle)
-        newest: Trail | None = None
-
-        def enter(parent: int, trail: Trail) -> int | None:
-            try:
-                return tree.open_directory(parent, trail[1])
-            except FileNotFoundError:
-                return None
-
-        def visit(directory: int, trail: Trail) -> list[str]:
-            nonlocal newest
-            if probes.is_locked(directory):
-                self._in_use(look, Use(0, "flock", spell(trail)))
-            subdirectories = []
-            for name, found in tree.children(directory, pulse):
-                size.add(found)
-                look.fingerprint += tree.fingerprint_of(found)
-                if found.st_mtime > facts.modified and (modified := self._believed(found)) > facts.modified:
-                    facts.modified, newest = modified, (trail, name)
-                    if modified > self._cutoff and not read_on:
-                        raise _Decided
-                if sight.nameless and (use := sight.nameless.get((found.st_dev, found.st_ino))):
-                    self._in_use(look, use)
-                if stat.S_ISDIR(found.st_mode):
-                    if by_ctime and found.st_ctime > facts.arrived:
-                        facts.arrived = found.st_ctime
-                    if self._may_enter(look, directory, (trail, name), found, device):
-                        subdirectories.append(name)
-                    continue
-                if name.startswith(names.SECRET_PREFIX):
-                    look.may_hold_secrets = True
-                if probe_files or stat.S_ISSOCK(found.st_mode):
-                    self._probe(look, directory, (trail, name), found)
-            return subdirectories
-
-        try:
-            tree.walk(look.place.fd, top, enter, visit)
-        finally:
-            if newest:
-                facts.newest = spell(newest)
-
-
-def _unsure(facts: Facts, path: str, error: OSError) -> None:
-    facts.holds["unsure"] = {"detail": f"{escape(path)} could not be checked ({error.strerror})", "path": escape(path)}

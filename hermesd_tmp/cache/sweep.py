@@ -9,10 +9,11 @@ from typing import Any
 
 from hermesd_tmp.cache import trash
 from hermesd_tmp.cache.claims import lease_of
+from hermesd_tmp.cache.look import Look
 from hermesd_tmp.cache.places import Place, gate, open_places, path_of
 from hermesd_tmp.cache.reaper import Reaper, SettingsChanged, reaping
 from hermesd_tmp.cache.store import Store
-from hermesd_tmp.cache.survey import Look, Survey
+from hermesd_tmp.cache.survey import Survey
 from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import removal
 from hermesd_tmp.rules import names
@@ -102,14 +103,18 @@ def _sweep_places(
         for leftover in () if order.dry_run else leftovers:
             for failure in removal.remove(place.fd, leftover, store.host.pulse):
                 reaper.fail(leftover, failure)
-        for look in survey.looks(place, entries):
-            verdict = survey.judge(look)
-            if not verdict.keep:
-                reaper.take(look, verdict.reason, to_trash=on_timer and settings.undo > 0)
-            else:
+        for batch in survey.batches(place, entries):
+            expired = []
+            for look in batch:
+                verdict = survey.judge(look)
+                if not verdict.keep:
+                    expired.append(look)
+                    continue
                 reaper.kept[verdict.reason] += 1
                 if on_timer and HOLDS.get(verdict.reason):
                     _keep_warm(look, survey.now)
+            if expired:
+                reaper.take(expired, "expired", to_trash=on_timer and settings.undo > 0)
             if order.progress and time.monotonic() >= progress_due:
                 done = survey.plainly_active + reaper.removed + reaper.failed + reaper.kept.total()
                 order.progress({"done": done, "total": total, "removed": reaper.removed, "freed_bytes": reaper.freed})

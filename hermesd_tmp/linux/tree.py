@@ -8,7 +8,7 @@ import contextlib
 import errno
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -91,12 +91,13 @@ class Size:
     own_inodes: int = 0
     links: dict[int, list[int]] = field(default_factory=dict)  # inode to [bytes, names it has, names seen]
 
-    def add(self, found: os.stat_result) -> None:
-        if found.st_nlink > 1 and not stat.S_ISDIR(found.st_mode):
-            self.links.setdefault(found.st_ino, [found.st_blocks * 512, found.st_nlink, 0])[2] += 1
-        else:
-            self.own_bytes += found.st_blocks * 512
-            self.own_inodes += 1
+    def add(self, stats: Iterable[os.stat_result]) -> None:
+        for found in stats:
+            if found.st_nlink > 1 and not stat.S_ISDIR(found.st_mode):
+                self.links.setdefault(found.st_ino, [found.st_blocks * 512, found.st_nlink, 0])[2] += 1
+            else:
+                self.own_bytes += found.st_blocks * 512
+                self.own_inodes += 1
 
     @property
     def bytes(self) -> int:
@@ -117,23 +118,30 @@ class Size:
         return freed
 
 
-def children(directory: int, pulse: Callable[[], None]) -> Iterator[tuple[str, os.stat_result]]:
-    """Name and lstat of each child that is still there."""
-    for count, name in enumerate(os.listdir(directory)):
-        if not count % PULSE_EVERY:
-            pulse()
-        try:
-            yield name, os.lstat(name, dir_fd=directory)
-        except FileNotFoundError:
-            continue
+def children(directory: int, pulse: Callable[[], None]) -> Iterator[dict[str, os.stat_result]]:
+    """Name and lstat of each child that is still there, in batches that grow: the first few often settle it."""
+    names, start, count = os.listdir(directory), 0, 4
+    pulse()
+    while start < len(names):
+        batch = {}
+        for name in names[start : start + count]:
+            try:
+                batch[name] = os.lstat(name, dir_fd=directory)
+            except FileNotFoundError:
+                continue
+        yield batch
+        pulse()
+        start, count = start + count, min(4 * count, PULSE_EVERY)
 
 
-def fingerprint_of(found: os.stat_result) -> int:
+def fingerprint_of(stats: Iterable[os.stat_result]) -> int:
     """Summed over a tree, this changes when anything in it is written, added or replaced."""
-    return found.st_mtime_ns + found.st_size + found.st_ino
+    return sum([found.st_mtime_ns + found.st_size + found.st_ino for found in stats])
 
 
-def stats_below(parent: int, name: str, each: Callable[[os.stat_result], None], pulse: Callable[[], None]) -> None:
+def stats_below(
+    parent: int, name: str, each: Callable[[Iterable[os.stat_result]], None], pulse: Callable[[], None]
+) -> None:
     """Pass on the lstat of everything below a directory, except inside closed directories and other file systems."""
     device = os.fstat(parent).st_dev
 
@@ -144,10 +152,9 @@ def stats_below(parent: int, name: str, each: Callable[[os.stat_result], None], 
 
     def visit(directory: int, _: Trail) -> list[str]:
         subdirectories = []
-        for child, found in children(directory, pulse):
-            each(found)
-            if stat.S_ISDIR(found.st_mode) and found.st_dev == device:
-                subdirectories.append(child)
+        for batch in children(directory, pulse):
+            each(batch.values())
+            subdirectories += [key for key, s in batch.items() if stat.S_ISDIR(s.st_mode) and s.st_dev == device]
         return subdirectories
 
     walk(parent, name, enter, visit)
@@ -156,7 +163,7 @@ def stats_below(parent: int, name: str, each: Callable[[os.stat_result], None], 
 def measure(parent: int, name: str, size: Size, pulse: Callable[[], None]) -> os.stat_result:
     """Add what can be read of a file or tree to `size`, and return its own stat."""
     top = os.lstat(name, dir_fd=parent)
-    size.add(top)
+    size.add([top])
     if stat.S_ISDIR(top.st_mode) and top.st_dev == os.fstat(parent).st_dev:
         with contextlib.suppress(OSError):  # it changed under the walk; what was counted stands
             stats_below(parent, name, size.add, pulse)

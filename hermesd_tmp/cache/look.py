@@ -1,0 +1,32 @@
+"""What a survey has seen of one entry."""
+
+import os
+from dataclasses import dataclass
+
+from hermesd_tmp.cache.activity import evidence_of
+from hermesd_tmp.cache.places import Place
+from hermesd_tmp.linux.tree import Size
+from hermesd_tmp.linux.usage import Use
+from hermesd_tmp.rules.text import escape
+from hermesd_tmp.rules.verdict import Facts
+
+
+@dataclass(slots=True)
+class Look:
+    place: Place
+    stem: str
+    facts: Facts
+    members: dict[str, os.stat_result]  # in the order of removal
+    absent: list[str]  # members that a job may yet get
+    size: Size  # whole only if the entry has expired, or if the survey is thorough
+    has_directory: bool = False
+    fingerprint: int = 0  # of everything below its directories
+    may_hold_secrets: bool = False
+
+    def in_use(self, use: Use) -> None:
+        if "in_use" not in self.facts.holds:
+            self.facts.holds["in_use"] = evidence_of(use)
+
+    def unsure(self, path: str, error: OSError) -> None:
+        detail = f"{escape(path)} could not be checked ({error.strerror})"
+        self.facts.holds["unsure"] = {"detail": detail, "path": escape(path)}
