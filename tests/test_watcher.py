@@ -82,12 +82,21 @@ def test_a_lost_cache_is_watched_again(world, fate):
 def test_an_overflow_is_recovered_from(world):
     count = int(Path("/proc/sys/fs/inotify/max_queued_events").read_text()) + 1000
     require(count < 200_000, "the inotify queue is too long to overflow here")
-    client = world.serve()
+    # The daemon would rest its watch long before the queue's end, so that is turned off.
+    client = world.serve(env={"TEST_PRELUDE": "import hermesd_tmp.daemon.tracker as t; t._FLOOD = -1"})
     world.daemon.send_signal(signal.SIGSTOP)
     world.sh(f"seq {count} | xargs touch")
     world.daemon.send_signal(signal.SIGCONT)
     until(lambda: client.status({})["entries"] == count)
     assert follows_the_cache(world, world.events(), count)["overflows"] == 1
+
+
+def test_in_a_flood_no_lasting_entry_goes_unannounced(world):
+    world.serve()
+    event = world.events()
+    world.sh("seq 3000 | xargs touch")
+    assert len({event("entry.created")["name"] for _ in range(3000)}) == 3000
+    assert follows_the_cache(world, event, 3000)["healthy"]
 
 
 def test_a_dead_reader_is_replaced(world):

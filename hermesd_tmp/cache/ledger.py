@@ -73,6 +73,13 @@ class Ledger:
         row = self._run(lambda db: db.execute("SELECT * FROM sessions WHERE key = ?", [os.fsencode(key)]).fetchall())
         return Session(key, *row[0][1:]) if row else None
 
+    def add(self, session: Session) -> bool:
+        """False if its key is taken."""
+        row = (os.fsencode(session.key), *session[1:])
+        return (
+            self._run(lambda db: db.execute("INSERT OR IGNORE INTO sessions VALUES (?, ?, ?, ?, ?)", row).rowcount) > 0
+        )
+
     def save(self, session: Session) -> None:
         row = (os.fsencode(session.key), *session[1:])
         self._run(lambda db: db.execute("REPLACE INTO sessions VALUES (?, ?, ?, ?, ?)", row))
@@ -187,9 +194,11 @@ class Ledger:
 
     def _connection(self) -> sqlite3.Connection:
         if self._db is not None:
-            with contextlib.suppress(FileNotFoundError):
+            try:
                 if os.stat(self.path).st_ino == self._inode:
                     return self._db
+            except FileNotFoundError:
+                pass
             # The file is gone, but the open connection can still read it.
             with contextlib.suppress(sqlite3.Error):
                 tables = ("sessions", "history", "meta")
@@ -217,7 +226,8 @@ class Ledger:
             damage.sqlite_errorcode = sqlite3.SQLITE_CORRUPT
             raise damage
         # NORMAL in WAL mode survives a crash of the process with nothing lost, at no fsync per commit.
-        for pragma in ("journal_mode=WAL", "synchronous=NORMAL", "cache_size=-512", f"journal_size_limit={MIB}"):
+        # A commit writes whole pages, so small ones make session.open quicker.
+        for pragma in ("page_size=1024", "journal_mode=WAL", "synchronous=NORMAL", "cache_size=-512"):
             db.execute(f"PRAGMA {pragma}").fetchall()
         if version == VERSION and not self._salvaged:
             return

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from hermesd_tmp.cache.homes import Homes
 from hermesd_tmp.cache.store import Store
 from hermesd_tmp.linux.disk import is_ram
+from hermesd_tmp.rules.names import AREAS
 from hermesd_tmp.rules.text import shown
 from hermesd_tmp.settings.live import Current
 from hermesd_tmp.settings.resolve import LONGEST_PATH, Resolution, candidates, resolve
@@ -16,7 +17,7 @@ _WATCHED = 8  # how many of the user's locations are watched for space
 def locate(homes: Homes, store: Store, env: Mapping[str, str] | None) -> Resolution:
     current = store.live.current()
     named = candidates(current, os.environ if env is None else env)
-    if any(each.lasting for each in named):
+    if named and any(each.lasting and not each.flaw and _may_be_in_a_cache(each.path) for each in named):
         for home in homes.discover():  # one profile may point into another's cache
             home.store.claim(named)
     found = resolve(store.home, current, named, store.is_session)
@@ -37,12 +38,17 @@ def claim_across(homes: Homes) -> None:
             other.claim(named)
 
 
+def _may_be_in_a_cache(path: str) -> bool:
+    spellings = f"{os.path.normpath(path)} {os.path.realpath(path)}"
+    return any(f"/{area}/" in spellings for area in AREAS)
+
+
 def config_warnings(current: Current) -> list[str]:
     return [f"{current.problem}. Nothing is removed until this is fixed"] if current.problem else []
 
 
 def too_long(path: str) -> list[str]:
-    length = len(os.fsencode(path))
+    length = len(path) if path.isascii() else len(os.fsencode(path))
     if length <= LONGEST_PATH:
         return []
     return [

@@ -26,35 +26,59 @@ def open_session(store: Store, directory: str, name: str, pid: int | None, ttl: 
     holder = process.find(pid) if pid else None
     if pid and holder is None:
         raise Error("not_found", f"there is no process {pid} to hold the session", "give a live pid, or a ttl")
+    now = store.host.clock()
     for attempt in range(_ATTEMPTS):
-        path = os.path.join(directory, _stem(store, name, attempt))
-        key = store.session_key(path)
-        with _gate_for(store, key):
-            try:
-                os.mkdir(path, 0o700)
-                created = True
-            except FileExistsError:
-                found = os.lstat(path)
-                if not (name and stat.S_ISDIR(found.st_mode) and found.st_uid == os.geteuid()):
-                    continue
-                created = False
-            try:
-                old = store.ledger.session(key) if name else None
-                if old and old.name not in (name, "") and not created:
-                    continue
-                now = store.host.clock()
-                holders = {each for each in old.holders.split() if process.pid_if_alive(each)} if old else set()
-                holders |= {holder.identity} if holder else set()
-                until = max(now + ttl if ttl else 0, old.until if old else 0)
-                store.ledger.save(Session(key, name, now, until, " ".join(holders)))
-            except Error as error:
-                if error.data.get("newer"):  # every session is kept in that case, so the lease holds
-                    return path, [str(error)]
-                if created:
-                    os.rmdir(path)
+        path = f"{directory.rstrip('/')}/{_stem(store, name, attempt)}"
+        session = Session(
+            store.session_key(path), name, now, now + ttl if ttl else 0, holder.identity if holder else ""
+        )
+        try:
+            if _open_named(store, path, session) if name else _open_new(store, path, session):
+                return path, []
+        except Error as error:
+            if not error.data.get("newer"):
                 raise
-            return path, []
+            if _make(path) or (name and _is_own_directory(path)):
+                return path, [str(error)]  # every session is kept in this case, so the lease holds
     raise Error("exists", f"every name tried in {shown(directory)} is taken", "use another session name")
+
+
+def _open_new(store: Store, path: str, session: Session) -> bool:
+    """The lease is there before the directory is, so no sweep can come between them."""
+    if not store.ledger.add(session):
+        return False
+    is_made = False
+    try:
+        is_made = _make(path)
+    finally:
+        if not is_made:
+            store.ledger.forget([session])
+    return is_made
+
+
+def _open_named(store: Store, path: str, session: Session) -> bool:
+    with _gate_for(store, session.key):
+        old = store.ledger.session(session.key)
+        if not (_make(path) or (_is_own_directory(path) and (old is None or old.name in (session.name, "")))):
+            return False
+        if old:
+            holders = {*filter(process.pid_if_alive, old.holders.split()), *session.holders.split()}
+            session = session._replace(until=max(session.until, old.until), holders=" ".join(holders))
+        store.ledger.save(session)
+    return True
+
+
+def _make(path: str) -> bool:
+    try:
+        os.mkdir(path, 0o700)
+    except FileExistsError:
+        return False
+    return True
+
+
+def _is_own_directory(path: str) -> bool:
+    found = os.lstat(path)
+    return stat.S_ISDIR(found.st_mode) and found.st_uid == os.geteuid()
 
 
 def open_job(directory: str) -> tuple[str, str]:

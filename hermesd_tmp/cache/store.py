@@ -64,10 +64,10 @@ class Store:
 
     def session_key(self, path: str) -> str:
         """How the ledger knows a session directory: by entry name in the cache, by real path elsewhere."""
-        parent, stem = os.path.split(path)
+        parent, _, stem = path.rpartition("/")
         if parent == f"{self.home}/cache/terminal":
             return stem
-        parent = os.path.realpath(parent)
+        parent = os.path.realpath(parent or "/")
         for folder in names.FOLDERS:
             if parent == f"{os.path.realpath(f'{self.home}/cache')}/{folder.path}":
                 return folder.prefix + stem

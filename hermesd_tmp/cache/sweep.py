@@ -23,6 +23,7 @@ from hermesd_tmp.rules.units import format_size
 from hermesd_tmp.rules.verdict import HOLDS, WARM_AFTER
 
 _PROGRESS_EVERY = 0.1
+_BEING_OPENED = 1.0  # a new session is in the ledger a moment before it is on disk
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,8 +142,8 @@ def _tidy_claims(store: Store, survey: Survey) -> None:
             if lease := lease_of(session, survey.now):
                 if "pid" in lease:
                     held.append(key)
-            elif not os.path.lexists(key if key.startswith("/") else path_of(store.home, key)):
-                gone.append(session)
+            elif session.seen < survey.now - _BEING_OPENED:
+                gone += [] if os.path.lexists(key if key.startswith("/") else path_of(store.home, key)) else [session]
         store.ledger.mark_held(held, survey.now)
         store.ledger.forget(gone)
     for name, pin in survey.claims.pins.items():

@@ -16,7 +16,9 @@ from hermesd_tmp.rules.names import Folder
 from hermesd_tmp.rules.policy import Settings
 
 _GATHER = 0.02  # events are gathered for this long
-_MOST_NAMES = 5000  # beyond this, listing the folder is cheaper
+# An event costs more than the file behind it, and holds up clients while it is handled. Beyond this many in
+# one tick, the watch rests until the next tick, and a listing takes the place of the events.
+_FLOOD = 100
 
 
 class Tracker:
@@ -34,12 +36,17 @@ class Tracker:
         self._lock = threading.Lock()
         self._changed: set[str] = set()
         self._must_rescan = True
-        self._is_scheduled = self._is_muted = False
+        self._is_scheduled = False
+        self._muted_by: set[str] = set()
+        self._events = 0
         self._free_when: dict[Chore, object] = {}
 
     def tick(self, settings: Settings) -> None:
         if settings.manage != self._areas:
             self._areas, self._must_rescan = settings.manage, True
+        self._events = 0
+        if self._listing.is_rested(4):
+            self._muted_by.discard("flood")
         self._watch()
         if self._must_rescan and self._listing.is_rested(20 if self._watcher.failure else 0):
             self._catch_up()
@@ -66,8 +73,8 @@ class Tracker:
 
     def mute(self) -> None:
         """Called on the worker, which is about to remove a great many entries and reports them itself."""
-        self._loop.call_soon_threadsafe(self._set_muted, True)
-        self._worker.afterwards(functools.partial(self._set_muted, False))
+        self._loop.call_soon_threadsafe(self._set_muted, "sweep", True)
+        self._worker.afterwards(functools.partial(self._set_muted, "sweep", False))
 
     def health(self) -> dict[str, Any]:
         failure = self._watcher.failure
@@ -79,8 +86,8 @@ class Tracker:
         self._areas = ()
         self._watch()
 
-    def _set_muted(self, muted: bool) -> None:
-        self._is_muted = muted
+    def _set_muted(self, cause: str, muted: bool) -> None:
+        (self._muted_by.add if muted else self._muted_by.discard)(cause)
         self._watch()
         if not muted:
             self._catch_up()
@@ -88,14 +95,17 @@ class Tracker:
     def _watch(self) -> None:
         for folder, path in self._folders.items():
             area_is_watched = self._watcher.is_watching(f"{self._store.home}/cache/{folder.area}")
-            if folder.area not in self._areas or self._is_muted or (folder.is_results and not area_is_watched):
+            if folder.area not in self._areas or self._muted_by or (folder.is_results and not area_is_watched):
                 self._watcher.release(path)
             elif self._watcher.ensure(path, functools.partial(self._on_change, folder)):
                 self._must_rescan = True
 
     def _on_change(self, folder: Folder, child: str | None) -> None:
         with self._lock:
-            if child is None or child == names.RESULTS or len(self._changed) >= _MOST_NAMES:
+            self._events += 1
+            if self._events == _FLOOD and not self._loop.is_closed():
+                self._loop.call_soon_threadsafe(self._set_muted, "flood", True)
+            if child is None or child == names.RESULTS:
                 self._must_rescan = True
             else:
                 self._changed.add(folder.prefix + names.stem_of(child))

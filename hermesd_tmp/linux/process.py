@@ -40,7 +40,11 @@ def read_proc(path: str) -> bytes:
 def find(pid: int) -> Process | None:
     """The live process with this pid. Raises OSError if that cannot be told."""
     try:
-        fields = read_proc(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+        fd = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
+        try:
+            fields = os.read(fd, 2048).rpartition(b")")[2].split(None, 20)
+        finally:
+            os.close(fd)
     except GONE:
         return None
     # A main thread that has left while others work on shows as a zombie too.

@@ -21,6 +21,7 @@ LOG, EXIT, PLAIN, PID = 1, 2, 4, 8
 _SUFFIXES = ((LOG, ".log"), (EXIT, ".exit"), (PLAIN, ""), (PID, ".pid"))
 ANY_MEMBER = LOG | EXIT | PLAIN | PID
 _SUFFIXES_OF = [tuple(suffix for bit, suffix in _SUFFIXES if mask & bit) for mask in range(ANY_MEMBER + 1)]
+_TO_ALPHABET = SESSION_ALPHABET.encode() * 8
 _JOB_BITS = {"log": LOG, "exit": EXIT, "pid": PID}
 
 _is_job = re.compile(r"hermes_bg_[A-Za-z0-9_-]+").fullmatch
@@ -101,7 +102,7 @@ def is_session(stem: str) -> bool:
 
 def session_stem(entropy: bytes) -> str:
     """Ten characters, since the path has to leave room for a Unix socket."""
-    return "s-" + "".join([SESSION_ALPHABET[byte & 31] for byte in entropy[:8]])
+    return "s-" + entropy[:8].translate(_TO_ALPHABET).decode()
 
 
 def is_hermes_own(folder: Folder, stem: str) -> bool:

@@ -135,10 +135,10 @@ class LiveSettings:
 
 def _signature(path: str) -> _Signature:
     try:
-        found = os.stat(path)
+        found = os.lstat(path)
     except OSError:
-        try:
-            found = os.lstat(path)
-        except OSError:
-            return None
+        return None
+    if stat.S_ISLNK(found.st_mode):
+        with contextlib.suppress(OSError):
+            found = os.stat(path)
     return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime

@@ -123,8 +123,8 @@ class Rig:
         os.sync()
         self.settle()
 
-    def open_latencies(self, go_on):
-        """Seconds for each session.open on one connection, 1 ms apart."""
+    def open_latencies(self, go_on, pause=0.001):
+        """Seconds for each session.open on one connection."""
         line = json.dumps(
             {"jsonrpc": "2.0", "id": 1, "method": "session.open", "params": {"pid": os.getpid(), "env": self.env}}
         )
@@ -137,7 +137,8 @@ class Rig:
                 answer = connection.recv(4096)
                 times.append(time.perf_counter() - start)
                 assert b'"result"' in answer, answer
-                time.sleep(0.001)
+                if pause:
+                    time.sleep(pause)
         return times
 
 
@@ -189,14 +190,19 @@ def bench_open(rig):
         return f"{quantiles(times, n=100)[98] * 1e3:.1f} ms ({len(times)} calls)"
 
     with rig.serving():
-        ours, theirs = [], []
-        for _ in range(RUNS):
-            ours += rig.open_latencies(lambda count: count < 400)
-            for _ in range(100):
-                theirs.append(timed(lambda: rig.run("mktemp", "-d", "-p", rig.top)))
-                time.sleep(0.001)
-        ours, theirs = median(ours), median(theirs)
-        print(f"session.open: {ours * 1e6:.0f} us, mktemp -d: {theirs * 1e6:.0f} us, {ours / theirs:.2f} x")
+        for title, pause, calls in (("back to back", 0, 1000), ("20 ms apart", 0.02, 40)):
+            ours, theirs = [], []
+            for _ in range(RUNS):
+                ours += rig.open_latencies(lambda count, calls=calls: count < calls, pause)
+                time.sleep(1)
+                rig.settle()
+                for _ in range(min(calls, 200)):
+                    theirs.append(timed(lambda: rig.run("mktemp", "-d", "-p", rig.top)))
+                    time.sleep(pause)
+            ours, theirs = median(ours), median(theirs)
+            print(
+                f"session.open, {title}: {ours * 1e6:.0f} us, mktemp -d: {theirs * 1e6:.0f} us, {ours / theirs:.2f} x"
+            )
         with rig.flooded():
             print("  p99 under the log flood:", p99(rig.open_latencies(lambda count: count < 3000)))
         trees.mixed(rig.cache, FILES, 0, trees.YOUNG)
