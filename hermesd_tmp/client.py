@@ -135,10 +135,10 @@ class Client:
         return self.call("status", env=_wire_env(env))
 
     def list(self, sort: str | None = None, limit: int | None = None) -> Json:
-        return self.call("list", sort=sort, limit=limit)
+        return self.call("list", sort=sort, limit=limit, env=_wire_env(None))
 
     def explain(self, path: StrPath) -> Json:
-        return self.call("explain", path=escape(os.fspath(path)))
+        return self.call("explain", path=escape(os.fspath(path)), env=_wire_env(None))
 
     def prune(
         self,
@@ -150,7 +150,7 @@ class Client:
         on_progress: Callable[[Json], None] | None = None,
     ) -> Json:
         options = {"dry_run": dry_run, "older_than": older_than, "age_by": age_by, "empty_trash": empty_trash}
-        return self.call("prune", on_progress=on_progress, progress=on_progress is not None, **options)
+        return self.call("prune", on_progress=on_progress, progress=bool(on_progress), env=_wire_env(None), **options)
 
     def pin(self, path: StrPath, ttl: float | str | None = None) -> Json:
         return self.call("pin", path=escape(os.fspath(path)), ttl=ttl)

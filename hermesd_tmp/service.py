@@ -184,15 +184,18 @@ def _status(call: Call, env: Env = None) -> Json:
     slow=True,
     sort=Param(types.one_of(queries.SORTS), "largest first (the default), oldest first, or by name"),
     limit=Param(types.COUNT, "at most this many; by default all"),
+    env=_ENV,
 )
-def _list(call: Call, sort: str = "size", limit: int | None = None) -> Json:
+def _list(call: Call, sort: str = "size", limit: int | None = None, env: Env = None) -> Json:
     """List the entries, each with its verdict."""
+    locate.claim_across(call.homes, env)
     return _warned(call, queries.list_entries(call.store, sort, limit, call.asker))
 
 
-@_method("explain", slow=True, path=_ENTRY)
-def _explain(call: Call, path: str) -> Json:
+@_method("explain", slow=True, path=_ENTRY, env=_ENV)
+def _explain(call: Call, path: str, env: Env = None) -> Json:
     """Say why an entry stays or goes, or when and why it went."""
+    locate.claim_across(call.homes, env)
     return _warned(call, queries.explain(call.store, path, call.asker))
 
 
@@ -204,10 +207,11 @@ def _explain(call: Call, path: str) -> Json:
     age_by=Param(types.one_of(("auto", "mtime")), "instead of the setting"),
     empty_trash=Param(types.BOOLEAN, "delete all of the trash too"),
     progress=Param(types.BOOLEAN, "send progress notifications meanwhile"),
+    env=_ENV,
 )
-def _prune(call: Call, progress: bool = False, **options: Any) -> Json:
+def _prune(call: Call, progress: bool = False, env: Env = None, **options: Any) -> Json:
     """Delete what has expired, now and for good."""
-    locate.claim_across(call.homes)
+    locate.claim_across(call.homes, env)
     order = Order("prune", asker=call.asker, progress=call.notify if progress else None, **options)
     result = _warned(call, sweep(call.store, order))
     if not result["complete"]:

@@ -202,6 +202,14 @@ def test_user_owned(world, by):
     goes(world)
 
 
+@pytest.mark.parametrize("command", [["prune"], ["ls"], ["explain", "hermes_mine"]])
+def test_the_daemon_learns_of_a_temp_dir_from_whoever_asks_for_a_verdict(world, command):
+    client = world.serve()
+    mine = world.write("hermes_mine/file", hours=100).parent
+    world.cli(*command, env={"TERMINAL_TEMP_DIR": str(mine)})
+    assert client.prune()["kept"] == {"user_owned": 1}
+
+
 @pytest.mark.parametrize("kind", ["bind", "tmpfs", "top", "source"])
 def test_mount(world, kind):
     data = world.write(world.top / "data/precious").parent

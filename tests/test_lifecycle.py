@@ -68,6 +68,14 @@ def test_a_hung_worker_starves_the_watchdog_but_not_the_clients(world, datagrams
     wait_for(datagrams, "WATCHDOG=1")
 
 
+def test_it_is_ready_while_another_process_has_the_cache(world):
+    world.job("old", 100)
+    sweeper = world.python("import fcntl; fcntl.flock(os.open('.hermes/cache', 0), fcntl.LOCK_EX)")
+    assert world.serve(wait=False).status({})["entries"] == 1
+    world.end(sweeper)
+    until(lambda: not world.names())
+
+
 def test_sigterm_ends_it_even_with_the_worker_stuck(world):
     world.write(world.top / "hang")
     world.job("old", 100)

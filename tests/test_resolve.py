@@ -1,5 +1,6 @@
 """Where temp files go."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -71,6 +72,13 @@ def test_dotenv_comes_before_the_callers_environment(world, content):
     world.write(world.home / ".env", content)
     found = world.serve().resolve({"TMPDIR": str(world.top), "BASE": str(world.top), "HOME": str(world.top)})
     assert (found["path"], found["warnings"]) == (f"{world.top}/é b", [])
+
+
+def test_accents_work_in_an_ascii_locale(world):
+    world.configure(temp_dir=world.mkdir(world.top / "é b"))
+    env = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert world.cli("resolve", env=env).stdout == f"{world.top}/é b\n"
+    assert os.path.isdir(world.json("new", env=env)["path"]) and world.cli("status", env=env).stdout
 
 
 def test_dotenv_mistakes_are_named_and_no_secret_is(world):

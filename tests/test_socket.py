@@ -67,10 +67,23 @@ def test_batches_and_notifications(world):
 
 def test_describe_and_the_manual_know_every_method(world):
     methods = world.serve().describe()["methods"]
-    assert set(methods) == set(
-        "ping describe resolve session.open session.close job.open status list explain prune pin unpin "
-        "history restore subscribe".split()
-    )
+    assert set(methods) == {
+        "ping",
+        "describe",
+        "resolve",
+        "session.open",
+        "session.close",
+        "job.open",
+        "status",
+        "list",
+        "explain",
+        "prune",
+        "pin",
+        "unpin",
+        "history",
+        "restore",
+        "subscribe",
+    }
     manual = (REPO / "docs/protocol.md").read_text()
     for name, method in methods.items():
         row = next(line for line in manual.splitlines() if line.startswith(f"| `{name}`"))

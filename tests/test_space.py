@@ -67,6 +67,8 @@ def test_on_a_full_disk_it_starts_answers_and_frees_space(disk, what, state):
     until(lambda: disk.names() == stays and free(disk) > 8 * MIB and os.statvfs(disk.home).f_favail > 50)
     assert client.session_open(ttl=60, env={}) and client.explain("hermes_pinned")["reason"] == "pinned"
     assert client.explain("hermes_dead")["reason"] == "expired" and "damaged" not in disk.log()
+    client.prune()
+    assert len(list(disk.state.glob("reserve-*"))) == 6
 
 
 def test_prune_needs_no_daemon_and_no_room(disk):

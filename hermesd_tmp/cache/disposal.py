@@ -55,8 +55,10 @@ class Disposal:
 
     def _take(self, look: Look, to_trash: bool) -> str | dict[str, Aside]:
         """Files go at once. What takes long is only set aside, to be finished outside the gate."""
-        if look.members and not look.has_directory and look.size.bytes <= _SLOW_TO_FREE:
-            return self._take_files(look, to_trash and not look.stem.startswith(names.SECRET_PREFIX))
+        if look.members and not look.has_directory:
+            to_trash = to_trash and not look.stem.startswith(names.SECRET_PREFIX)
+            if to_trash or look.size.bytes <= _SLOW_TO_FREE:
+                return self._take_files(look, to_trash)
         aside: dict[str, Aside] = {}
         try:
             for member in look.members:
@@ -104,7 +106,7 @@ class Disposal:
                 if sum(prints) != look.fingerprint:
                     self._put_back(look, aside)
                     return "kept"
-                if to_trash and (directories or not look.stem.startswith(names.SECRET_PREFIX)):
+                if to_trash and directories:
                     for where in directories if look.may_hold_secrets else ():
                         removal.remove_matching(*where, names.SECRET_PREFIX, pulse)
                     for member, where in list(aside.items()):

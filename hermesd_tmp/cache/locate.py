@@ -29,11 +29,11 @@ def locate(homes: Homes, store: Store, env: Mapping[str, str] | None) -> Resolut
     return found
 
 
-def claim_across(homes: Homes) -> None:
-    """Record what any home's settings point to in any other's cache."""
+def claim_across(homes: Homes, env: Mapping[str, str] | None = None) -> None:
+    """Before verdicts: record what any home's settings, or the caller's environment, point to in any cache."""
     stores = [home.store for home in list(homes.served.values())]
     for store in stores:
-        named = candidates(store.live.current(), os.environ)
+        named = candidates(store.live.current(), os.environ if env is None else env)
         for other in stores:
             other.claim(named)
 

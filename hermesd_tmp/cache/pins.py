@@ -5,6 +5,7 @@ A marker is the symlink `pins/<folder>/<stem>`, whose target is text: `pinned`, 
 """
 
 import contextlib
+import errno
 import math
 import os
 import threading
@@ -77,8 +78,9 @@ class Pins:
             try:
                 if self._read(self._marker(name)) != pin:
                     self.put(name, pin)
-            except OSError:
-                self._known[name] = self._unsaved[name] = pin
+            except OSError as error:
+                if error.errno != errno.ENAMETOOLONG:  # no entry can have that name
+                    self._known[name] = self._unsaved[name] = pin
 
     def drop(self, name: str) -> bool:
         with self._lock:
@@ -124,9 +126,12 @@ class Pins:
         directory = open_state(self._home, f"pins/{folder.key}")
         try:
             pins = self._hold_directory()
-            fresh = f"new-{os.urandom(4).hex()}"
-            os.symlink(pin.reason if pin.until == math.inf else f"{pin.reason} {pin.until:.3f}", fresh, dir_fd=pins)
-            os.replace(fresh, stem, src_dir_fd=pins, dst_dir_fd=directory)
+            text = pin.reason if pin.until == math.inf else f"{pin.reason} {pin.until:.3f}"
+            try:
+                os.symlink(text, stem, dir_fd=directory)
+            except FileExistsError:
+                os.symlink(text, fresh := f"new-{os.urandom(4).hex()}", dir_fd=pins)
+                os.replace(fresh, stem, src_dir_fd=pins, dst_dir_fd=directory)
             os.fsync(directory)
         finally:
             os.close(directory)

@@ -12,6 +12,7 @@ from hermesd_tmp.cache.claims import lease_of
 from hermesd_tmp.cache.look import Look
 from hermesd_tmp.cache.places import Place, gate, open_places, path_of
 from hermesd_tmp.cache.reaper import Reaper, SettingsChanged, reaping
+from hermesd_tmp.cache.state import fill_reserve
 from hermesd_tmp.cache.store import Store
 from hermesd_tmp.cache.survey import Survey
 from hermesd_tmp.errors import Error
@@ -61,6 +62,7 @@ def sweep(store: Store, order: Order) -> dict[str, Any]:
         if not order.dry_run:
             _tidy_claims(store, survey)
             store.live.remember()
+            fill_reserve(store.home)
     reaper.kept["active"] += survey.plainly_active
     summary: dict[str, Any] = {
         "time": survey.now,

@@ -47,7 +47,7 @@ class Connection(asyncio.BufferedProtocol):
         return _BUFFER
 
     def buffer_updated(self, nbytes: int) -> None:
-        self.last_heard = time.monotonic()
+        self.last_heard = self._server.last_heard = time.monotonic()
         self._lines.feed(bytes(_BUFFER[:nbytes]))
         self._pump()
 

@@ -69,7 +69,8 @@ class Gauge:
         self._episode = rules.advance(self._episode, space, mark, now)
         delay = min(rules.poll_delay(space, mark), self._follow_trend(now, space, mark))
         if rules.is_short(space, mark):
-            self._worst = self._worst or space
+            if self._announced != "low":
+                self._worst = self._worst or space
             if not current.problem:
                 self._call_for_relief(space)
         state = "low" if self._episode.low else "filling" if now < self._forecast_until else ""

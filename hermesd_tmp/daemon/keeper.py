@@ -49,7 +49,7 @@ class Keeper:
         if self._swept_at is not None and self._swept_at > now:
             self._swept_at = now  # the clock was set back
         due = self._next_sweep()
-        if due is not None and due <= now and not self._sweep.is_running:
+        if due is not None and due <= now and self.tracker.has_listed and not self._sweep.is_running:
             self._swept_at = now
             self._sweep.start(self._sweep_now)
         self.tracker.tick(current.settings)

@@ -25,7 +25,8 @@ from hermesd_tmp.rules.text import counted, printable, shown
 from hermesd_tmp.rules.units import format_size
 from hermesd_tmp.settings.homes import root_of
 
-TICK = 1.0
+# A tick costs about half a millisecond, so at one a second it would take most of the idle CPU budget of 0.1 %.
+TICK, QUIET_TICK, QUIET_AFTER = 1.0, 3.0, 10.0
 # The loop gives up the GIL at each system call, and waits this long to get it back from a busy worker.
 _SWITCH_INTERVAL = 0.0001
 
@@ -87,7 +88,7 @@ class Daemon:
                 await asyncio.sleep(0.002)
             self._is_open = True
             self._server.listen(self._listener.socket)
-            self._tell_systemd()
+            self._tick()
             await self._stopped
         finally:
             self._notifier.send("STOPPING=1")
@@ -95,7 +96,7 @@ class Daemon:
                 self._timer.cancel()
             self._server.listen(None)
             self._listener.close()
-            self._worker.stop(self._homes.close, 0.5)
+            self._worker.stop(self._homes.close, 0.4)
             self._watcher.close()
 
     def _stop(self, error: Error | None = None) -> None:
@@ -115,7 +116,8 @@ class Daemon:
     def _tick(self, reload: bool = False) -> None:
         if self._timer:
             self._timer.cancel()
-        delay = min(TICK, self._notifier.watchdog_seconds / 4 or TICK)
+        delay = TICK if time.monotonic() - self._server.last_heard < QUIET_AFTER else QUIET_TICK
+        delay = min(delay, self._notifier.watchdog_seconds / 4 or delay)
         try:
             self._claim.renew()
         except Error as error:

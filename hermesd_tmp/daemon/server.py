@@ -34,6 +34,7 @@ class Server:
     def __init__(self, homes: Homes, worker: Worker, report: Callable[..., None]) -> None:
         self.homes, self.worker, self.report = homes, worker, report
         self.subscribers: dict[Connection, str | None] = {}  # to the home that it follows, or None for all
+        self.last_heard = time.monotonic()
         self._loop = asyncio.get_running_loop()
         self._connections: dict[Connection, asyncio.Task[None]] = {}
         self._listener: socket.socket | None = None

@@ -19,6 +19,9 @@ _GATHER = 0.02  # events are gathered for this long
 # An event costs more than the file behind it, and holds up clients while it is handled. Beyond this many in
 # one tick, the watch rests until the next tick, and a listing takes the place of the events.
 _FLOOD = 100
+# The rest after measuring, as (times its cost, at least these seconds). It is shorter when max_size depends on it.
+_ALL_REST = {False: (8000, 60), True: (200, 2)}
+_HOT_REST = {False: (8000, 10), True: (100, 1)}
 
 
 class Tracker:
@@ -50,13 +53,15 @@ class Tracker:
         self._watch()
         if self._must_rescan and self._listing.is_rested(20 if self._watcher.failure else 0):
             self._catch_up()
+        if not self.has_listed:
+            return
         # Writes inside an entry give no event. But while free space stands still, nothing can have grown.
         space = space_at(self._folders[names.TERMINAL])
         strict = settings.max_size != float("inf")
-        if self._all.is_rested(*((200, 2) if strict else (4000, 60))) and self._free_when.get(self._all) != space:
+        if self._all.is_rested(*_ALL_REST[strict]) and self._free_when.get(self._all) != space:
             self._free_when = {self._all: space, self._hot: space}
             self._all.start(functools.partial(self._overview.refresh, with_reasons=False))
-        elif self._hot.is_rested(*((100, 1) if strict else (4000, 5))) and self._free_when.get(self._hot) != space:
+        elif self._hot.is_rested(*_HOT_REST[strict]) and self._free_when.get(self._hot) != space:
             self._free_when[self._hot] = space
             self._hot.start(functools.partial(self._store.inventory.remeasure, self._areas, everything=False))
 

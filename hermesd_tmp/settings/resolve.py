@@ -140,11 +140,14 @@ def _expand(value: str, env: Mapping[str, str]) -> tuple[str, str]:
         if not env.get(name):
             return value, f"the variable {quoted(name)} is not set; set it, or write the path out"
     path = _REFERENCE.sub(lambda match: env[match[1]], value)
+    if "\0" in path:
+        return value, "it holds a NUL character; remove that"
     try:
-        if b"\0" in os.fsencode(path):
-            return value, "it holds a NUL character; remove that"
+        if sys.getfilesystemencoding() == "ascii":  # the C locale says nothing of file names; they are UTF-8
+            path = os.fsdecode(path.encode("utf-8", "surrogateescape"))
+        os.fsencode(path)
     except UnicodeError:
-        return value, "it is not valid text; retype it"
+        return value, "it is not valid text in this locale; retype it"
     if path.partition("/")[0] == "~" and env.get("HOME"):
         path = env["HOME"] + path[1:]
     path = os.path.expanduser(path)
