@@ -202,7 +202,7 @@ class Inventory:
         total[0] += sign
         total[1] += sign * record.bytes
         total[2] += sign * record.inodes
-        for inode, size in (record.links or {}).items():
+        for inode, size in record.links.items() if record.links else ():
             link = self._links.setdefault(inode, [0, size, names.KINDS.index(record.kind)])
             link[0] += sign
             if link[0] == (sign > 0):  # the first entry to have it, or the last

@@ -1,6 +1,8 @@
 """Resolution, with what goes with it on Linux: the warnings, and recording what is the user's."""
 
+import functools
 import os
+import time
 from collections.abc import Mapping
 
 from hermesd_tmp.cache.homes import Homes
@@ -22,7 +24,7 @@ def locate(homes: Homes, store: Store, env: Mapping[str, str] | None) -> Resolut
             home.store.claim(named)
     found = resolve(store.home, current, named, store.is_session)
     found.warnings[:0] = config_warnings(current)
-    if is_ram(found.path):
+    if _is_ram(found.path, int(time.monotonic())):
         found.warnings.append(f"{shown(found.path)} is in RAM (tmpfs or ramfs); point terminal.temp_dir at a real disk")
     if not found.managed and found.path not in store.chosen:
         store.chosen = dict.fromkeys([*store.chosen, found.path][-_WATCHED:])
@@ -36,6 +38,11 @@ def claim_across(homes: Homes, env: Mapping[str, str] | None = None) -> None:
         named = candidates(store.live.current(), os.environ if env is None else env)
         for other in stores:
             other.claim(named)
+
+
+@functools.lru_cache(maxsize=_WATCHED)
+def _is_ram(path: str, _second: int) -> bool:
+    return is_ram(path)
 
 
 def _may_be_in_a_cache(path: str) -> bool:

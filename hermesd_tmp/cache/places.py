@@ -25,8 +25,8 @@ class Place(NamedTuple):
     def listing(self) -> tuple[dict[str, int], list[str]]:
         """The entries here (stem to member mask), and what interrupted removals have left."""
         children = os.listdir(self.fd)
-        leftovers = [child for child in children if child[0] == "." and child.startswith(names.DOOMED_PREFIX)]
         entries = names.group(children)
+        leftovers = [stem for stem in entries if stem[0] == "." and stem.startswith(names.DOOMED_PREFIX)]
         for child in leftovers:
             del entries[child]
         if names.RESULTS in entries and self.is_shared_folder(names.RESULTS):

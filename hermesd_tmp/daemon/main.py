@@ -43,6 +43,7 @@ def serve(home: str, clock: Callable[[], float] = time.time) -> None:
     raise_descriptor_limit()
     sys.setswitchinterval(_SWITCH_INTERVAL)
     gc.freeze()
+    gc.set_threshold(20_000)  # a sweep makes many short-lived objects, and next to no cycles
     log = Log(journal_socket())
     log.capture_libraries()
 
@@ -173,4 +174,5 @@ class Daemon:
             self._keepers[home].tracker.mute()
 
     def _publish(self, event: str, **fields: object) -> None:
-        self._server.publish(event, **{"time": self._clock(), **fields})
+        if self._server.subscribers:
+            self._server.publish(event, **{"time": self._clock(), **fields})

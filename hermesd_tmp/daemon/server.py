@@ -52,10 +52,9 @@ class Server:
 
     def publish(self, event: str, **fields: object) -> None:
         """From any thread."""
-        if self.subscribers:
-            line = protocol.encode(protocol.notification("event", {"event": event, **fields}))
-            with contextlib.suppress(RuntimeError):  # the loop has closed
-                self._loop.call_soon_threadsafe(self._deliver, fields.get("home"), line)
+        line = protocol.encode(protocol.notification("event", {"event": event, **fields}))
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(self._deliver, fields.get("home"), line)
 
     def tick(self) -> None:
         """A subscriber that has only closed its sending side stays. Drop those who have really gone."""

@@ -61,15 +61,13 @@ def stem_of(child: str) -> str:
 def group(children: Iterable[str]) -> dict[str, int]:
     """A folder's listing as entries: stem to member mask."""
     entries: dict[str, int] = {}
+    mask_of = entries.get
     for child in children:
         stem, _, suffix = child.rpartition(".")
-        bit = _JOB_BITS.get(suffix)
-        if bit is not None:
-            mask = entries.get(stem, 0)
-            if mask & ~PLAIN or _is_job(stem):
-                entries[stem] = mask | bit
-                continue
-        entries[child] = entries.get(child, 0) | PLAIN
+        if suffix in _JOB_BITS and ((mask := mask_of(stem, 0)) not in (0, PLAIN) or _is_job(stem)):
+            entries[stem] = mask | _JOB_BITS[suffix]
+        else:
+            entries[child] = mask_of(child, 0) | PLAIN
     return entries
 
 

@@ -41,6 +41,8 @@ class Resolution(NamedTuple):
 
 def candidates(current: Current, env: Mapping[str, str]) -> list[Candidate]:
     """Every location that the user has named, best first."""
+    if not (current.settings.temp_dir or current.envfile.bindings or env.keys() & VARIABLES):
+        return []
     from_file = current.envfile.values(env)
     scope = {**env, **from_file} if from_file else env
     found = []

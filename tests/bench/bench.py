@@ -249,6 +249,7 @@ def bench_cpu(rig):
         return f"{(rig.cpu_seconds() - before) / seconds:.3%}"
 
     with rig.serving():
+        time.sleep(10)
         print("CPU, idle:", share())
         with rig.flooded():
             print("  under two logs of 100,000 lines a second:", share())
@@ -285,9 +286,8 @@ def main():
     compileall.compile_dir(hermesd_tmp.__path__[0], quiet=1)  # as an installed package is
     cpu = Path("/proc/cpuinfo").read_text().partition("model name")[2].split("\n")[0].strip("\t: ")
     processes = sum(name.isdigit() for name in os.listdir("/proc"))
-    print(
-        f"{os.cpu_count()} x {cpu}, Linux {platform.release()}, Python {platform.python_version()}, {processes} processes"
-    )
+    versions = f"Linux {platform.release()}, Python {platform.python_version()}"
+    print(f"{os.cpu_count()} x {cpu}, {versions}, {processes} processes")
     for name in sys.argv[1:] or benches:
         with tempfile.TemporaryDirectory(prefix="ht", dir="/var/tmp") as top:
             benches[name](Rig(top))

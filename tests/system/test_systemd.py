@@ -45,7 +45,8 @@ def unit(request, box):
 @pytest.fixture
 def box(box):
     # The box has an empty /var, and dpkg has to know that Python is there.
-    known = "Package: python3\\nStatus: install ok installed\\nVersion: 3.11\\nArchitecture: all\\nMaintainer: -\\nDescription: -\\n"
+    known = "Package: python3\nStatus: install ok installed\nVersion: 3.11\nArchitecture: all\n"
+    known += "Maintainer: -\nDescription: -\n"
     box.sh(f"mkdir -p /var/lib/dpkg/{{info,updates}}; printf '{known}' > /var/lib/dpkg/status", "root")
     return box
 
