@@ -91,7 +91,7 @@ class Client:
         params.setdefault("home", escape(self.home))
         if self._socket is not None and (result := self._exchange(method, params, on_progress)) is not None:
             return result
-        for path in self._paths or socket_paths(self.home):
+        for path in self._paths or socket_paths(self.home, as_client=True):
             if self._connect(path):
                 try:
                     if (result := self._exchange(method, params, on_progress)) is not None:

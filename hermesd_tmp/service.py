@@ -128,7 +128,9 @@ def _session_open(
     except OSError as error:
         raise _named(call, error, found.path) from None
     except Error as error:
-        raise _no_space(call, call.store.home, "no room for the ledger") if error.data.get("full") else error from None
+        if isinstance(code := error.data.get("errno"), int) and code:  # the ledger has no room
+            raise _named(call, OSError(code, os.strerror(code)), call.store.home) from None
+        raise
     found.warnings.extend(warnings)
     return _located(found, path)
 

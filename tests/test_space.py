@@ -11,6 +11,8 @@ import pytest
 from support.world import MIB, until
 
 from hermesd_tmp import Error
+from hermesd_tmp.cache.host import Host
+from hermesd_tmp.cache.inventory import Inventory
 from hermesd_tmp.cache.relief import Relief
 from hermesd_tmp.cache.trash import Contents
 from hermesd_tmp.rules.policy import Settings
@@ -195,6 +197,20 @@ def test_a_filling_temp_dir_is_warned_about_and_not_touched(world, kind):
     assert old.exists() and (chosen / "hermes_bg_a.log").read_bytes() == b"x" * (52 * MIB)
 
 
+def test_relief_cuts_into_the_measuring_of_a_large_tree(world, store):
+    world.write("tree/a/b/file")
+    calls = []
+
+    def between():
+        calls.append(None)
+        if len(calls) == 3:
+            (world.cache / "tree").rename(world.top / "evicted")
+
+    inventory = Inventory(store.home, Host(between=between), store.publish)
+    inventory.update(["terminal"], ["tree"])
+    assert len(calls) >= 3 and inventory.records == {}
+
+
 def test_steady_growth_is_warned_about_before_the_mark(world):
     world.small_disk("tmpfs", world.home, megabytes=256)
     world.mkdir("leak")
@@ -221,8 +237,13 @@ def test_what_does_not_fit_fails_by_name(disk):
         assert refusal.value.name == "no_space"
 
 
-def test_a_used_up_quota_is_no_space(world):
+@pytest.mark.parametrize("first_to_fail", ["os.mkdir = refuse", "os.posix_fallocate = refuse; sqlite3.connect = fail"])
+def test_a_used_up_quota_is_no_space(world, first_to_fail):
     """Injected: a real quota needs a kernel with a quota format."""
-    prelude = f"def mkdir(*_): raise OSError({errno.EDQUOT}, 'Disk quota exceeded')\nos.mkdir = mkdir"
+    prelude = f"""
+import sqlite3
+def refuse(*_): raise OSError({errno.EDQUOT}, "Disk quota exceeded")
+def fail(*_, **__): raise sqlite3.OperationalError("disk I/O error")
+{first_to_fail}"""
     error = world.json("new", env={"TEST_PRELUDE": prelude}, code=1)["error"]
     assert error["name"] == "no_space" and "quota" in error["message"]

@@ -75,7 +75,7 @@ def test_without_a_trash_entries_are_deleted(world, cause):
     assert world.names() == []
 
 
-@pytest.mark.parametrize("damage", [lambda data: b"garbage" * 999, lambda data: data[:4096] + b"\xff" * 8192])
+@pytest.mark.parametrize("damage", [lambda data: b"garbage" * 999, lambda data: data[:1024] + b"\xff" * 8192])
 def test_a_damaged_ledger_costs_no_pin_no_session_and_no_trash(world, damage):
     world.job("trashed", 100)
     session = os.path.basename(world.serve().session_open("mine", ttl="30d", env={})["path"])

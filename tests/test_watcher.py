@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 from support.world import MIB, require, until
 
+from hermesd_tmp.daemon import watcher
+
 
 def test_an_agent_learns_that_a_job_ended_without_polling(world):
     world.serve()
@@ -32,6 +34,10 @@ def test_results_and_renames_are_followed(world):
     result.rename(result.with_name("b.txt"))
     assert event("entry.removed")["reason"] is None
     until(lambda: [line["name"] for line in client.status({})["largest"]] == ["hermes-results/b.txt"])
+
+
+def test_a_move_holds_back_no_event():
+    assert watcher.InotifyMoveEventGrouper()._queue.delay_sec == 0
 
 
 def test_a_restored_job_has_not_just_exited(world):

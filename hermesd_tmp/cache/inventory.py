@@ -140,7 +140,9 @@ class Inventory:
         size, found = tree.Size(), {}
         for member in names.possible_members(stem):
             with contextlib.suppress(FileNotFoundError):
-                found[member] = tree.measure(place.fd, member, size, self._host.pulse)
+                # Relief cannot wait for the end of a large tree, and may remove this very one meanwhile.
+                top = tree.measure(place.fd, member, size, self._host.between)
+                found[member] = os.lstat(member, dir_fd=place.fd) if stat.S_ISDIR(top.st_mode) else top
         if not found:
             self.drop(name)
             return

@@ -6,6 +6,7 @@ Only SQLite's CORRUPT and NOTADB mean damage. On a full disk a healthy ledger gi
 
 import collections
 import contextlib
+import errno
 import json
 import os
 import sqlite3
@@ -15,9 +16,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from hermesd_tmp.cache.state import fill_reserve, spend_reserve
 from hermesd_tmp.errors import Error
-from hermesd_tmp.linux.disk import space_at
+from hermesd_tmp.linux.disk import FULL, refusal_at
 from hermesd_tmp.rules.text import shown
-from hermesd_tmp.rules.units import MIB
 from hermesd_tmp.settings.homes import STATE
 from hermesd_tmp.settings.resolve import make_private
 
@@ -163,7 +163,7 @@ class Ledger:
     def _recover(self, error: sqlite3.Error | OSError) -> bool:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         if code not in _DAMAGE:
-            if self._is_full(error):
+            if self._lack_of_room(error):
                 return spend_reserve(self._home)
             return not os.path.exists(self.path)  # it was deleted in mid-use
         self._disconnect()
@@ -178,19 +178,17 @@ class Ledger:
         self._report("ledger.damaged", f"{message}; pins hold, and every session directory counts as active from now")
         return True
 
-    def _is_full(self, error: sqlite3.Error | OSError) -> bool:
-        if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_FULL:
-            return True
-        try:
-            space = space_at(self._home)
-        except OSError:
-            return False
-        return space.free < MIB or (space.total_inodes > 0 and space.free_inodes < 4)
+    def _lack_of_room(self, error: sqlite3.Error | OSError) -> int:
+        """ENOSPC or EDQUOT if that is behind the error, which SQLite does not pass on; else 0."""
+        if isinstance(error, OSError):
+            return error.errno if error.errno in FULL else 0
+        is_full = getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_FULL
+        return refusal_at(os.path.dirname(self.path)) or (errno.ENOSPC if is_full else 0)
 
     def _unavailable(self, error: sqlite3.Error | OSError) -> Error:
         message = f"the ledger {shown(self.path)} cannot be used ({getattr(error, 'strerror', None) or error})"
         hint = "session directories are kept meanwhile; check the disk and that directory's permissions"
-        return Error("ledger_unavailable", message, hint, full=self._is_full(error))
+        return Error("ledger_unavailable", message, hint, errno=self._lack_of_room(error))
 
     def _connection(self) -> sqlite3.Connection:
         if self._db is not None:

@@ -63,14 +63,16 @@ def list_entries(store: Store, sort: str, limit: int | None, asker: int) -> Row:
 
 
 def reasons_for(store: Store, entries: list[str]) -> dict[str, str]:
+    """Without reading more of each entry than a sweep would: these are the largest ones."""
     settings = store.settings()
     reasons = {}
     with store.turn(), open_places(store.home, settings.manage) as places:
-        survey = Survey(store, settings.max_age, settings.age_by, thorough=True)
+        survey = Survey(store, settings.max_age, settings.age_by)
         for name in entries:
             store.host.between()
             folder, stem = names.split(name)
             if folder in places and (look := survey.look(places[folder], stem)):
+                survey.add_activity([look])
                 reasons[name] = survey.judge(look).reason
     return reasons
 

@@ -95,6 +95,8 @@ class Daemon:
             self._notifier.send("STOPPING=1")
             if self._timer:
                 self._timer.cancel()
+            for keeper in self._keepers.values():
+                keeper.stop()
             self._server.listen(None)
             self._listener.close()
             self._worker.stop(self._homes.close, 0.4)

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from watchdog import events
 from watchdog.observers.api import ObservedWatch
 from watchdog.observers.inotify import InotifyObserver
+from watchdog.observers.inotify_move_event_grouper import InotifyMoveEventGrouper
 
 _FILTER: list[type[events.FileSystemEvent]] = [
     events.FileCreatedEvent,
@@ -26,6 +27,10 @@ _FILTER: list[type[events.FileSystemEvent]] = [
     events.EventsLostEvent,
 ]
 _RETRY = 10.0
+
+# watchdog holds each move back for half a second, to pair it with its other half. Every later event waits behind it,
+# and so does unschedule(), which runs on our loop. A move is as good to us as a deletion and a creation.
+InotifyMoveEventGrouper.delay = 0
 
 # Gets a child's name, or None when anything may have changed. Runs on watchdog's thread; must not raise or block.
 OnChange = Callable[[str | None], None]

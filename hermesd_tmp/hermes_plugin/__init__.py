@@ -142,7 +142,8 @@ class Plugin:
         paths = [f"{runtime}/hermesd-tmp.sock"] if (runtime := os.environ.get("XDG_RUNTIME_DIR")) else []
         with contextlib.suppress(KeyError):
             paths.append(f"/run/hermesd-tmp/{pwd.getpwuid(os.geteuid()).pw_name}.sock")
-        return [*paths, re.sub(r"/profiles/[^/]+$", "", self.home) + "/cache/hermesd-tmp/sock"]
+        paths.append(re.sub(r"/profiles/[^/]+$", "", self.home) + "/cache/hermesd-tmp/sock")
+        return paths if runtime else [*paths, f"/run/user/{os.geteuid()}/hermesd-tmp.sock"]
 
 
 def register(ctx: Any) -> None:

@@ -35,6 +35,20 @@ def device_at(path: str) -> int:
     return os.stat(path).st_dev
 
 
+def refusal_at(directory: str) -> int:
+    """ENOSPC or EDQUOT if a small new file does not fit there, else 0. Only trying shows a quota."""
+    try:
+        fd = os.open(directory, os.O_TMPFILE | os.O_WRONLY, 0o600)
+        try:
+            os.posix_fallocate(fd, 0, 65536)
+        finally:
+            os.close(fd)
+    except OSError as error:
+        if error.errno in FULL:
+            return error.errno
+    return 0
+
+
 def is_ram(path: str) -> bool:
     found = _Statfs()
     return _libc.statfs(os.fsencode(path), found) == 0 and found[0] & 0xFFFFFFFF in _RAM_MAGIC

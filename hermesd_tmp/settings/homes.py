@@ -57,7 +57,7 @@ def active_home(profile: str | None = None) -> str:
     return f"{root}/profiles/{profile}"
 
 
-def socket_paths(home: str) -> list[str]:
+def socket_paths(home: str, as_client: bool = False) -> list[str]:
     """Where a daemon for this home may listen, in the order to try."""
     if chosen := os.environ.get("HERMESD_TMP_SOCKET"):
         return [os.path.abspath(chosen)]
@@ -70,4 +70,6 @@ def socket_paths(home: str) -> list[str]:
         user = pwd.getpwuid(os.geteuid()).pw_name
     except KeyError:
         user = str(os.geteuid())
-    return [*paths, f"/run/hermesd-tmp/{user}.sock", f"{root_of(home)}/{STATE}/sock"]
+    # Under cron or a system service the variable is not set, but the user unit may be there all the same.
+    last = [f"/run/user/{os.geteuid()}/hermesd-tmp.sock"] if as_client and not paths else []
+    return [*paths, f"/run/hermesd-tmp/{user}.sock", f"{root_of(home)}/{STATE}/sock", *last]

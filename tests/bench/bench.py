@@ -213,6 +213,10 @@ def bench_open(rig):
             pruning.start()
             times += rig.open_latencies(lambda _, process=pruning: process.is_alive())
         print("  p99 during the prune:", p99(times))
+        rig.add_expired_half()
+    with rig.serving(settle=False):
+        times = rig.open_latencies(lambda count: count < 1000)
+        print(f"  p99 while a sweep fills the trash: {p99(times)}, at worst {max(times) * 1e3:.0f} ms")
 
 
 def bench_new(rig):

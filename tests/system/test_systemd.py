@@ -52,7 +52,7 @@ def box(box):
 
 
 def answering_pid(box):
-    return str(box.json("hermesd-tmp status --json")["daemon"]["pid"])
+    return str(box.json("env -u XDG_RUNTIME_DIR hermesd-tmp status --json")["daemon"]["pid"])
 
 
 def test_it_becomes_ready_is_activated_and_comes_back(box, unit):
