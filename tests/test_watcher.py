@@ -37,7 +37,7 @@ def test_results_and_renames_are_followed(world):
 
 
 def test_a_move_holds_back_no_event():
-    assert watcher.InotifyMoveEventGrouper()._queue.delay_sec == 0
+    assert watcher.InotifyMoveEventGrouper()._queue.delay == 0
 
 
 def test_a_restored_job_has_not_just_exited(world):
