@@ -63,9 +63,9 @@ def test_ls_and_status(either):
         "4.0 KiB  snapshot  5 hours  active  in 67 hours  hermes-snap-0.sh",
         "and 49 more",
     ]
-    screen = until(lambda: "active" in (shown := either.cli("status").stdout) and shown)
-    assert "2.2 MiB in 51 entries" in screen and "% used" in screen and "on disk; managed" in screen
-    assert "2.0 MiB  active      hermes_sandbox_a" in screen and "200 KiB  50 entries  hermes-snap-*" in screen
+    expected = ["2.2 MiB in 51 entries", "2.0 MiB  active      hermes_sandbox_a", "200 KiB  50 entries  hermes-snap-*"]
+    screen = until(lambda: (shown := either.cli("status").stdout) and all(map(shown.__contains__, expected)) and shown)
+    assert "% used" in screen and "on disk; managed" in screen
     assert screen.count("hermes-snap-") == 1
 
 

@@ -69,7 +69,7 @@ def sweep(store: Store, order: Order) -> dict[str, Any]:
         "removed": reaper.removed,
         "freed_bytes": reaper.freed,
         "trashed_bytes": reaper.trashed,
-        "kept": dict(+reaper.kept),
+        "kept": dict(sorted((+reaper.kept).items())),
         "failed": reaper.failed,
         "complete": complete,
         "seconds": round(time.monotonic() - start, 4),
