@@ -6,7 +6,7 @@ import signal
 import socket
 
 import pytest
-from support.world import REPO, until
+from support.world import REPO, request, until
 
 from hermesd_tmp.daemon.events import EVENTS, WARNING
 from hermesd_tmp.daemon.journal import Log
@@ -74,6 +74,20 @@ def test_it_is_ready_while_another_process_has_the_cache(world):
     assert world.serve(wait=False).status({})["entries"] == 1
     world.end(sweeper)
     until(lambda: not world.names())
+
+
+def test_questions_from_clients_that_have_left_are_not_worked_on(world):
+    world.write(hang := world.top / "hang")
+    counting = "import hermesd_tmp.cache.queries as q; q.history = lambda *_: os.write(2, b'asked\\n') and []"
+    client = world.serve(wait=False, env={"TEST_PRELUDE": HANG + counting})
+    until((world.top / "hanging").exists)
+    wire = world.wire()
+    wire.send(request("history"))
+    client.ping()
+    wire.close()
+    hang.unlink()
+    client.history()
+    assert world.log().count("asked") == 1
 
 
 def test_sigterm_ends_it_even_with_the_worker_stuck(world):

@@ -1,6 +1,7 @@
 """One client. Its requests are answered in order, and it is not read from while it is not reading."""
 
 import asyncio
+import select
 import time
 import traceback
 from typing import TYPE_CHECKING, Any, cast
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from hermesd_tmp.daemon.server import Server
 
 MOST_UNREAD = MIB  # of notifications; answers are bounded by not reading further requests
+_ONLY_READ = ("list", "explain", "history")
 _TURN = 16  # requests, before other clients get theirs
 _BUFFER = memoryview(bytearray(64 * 1024))  # shared: it is emptied before the loop reads again
 
@@ -35,6 +37,15 @@ class Connection(asyncio.BufferedProtocol):
     @property
     def is_working(self) -> bool:
         return self._task is not None
+
+    def has_left(self) -> bool:
+        """Whether the client has closed both directions, which goes unnoticed while it is not being read from."""
+        poller = select.poll()
+        try:
+            poller.register(self.transport.get_extra_info("socket"), 0)
+        except (ValueError, OSError):
+            return True
+        return bool(poller.poll(0))
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -122,7 +133,9 @@ class Connection(asyncio.BufferedProtocol):
         if not isinstance(step, Call):
             return step
         try:
-            result = await self._server.worker.submit(step.run)
+            # A queue of questions from clients that have left would hold up everybody else.
+            is_question = request["method"] in _ONLY_READ
+            result = await self._server.worker.submit(lambda: {} if is_question and self.has_left() else step.run())
         except Exception as error:
             return self._failure(request, error)
         return protocol.success(request["id"], result) if "id" in request else None

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import os
 import resource
-import select
 import socket
 import time
 from collections.abc import Callable
@@ -58,11 +57,8 @@ class Server:
 
     def tick(self) -> None:
         """A subscriber that has only closed its sending side stays. Drop those who have really gone."""
-        for connection in [each for each in self.subscribers if each.has_hung_up]:
-            poller = select.poll()
-            poller.register(connection.transport.get_extra_info("socket"), 0)
-            if poller.poll(0):
-                connection.transport.abort()
+        for connection in [each for each in self.subscribers if each.has_hung_up and each.has_left()]:
+            connection.transport.abort()
 
     def forget(self, connection: Connection) -> None:
         self._connections.pop(connection, None)

@@ -59,6 +59,7 @@ def test_clients_that_never_read_or_vanish(world):
         with contextlib.closing(world.wire()) as wire:
             line = json.dumps(request(seeded.choice(["list", "prune", "subscribe", "status"]))).encode() + b"\n"
             wire.send(line[: seeded.choice([5, len(line)])])
+    client.list()  # waits behind the prunes, which run although their callers have left
     world.sh("seq 20000 | xargs touch")
     until(lambda: client.status({})["entries"] == 20000)
     deaf.close()
