@@ -70,6 +70,6 @@ def test_requests(world):
             pass
         for each in answer if isinstance(answer, list) else [answer]:
             assert "result" in each or each["error"]["data"]["name"] != "internal", each
-            json.dumps(each, ensure_ascii=False).encode()
+            json.dumps(each | {"id": None}, ensure_ascii=False).encode()  # valid text; the id is echoed as it came
 
     check()
