@@ -10,7 +10,7 @@ from hermesd_tmp.cli.findings import Finding
 from hermesd_tmp.cli.units import SERVICE, SOCKET
 from hermesd_tmp.client import Client
 from hermesd_tmp.errors import Error
-from hermesd_tmp.settings.homes import profiles_of, root_of
+from hermesd_tmp.settings.homes import profiles_of, root_of, user_name
 
 
 def install(home: str, args: Namespace) -> Iterator[Finding]:
@@ -58,7 +58,7 @@ def uninstall(home: str, _: Namespace) -> Iterator[Finding]:
 def lingering() -> Iterator[Finding]:
     if not units.is_lingering():
         message = "lingering is off, so the daemon stops when you log out"
-        yield Finding("note", "units", message, f"loginctl enable-linger {units.user_name()}")
+        yield Finding("note", "units", message, f"loginctl enable-linger {user_name()}")
 
 
 def _install_units(home: str, root: str) -> Iterator[Finding]:

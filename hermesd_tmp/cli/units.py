@@ -1,7 +1,6 @@
 """The systemd user units: their text for this installation, and the user's manager."""
 
 import os
-import pwd
 import re
 import subprocess
 import sys
@@ -9,19 +8,13 @@ from pathlib import Path
 
 from hermesd_tmp.errors import Error
 from hermesd_tmp.rules.text import shown
+from hermesd_tmp.settings.homes import user_name
 
 SERVICE, SOCKET = "hermesd-tmp.service", "hermesd-tmp.socket"
 
 
 def unit_directory() -> Path:
     return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "systemd/user"
-
-
-def user_name() -> str:
-    try:
-        return pwd.getpwuid(os.geteuid()).pw_name
-    except KeyError:
-        return str(os.geteuid())
 
 
 def own_command() -> list[str]:

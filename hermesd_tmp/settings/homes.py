@@ -57,19 +57,22 @@ def active_home(profile: str | None = None) -> str:
     return f"{root}/profiles/{profile}"
 
 
+def user_name() -> str:
+    import pwd  # Windows has none
+
+    try:
+        return pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError:
+        return str(os.geteuid())
+
+
 def socket_paths(home: str, as_client: bool = False) -> list[str]:
     """Where a daemon for this home may listen, in the order to try."""
     if chosen := os.environ.get("HERMESD_TMP_SOCKET"):
         return [os.path.abspath(chosen)]
-    import pwd
-
     paths = []
     if (runtime := os.environ.get("XDG_RUNTIME_DIR", "")).startswith("/"):
         paths.append(f"{runtime}/hermesd-tmp.sock")
-    try:
-        user = pwd.getpwuid(os.geteuid()).pw_name
-    except KeyError:
-        user = str(os.geteuid())
     # Under cron or a system service the variable is not set, but the user unit may be there all the same.
     last = [f"/run/user/{os.geteuid()}/hermesd-tmp.sock"] if as_client and not paths else []
-    return [*paths, f"/run/hermesd-tmp/{user}.sock", f"{root_of(home)}/{STATE}/sock", *last]
+    return [*paths, f"/run/hermesd-tmp/{user_name()}.sock", f"{root_of(home)}/{STATE}/sock", *last]
