@@ -1,0 +1,57 @@
+"""What was released keeps working: its interface, and what it stored."""
+
+import json
+import subprocess
+import types
+
+import pytest
+from support.interface import interface_of
+from support.world import DAY, HOUR, IS_ROOT, REPO, USER
+
+RELEASED = REPO / "tests/released"
+
+
+def test_no_method_param_field_flag_or_signature_is_lost(world):
+    assert set(json.loads((RELEASED / "interface.json").read_text())) - set(interface_of(world)) == set()
+
+
+@pytest.fixture
+def format_1(world):
+    """A root home and the profile `work`, as commit c224eef left them when it was killed."""
+    subprocess.run(["tar", "-xzf", RELEASED / "format-1.tar.gz", "--warning=no-timestamp", "-C", world.top], check=True)
+    if IS_ROOT:
+        subprocess.run(["chown", "-hR", f"{USER}:{USER}", world.home], check=True)
+    about = types.SimpleNamespace(**json.loads((world.home / "about.json").read_text()))
+    world.advance((about.written_at - world.now()) / HOUR + 6)
+    return about
+
+
+def check_whole(world, about, profile):
+    def ask(*arguments):
+        return world.json(*arguments, "--profile", profile)
+
+    leased, unleased = (about.sessions[profile][role] for role in ("leased", "unleased"))
+    assert {entry["name"]: entry["reason"] for entry in ask("ls")["entries"]} == {
+        **dict.fromkeys(["lasting", "timed", "timed.db", "hermes-results/pinned.txt", "scratch/pinned"], "pinned"),
+        **{"mine": "user_owned", leased: "leased", unleased: "active", "lapsed": "active"},
+    }
+    for name in ("timed", "timed.db", leased):
+        assert ask("explain", name)["evidence"]["until"] == pytest.approx(about.written_at + 30 * DAY, abs=2 * HOUR)
+    assert sorted((e["name"], e["action"], e["restorable"]) for e in ask("history")["entries"]) == [
+        ("hermes-results/r.txt", "trashed", True),
+        ("hermes_bg_a", "trashed", True),
+        ("hermes_pruned", "deleted", False),
+        ("hermes_tree", "trashed", True),
+    ]
+    cache = world.cache if profile == "default" else world.home / "profiles" / profile / "cache/terminal"
+    for name in ("hermes_bg_a.exit", "hermes_tree/a/b", "hermes-results/r.txt"):
+        ask("restore", name)
+        assert (cache / name).read_text() == f"was {name}\n"
+
+
+@pytest.mark.parametrize("daemon", [False, True])
+@pytest.mark.parametrize("profile", ["default", "work"])
+def test_format_1_opens_whole(world, format_1, profile, daemon):
+    if daemon:
+        world.serve()
+    check_whole(world, format_1, profile)
