@@ -33,7 +33,10 @@ def check_whole(world, about, profile):
     leased, unleased = (about.sessions[profile][role] for role in ("leased", "unleased"))
     assert {entry["name"]: entry["reason"] for entry in ask("ls")["entries"]} == {
         **dict.fromkeys(["lasting", "timed", "timed.db", "hermes-results/pinned.txt", "scratch/pinned"], "pinned"),
-        **{"mine": "user_owned", leased: "leased", unleased: "active", "lapsed": "active"},
+        "mine": "user_owned",
+        leased: "leased",
+        unleased: "active",
+        "lapsed": "active",
     }
     for name in ("timed", "timed.db", leased):
         assert ask("explain", name)["evidence"]["until"] == pytest.approx(about.written_at + 30 * DAY, abs=2 * HOUR)
