@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Mapping
     from typing import Any
 
-    from hermesd_tmp.cache.homes import Homes
     from hermesd_tmp.protocol import Json
+    from hermesd_tmp.service.homes import Homes
 
     StrPath = str | os.PathLike[str]
 
@@ -246,9 +246,9 @@ class Client:
         return message
 
     def _run_here(self, method: str, params: Json, on_progress: Callable[[Json], None] | None) -> Json:
-        from hermesd_tmp.cache.homes import Homes
-        from hermesd_tmp.cache.host import Host
-        from hermesd_tmp.service import prepare
+        from hermesd_tmp.cache.runtime import Host
+        from hermesd_tmp.service.homes import Homes
+        from hermesd_tmp.service.methods import prepare
 
         if self._homes is None:
             self._homes = Homes(self.home, Host())

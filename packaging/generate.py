@@ -11,7 +11,7 @@ from typing import Any
 
 from hermesd_tmp import __version__
 from hermesd_tmp.cli.commands import COMMANDS, COMMON, EXAMPLES, PROGRAM, SUMMARY, Command
-from hermesd_tmp.daemon.events import EVENTS
+from hermesd_tmp.events import EVENTS
 
 Option = tuple[str, dict[str, Any]]
 

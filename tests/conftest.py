@@ -76,8 +76,8 @@ def world(program):
 @pytest.fixture
 def store(world, monkeypatch):
     """The cache layer in this process, for tests that have to step in at an exact moment."""
-    from hermesd_tmp.cache.host import Host
-    from hermesd_tmp.cache.store import Store
+    from hermesd_tmp.cache.home import Store
+    from hermesd_tmp.cache.runtime import Host
 
     monkeypatch.setattr(os, "environ", dict(world.env))
     store = Store(str(world.home), Host(clock=world.now))

@@ -131,8 +131,8 @@ def test_leased_by_a_process_across_a_restart(world):
 
 
 def test_a_lease_does_not_pass_to_the_next_owner_of_the_pid(world, store):
-    from hermesd_tmp.cache.sessions import open_session
-    from hermesd_tmp.cache.sweep import Order, sweep
+    from hermesd_tmp.cleanup.sweep import Order, sweep
+    from hermesd_tmp.service.sessions import open_session
 
     for change in (lambda who: who.replace(":", ":1", 1), lambda who: who + "-another-boot"):
         key = os.path.basename(open_session(store, str(world.cache), "", os.getpid(), None)[0])

@@ -7,7 +7,21 @@ from support.world import REPO
 
 from hermesd_tmp import __version__
 
-LAYERS = ["errors", "rules", "linux protocol", "settings", "cache", "service", "client", "api daemon", "cli __main__"]
+LAYERS = [
+    "errors",
+    "events rules",
+    "linux protocol",
+    "settings",
+    "state",
+    "cache",
+    "survey",
+    "cleanup",
+    "report",
+    "service",
+    "client",
+    "api daemon",
+    "cli __main__",
+]
 
 
 def imports_of(path):

@@ -8,12 +8,12 @@ import socket
 import pytest
 from support.world import REPO, request, until
 
-from hermesd_tmp.daemon.events import EVENTS, WARNING
 from hermesd_tmp.daemon.journal import Log
+from hermesd_tmp.events import EVENTS, WARNING
 
 # The worker stops making progress while the file `hang` exists.
 HANG = """
-import hermesd_tmp.cache.survey as survey
+import hermesd_tmp.survey.scan as survey
 look = survey.Survey.batches
 def hanging(*arguments):
     while os.path.exists("hang"):
@@ -78,7 +78,7 @@ def test_it_is_ready_while_another_process_has_the_cache(world):
 
 def test_questions_from_clients_that_have_left_are_not_worked_on(world):
     world.write(hang := world.top / "hang")
-    counting = "import hermesd_tmp.cache.queries as q; q.history = lambda *_: os.write(2, b'asked\\n') and []"
+    counting = "import hermesd_tmp.report.entries as q; q.history = lambda *_: os.write(2, b'asked\\n') and []"
     client = world.serve(wait=False, env={"TEST_PRELUDE": HANG + counting})
     until((world.top / "hanging").exists)
     wire = world.wire()

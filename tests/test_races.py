@@ -6,11 +6,11 @@ import shutil
 import pytest
 from support.world import snapshot, until
 
-from hermesd_tmp.cache import sweep as sweeping
-from hermesd_tmp.cache.disposal import Disposal
-from hermesd_tmp.cache.pinning import pin
-from hermesd_tmp.cache.sessions import open_session
+from hermesd_tmp.cleanup import sweep as sweeping
+from hermesd_tmp.cleanup.remove import Disposal
 from hermesd_tmp.linux import process, removal
+from hermesd_tmp.service.pinning import pin
+from hermesd_tmp.service.sessions import open_session
 
 
 @pytest.fixture(params=["prune", "timer"])
@@ -127,7 +127,7 @@ def test_removal_itself_stops_at_a_bind_mount(world):
 
 
 def test_a_job_still_counts_as_running_after_the_clock_steps_forward(world, store, monkeypatch):
-    from hermesd_tmp.cache.store import Store
+    from hermesd_tmp.cache.home import Store
 
     world.job("a", 100, pid=os.getpid(), exit=None)
     assert sweeping.sweep(store, sweeping.Order("prune"))["kept"] == {"running": 1}

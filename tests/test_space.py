@@ -11,10 +11,10 @@ import pytest
 from support.world import MIB, until
 
 from hermesd_tmp import Error
-from hermesd_tmp.cache.host import Host
 from hermesd_tmp.cache.inventory import Inventory
-from hermesd_tmp.cache.relief import Relief
-from hermesd_tmp.cache.trash import Contents
+from hermesd_tmp.cache.runtime import Host
+from hermesd_tmp.cleanup.relief import Relief
+from hermesd_tmp.cleanup.trash import Contents
 from hermesd_tmp.rules.policy import Settings
 from hermesd_tmp.rules.space import Amount
 

@@ -89,7 +89,7 @@ def test_an_overflow_is_recovered_from(world):
     count = int(Path("/proc/sys/fs/inotify/max_queued_events").read_text()) + 1000
     require(count < 200_000, "the inotify queue is too long to overflow here")
     # The daemon would rest its watch long before the queue's end, so that is turned off.
-    client = world.serve(env={"TEST_PRELUDE": "import hermesd_tmp.daemon.tracker as t; t._FLOOD = -1"})
+    client = world.serve(env={"TEST_PRELUDE": "import hermesd_tmp.daemon.measuring as t; t._FLOOD = -1"})
     world.daemon.send_signal(signal.SIGSTOP)
     world.sh(f"seq {count} | xargs touch")
     world.daemon.send_signal(signal.SIGCONT)

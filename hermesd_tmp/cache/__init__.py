@@ -1,1 +1,1 @@
-"""The managed cache of one Hermes home: surveying it, pruning it, and the state kept about it."""
+"""What is managed: homes, their roots, and the inventory of entries."""

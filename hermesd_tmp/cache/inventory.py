@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from hermesd_tmp.cache.host import Host
-from hermesd_tmp.cache.places import Place, open_places
+from hermesd_tmp.cache.roots import Place, open_places
+from hermesd_tmp.cache.runtime import Host
 from hermesd_tmp.linux import tree
 from hermesd_tmp.linux.probes import read_number
 from hermesd_tmp.rules import names

@@ -10,7 +10,7 @@ from hermesd_tmp import protocol
 from hermesd_tmp.errors import Cancelled, Error
 from hermesd_tmp.rules.text import escape
 from hermesd_tmp.rules.units import MIB
-from hermesd_tmp.service import Call, Json, prepare
+from hermesd_tmp.service.methods import Call, Json, prepare
 
 if TYPE_CHECKING:
     from hermesd_tmp.daemon.server import Server

@@ -16,7 +16,7 @@ from typing import Any
 
 import structlog
 
-from hermesd_tmp.daemon.events import ERROR, EVENTS, INFO, NOTICE, WARNING
+from hermesd_tmp.events import ERROR, EVENTS, INFO, NOTICE, WARNING
 from hermesd_tmp.rules.text import printable
 
 JOURNAL_SOCKET = "/run/systemd/journal/socket"

@@ -5,7 +5,6 @@ import os
 import socket
 import stat
 
-from hermesd_tmp.cache.state import spend_reserve
 from hermesd_tmp.client import Client, at_address
 from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import locks, probes
@@ -13,6 +12,7 @@ from hermesd_tmp.linux.disk import FULL
 from hermesd_tmp.rules.text import shown
 from hermesd_tmp.settings.homes import STATE, socket_paths
 from hermesd_tmp.settings.resolve import make_private
+from hermesd_tmp.state.files import spend_reserve
 
 BACKLOG = 1024
 _ACTIVATED_FD = 3

@@ -11,18 +11,18 @@ import traceback
 from collections.abc import Callable
 
 from hermesd_tmp import __version__
-from hermesd_tmp.cache.homes import Home, Homes
-from hermesd_tmp.cache.host import Host
+from hermesd_tmp.cache.runtime import Host
 from hermesd_tmp.daemon.journal import Log, journal_socket
-from hermesd_tmp.daemon.keeper import Keeper
 from hermesd_tmp.daemon.listener import Claim, Listener
-from hermesd_tmp.daemon.notify import Notifier
+from hermesd_tmp.daemon.schedule import Keeper
 from hermesd_tmp.daemon.server import Server, raise_descriptor_limit
+from hermesd_tmp.daemon.systemd import Notifier
 from hermesd_tmp.daemon.watcher import Watcher
 from hermesd_tmp.daemon.worker import Worker
 from hermesd_tmp.errors import Error
 from hermesd_tmp.rules.text import counted, printable, shown
 from hermesd_tmp.rules.units import format_size
+from hermesd_tmp.service.homes import Home, Homes
 from hermesd_tmp.settings.homes import root_of
 
 # A tick costs about half a millisecond, so at one a second it would take most of the idle CPU budget of 0.1 %.

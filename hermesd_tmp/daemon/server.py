@@ -9,11 +9,11 @@ import time
 from collections.abc import Callable
 
 from hermesd_tmp import protocol
-from hermesd_tmp.cache.homes import Homes
 from hermesd_tmp.client import peer_of
 from hermesd_tmp.daemon.connection import Connection
 from hermesd_tmp.daemon.worker import Worker
 from hermesd_tmp.errors import Error
+from hermesd_tmp.service.homes import Homes
 
 MAX_CONNECTIONS = 1024
 _OWN_DESCRIPTORS = 128  # that clients can never take from a sweep

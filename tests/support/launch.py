@@ -4,7 +4,7 @@ import os
 import sys
 import time
 
-from hermesd_tmp.cache.host import Host
+from hermesd_tmp.cache.runtime import Host
 from hermesd_tmp.cli.main import main
 
 

@@ -8,7 +8,7 @@ import pytest
 from support.scenario import PLANT, STAYS
 from support.world import until
 
-from hermesd_tmp.daemon.events import EVENTS
+from hermesd_tmp.events import EVENTS
 
 CACHE = "/home/agent/.hermes/cache/terminal"
 LEFTOVERS = "find /etc/systemd /usr /run/hermesd-tmp /run/user /home/agent/.config -name '*hermesd*' 2>/dev/null || :"

@@ -7,12 +7,10 @@ import stat
 import time
 from collections.abc import Callable
 
-from hermesd_tmp.cache import trash
-from hermesd_tmp.cache.ledger import Event
-from hermesd_tmp.cache.places import Place, open_places
-from hermesd_tmp.cache.reaper import Reaper, SettingsChanged, reaping
-from hermesd_tmp.cache.store import Store
-from hermesd_tmp.cache.survey import Survey
+from hermesd_tmp.cache.home import Store
+from hermesd_tmp.cache.roots import Place, open_places
+from hermesd_tmp.cleanup import trash
+from hermesd_tmp.cleanup.run import Reaper, SettingsChanged, reaping
 from hermesd_tmp.linux import disk
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.names import Folder
@@ -21,6 +19,8 @@ from hermesd_tmp.rules.relief import Item, Log, Step, hole_in, plan
 from hermesd_tmp.rules.space import Amount, marks, shortfall
 from hermesd_tmp.rules.text import counted, shown
 from hermesd_tmp.rules.units import MIB, MINUTE, format_size
+from hermesd_tmp.state.ledger import Event
+from hermesd_tmp.survey.scan import Survey
 
 _Places = dict[Folder, Place]
 _SAMPLE_GAP = 0.02

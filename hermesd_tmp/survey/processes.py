@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Callable, Collection
 
-from hermesd_tmp.cache.places import cache_spellings
+from hermesd_tmp.cache.roots import cache_spellings
 from hermesd_tmp.linux import process, usage
 from hermesd_tmp.linux.mounts import mount_holding, mounts_within, read_mounts
 from hermesd_tmp.linux.usage import Sight, Use

@@ -5,11 +5,9 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from hermesd_tmp.cache.host import Host
 from hermesd_tmp.cache.inventory import Inventory
-from hermesd_tmp.cache.ledger import Ledger
-from hermesd_tmp.cache.pins import Pins
-from hermesd_tmp.cache.places import entries_at
+from hermesd_tmp.cache.roots import entries_at
+from hermesd_tmp.cache.runtime import Host
 from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import locks, process
 from hermesd_tmp.linux.usage import Sight
@@ -18,6 +16,8 @@ from hermesd_tmp.rules.policy import Settings
 from hermesd_tmp.rules.text import escape, shown
 from hermesd_tmp.settings.live import LiveSettings
 from hermesd_tmp.settings.resolve import Candidate, candidates
+from hermesd_tmp.state.ledger import Ledger
+from hermesd_tmp.state.pins import Pins
 
 _TURN_PATIENCE = 120.0
 

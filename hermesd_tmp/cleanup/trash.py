@@ -9,11 +9,9 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from hermesd_tmp.cache.doomed import Doomed
-from hermesd_tmp.cache.ledger import Event, Session
-from hermesd_tmp.cache.places import Place, gate, path_of
-from hermesd_tmp.cache.state import open_state
-from hermesd_tmp.cache.store import Store
+from hermesd_tmp.cache.home import Store
+from hermesd_tmp.cache.roots import Place, gate, path_of
+from hermesd_tmp.cleanup.staging import Doomed
 from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import disk, removal, tree
 from hermesd_tmp.rules import names
@@ -22,6 +20,8 @@ from hermesd_tmp.rules.relief import Item
 from hermesd_tmp.rules.text import shown
 from hermesd_tmp.settings.homes import STATE
 from hermesd_tmp.settings.resolve import make_private
+from hermesd_tmp.state.files import open_state
+from hermesd_tmp.state.ledger import Event, Session
 
 _FOLDERS = {folder.key: folder for folder in names.FOLDERS}
 # A symlink to the name of a job that is being restored. Its three renames are not one step.

@@ -11,16 +11,16 @@ import os
 import stat
 from collections.abc import Iterator
 
-from hermesd_tmp.cache.activity import Activity
-from hermesd_tmp.cache.claims import KEEP_MARKER_EVIDENCE, Claims
-from hermesd_tmp.cache.inspection import Inspection
-from hermesd_tmp.cache.look import Look
-from hermesd_tmp.cache.places import Place
-from hermesd_tmp.cache.store import Store
+from hermesd_tmp.cache.home import Store
+from hermesd_tmp.cache.roots import Place
 from hermesd_tmp.linux import disk, probes, process, tree
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.text import escape
 from hermesd_tmp.rules.verdict import FUTURE_LIMIT, WARM_AFTER, Facts, Verdict, judge
+from hermesd_tmp.survey.contents import Inspection
+from hermesd_tmp.survey.entry import Look
+from hermesd_tmp.survey.holds import KEEP_MARKER_EVIDENCE, Claims
+from hermesd_tmp.survey.processes import Activity
 
 BATCH = 32  # removing this many jobs keeps the gate closed for about 2 ms
 _JOB = names.LOG | names.EXIT | names.PID

@@ -3,12 +3,12 @@
 import os
 from dataclasses import dataclass
 
-from hermesd_tmp.cache.activity import evidence_of
-from hermesd_tmp.cache.places import Place
+from hermesd_tmp.cache.roots import Place
 from hermesd_tmp.linux.tree import Size
 from hermesd_tmp.linux.usage import Use
 from hermesd_tmp.rules.text import escape
 from hermesd_tmp.rules.verdict import Facts
+from hermesd_tmp.survey.processes import evidence_of
 
 
 @dataclass(slots=True)

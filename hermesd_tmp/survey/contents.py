@@ -5,14 +5,14 @@ import os
 import stat
 from collections.abc import Callable
 
-from hermesd_tmp.cache.activity import Activity
-from hermesd_tmp.cache.look import Look
 from hermesd_tmp.linux import probes, tree
 from hermesd_tmp.linux.tree import Trail, spell
 from hermesd_tmp.linux.usage import Use
 from hermesd_tmp.rules.names import SECRET_PREFIX
 from hermesd_tmp.rules.text import escape
 from hermesd_tmp.rules.verdict import FUTURE_LIMIT
+from hermesd_tmp.survey.entry import Look
+from hermesd_tmp.survey.processes import Activity
 
 _NO_LEASE = (errno.EACCES, errno.EPERM, errno.EINVAL, errno.ENOSYS)  # not our file, or not on this file system
 

@@ -4,13 +4,13 @@ import math
 import os
 from typing import Any
 
-from hermesd_tmp.cache.pins import Pin
-from hermesd_tmp.cache.places import gate, path_of
-from hermesd_tmp.cache.store import Store
+from hermesd_tmp.cache.home import Store
+from hermesd_tmp.cache.roots import gate, path_of
 from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import disk
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.text import escape, shown
+from hermesd_tmp.state.pins import Pin
 
 
 def pin(store: Store, name: str, ttl: float | None) -> dict[str, Any]:

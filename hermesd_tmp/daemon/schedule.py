@@ -4,19 +4,19 @@ import contextlib
 import os
 from typing import Any
 
-from hermesd_tmp.cache import locate
-from hermesd_tmp.cache.homes import Home, Homes
-from hermesd_tmp.cache.relief import Relief
-from hermesd_tmp.cache.sweep import Order, sweep
-from hermesd_tmp.daemon.chores import Chore
-from hermesd_tmp.daemon.gauge import Gauge
-from hermesd_tmp.daemon.tracker import Tracker
+from hermesd_tmp.cleanup.relief import Relief
+from hermesd_tmp.cleanup.sweep import Order, sweep
+from hermesd_tmp.daemon.disk_monitor import Gauge
+from hermesd_tmp.daemon.jobs import Chore
+from hermesd_tmp.daemon.measuring import Tracker
 from hermesd_tmp.daemon.watcher import Watcher
 from hermesd_tmp.daemon.worker import ORDINARY, Worker
 from hermesd_tmp.errors import Error
 from hermesd_tmp.linux.disk import device_at
 from hermesd_tmp.rules.text import shown
 from hermesd_tmp.rules.units import format_duration, format_size
+from hermesd_tmp.service import locations as locate
+from hermesd_tmp.service.homes import Home, Homes
 from hermesd_tmp.settings.live import Current
 from hermesd_tmp.settings.resolve import make_private
 

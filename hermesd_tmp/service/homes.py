@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from hermesd_tmp.cache.host import Host
-from hermesd_tmp.cache.overview import Overview
-from hermesd_tmp.cache.store import Store
+from hermesd_tmp.cache.home import Store
+from hermesd_tmp.cache.runtime import Host
 from hermesd_tmp.errors import Error
+from hermesd_tmp.report.status import Overview
 from hermesd_tmp.rules.text import shown
 from hermesd_tmp.settings.homes import profiles_of, root_of
 

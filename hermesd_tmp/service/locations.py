@@ -5,11 +5,11 @@ import os
 import time
 from collections.abc import Mapping
 
-from hermesd_tmp.cache.homes import Homes
-from hermesd_tmp.cache.store import Store
+from hermesd_tmp.cache.home import Store
 from hermesd_tmp.linux.disk import is_ram
 from hermesd_tmp.rules.names import AREAS
 from hermesd_tmp.rules.text import shown
+from hermesd_tmp.service.homes import Homes
 from hermesd_tmp.settings.live import Current
 from hermesd_tmp.settings.resolve import LONGEST_PATH, Resolution, candidates, resolve
 

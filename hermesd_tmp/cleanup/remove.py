@@ -11,15 +11,15 @@ import errno
 import os
 import stat
 
-from hermesd_tmp.cache.doomed import Aside, Doomed
-from hermesd_tmp.cache.look import Look
-from hermesd_tmp.cache.store import Store
-from hermesd_tmp.cache.survey import Survey
-from hermesd_tmp.cache.trash import open_new_batch
+from hermesd_tmp.cache.home import Store
+from hermesd_tmp.cleanup.staging import Aside, Doomed
+from hermesd_tmp.cleanup.trash import open_new_batch
 from hermesd_tmp.linux import disk, removal, tree
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.names import Folder
 from hermesd_tmp.rules.units import MIB
+from hermesd_tmp.survey.entry import Look
+from hermesd_tmp.survey.scan import Survey
 
 _NO_TRASH = (errno.EXDEV, *disk.FULL)  # the entry is deleted instead: a copy would fill the disk
 _SLOW_TO_FREE = 8 * MIB  # freeing a larger file is done outside the gate

@@ -6,14 +6,14 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from hermesd_tmp.cache.homes import Home
-from hermesd_tmp.daemon.chores import Chore
+from hermesd_tmp.daemon.jobs import Chore
 from hermesd_tmp.daemon.watcher import Watcher
 from hermesd_tmp.daemon.worker import EVENTS, ORDINARY, Worker
 from hermesd_tmp.linux.disk import space_at
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.names import Folder
 from hermesd_tmp.rules.policy import Settings
+from hermesd_tmp.service.homes import Home
 
 _GATHER = 0.02  # events are gathered for this long
 # An event costs more than the file behind it, and holds up clients while it is handled. Beyond this many in

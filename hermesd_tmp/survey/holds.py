@@ -2,15 +2,15 @@
 
 import math
 
-from hermesd_tmp.cache.ledger import Session
-from hermesd_tmp.cache.look import Look
-from hermesd_tmp.cache.pins import Pin
-from hermesd_tmp.cache.store import Store
+from hermesd_tmp.cache.home import Store
 from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import disk, process
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.units import format_duration
 from hermesd_tmp.rules.verdict import Evidence, Facts
+from hermesd_tmp.state.ledger import Session
+from hermesd_tmp.state.pins import Pin
+from hermesd_tmp.survey.entry import Look
 
 KEEP_MARKER_EVIDENCE: Evidence = {"detail": f"it holds a {names.KEEP_MARKER} file", "path": names.KEEP_MARKER}
 

@@ -6,15 +6,15 @@ import contextlib
 import time
 from collections.abc import Callable
 
-from hermesd_tmp.cache.alerts import Alert, diagnose
-from hermesd_tmp.cache.homes import Home
-from hermesd_tmp.daemon.chores import Chore
+from hermesd_tmp.daemon.jobs import Chore
 from hermesd_tmp.daemon.worker import EVENTS, RELIEF, Worker
 from hermesd_tmp.linux.disk import space_at
+from hermesd_tmp.report.alerts import Alert, diagnose
 from hermesd_tmp.rules import space as rules
 from hermesd_tmp.rules.space import Amount, Episode, Space
 from hermesd_tmp.rules.text import escape, shown
 from hermesd_tmp.rules.units import MINUTE, format_size
+from hermesd_tmp.service.homes import Home
 
 _REMIND = 15 * MINUTE
 _SAMPLE_GAP = 0.5

@@ -7,14 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from hermesd_tmp.cache import trash
-from hermesd_tmp.cache.claims import lease_of
-from hermesd_tmp.cache.look import Look
-from hermesd_tmp.cache.places import Place, gate, open_places, path_of
-from hermesd_tmp.cache.reaper import Reaper, SettingsChanged, reaping
-from hermesd_tmp.cache.state import fill_reserve
-from hermesd_tmp.cache.store import Store
-from hermesd_tmp.cache.survey import Survey
+from hermesd_tmp.cache.home import Store
+from hermesd_tmp.cache.roots import Place, gate, open_places, path_of
+from hermesd_tmp.cleanup import trash
+from hermesd_tmp.cleanup.run import Reaper, SettingsChanged, reaping
 from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import removal
 from hermesd_tmp.rules import names
@@ -22,6 +18,10 @@ from hermesd_tmp.rules.policy import Settings
 from hermesd_tmp.rules.text import counted
 from hermesd_tmp.rules.units import format_size
 from hermesd_tmp.rules.verdict import HOLDS, WARM_AFTER
+from hermesd_tmp.state.files import fill_reserve
+from hermesd_tmp.survey.entry import Look
+from hermesd_tmp.survey.holds import lease_of
+from hermesd_tmp.survey.scan import Survey
 
 _PROGRESS_EVERY = 0.1
 _BEING_OPENED = 1.0  # a new session is in the ledger a moment before it is on disk

@@ -14,12 +14,12 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
-from hermesd_tmp.cache.state import fill_reserve, spend_reserve
 from hermesd_tmp.errors import Error
 from hermesd_tmp.linux.disk import FULL, refusal_at
 from hermesd_tmp.rules.text import shown
 from hermesd_tmp.settings.homes import STATE
 from hermesd_tmp.settings.resolve import make_private
+from hermesd_tmp.state.files import fill_reserve, spend_reserve
 
 VERSION = 1
 HISTORY_ROWS = 10_000

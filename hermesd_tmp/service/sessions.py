@@ -5,17 +5,17 @@ import os
 import stat
 import time
 
-from hermesd_tmp.cache.activity import evidence_of
-from hermesd_tmp.cache.doomed import Doomed
-from hermesd_tmp.cache.ledger import Event, Session
-from hermesd_tmp.cache.places import gate
-from hermesd_tmp.cache.store import Store
+from hermesd_tmp.cache.home import Store
+from hermesd_tmp.cache.roots import gate
+from hermesd_tmp.cleanup.staging import Doomed
 from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import process, removal, tree, usage
 from hermesd_tmp.linux.mounts import mounts_within, read_mounts
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.text import printable, shown
 from hermesd_tmp.rules.units import format_size
+from hermesd_tmp.state.ledger import Event, Session
+from hermesd_tmp.survey.processes import evidence_of
 
 _ATTEMPTS = 20
 _PRIME = (1 << 40) - 87

@@ -6,15 +6,15 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from hermesd_tmp.cache.disposal import Disposal
-from hermesd_tmp.cache.doomed import Doomed
-from hermesd_tmp.cache.ledger import Event
-from hermesd_tmp.cache.look import Look
-from hermesd_tmp.cache.store import Store
-from hermesd_tmp.cache.survey import Survey
+from hermesd_tmp.cache.home import Store
+from hermesd_tmp.cleanup.remove import Disposal
+from hermesd_tmp.cleanup.staging import Doomed
 from hermesd_tmp.rules.policy import Settings
 from hermesd_tmp.rules.text import escape, printable, shown
 from hermesd_tmp.rules.units import format_duration, format_size
+from hermesd_tmp.state.ledger import Event
+from hermesd_tmp.survey.entry import Look
+from hermesd_tmp.survey.scan import Survey
 
 LISTED = 1000  # removals that are logged and listed one by one
 _ERRORS_LISTED = 100

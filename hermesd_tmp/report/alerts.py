@@ -3,15 +3,15 @@
 import os
 from typing import Any
 
-from hermesd_tmp.cache.activity import Activity
+from hermesd_tmp.cache.home import Store
 from hermesd_tmp.cache.inventory import Line
-from hermesd_tmp.cache.store import Store
 from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import disk, process, usage
 from hermesd_tmp.linux.mounts import mount_holding, read_mounts
 from hermesd_tmp.rules.space import Amount, Space, cache_is_cause
 from hermesd_tmp.rules.text import counted, escape, printable, shown
 from hermesd_tmp.rules.units import MIB, format_duration, format_size
+from hermesd_tmp.survey.processes import Activity
 
 Alert = dict[str, Any]
 

@@ -11,9 +11,9 @@ import os
 import threading
 from typing import NamedTuple
 
-from hermesd_tmp.cache.state import open_state, spend_reserve
 from hermesd_tmp.rules import names
 from hermesd_tmp.settings.homes import STATE
+from hermesd_tmp.state.files import open_state, spend_reserve
 
 
 class Pin(NamedTuple):

@@ -7,18 +7,22 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from hermesd_tmp import __version__, protocol
-from hermesd_tmp.cache import alerts, locate, queries, sessions, trash
-from hermesd_tmp.cache.homes import Home, Homes
-from hermesd_tmp.cache.overview import ledger_warnings
-from hermesd_tmp.cache.pinning import pin, unpin
-from hermesd_tmp.cache.store import Store
-from hermesd_tmp.cache.sweep import Order, sweep
+from hermesd_tmp.cache.home import Store
+from hermesd_tmp.cleanup import trash
+from hermesd_tmp.cleanup.sweep import Order, sweep
 from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import disk
-from hermesd_tmp.rules import params as types
-from hermesd_tmp.rules.params import Param
+from hermesd_tmp.report import alerts
+from hermesd_tmp.report import entries as queries
+from hermesd_tmp.report.status import ledger_warnings
 from hermesd_tmp.rules.text import escape, quoted, shown
 from hermesd_tmp.rules.units import format_size
+from hermesd_tmp.service import locations as locate
+from hermesd_tmp.service import params as types
+from hermesd_tmp.service import sessions
+from hermesd_tmp.service.homes import Home, Homes
+from hermesd_tmp.service.params import Param
+from hermesd_tmp.service.pinning import pin, unpin
 from hermesd_tmp.settings.resolve import Resolution
 
 Json = dict[str, Any]

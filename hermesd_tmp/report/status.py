@@ -4,11 +4,13 @@ import contextlib
 import os
 from typing import Any
 
-from hermesd_tmp.cache import alerts, queries, trash
-from hermesd_tmp.cache.store import Store
+from hermesd_tmp.cache.home import Store
+from hermesd_tmp.cleanup import trash
 from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import disk, tree, usage
 from hermesd_tmp.linux.mounts import mount_holding, read_mounts
+from hermesd_tmp.report import alerts
+from hermesd_tmp.report import entries as queries
 from hermesd_tmp.rules.space import Amount, is_short, marks
 from hermesd_tmp.rules.text import escape, shown
 

@@ -5,17 +5,17 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from hermesd_tmp.cache import trash
-from hermesd_tmp.cache.ledger import Event
-from hermesd_tmp.cache.look import Look
-from hermesd_tmp.cache.places import entries_at, open_places, path_of
-from hermesd_tmp.cache.store import Store
-from hermesd_tmp.cache.survey import Survey
+from hermesd_tmp.cache.home import Store
+from hermesd_tmp.cache.roots import entries_at, open_places, path_of
+from hermesd_tmp.cleanup import trash
 from hermesd_tmp.errors import Error
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.text import escape, shown
 from hermesd_tmp.rules.units import format_duration
 from hermesd_tmp.rules.verdict import Verdict, describe
+from hermesd_tmp.state.ledger import Event
+from hermesd_tmp.survey.entry import Look
+from hermesd_tmp.survey.scan import Survey
 
 Row = dict[str, Any]
 SORTS: dict[str, Callable[[Row], Any]] = {

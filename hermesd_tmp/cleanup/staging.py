@@ -5,11 +5,11 @@ import os
 import stat
 from typing import NamedTuple
 
-from hermesd_tmp.cache.state import open_state
-from hermesd_tmp.cache.store import Store
+from hermesd_tmp.cache.home import Store
 from hermesd_tmp.linux import removal
 from hermesd_tmp.linux.disk import FULL
 from hermesd_tmp.rules.names import DOOMED_PREFIX
+from hermesd_tmp.state.files import open_state
 
 
 class Aside(NamedTuple):

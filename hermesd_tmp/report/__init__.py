@@ -1,0 +1,1 @@
+"""Answers for people and programs. Nothing here removes anything."""

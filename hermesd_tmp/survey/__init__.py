@@ -1,0 +1,1 @@
+"""Facts about entries, from the disk, the kernel and the ledger."""
