@@ -246,12 +246,12 @@ class Client:
         return message
 
     def _run_here(self, method: str, params: Json, on_progress: Callable[[Json], None] | None) -> Json:
-        from hermesd_tmp.cache.runtime import Host
+        from hermesd_tmp.cache.runtime import Runtime
         from hermesd_tmp.service.homes import Homes
         from hermesd_tmp.service.methods import prepare
 
         if self._homes is None:
-            self._homes = Homes(self.home, Host())
+            self._homes = Homes(self.home, Runtime())
         self._homes.discover()
         return prepare(self._homes, method, params, notify=on_progress).run()
 

@@ -77,9 +77,9 @@ def world(program):
 def store(world, monkeypatch):
     """The cache layer in this process, for tests that have to step in at an exact moment."""
     from hermesd_tmp.cache.home import Store
-    from hermesd_tmp.cache.runtime import Host
+    from hermesd_tmp.cache.runtime import Runtime
 
     monkeypatch.setattr(os, "environ", dict(world.env))
-    store = Store(str(world.home), Host(clock=world.now))
+    store = Store(str(world.home), Runtime(clock=world.now))
     yield store
     store.close()

@@ -7,7 +7,7 @@ import pytest
 from support.world import snapshot, until
 
 from hermesd_tmp.cleanup import sweep as sweeping
-from hermesd_tmp.cleanup.remove import Disposal
+from hermesd_tmp.cleanup.remove import Remover
 from hermesd_tmp.linux import process, removal
 from hermesd_tmp.service.pinning import pin
 from hermesd_tmp.service.sessions import open_session
@@ -18,13 +18,13 @@ def sweep_with(request, store, monkeypatch):
     """Sweep, doing something just after an entry has been judged to go."""
 
     def run(meanwhile):
-        dispose = Disposal.dispose
+        remove = Remover.remove
 
-        def late(self, looks, to_trash):
+        def late(self, surveyed, to_trash):
             meanwhile(self)
-            return dispose(self, looks, to_trash)
+            return remove(self, surveyed, to_trash)
 
-        monkeypatch.setattr(Disposal, "dispose", late)
+        monkeypatch.setattr(Remover, "remove", late)
         return sweeping.sweep(store, sweeping.Order(request.param))
 
     return run
@@ -102,7 +102,7 @@ def test_a_directory_swapped_in_mid_removal_leads_nowhere_outside(world, step, s
         world.write(world.top / f"outside/{branch}/c/d/precious")
     before, pulses = snapshot(world.top / "outside"), []
 
-    def pulse():
+    def heartbeat():
         pulses.append(None)
         for branch in "ab" if len(pulses) == step else "":
             # Moved beside the precious ones, where a walk that climbed blindly would go on.
@@ -111,7 +111,7 @@ def test_a_directory_swapped_in_mid_removal_leads_nowhere_outside(world, step, s
             (world.cache / "t" / branch).symlink_to(world.top / "outside" / branch)
 
     fd = os.open(world.cache, os.O_RDONLY)
-    removal.remove(fd, "t", pulse)
+    removal.remove(fd, "t", heartbeat)
     os.close(fd)
     assert len(pulses) >= step and before.items() <= snapshot(world.top / "outside").items()
 

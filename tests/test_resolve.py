@@ -12,18 +12,18 @@ ORDER = ["config", "TERMINAL_TEMP_DIR", "TMPDIR", "TMP", "TEMP"]
 
 @pytest.mark.parametrize("daemon", [False, True])
 def test_every_step_wins_over_the_next(world, daemon):
-    places = {name: str(world.mkdir(world.top / name)) for name in ORDER}
-    world.configure(temp_dir=places.pop("config"))
+    folders = {name: str(world.mkdir(world.top / name)) for name in ORDER}
+    world.configure(temp_dir=folders.pop("config"))
     if daemon:
         world.serve(env={"TMPDIR": str(world.top)})  # the daemon's own must not matter
     for source in ORDER:
-        assert world.json("resolve", env=places) == {
+        assert world.json("resolve", env=folders) == {
             "path": str(world.top / source),
             "source": source,
             "managed": False,
             "warnings": [],
         }
-        places.pop(source, None)
+        folders.pop(source, None)
         world.configure()
     shutil.rmtree(world.cache)
     assert world.json("resolve") == {"path": str(world.cache), "source": "default", "managed": True, "warnings": []}

@@ -12,7 +12,7 @@ from support.world import MIB, until
 
 from hermesd_tmp import Error
 from hermesd_tmp.cache.inventory import Inventory
-from hermesd_tmp.cache.runtime import Host
+from hermesd_tmp.cache.runtime import Runtime
 from hermesd_tmp.cleanup.relief import Relief
 from hermesd_tmp.cleanup.trash import Contents
 from hermesd_tmp.rules.policy import Settings
@@ -201,12 +201,12 @@ def test_relief_cuts_into_the_measuring_of_a_large_tree(world, store):
     world.write("tree/a/b/file")
     calls = []
 
-    def between():
+    def run_urgent_work():
         calls.append(None)
         if len(calls) == 3:
             (world.cache / "tree").rename(world.top / "evicted")
 
-    inventory = Inventory(store.home, Host(between=between), store.publish)
+    inventory = Inventory(store.home, Runtime(run_urgent_work=run_urgent_work), store.publish)
     inventory.update(["terminal"], ["tree"])
     assert len(calls) >= 3 and inventory.records == {}
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from hermesd_tmp.cache.inventory import Inventory
 from hermesd_tmp.cache.roots import entries_at
-from hermesd_tmp.cache.runtime import Host
+from hermesd_tmp.cache.runtime import Runtime
 from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import locks, process
-from hermesd_tmp.linux.usage import Sight
+from hermesd_tmp.linux.usage import Usage
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.policy import Settings
 from hermesd_tmp.rules.text import escape, shown
@@ -19,11 +19,11 @@ from hermesd_tmp.settings.resolve import Candidate, candidates
 from hermesd_tmp.state.ledger import Ledger
 from hermesd_tmp.state.pins import Pins
 
-_TURN_PATIENCE = 120.0
+_CLEANUP_LOCK_PATIENCE = 120.0
 
 
 class Store:
-    def __init__(self, home: str, host: Host) -> None:
+    def __init__(self, home: str, host: Runtime) -> None:
         self.home = home
         self.real_home = os.path.realpath(home)
         self.host = host
@@ -33,9 +33,9 @@ class Store:
         self.inventory = Inventory(home, host, self.publish)
         self.last_sweep: dict[str, Any] | None = None
         self.chosen: dict[str, None] = {}  # locations of the user's that have been handed out, oldest first
-        self.recent_sight: tuple[object, Sight] | None = None  # spares a run of session deletions a scan each
+        self.recent_view: tuple[object, Usage] | None = None  # spares a run of session deletions a scan each
         self._escaped_home = escape(home)
-        self._has_turn = False
+        self._has_cleanup_lock = False
         self._boot_time = float("inf")
 
     def report(self, event: str, message: str, **fields: object) -> None:
@@ -99,25 +99,25 @@ class Store:
         return self._boot_time
 
     @contextlib.contextmanager
-    def turn(self) -> Iterator[None]:
+    def cleanup_lock(self) -> Iterator[None]:
         """One process at a time surveys or changes a cache: two surveys would take each other's probes for use.
 
         Only one thread of a process asks for turns, and it may nest them.
         """
         fd = None
-        if not self._has_turn:
+        if not self._has_cleanup_lock:
             with contextlib.suppress(FileNotFoundError):
                 fd = os.open(f"{self.home}/cache", os.O_RDONLY | os.O_DIRECTORY)
         if fd is None:
             yield
             return
         try:
-            if not locks.lock(fd, _TURN_PATIENCE, self.host.pulse):
+            if not locks.lock(fd, _CLEANUP_LOCK_PATIENCE, self.host.heartbeat):
                 raise Error("busy", f"another process is sweeping {shown(self.home)}/cache", "try again later")
-            self._has_turn = True
+            self._has_cleanup_lock = True
             yield
         finally:
-            self._has_turn = False
+            self._has_cleanup_lock = False
             os.close(fd)
 
     def close(self) -> None:

@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from hermesd_tmp.cache.roots import Place, open_places
-from hermesd_tmp.cache.runtime import Host
+from hermesd_tmp.cache.roots import OpenFolder, open_folders
+from hermesd_tmp.cache.runtime import Runtime
 from hermesd_tmp.linux import tree
 from hermesd_tmp.linux.probes import read_number
 from hermesd_tmp.rules import names
@@ -58,7 +58,7 @@ class Digest(NamedTuple):
 
 
 class Inventory:
-    def __init__(self, home: str, host: Host, publish: Callable[..., None]) -> None:
+    def __init__(self, home: str, host: Runtime, publish: Callable[..., None]) -> None:
         self.records: dict[str, Record] = {}
         self.totals = {kind: [0, 0, 0] for kind in names.KINDS}  # entries, bytes, inodes
         self.digest = Digest()
@@ -76,8 +76,8 @@ class Inventory:
 
     def rescan(self, areas: Sequence[str], measure: bool = True) -> None:
         """Bring the list in line with the disk. Only entries that are new or have new members are measured."""
-        with open_places(self._home, areas) as places:
-            listings = {folder: place.listing()[0] for folder, place in places.items()}
+        with open_folders(self._home, areas) as folders:
+            listings = {folder: opened.listing()[0] for folder, opened in folders.items()}
             plain = listings.get(names.TERMINAL, {})
             for name in [name for name in self.records if name not in plain]:
                 folder, stem = names.split(name)
@@ -89,23 +89,23 @@ class Inventory:
                     if (record := self.records.get(name)) and record.mask == mask:
                         continue
                     if measure:
-                        self._host.between()
-                        self._measure(places[folder], stem, name)
+                        self._host.run_urgent_work()
+                        self._measure(folders[folder], stem, name)
                     else:
                         self._put(name, Record(mask, names.kind_of(folder, stem, mask, False)))
         self.is_loaded = True
 
     def update(self, areas: Sequence[str], entries: Iterable[str]) -> None:
         """Measure these entries again, be they new, changed or gone."""
-        with open_places(self._home, areas) as places:
+        with open_folders(self._home, areas) as folders:
             for name in entries:
-                self._host.between()
+                self._host.run_urgent_work()
                 folder, stem = names.split(name)
-                place = places.get(folder)
-                if place is None or place.is_shared_folder(stem) or stem.startswith(names.DOOMED_PREFIX):
+                opened = folders.get(folder)
+                if opened is None or opened.is_shared_folder(stem) or stem.startswith(names.STAGING_PREFIX):
                     self.drop(name)
                 else:
-                    self._measure(place, stem, name)
+                    self._measure(opened, stem, name)
 
     def remeasure(self, areas: Sequence[str], everything: bool) -> None:
         """Measure all entries, or only those that have changed of late."""
@@ -136,18 +136,18 @@ class Inventory:
     def open_jobs(self) -> list[str]:
         return [name for name, record in self.records.items() if record.mask & (names.LOG | names.EXIT) == names.LOG]
 
-    def _measure(self, place: Place, stem: str, name: str) -> None:
+    def _measure(self, opened: OpenFolder, stem: str, name: str) -> None:
         size, found = tree.Size(), {}
         for member in names.possible_members(stem):
             with contextlib.suppress(FileNotFoundError):
                 # Relief cannot wait for the end of a large tree, and may remove this very one meanwhile.
-                top = tree.measure(place.fd, member, size, self._host.between)
-                found[member] = os.lstat(member, dir_fd=place.fd) if stat.S_ISDIR(top.st_mode) else top
+                top = tree.measure(opened.fd, member, size, self._host.run_urgent_work)
+                found[member] = os.lstat(member, dir_fd=opened.fd) if stat.S_ISDIR(top.st_mode) else top
         if not found:
             self.drop(name)
             return
         mask = names.group(found)[stem]
-        kind = names.kind_of(place.folder, stem, mask, stem in found and stat.S_ISDIR(found[stem].st_mode))
+        kind = names.kind_of(opened.folder, stem, mask, stem in found and stat.S_ISDIR(found[stem].st_mode))
         links = {inode: link[0] for inode, link in size.links.items()} or None
         record = Record(mask, kind, size.own_bytes, size.own_inodes, links, measured=time.monotonic())
         record.extent = found[f"{stem}.log"].st_size if mask & names.LOG else record.all_bytes
@@ -162,7 +162,7 @@ class Inventory:
         if old is None:
             self._publish("entry.created", name=escape(name), kind=kind)
         if mask & names.EXIT and (name in self.awaited or not (old and old.mask & names.EXIT)):
-            self._announce_exit(place, stem, name, found[f"{stem}.exit"])
+            self._announce_exit(opened, stem, name, found[f"{stem}.exit"])
 
     def _note_growth(self, name: str, old: Record, new: Record) -> None:
         span = new.measured - old.measured
@@ -180,11 +180,11 @@ class Inventory:
         if len(self._hot) > HOT_ENTRIES:
             del self._hot[next(iter(self._hot))]
 
-    def _announce_exit(self, place: Place, stem: str, name: str, found: os.stat_result) -> None:
+    def _announce_exit(self, opened: OpenFolder, stem: str, name: str, found: os.stat_result) -> None:
         code = None
         if stat.S_ISREG(found.st_mode):
             with contextlib.suppress(OSError):
-                code = read_number(place.fd, f"{stem}.exit")
+                code = read_number(opened.fd, f"{stem}.exit")
         now = time.monotonic()
         if code is not None or now - self.awaited.setdefault(name, now) > _EXIT_PATIENCE:
             self.awaited.pop(name, None)

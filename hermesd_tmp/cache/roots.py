@@ -14,10 +14,10 @@ from hermesd_tmp.rules.names import Folder
 from hermesd_tmp.rules.text import shown
 
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)  # a symlink is the user's, and counts as absent
-_GATE_PATIENCE = 2.0
+_ENTRY_LOCK_PATIENCE = 2.0
 
 
-class Place(NamedTuple):
+class OpenFolder(NamedTuple):
     folder: Folder
     fd: int
     path: str
@@ -26,7 +26,7 @@ class Place(NamedTuple):
         """The entries here (stem to member mask), and what interrupted removals have left."""
         children = os.listdir(self.fd)
         entries = names.group(children)
-        leftovers = [stem for stem in entries if stem[0] == "." and stem.startswith(names.DOOMED_PREFIX)]
+        leftovers = [stem for stem in entries if stem[0] == "." and stem.startswith(names.STAGING_PREFIX)]
         for child in leftovers:
             del entries[child]
         if names.RESULTS in entries and self.is_shared_folder(names.RESULTS):
@@ -38,19 +38,19 @@ class Place(NamedTuple):
             return False
         return os.path.isdir(f"{self.path}/{stem}") and not os.path.islink(f"{self.path}/{stem}")
 
-    def close_gate(self) -> None:
+    def lock_entries(self) -> None:
         """Removal's last check and its act stand behind this lock, as does taking a lease or a pin.
 
         So a lease or pin that has been acknowledged is never too late.
         """
-        if not locks.lock(self.fd, _GATE_PATIENCE):
+        if not locks.lock(self.fd, _ENTRY_LOCK_PATIENCE):
             raise Error("busy", f"another process holds a lock on {shown(self.path)}", "see lslocks, and try again")
 
-    def open_gate(self) -> None:
+    def unlock_entries(self) -> None:
         locks.unlock(self.fd)
 
 
-def open_place(home: str, folder: Folder) -> Place | None:
+def open_folder(home: str, folder: Folder) -> OpenFolder | None:
     try:
         fd = os.open(f"{home}/cache/{folder.area}", DIRECTORY)
         if folder.is_results:
@@ -63,32 +63,32 @@ def open_place(home: str, folder: Folder) -> Place | None:
         if error.errno in _ABSENT or (folder.is_results and error.errno == errno.EACCES):
             return None
         raise
-    return Place(folder, fd, f"{home}/cache/{folder.path}")
+    return OpenFolder(folder, fd, f"{home}/cache/{folder.path}")
 
 
 @contextlib.contextmanager
-def open_places(home: str, areas: Sequence[str]) -> Iterator[dict[Folder, Place]]:
-    places: dict[Folder, Place] = {}
+def open_folders(home: str, areas: Sequence[str]) -> Iterator[dict[Folder, OpenFolder]]:
+    folders: dict[Folder, OpenFolder] = {}
     try:
         for folder in reversed(names.FOLDERS):
-            if folder.area in areas and (place := open_place(home, folder)):
-                places[folder] = place
-        yield places
+            if folder.area in areas and (opened := open_folder(home, folder)):
+                folders[folder] = opened
+        yield folders
     finally:
-        for place in places.values():
-            os.close(place.fd)
+        for opened in folders.values():
+            os.close(opened.fd)
 
 
 @contextlib.contextmanager
-def gate(home: str, folder: Folder) -> Iterator[Place | None]:
-    place = open_place(home, folder)
+def entry_lock(home: str, folder: Folder) -> Iterator[OpenFolder | None]:
+    opened = open_folder(home, folder)
     try:
-        if place:
-            place.close_gate()
-        yield place
+        if opened:
+            opened.lock_entries()
+        yield opened
     finally:
-        if place:
-            os.close(place.fd)
+        if opened:
+            os.close(opened.fd)
 
 
 def cache_spellings(home: str) -> set[str]:

@@ -8,9 +8,9 @@ import time
 from collections.abc import Callable
 
 from hermesd_tmp.cache.home import Store
-from hermesd_tmp.cache.roots import Place, open_places
+from hermesd_tmp.cache.roots import OpenFolder, open_folders
 from hermesd_tmp.cleanup import trash
-from hermesd_tmp.cleanup.run import Reaper, SettingsChanged, reaping
+from hermesd_tmp.cleanup.run import Cleanup, SettingsChanged, cleaning
 from hermesd_tmp.linux import disk
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.names import Folder
@@ -22,7 +22,7 @@ from hermesd_tmp.rules.units import MIB, MINUTE, format_size
 from hermesd_tmp.state.ledger import Event
 from hermesd_tmp.survey.scan import Survey
 
-_Places = dict[Folder, Place]
+_Folders = dict[Folder, OpenFolder]
 _SAMPLE_GAP = 0.02
 _REPORT_EVERY = 10 * MINUTE  # for one log, which may be trimmed ten times a second
 
@@ -64,23 +64,23 @@ class Relief:
         store = self._store
         freed = Amount(0, 0)
         purged: list[Item] = []
-        with store.turn(), open_places(store.home, settings.manage) as places:
+        with store.cleanup_lock(), open_folders(store.home, settings.manage) as folders:
             survey = Survey(store, min(settings.min_idle, settings.max_age), settings.age_by)
             in_trash = self._contents.items()
             if cause == "pressure":
                 # Only what lies on the file system that is short can help it.
                 device = disk.device_at(f"{store.home}/cache/terminal")
-                places = {folder: place for folder, place in places.items() if os.fstat(place.fd).st_dev == device}
+                folders = {folder: opened for folder, opened in folders.items() if os.fstat(opened.fd).st_dev == device}
                 in_trash = in_trash if disk.device_at(os.path.dirname(store.ledger.path)) == device else []
-            growing = self._growing_logs(survey, places) if cause == "pressure" else []
-            steps = plan(need, mark, in_trash, self._idle_entries(survey, places), growing, settings, survey.now)
-            with reaping(store, settings, survey, cause) as reaper, contextlib.suppress(SettingsChanged):
+            growing = self._growing_logs(survey, folders) if cause == "pressure" else []
+            steps = plan(need, mark, in_trash, self._idle_entries(survey, folders), growing, settings, survey.now)
+            with cleaning(store, settings, survey, cause) as run, contextlib.suppress(SettingsChanged):
                 for step in steps:
                     if enough():
                         break
-                    store.host.pulse()
-                    reaper.check_settings()
-                    if self._carry_out(step, settings, survey, reaper, places, cause):
+                    store.host.heartbeat()
+                    run.check_settings()
+                    if self._carry_out(step, settings, survey, run, folders, cause):
                         freed = Amount(freed.bytes + step.item.bytes, freed.inodes + step.item.inodes)
                         purged += [step.item] if step.action == "purge" else []
             if any(step.action in ("expire", "evict") for step in steps):
@@ -94,44 +94,44 @@ class Relief:
         return freed
 
     def _carry_out(
-        self, step: Step, settings: Settings, survey: Survey, reaper: Reaper, places: _Places, cause: str
+        self, step: Step, settings: Settings, survey: Survey, run: Cleanup, folders: _Folders, cause: str
     ) -> bool:
         item = step.item
         if step.action == "purge":
-            if failures := trash.purge_item(self._store, reaper.doomed, item):
-                reaper.fail(item.name, "; ".join(failures))
+            if failures := trash.purge_item(self._store, run.staging, item):
+                run.fail(item.name, "; ".join(failures))
             else:
                 self._store.ledger.record(Event(survey.now, item.name, "", "purged", cause, cause, item.bytes, 0))
             return not failures
         folder, stem = names.split(item.name)
-        look = survey.look(places[folder], stem) if folder in places else None
-        if look is None:
+        entry = survey.entry(folders[folder], stem) if folder in folders else None
+        if entry is None:
             return False
         if step.action == "trim":
-            survey.add_activity([look])
-            shielded = look.facts.holds.keys() & {"pinned", "user_owned", "mount", "unsure"}
-            return not shielded and self._trim(look.place, stem, item, settings.log_tail, survey.now)
-        verdict = survey.judge(look)
+            survey.add_activity([entry])
+            shielded = entry.facts.holds.keys() & {"pinned", "user_owned", "mount", "unsure"}
+            return not shielded and self._trim(entry.opened, stem, item, settings.log_tail, survey.now)
+        verdict = survey.judge(entry)
         if verdict.keep or verdict.last_activity > item.since:
             return False
-        return reaper.take([look], "expired" if step.action == "expire" else cause, to_trash=False) > 0
+        return run.take([entry], "expired" if step.action == "expire" else cause, to_trash=False) > 0
 
-    def _idle_entries(self, survey: Survey, places: _Places) -> list[Item]:
+    def _idle_entries(self, survey: Survey, folders: _Folders) -> list[Item]:
         """What nothing holds. The list is reused for a while, since each entry is looked at again before it goes."""
         start = time.monotonic()
         if start >= self._idle_stale_at:
             names_left: dict[int, int] = {}
             self._idle = [
-                Item(look.facts.name, verdict.last_activity, look.size.freed(names_left), look.size.inodes)
-                for place in places.values()
-                for batch in survey.batches(place, place.listing()[0])
-                for look in batch
-                if not (verdict := survey.judge(look)).keep
+                Item(entry.facts.name, verdict.last_activity, entry.size.freed(names_left), entry.size.inodes)
+                for opened in folders.values()
+                for batch in survey.batches(opened, opened.listing()[0])
+                for entry in batch
+                if not (verdict := survey.judge(entry)).keep
             ]
             self._idle_stale_at = start + 20 * (time.monotonic() - start)
         return self._idle
 
-    def _growing_logs(self, survey: Survey, places: _Places) -> list[Log]:
+    def _growing_logs(self, survey: Survey, folders: _Folders) -> list[Log]:
         """Logs that are longer than at the last look or, on a disk with no room to grow, open for writing."""
 
         def sample() -> list[Log]:
@@ -139,7 +139,7 @@ class Relief:
             for name in jobs:
                 folder, stem = names.split(name)
                 with contextlib.suppress(OSError, KeyError):
-                    found = os.lstat(f"{stem}.log", dir_fd=places[folder].fd)
+                    found = os.lstat(f"{stem}.log", dir_fd=folders[folder].fd)
                     is_recent = is_full or found.st_mtime > time.time() - MINUTE
                     if is_recent and stat.S_ISREG(found.st_mode) and found.st_nlink == 1:
                         logs.append(Log(name, found.st_size, found.st_blocks * 512))
@@ -158,10 +158,10 @@ class Relief:
         stalled = {name for name, use in uses.items() if use.how == "writing"}
         return [log for log in logs if log.size > before.get(log.name, log.size) or log.name in stalled]
 
-    def _trim(self, place: Place, stem: str, item: Item, log_tail: float, now: float) -> bool:
+    def _trim(self, opened: OpenFolder, stem: str, item: Item, log_tail: float, now: float) -> bool:
         name = shown(item.name)
         try:
-            fd = os.open(f"{stem}.log", os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=place.fd)
+            fd = os.open(f"{stem}.log", os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=opened.fd)
             try:
                 offset, length = hole_in(os.fstat(fd).st_size, log_tail)
                 disk.punch_hole(fd, offset, length)

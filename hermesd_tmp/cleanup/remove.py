@@ -12,81 +12,81 @@ import os
 import stat
 
 from hermesd_tmp.cache.home import Store
-from hermesd_tmp.cleanup.staging import Aside, Doomed
+from hermesd_tmp.cleanup.staging import Aside, Staging
 from hermesd_tmp.cleanup.trash import open_new_batch
 from hermesd_tmp.linux import disk, removal, tree
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.names import Folder
 from hermesd_tmp.rules.units import MIB
-from hermesd_tmp.survey.entry import Look
+from hermesd_tmp.survey.entry import Entry
 from hermesd_tmp.survey.scan import Survey
 
 _NO_TRASH = (errno.EXDEV, *disk.FULL)  # the entry is deleted instead: a copy would fill the disk
 _SLOW_TO_FREE = 8 * MIB  # freeing a larger file is done outside the gate
 
 
-class Disposal:
-    def __init__(self, store: Store, survey: Survey, doomed: Doomed) -> None:
-        self._store, self._survey, self._doomed = store, survey, doomed
+class Remover:
+    def __init__(self, store: Store, survey: Survey, staging: Staging) -> None:
+        self._store, self._survey, self._staging = store, survey, staging
         self._batches: dict[Folder, int] = {}
 
     def close(self) -> None:
         while self._batches:
             os.close(self._batches.popitem()[1])
 
-    def dispose(self, looks: list[Look], to_trash: bool) -> list[str | OSError]:
+    def remove(self, surveyed: list[Entry], to_trash: bool) -> list[str | OSError]:
         """For each of one folder's entries: trashed, deleted, kept (it came back to life), vanished, or the error."""
         outcomes: list[str | OSError | dict[str, Aside]] = []
-        self._survey.add_activity(looks)
-        looks[0].place.close_gate()
+        self._survey.add_activity(surveyed)
+        surveyed[0].opened.lock_entries()
         try:
-            self._survey.claims.add_to(looks, latest=True)
-            for look, keep in [(look, self._survey.judge(look).keep) for look in looks]:
+            self._survey.claims.add_to(surveyed, latest=True)
+            for entry, keep in [(entry, self._survey.judge(entry).keep) for entry in surveyed]:
                 try:
-                    outcomes.append("kept" if keep or not self._is_unchanged(look) else self._take(look, to_trash))
+                    outcomes.append("kept" if keep or not self._is_unchanged(entry) else self._take(entry, to_trash))
                 except OSError as error:
                     outcomes.append(error)
         finally:
-            looks[0].place.open_gate()
+            surveyed[0].opened.unlock_entries()
         return [
-            self._finish(look, outcome, to_trash) if isinstance(outcome, dict) else outcome
-            for look, outcome in zip(looks, outcomes, strict=True)
+            self._finish(entry, outcome, to_trash) if isinstance(outcome, dict) else outcome
+            for entry, outcome in zip(surveyed, outcomes, strict=True)
         ]
 
-    def _take(self, look: Look, to_trash: bool) -> str | dict[str, Aside]:
+    def _take(self, entry: Entry, to_trash: bool) -> str | dict[str, Aside]:
         """Files go at once. What takes long is only set aside, to be finished outside the gate."""
-        if look.members and not look.has_directory:
-            to_trash = to_trash and not look.stem.startswith(names.SECRET_PREFIX)
-            if to_trash or look.size.bytes <= _SLOW_TO_FREE:
-                return self._take_files(look, to_trash)
+        if entry.members and not entry.has_directory:
+            to_trash = to_trash and not entry.stem.startswith(names.SECRET_PREFIX)
+            if to_trash or entry.size.bytes <= _SLOW_TO_FREE:
+                return self._take_files(entry, to_trash)
         aside: dict[str, Aside] = {}
         try:
-            for member in look.members:
+            for member in entry.members:
                 with contextlib.suppress(FileNotFoundError):
-                    aside[member] = self._doomed.set_aside(look.place.fd, member)
+                    aside[member] = self._staging.set_aside(entry.opened.fd, member)
         except OSError:
-            self._put_back(look, aside)
+            self._put_back(entry, aside)
             raise
         return aside or "vanished"
 
-    def _is_unchanged(self, look: Look) -> bool:
+    def _is_unchanged(self, entry: Entry) -> bool:
         """Members that somebody else has pruned meanwhile are dropped from the look."""
-        fd = look.place.fd
-        for member, before in list(look.members.items()):
+        fd = entry.opened.fd
+        for member, before in list(entry.members.items()):
             try:
                 now = os.lstat(member, dir_fd=fd)
             except FileNotFoundError:
-                del look.members[member]
+                del entry.members[member]
                 continue
             if now.st_mtime_ns != before.st_mtime_ns or now.st_size != before.st_size or now.st_ino != before.st_ino:
                 return False
-        return not (look.absent and any(disk.exists(fd, member) for member in look.absent))
+        return not (entry.absent and any(disk.exists(fd, member) for member in entry.absent))
 
-    def _take_files(self, look: Look, to_trash: bool) -> str:
-        fd, outcome = look.place.fd, "deleted"
-        for member in look.members:
+    def _take_files(self, entry: Entry, to_trash: bool) -> str:
+        fd, outcome = entry.opened.fd, "deleted"
+        for member in entry.members:
             try:
-                if to_trash and self._into_trash(look.place.folder, Aside(fd, member), member):
+                if to_trash and self._into_trash(entry.opened.folder, Aside(fd, member), member):
                     outcome = "trashed"
                 else:
                     os.unlink(member, dir_fd=fd)
@@ -95,42 +95,42 @@ class Disposal:
                     raise
         return outcome
 
-    def _finish(self, look: Look, aside: dict[str, Aside], to_trash: bool) -> str | OSError:
-        pulse, outcome = self._store.host.pulse, "deleted"
-        directories = [where for member, where in aside.items() if stat.S_ISDIR(look.members[member].st_mode)]
+    def _finish(self, entry: Entry, aside: dict[str, Aside], to_trash: bool) -> str | OSError:
+        heartbeat, outcome = self._store.host.heartbeat, "deleted"
+        directories = [where for member, where in aside.items() if stat.S_ISDIR(entry.members[member].st_mode)]
         prints: list[int] = []
         try:
             try:
                 for where in directories:
-                    tree.stats_below(*where, lambda stats: prints.append(tree.fingerprint_of(stats)), pulse)
-                if sum(prints) != look.fingerprint:
-                    self._put_back(look, aside)
+                    tree.stats_below(*where, lambda stats: prints.append(tree.fingerprint_of(stats)), heartbeat)
+                if sum(prints) != entry.fingerprint:
+                    self._put_back(entry, aside)
                     return "kept"
                 if to_trash and directories:
-                    for where in directories if look.may_hold_secrets else ():
-                        removal.remove_matching(*where, names.SECRET_PREFIX, pulse)
+                    for where in directories if entry.may_hold_secrets else ():
+                        removal.remove_matching(*where, names.SECRET_PREFIX, heartbeat)
                     for member, where in list(aside.items()):
-                        if self._into_trash(look.place.folder, where, member):
+                        if self._into_trash(entry.opened.folder, where, member):
                             outcome = "trashed"
                             del aside[member]
             except BaseException:
-                self._put_back(look, aside)
+                self._put_back(entry, aside)
                 raise
         except OSError as error:
             return error
-        failures = [failure for where in aside.values() for failure in removal.remove(*where, pulse)]
+        failures = [failure for where in aside.values() for failure in removal.remove(*where, heartbeat)]
         return OSError(errno.EIO, "; ".join(failures)) if failures else outcome
 
-    def _put_back(self, look: Look, aside: dict[str, Aside]) -> None:
+    def _put_back(self, entry: Entry, aside: dict[str, Aside]) -> None:
         while aside:
             member, where = aside.popitem()
-            if where == (look.place.fd, member):
+            if where == (entry.opened.fd, member):
                 continue
             try:
-                removal.move(*where, look.place.fd, member, disk.rename_noreplace)
+                removal.move(*where, entry.opened.fd, member, disk.rename_noreplace)
             except FileExistsError:
                 # Its writer has made the name anew. The old contents stay in sight, beside it.
-                removal.move(*where, look.place.fd, f"{member[:60]}.kept-{where.name[-6:]}", disk.rename_noreplace)
+                removal.move(*where, entry.opened.fd, f"{member[:60]}.kept-{where.name[-6:]}", disk.rename_noreplace)
 
     def _into_trash(self, folder: Folder, source: Aside, member: str, retry: bool = True) -> bool:
         try:

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from hermesd_tmp.cache.home import Store
-from hermesd_tmp.cleanup.remove import Disposal
-from hermesd_tmp.cleanup.staging import Doomed
+from hermesd_tmp.cleanup.remove import Remover
+from hermesd_tmp.cleanup.staging import Staging
 from hermesd_tmp.rules.policy import Settings
 from hermesd_tmp.rules.text import escape, printable, shown
 from hermesd_tmp.rules.units import format_duration, format_size
 from hermesd_tmp.state.ledger import Event
-from hermesd_tmp.survey.entry import Look
+from hermesd_tmp.survey.entry import Entry
 from hermesd_tmp.survey.scan import Survey
 
 LISTED = 1000  # removals that are logged and listed one by one
@@ -31,10 +31,10 @@ class SettingsChanged(Exception):
     """The verdicts of this run no longer follow from the settings."""
 
 
-class Reaper:
+class Cleanup:
     def __init__(self, store: Store, settings: Settings, survey: Survey, actor: str, dry_run: bool) -> None:
-        self.doomed = Doomed(store)
-        self.disposal = Disposal(store, survey, self.doomed)
+        self.staging = Staging(store)
+        self.remover = Remover(store, survey, self.staging)
         self.removed = self.paths = self.freed = self.trashed = self.failed = 0
         self.kept: collections.Counter[str] = collections.Counter()
         self.entries: list[dict[str, Any]] = []
@@ -44,21 +44,21 @@ class Reaper:
         self._actor, self._dry_run = actor, dry_run
         self._settings_due = 0.0
 
-    def take(self, looks: list[Look], reason: str, to_trash: bool) -> int:
+    def take(self, surveyed: list[Entry], reason: str, to_trash: bool) -> int:
         """Remove entries of one folder that have been judged to go. Returns how many went."""
         self.check_settings()
         before = self.removed
-        outcomes: list[str | OSError] = ["deleted"] * len(looks)
+        outcomes: list[str | OSError] = ["deleted"] * len(surveyed)
         if not self._dry_run:
-            outcomes = self.disposal.dispose(looks, to_trash)
-        for look, outcome in zip(looks, outcomes, strict=True):
+            outcomes = self.remover.remove(surveyed, to_trash)
+        for entry, outcome in zip(surveyed, outcomes, strict=True):
             if isinstance(outcome, OSError):
-                self.fail(look.facts.name, outcome.strerror or str(outcome))
+                self.fail(entry.facts.name, outcome.strerror or str(outcome))
             elif outcome == "kept":
-                verdict = self._survey.judge(look)
+                verdict = self._survey.judge(entry)
                 self.kept[verdict.reason if verdict.keep else "active"] += 1
             elif outcome != "vanished":
-                self._account(look, outcome, reason)
+                self._account(entry, outcome, reason)
         return self.removed - before
 
     def check_settings(self) -> None:
@@ -74,15 +74,15 @@ class Reaper:
             message = f"Could not remove {shown(name)}: {printable(cause)}; the next sweep tries again"
             self._store.report("remove.failed", message, entry=shown(name))
 
-    def _account(self, look: Look, action: str, reason: str) -> None:
-        facts, size, now = look.facts, look.size.bytes, self._survey.now
+    def _account(self, entry: Entry, action: str, reason: str) -> None:
+        facts, size, now = entry.facts, entry.size.bytes, self._survey.now
         idle = now - max(facts.modified, facts.arrived, facts.held)
         self.removed += 1
-        self.paths += len(look.members)
+        self.paths += len(entry.members)
         if action == "trashed":
             self.trashed += size
         else:
-            self.freed += look.size.freed(self.names_left)
+            self.freed += entry.size.freed(self.names_left)
         if self.removed <= LISTED:
             row = {"name": escape(facts.name), "kind": facts.kind, "bytes": size, "last_activity": now - idle}
             self.entries.append(row | {"reason": reason})
@@ -104,11 +104,11 @@ class Reaper:
 
 
 @contextlib.contextmanager
-def reaping(store: Store, settings: Settings, survey: Survey, actor: str, dry_run: bool = False) -> Iterator[Reaper]:
-    reaper = Reaper(store, settings, survey, actor, dry_run)
+def cleaning(store: Store, settings: Settings, survey: Survey, actor: str, dry_run: bool = False) -> Iterator[Cleanup]:
+    run = Cleanup(store, settings, survey, actor, dry_run)
     try:
-        yield reaper
+        yield run
     finally:
-        reaper.disposal.close()
-        reaper.doomed.close()
+        run.remover.close()
+        run.staging.close()
         store.ledger.flush()

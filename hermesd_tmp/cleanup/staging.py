@@ -8,7 +8,7 @@ from typing import NamedTuple
 from hermesd_tmp.cache.home import Store
 from hermesd_tmp.linux import removal
 from hermesd_tmp.linux.disk import FULL
-from hermesd_tmp.rules.names import DOOMED_PREFIX
+from hermesd_tmp.rules.names import STAGING_PREFIX
 from hermesd_tmp.state.files import open_state
 
 
@@ -17,9 +17,9 @@ class Aside(NamedTuple):
     name: str
 
 
-class Doomed:
+class Staging:
     def __init__(self, store: Store) -> None:
-        self._home, self._pulse = store.home, store.host.pulse
+        self._home, self._heartbeat = store.home, store.host.heartbeat
         self._fd: int | None = None
 
     def close(self) -> None:
@@ -28,7 +28,7 @@ class Doomed:
 
     def set_aside(self, parent: int, name: str) -> Aside:
         """Take something away from its name in one step."""
-        alias = DOOMED_PREFIX + os.urandom(6).hex()
+        alias = STAGING_PREFIX + os.urandom(6).hex()
         with contextlib.suppress(OSError):
             if self._fd is None:
                 self._fd = open_state(self._home, "doomed")
@@ -49,7 +49,7 @@ class Doomed:
             if not stat.S_ISDIR(os.lstat(name, dir_fd=parent).st_mode):
                 os.unlink(name, dir_fd=parent)
                 return []
-            return removal.remove(*self.set_aside(parent, name), self._pulse)
+            return removal.remove(*self.set_aside(parent, name), self._heartbeat)
         except FileNotFoundError:
             return []
         except OSError as error:
@@ -62,6 +62,6 @@ class Doomed:
         except (FileNotFoundError, NotADirectoryError):
             return []
         try:
-            return [failure for name in os.listdir(fd) for failure in removal.remove(fd, name, self._pulse)]
+            return [failure for name in os.listdir(fd) for failure in removal.remove(fd, name, self._heartbeat)]
         finally:
             os.close(fd)

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from hermesd_tmp.cache.home import Store
-from hermesd_tmp.cache.roots import Place, gate, open_places, path_of
+from hermesd_tmp.cache.roots import OpenFolder, entry_lock, open_folders, path_of
 from hermesd_tmp.cleanup import trash
-from hermesd_tmp.cleanup.run import Reaper, SettingsChanged, reaping
+from hermesd_tmp.cleanup.run import Cleanup, SettingsChanged, cleaning
 from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import removal
 from hermesd_tmp.rules import names
@@ -19,7 +19,7 @@ from hermesd_tmp.rules.text import counted
 from hermesd_tmp.rules.units import format_size
 from hermesd_tmp.rules.verdict import HOLDS, WARM_AFTER
 from hermesd_tmp.state.files import fill_reserve
-from hermesd_tmp.survey.entry import Look
+from hermesd_tmp.survey.entry import Entry
 from hermesd_tmp.survey.holds import lease_of
 from hermesd_tmp.survey.scan import Survey
 
@@ -42,7 +42,7 @@ class Order:
 
 def sweep(store: Store, order: Order) -> dict[str, Any]:
     start = time.monotonic()
-    with store.turn():
+    with store.cleanup_lock():
         settings = store.settings_for_removal()
         if not order.dry_run:
             with contextlib.suppress(OSError, Error):
@@ -50,89 +50,89 @@ def sweep(store: Store, order: Order) -> dict[str, Any]:
         max_age = settings.max_age if order.older_than is None else order.older_than
         survey = Survey(store, max_age, order.age_by or settings.age_by, order.asker)
         with (
-            open_places(store.home, settings.manage) as places,
-            reaping(store, settings, survey, order.actor, order.dry_run) as reaper,
+            open_folders(store.home, settings.manage) as folders,
+            cleaning(store, settings, survey, order.actor, order.dry_run) as run,
         ):
             complete = True
             try:
-                _expire_trash(store, settings, order, reaper, survey.now)
-                _sweep_places(store, settings, order, survey, reaper, list(places.values()))
+                _expire_trash(store, settings, order, run, survey.now)
+                _sweep_folders(store, settings, order, survey, run, list(folders.values()))
             except SettingsChanged:
                 complete = False
         if not order.dry_run:
             _tidy_claims(store, survey)
             store.live.remember()
             fill_reserve(store.home)
-    reaper.kept["active"] += survey.plainly_active
+    run.kept["active"] += survey.plainly_active
     summary: dict[str, Any] = {
         "time": survey.now,
-        "removed": reaper.removed,
-        "freed_bytes": reaper.freed,
-        "trashed_bytes": reaper.trashed,
-        "kept": dict(sorted((+reaper.kept).items())),
-        "failed": reaper.failed,
+        "removed": run.removed,
+        "freed_bytes": run.freed,
+        "trashed_bytes": run.trashed,
+        "kept": dict(sorted((+run.kept).items())),
+        "failed": run.failed,
         "complete": complete,
         "seconds": round(time.monotonic() - start, 4),
     }
     if not order.dry_run:
         _announce(store, order.actor, summary)
-    details = {"dry_run": order.dry_run, "removed_paths": reaper.paths, "entries": reaper.entries}
-    return summary | details | {"errors": reaper.errors}
+    details = {"dry_run": order.dry_run, "removed_paths": run.paths, "entries": run.entries}
+    return summary | details | {"errors": run.errors}
 
 
-def _expire_trash(store: Store, settings: Settings, order: Order, reaper: Reaper, now: float) -> None:
+def _expire_trash(store: Store, settings: Settings, order: Order, run: Cleanup, now: float) -> None:
     if not order.dry_run:
-        for failure in reaper.doomed.empty():
-            reaper.fail("doomed", failure)
+        for failure in run.staging.empty():
+            run.fail("doomed", failure)
     for batch in trash.batches(store.home):
         if order.empty_trash or now - batch.time >= settings.undo:
-            reaper.check_settings()
-            size = sum(item.bytes for item in trash.items_in(store, batch, reaper.names_left))
-            if not order.dry_run and (failures := trash.purge_batch(store, reaper.doomed, batch)):
-                reaper.fail(f"trash/{batch.name}", "; ".join(failures))
+            run.check_settings()
+            size = sum(item.bytes for item in trash.items_in(store, batch, run.names_left))
+            if not order.dry_run and (failures := trash.purge_batch(store, run.staging, batch)):
+                run.fail(f"trash/{batch.name}", "; ".join(failures))
             else:
-                reaper.freed += size
-            store.host.between()
+                run.freed += size
+            store.host.run_urgent_work()
 
 
-def _sweep_places(
-    store: Store, settings: Settings, order: Order, survey: Survey, reaper: Reaper, places: list[Place]
+def _sweep_folders(
+    store: Store, settings: Settings, order: Order, survey: Survey, run: Cleanup, folders: list[OpenFolder]
 ) -> None:
-    listings = [(place, *place.listing()) for place in places]
+    listings = [(opened, *opened.listing()) for opened in folders]
     total = sum(len(entries) for _, entries, _ in listings)
     on_timer = order.actor == "timer"
     progress_due = time.monotonic() + _PROGRESS_EVERY
-    for place, entries, leftovers in listings:
+    for opened, entries, leftovers in listings:
         for leftover in () if order.dry_run else leftovers:
-            for failure in removal.remove(place.fd, leftover, store.host.pulse):
-                reaper.fail(leftover, failure)
-        for batch in survey.batches(place, entries):
+            for failure in removal.remove(opened.fd, leftover, store.host.heartbeat):
+                run.fail(leftover, failure)
+        for batch in survey.batches(opened, entries):
             expired = []
-            for look in batch:
-                verdict = survey.judge(look)
+            for entry in batch:
+                verdict = survey.judge(entry)
                 if not verdict.keep:
-                    expired.append(look)
+                    expired.append(entry)
                     continue
-                reaper.kept[verdict.reason] += 1
+                run.kept[verdict.reason] += 1
                 if on_timer and HOLDS.get(verdict.reason):
-                    _keep_warm(look, survey.now)
+                    _keep_warm(entry, survey.now)
             if expired:
-                reaper.take(expired, "expired", to_trash=on_timer and settings.undo > 0)
+                run.take(expired, "expired", to_trash=on_timer and settings.undo > 0)
             if order.progress and time.monotonic() >= progress_due:
-                done = survey.plainly_active + reaper.removed + reaper.failed + reaper.kept.total()
-                order.progress({"done": done, "total": total, "removed": reaper.removed, "freed_bytes": reaper.freed})
+                done = survey.plainly_active + run.removed + run.failed + run.kept.total()
+                order.progress({"done": done, "total": total, "removed": run.removed, "freed_bytes": run.freed})
                 progress_due = time.monotonic() + _PROGRESS_EVERY
 
 
-def _keep_warm(look: Look, now: float) -> None:
+def _keep_warm(entry: Entry, now: float) -> None:
     """Hermes's own pruner spares an entry with a fresh mtime at its top, or on any one member of a job."""
-    member, found = next(iter(look.members.items()), ("", None))  # a job's log comes first
+    member, found = next(iter(entry.members.items()), ("", None))  # a job's log comes first
     if found is None or found.st_mtime > now - WARM_AFTER:
         return
     with contextlib.suppress(OSError):
-        os.utime(member, (found.st_atime, now), dir_fd=look.place.fd, follow_symlinks=False)
-        if look.place.folder.is_results:
-            os.utime(look.place.fd, (now, now))
+        os.utime(member, (found.st_atime, now), dir_fd=entry.opened.fd, follow_symlinks=False)
+        if entry.opened.folder.is_results:
+            os.utime(entry.opened.fd, (now, now))
 
 
 def _tidy_claims(store: Store, survey: Survey) -> None:
@@ -140,7 +140,7 @@ def _tidy_claims(store: Store, survey: Survey) -> None:
     held, gone = [], []
     with contextlib.suppress(OSError, Error):
         for key, session in survey.claims.sessions.items():
-            store.host.pulse()
+            store.host.heartbeat()
             if lease := lease_of(session, survey.now):
                 if "pid" in lease:
                     held.append(key)
@@ -150,7 +150,7 @@ def _tidy_claims(store: Store, survey: Survey) -> None:
         store.ledger.forget(gone)
     for name, pin in survey.claims.pins.items():
         if pin.until <= survey.now:
-            with contextlib.suppress(OSError, Error), gate(store.home, names.split(name)[0]):
+            with contextlib.suppress(OSError, Error), entry_lock(store.home, names.split(name)[0]):
                 if store.pins.get(name) == pin:
                     store.pins.drop(name)
 

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hermesd_tmp.cache.home import Store
-from hermesd_tmp.cache.roots import Place, gate, path_of
-from hermesd_tmp.cleanup.staging import Doomed
+from hermesd_tmp.cache.roots import OpenFolder, entry_lock, path_of
+from hermesd_tmp.cleanup.staging import Staging
 from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import disk, removal, tree
 from hermesd_tmp.rules import names
@@ -58,15 +58,15 @@ def open_new_batch(home: str, folder: Folder, now: float) -> int:
 def items_in(store: Store, batch: Batch, names_left: dict[int, int]) -> list[Item]:
     """The entries of a batch, each with the bytes that deleting it after the earlier ones would free."""
     items = []
-    with _opened(batch) as place:
-        if place is None:
+    with _opened(batch) as opened:
+        if opened is None:
             return []
-        for stem, mask in place.listing()[0].items():
-            store.host.pulse()
+        for stem, mask in opened.listing()[0].items():
+            store.host.heartbeat()
             size = tree.Size()
             for member in names.members(stem, mask):
                 with contextlib.suppress(FileNotFoundError):
-                    tree.measure(place.fd, member, size, store.host.pulse)
+                    tree.measure(opened.fd, member, size, store.host.heartbeat)
             items.append(Item(batch.folder.prefix + stem, batch.time, size.freed(names_left), size.inodes, batch.name))
     return items
 
@@ -90,26 +90,28 @@ class Contents:
 
 
 def names_in(batch: Batch) -> list[str]:
-    with _opened(batch) as place:
-        return [batch.folder.prefix + stem for stem in place.listing()[0]] if place else []
+    with _opened(batch) as opened:
+        return [batch.folder.prefix + stem for stem in opened.listing()[0]] if opened else []
 
 
-def purge_batch(store: Store, doomed: Doomed, batch: Batch) -> list[str]:
+def purge_batch(store: Store, staging: Staging, batch: Batch) -> list[str]:
     trash = open_state(store.home, "trash")
     try:
-        return doomed.discard(trash, batch.name)
+        return staging.discard(trash, batch.name)
     finally:
         os.close(trash)
 
 
-def purge_item(store: Store, doomed: Doomed, item: Item) -> list[str]:
+def purge_item(store: Store, staging: Staging, item: Item) -> list[str]:
     folder, stem = names.split(item.name)
-    with _opened(Batch(item.batch, item.since, folder, f"{store.home}/{STATE}/trash/{item.batch}")) as place:
-        if place is None:
+    with _opened(Batch(item.batch, item.since, folder, f"{store.home}/{STATE}/trash/{item.batch}")) as opened:
+        if opened is None:
             return []
-        failures = [failure for member in names.possible_members(stem) for failure in doomed.discard(place.fd, member)]
+        failures = [
+            failure for member in names.possible_members(stem) for failure in staging.discard(opened.fd, member)
+        ]
         with contextlib.suppress(OSError):
-            os.rmdir(place.path)
+            os.rmdir(opened.path)
         return failures
 
 
@@ -127,7 +129,7 @@ def find(home: str, name: str) -> dict[str, Batch]:
 
 def restore(store: Store, name: str) -> list[str]:
     """Bring an entry back, with its clock restarted. Returns its paths."""
-    with store.turn():
+    with store.cleanup_lock():
         if finish_restore(store) == name:
             return _paths(store, name)
         found = find(store.home, name)
@@ -157,12 +159,12 @@ def _bring_back(store: Store, name: str, found: dict[str, Batch]) -> None:
     marker = f"{store.home}/{STATE}/{_RESTORING}"
     now = store.host.clock()
     make_private(store.home, f"cache/{folder.path}")
-    with gate(store.home, folder) as place:
-        if place is None:
+    with entry_lock(store.home, folder) as opened:
+        if opened is None:
             raise Error("not_managed", f"cache/{folder.path} is no longer a directory", "remove the symlink or file")
         for member in found:
-            if disk.exists(place.fd, member):
-                message = f"{shown(place.path)}/{shown(member)} exists, and a restore never overwrites"
+            if disk.exists(opened.fd, member):
+                message = f"{shown(opened.path)}/{shown(member)} exists, and a restore never overwrites"
                 raise Error("exists", message, "move it away, then restore again")
         if len(found) > 1:
             with contextlib.suppress(FileExistsError):
@@ -173,7 +175,7 @@ def _bring_back(store: Store, name: str, found: dict[str, Batch]) -> None:
                     raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), batch.path)
                 with contextlib.suppress(PermissionError):
                     os.utime(member, (now, now), dir_fd=source.fd, follow_symlinks=False)
-                removal.move(source.fd, member, place.fd, member, disk.rename_noreplace)
+                removal.move(source.fd, member, opened.fd, member, disk.rename_noreplace)
             with contextlib.suppress(OSError):
                 os.rmdir(batch.path)
         with contextlib.suppress(FileNotFoundError):
@@ -194,13 +196,13 @@ def _paths(store: Store, name: str) -> list[str]:
 
 
 @contextlib.contextmanager
-def _opened(batch: Batch) -> Iterator[Place | None]:
+def _opened(batch: Batch) -> Iterator[OpenFolder | None]:
     try:
         fd = os.open(batch.path, tree.DIRECTORY)
     except (FileNotFoundError, NotADirectoryError):
         yield None
         return
     try:
-        yield Place(batch.folder, fd, batch.path)
+        yield OpenFolder(batch.folder, fd, batch.path)
     finally:
         os.close(fd)

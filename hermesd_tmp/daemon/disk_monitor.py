@@ -6,7 +6,7 @@ import contextlib
 import time
 from collections.abc import Callable
 
-from hermesd_tmp.daemon.jobs import Chore
+from hermesd_tmp.daemon.jobs import Job
 from hermesd_tmp.daemon.worker import EVENTS, RELIEF, Worker
 from hermesd_tmp.linux.disk import space_at
 from hermesd_tmp.report.alerts import Alert, diagnose
@@ -22,13 +22,13 @@ _FORECAST_LINGERS = 30.0
 _GROWTH_SPAN = 0.1
 
 
-class Gauge:
+class DiskMonitor:
     def __init__(self, home: Home, path: str, worker: Worker, relieve: Callable[[], Amount] | None) -> None:
         """Without `relieve`, the location is the user's, and is only warned about."""
         self._store, self._alerts, self._path, self._relieve = home.store, home.overview.alerts, path, relieve
         self._loop = asyncio.get_running_loop()
-        self._relief = Chore("Freeing space", worker, RELIEF, home.store.report)
-        self._diagnosis = Chore("Finding what fills the disk", worker, EVENTS, home.store.report)
+        self._relief = Job("Freeing space", worker, RELIEF, home.store.report)
+        self._diagnosis = Job("Finding what fills the disk", worker, EVENTS, home.store.report)
         self._samples: collections.deque[tuple[float, int]] = collections.deque(maxlen=400)
         self._episode = Episode()
         self._rate = 0.0
@@ -122,7 +122,7 @@ class Gauge:
             store.inventory.remeasure(areas, everything=True)
             for _ in range(10):
                 time.sleep(_GROWTH_SPAN / 10)
-                store.host.between()
+                store.host.run_urgent_work()
             store.inventory.remeasure(areas, everything=False)
             return diagnose(store, self._path, space, mark, self._rate, self._freed, state == "low")
 

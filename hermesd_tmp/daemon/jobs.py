@@ -10,7 +10,7 @@ from hermesd_tmp.daemon.worker import Worker
 from hermesd_tmp.errors import Error
 
 
-class Chore:
+class Job:
     """One kind of work. At most one run is under way; a failure is logged once, not at every try."""
 
     def __init__(self, name: str, worker: Worker, level: int, report: Callable[..., None]) -> None:

@@ -18,7 +18,7 @@ BACKLOG = 1024
 _ACTIVATED_FD = 3
 
 
-class Claim:
+class DaemonLock:
     """A flock on the root home's directory: one daemon for a home, whatever socket each would listen on."""
 
     def __init__(self, root: str) -> None:

@@ -11,10 +11,10 @@ import traceback
 from collections.abc import Callable
 
 from hermesd_tmp import __version__
-from hermesd_tmp.cache.runtime import Host
+from hermesd_tmp.cache.runtime import Runtime
 from hermesd_tmp.daemon.journal import Log, journal_socket
-from hermesd_tmp.daemon.listener import Claim, Listener
-from hermesd_tmp.daemon.schedule import Keeper
+from hermesd_tmp.daemon.listener import DaemonLock, Listener
+from hermesd_tmp.daemon.schedule import Schedule
 from hermesd_tmp.daemon.server import Server, raise_descriptor_limit
 from hermesd_tmp.daemon.systemd import Notifier
 from hermesd_tmp.daemon.watcher import Watcher
@@ -38,7 +38,7 @@ def serve(home: str, clock: Callable[[], float] = time.time) -> None:
         os.makedirs(root, 0o700, exist_ok=True)
     except OSError as error:
         raise Error("io_error", f"cannot create {shown(root)}: {error.strerror}", "check HERMES_HOME") from None
-    claim = Claim(root)
+    claim = DaemonLock(root)
     claim.renew()
     raise_descriptor_limit()
     sys.setswitchinterval(_SWITCH_INTERVAL)
@@ -57,15 +57,17 @@ def serve(home: str, clock: Callable[[], float] = time.time) -> None:
 
 
 class Daemon:
-    def __init__(self, home: str, clock: Callable[[], float], claim: Claim, log: Log) -> None:
+    def __init__(self, home: str, clock: Callable[[], float], claim: DaemonLock, log: Log) -> None:
         self._loop = asyncio.get_running_loop()
         self._clock, self._claim, self._report = clock, claim, log.report
         self._worker = Worker(self._loop)
         self._watcher = Watcher(log.report)
         self._notifier = Notifier()
-        host = Host(clock, log.report, self._publish, self._worker.pulse, self._worker.between, self._mute)
+        host = Runtime(
+            clock, log.report, self._publish, self._worker.heartbeat, self._worker.run_urgent_work, self._mute
+        )
         self._homes = Homes(home, host, self._keep)
-        self._keepers: dict[str, Keeper] = {}
+        self._schedules: dict[str, Schedule] = {}
         self._listener = Listener(self._homes.root)
         self._server = Server(self._homes, self._worker, log.report)
         self._stopped: asyncio.Future[None] = self._loop.create_future()
@@ -85,7 +87,7 @@ class Daemon:
             self._report("daemon.started", f"hermesd-tmp {__version__} serves {shown(self._homes.root)} on {where}")
             self._tick()
             # Clients wait in the backlog until the entries are listed, so that a subscriber misses nothing.
-            while not self._stopped.done() and not all(each.tracker.has_listed for each in self._keepers.values()):
+            while not self._stopped.done() and not all(each.measuring.has_listed for each in self._schedules.values()):
                 await asyncio.sleep(0.002)
             self._is_open = True
             self._server.listen(self._listener.socket)
@@ -95,8 +97,8 @@ class Daemon:
             self._notifier.send("STOPPING=1")
             if self._timer:
                 self._timer.cancel()
-            for keeper in self._keepers.values():
-                keeper.stop()
+            for schedule in self._schedules.values():
+                schedule.stop()
             self._server.listen(None)
             self._listener.close()
             self._worker.stop(self._homes.close, 0.4)
@@ -128,8 +130,8 @@ class Daemon:
             return
         try:
             self._follow_profiles()
-            for keeper in list(self._keepers.values()):
-                delay = min(delay, keeper.tick(reload))
+            for schedule in list(self._schedules.values()):
+                delay = min(delay, schedule.tick(reload))
             self._server.tick()
             if self._is_open:
                 self._tell_systemd()
@@ -146,20 +148,20 @@ class Daemon:
 
     def _follow_profiles(self) -> None:
         present = {home.store.home for home in self._homes.discover()}
-        for path in self._keepers.keys() - present:
-            keeper = self._keepers.pop(path)
-            keeper.stop()
-            self._homes.forget(keeper.home)
-            self._worker.submit(keeper.home.store.close)
+        for path in self._schedules.keys() - present:
+            schedule = self._schedules.pop(path)
+            schedule.stop()
+            self._homes.forget(schedule.home)
+            self._worker.submit(schedule.home.store.close)
 
     def _tell_systemd(self) -> None:
-        inventories = [keeper.home.store.inventory for keeper in self._keepers.values()]
+        inventories = [schedule.home.store.inventory for schedule in self._schedules.values()]
         entries = counted(sum(len(inventory.records) for inventory in inventories), "entry")
         status = f"{entries}, {format_size(sum(inventory.total.bytes for inventory in inventories))}"
-        for keeper in self._keepers.values():
-            if keeper.is_paused:
-                status += f"; removal paused by a bad config in {shown(keeper.home.store.home)}"
-            if keeper.home.overview.alerts:
+        for schedule in self._schedules.values():
+            if schedule.is_paused:
+                status += f"; removal paused by a bad config in {shown(schedule.home.store.home)}"
+            if schedule.home.overview.alerts:
                 status += "; a disk is filling"
         self._notifier.set_status(printable(status))
         self._is_ready = self._is_ready or self._notifier.send("READY=1")
@@ -169,11 +171,11 @@ class Daemon:
             self._fed_at = now if self._notifier.send("WATCHDOG=1") else 0.0
 
     def _keep(self, home: Home) -> None:
-        self._keepers[home.store.home] = Keeper(self._homes, home, self._worker, self._watcher)
+        self._schedules[home.store.home] = Schedule(self._homes, home, self._worker, self._watcher)
 
     def _mute(self, home: str) -> None:
         with contextlib.suppress(KeyError):
-            self._keepers[home].tracker.mute()
+            self._schedules[home].measuring.mute()
 
     def _publish(self, event: str, **fields: object) -> None:
         if self._server.subscribers:

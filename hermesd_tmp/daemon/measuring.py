@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from hermesd_tmp.daemon.jobs import Chore
+from hermesd_tmp.daemon.jobs import Job
 from hermesd_tmp.daemon.watcher import Watcher
 from hermesd_tmp.daemon.worker import EVENTS, ORDINARY, Worker
 from hermesd_tmp.linux.disk import space_at
@@ -24,16 +24,16 @@ _ALL_REST = {False: (8000, 60), True: (200, 2)}
 _HOT_REST = {False: (8000, 10), True: (100, 1)}
 
 
-class Tracker:
+class Measuring:
     def __init__(self, home: Home, worker: Worker, watcher: Watcher, after_measuring: Callable[[], None]) -> None:
         self.has_listed = False
         self._store, self._overview = home.store, home.overview
         self._worker, self._watcher, self._after_measuring = worker, watcher, after_measuring
         self._loop = asyncio.get_running_loop()
         report = home.store.report
-        self._listing = Chore("Reading the cache", worker, EVENTS, report)
-        self._hot = Chore("Measuring the cache", worker, ORDINARY, report)
-        self._all = Chore("Measuring the cache", worker, ORDINARY, report)
+        self._listing = Job("Reading the cache", worker, EVENTS, report)
+        self._hot = Job("Measuring the cache", worker, ORDINARY, report)
+        self._all = Job("Measuring the cache", worker, ORDINARY, report)
         self._folders = {folder: f"{home.store.home}/cache/{folder.path}" for folder in reversed(names.FOLDERS)}
         self._areas: tuple[str, ...] = ()
         self._lock = threading.Lock()
@@ -42,7 +42,7 @@ class Tracker:
         self._is_scheduled = False
         self._muted_by: set[str] = set()
         self._events = 0
-        self._free_when: dict[Chore, object] = {}
+        self._free_when: dict[Job, object] = {}
 
     def tick(self, settings: Settings) -> None:
         if settings.manage != self._areas:

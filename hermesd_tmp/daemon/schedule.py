@@ -6,9 +6,9 @@ from typing import Any
 
 from hermesd_tmp.cleanup.relief import Relief
 from hermesd_tmp.cleanup.sweep import Order, sweep
-from hermesd_tmp.daemon.disk_monitor import Gauge
-from hermesd_tmp.daemon.jobs import Chore
-from hermesd_tmp.daemon.measuring import Tracker
+from hermesd_tmp.daemon.disk_monitor import DiskMonitor
+from hermesd_tmp.daemon.jobs import Job
+from hermesd_tmp.daemon.measuring import Measuring
 from hermesd_tmp.daemon.watcher import Watcher
 from hermesd_tmp.daemon.worker import ORDINARY, Worker
 from hermesd_tmp.errors import Error
@@ -21,22 +21,22 @@ from hermesd_tmp.settings.live import Current
 from hermesd_tmp.settings.resolve import make_private
 
 
-class Keeper:
+class Schedule:
     def __init__(self, homes: Homes, home: Home, worker: Worker, watcher: Watcher) -> None:
         self.home = home
-        self.tracker = Tracker(home, worker, watcher, self._update_alerts)
+        self.measuring = Measuring(home, worker, watcher, self._update_alerts)
         self._homes, self._store, self._worker = homes, home.store, worker
         self._cache = f"{home.store.home}/cache/terminal"
         self._relief = Relief(home.store, home.overview.trash)
-        self._sweep = Chore("The sweep", worker, ORDINARY, home.store.report)
-        self._budget = Chore("Keeping to max_size", worker, ORDINARY, home.store.report)
-        self._gauges = {self._cache: Gauge(home, self._cache, worker, self._relief.for_pressure)}
+        self._sweep = Job("The sweep", worker, ORDINARY, home.store.report)
+        self._budget = Job("Keeping to max_size", worker, ORDINARY, home.store.report)
+        self._monitors = {self._cache: DiskMonitor(home, self._cache, worker, self._relief.for_pressure)}
         self._current: Current | None = None
         self._chosen: object = None
         self._had_cache = False
         self._swept_at: float | None = None
         self._size_over_budget = 0
-        home.keeper = self._status
+        home.schedule = self._status
 
     def tick(self, reload: bool = False) -> float:
         """Do what is due. Returns the seconds until the next sweep."""
@@ -49,10 +49,10 @@ class Keeper:
         if self._swept_at is not None and self._swept_at > now:
             self._swept_at = now  # the clock was set back
         due = self._next_sweep()
-        if due is not None and due <= now and self.tracker.has_listed and not self._sweep.is_running:
+        if due is not None and due <= now and self.measuring.has_listed and not self._sweep.is_running:
             self._swept_at = now
             self._sweep.start(self._sweep_now)
-        self.tracker.tick(current.settings)
+        self.measuring.tick(current.settings)
         if store.chosen is not self._chosen:
             self._watch_chosen()
         self._keep_to_budget(current)
@@ -63,9 +63,9 @@ class Keeper:
         return bool(self._current and self._current.problem)
 
     def stop(self) -> None:
-        self.tracker.stop()
-        for gauge in self._gauges.values():
-            gauge.stop()
+        self.measuring.stop()
+        for monitor in self._monitors.values():
+            monitor.stop()
 
     def _next_sweep(self) -> float | None:
         current = self._current or self._store.live.current()
@@ -74,7 +74,7 @@ class Keeper:
         return self._store.host.clock() - 1 if self._swept_at is None else self._swept_at + current.settings.interval
 
     def _sweep_now(self) -> None:
-        locate.claim_across(self._homes)
+        locate.record_locations(self._homes)
         if os.path.isdir(f"{self._store.home}/cache"):
             if not sweep(self._store, Order("timer"))["complete"]:
                 self._swept_at = None
@@ -96,8 +96,8 @@ class Keeper:
                 for warning in (found.warnings + locate.too_long(found.path))[bool(current.problem) :]:
                     store.report("location.warning", warning)
         store.live.remember()
-        for gauge in self._gauges.values():
-            gauge.poll()
+        for monitor in self._monitors.values():
+            monitor.poll()
 
     def _keep_up(self) -> None:
         """Bring back what has been deleted under us, unless the whole home has."""
@@ -117,10 +117,12 @@ class Keeper:
         self._chosen = self._store.chosen
         with contextlib.suppress(OSError):
             paths = {device_at(path): path for path in (*self._store.chosen, self._cache)}.values()
-            gauges = {path: self._gauges.get(path) or Gauge(self.home, path, self._worker, None) for path in paths}
-            for path in self._gauges.keys() - gauges.keys():
-                self._gauges[path].stop()
-            self._gauges = gauges
+            monitors = {
+                path: self._monitors.get(path) or DiskMonitor(self.home, path, self._worker, None) for path in paths
+            }
+            for path in self._monitors.keys() - monitors.keys():
+                self._monitors[path].stop()
+            self._monitors = monitors
 
     def _keep_to_budget(self, current: Current) -> None:
         overview, limit = self.home.overview, current.settings.max_size
@@ -148,11 +150,11 @@ class Keeper:
         self._budget.start(work)
 
     def _update_alerts(self) -> None:
-        for gauge in self._gauges.values():
-            gauge.update_alert()
+        for monitor in self._monitors.values():
+            monitor.update_alert()
 
     def _status(self) -> dict[str, Any]:
-        health = self.tracker.health()
+        health = self.measuring.health()
         notes = self.home.overview.notes
         for subject, note in (
             ("watcher", health["error"] and f"inotify is not available ({health['error']}); scanning instead"),
@@ -166,5 +168,5 @@ class Keeper:
             "daemon": {"pid": os.getpid()},
             "next_sweep": self._next_sweep(),
             "watcher": health,
-            "refreshing": self.tracker.refresh_for_status(),
+            "refreshing": self.measuring.refresh_for_status(),
         }

@@ -22,7 +22,7 @@ class Worker:
         self._wake = threading.Event()
         self._level = ORDINARY + 1  # of the job in hand
         self._afterwards: list[Callable[[], object]] = []
-        self._last_pulse: float | None = None  # None while idle
+        self._last_heartbeat: float | None = None  # None while idle
         self._last_act: Callable[[], None] | None = None
         self._thread = threading.Thread(target=self._run, name="worker", daemon=True)
         self._thread.start()
@@ -33,13 +33,13 @@ class Worker:
         self._wake.set()
         return future
 
-    def pulse(self) -> None:
+    def heartbeat(self) -> None:
         if self._last_act:
             raise Cancelled
-        self._last_pulse = time.monotonic()
+        self._last_heartbeat = time.monotonic()
 
-    def between(self) -> None:
-        self.pulse()
+    def run_urgent_work(self) -> None:
+        self.heartbeat()
         while (self._queues[RELIEF] or self._queues[EVENTS]) and self._run_one():
             pass
 
@@ -49,7 +49,7 @@ class Worker:
 
     def silent_for(self) -> float:
         """For how long it has been busy without a sign of progress."""
-        last = self._last_pulse
+        last = self._last_heartbeat
         return 0.0 if last is None else time.monotonic() - last
 
     def stop(self, last_act: Callable[[], None], patience: float) -> None:
@@ -64,7 +64,7 @@ class Worker:
             while not self._last_act and self._run_one():
                 while self._afterwards:
                     self._on_loop(self._afterwards.pop())
-            self._last_pulse = None
+            self._last_heartbeat = None
         self._last_act()
 
     def _run_one(self) -> bool:
@@ -73,7 +73,7 @@ class Worker:
             return False
         work, future = self._queues[level].popleft()
         outer, self._level = self._level, level
-        self._last_pulse = time.monotonic()
+        self._last_heartbeat = time.monotonic()
         try:
             self._on_loop(_settle, future, work(), None)
         except Cancelled:

@@ -6,7 +6,7 @@ import os
 import stat
 from collections.abc import Callable
 
-from hermesd_tmp.linux.tree import PULSE_EVERY, Trail, open_directory, spell, walk
+from hermesd_tmp.linux.tree import HEARTBEAT_EVERY, Trail, open_directory, spell, walk
 
 
 def set_mode(parent: int, name: str, mode: int) -> None:
@@ -46,7 +46,7 @@ def move(source_dir: int, source: str, target_dir: int, target: str, rename: Cal
         set_mode(target_dir, target, mode)
 
 
-def remove(parent: int, name: str, pulse: Callable[[], None]) -> list[str]:
+def remove(parent: int, name: str, heartbeat: Callable[[], None]) -> list[str]:
     """Delete a file or tree, going on past failures. Returns the first few; none means that it is gone."""
     failures: list[str] = []
 
@@ -80,8 +80,8 @@ def remove(parent: int, name: str, pulse: Callable[[], None]) -> list[str]:
     def visit(directory: int, trail: Trail) -> list[str]:
         subdirectories = []
         for count, child in enumerate(os.listdir(directory)):
-            if not count % PULSE_EVERY:
-                pulse()
+            if not count % HEARTBEAT_EVERY:
+                heartbeat()
             try:
                 os.unlink(child, dir_fd=directory)
             except IsADirectoryError:
@@ -105,7 +105,7 @@ def remove(parent: int, name: str, pulse: Callable[[], None]) -> list[str]:
     return failures
 
 
-def remove_matching(parent: int, name: str, prefix: str, pulse: Callable[[], None]) -> None:
+def remove_matching(parent: int, name: str, prefix: str, heartbeat: Callable[[], None]) -> None:
     """Delete the files in a tree whose names start with `prefix`. Modes are left as they were found."""
     device = os.fstat(parent).st_dev
     modes: list[int | None] = []
@@ -117,7 +117,7 @@ def remove_matching(parent: int, name: str, prefix: str, pulse: Callable[[], Non
         return open_directory(directory, trail[1])
 
     def visit(directory: int, _: Trail) -> list[str]:
-        pulse()
+        heartbeat()
         with os.scandir(directory) as found:
             children = [(child.name, child.is_dir(follow_symlinks=False)) for child in found]
         for child, is_directory in children:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-PULSE_EVERY = 512  # files
+HEARTBEAT_EVERY = 512  # files
 
 # A path as a chain, (parent, name), so that going down a level costs the same at any depth.
 Trail = tuple["Trail | None", str]
@@ -118,10 +118,10 @@ class Size:
         return freed
 
 
-def children(directory: int, pulse: Callable[[], None]) -> Iterator[dict[str, os.stat_result]]:
+def children(directory: int, heartbeat: Callable[[], None]) -> Iterator[dict[str, os.stat_result]]:
     """Name and lstat of each child that is still there, in batches that grow: the first few often settle it."""
     names, start, count = os.listdir(directory), 0, 4
-    pulse()
+    heartbeat()
     while start < len(names):
         batch = {}
         for name in names[start : start + count]:
@@ -130,8 +130,8 @@ def children(directory: int, pulse: Callable[[], None]) -> Iterator[dict[str, os
             except FileNotFoundError:
                 continue
         yield batch
-        pulse()
-        start, count = start + count, min(4 * count, PULSE_EVERY)
+        heartbeat()
+        start, count = start + count, min(4 * count, HEARTBEAT_EVERY)
 
 
 def fingerprint_of(stats: Iterable[os.stat_result]) -> int:
@@ -140,7 +140,7 @@ def fingerprint_of(stats: Iterable[os.stat_result]) -> int:
 
 
 def stats_below(
-    parent: int, name: str, each: Callable[[Iterable[os.stat_result]], None], pulse: Callable[[], None]
+    parent: int, name: str, each: Callable[[Iterable[os.stat_result]], None], heartbeat: Callable[[], None]
 ) -> None:
     """Pass on the lstat of everything below a directory, except inside closed directories and other file systems."""
     device = os.fstat(parent).st_dev
@@ -152,7 +152,7 @@ def stats_below(
 
     def visit(directory: int, _: Trail) -> list[str]:
         subdirectories = []
-        for batch in children(directory, pulse):
+        for batch in children(directory, heartbeat):
             each(batch.values())
             subdirectories += [key for key, s in batch.items() if stat.S_ISDIR(s.st_mode) and s.st_dev == device]
         return subdirectories
@@ -160,11 +160,11 @@ def stats_below(
     walk(parent, name, enter, visit)
 
 
-def measure(parent: int, name: str, size: Size, pulse: Callable[[], None]) -> os.stat_result:
+def measure(parent: int, name: str, size: Size, heartbeat: Callable[[], None]) -> os.stat_result:
     """Add what can be read of a file or tree to `size`, and return its own stat."""
     top = os.lstat(name, dir_fd=parent)
     size.add([top])
     if stat.S_ISDIR(top.st_mode) and top.st_dev == os.fstat(parent).st_dev:
         with contextlib.suppress(OSError):  # it changed under the walk; what was counted stands
-            stats_below(parent, name, size.add, pulse)
+            stats_below(parent, name, size.add, heartbeat)
     return top

@@ -25,7 +25,7 @@ class Use(NamedTuple):
 
 
 @dataclass(slots=True)
-class Sight:
+class Usage:
     uses: list[Use] = field(default_factory=list)
     # What is held by a path beyond PATH_MAX, for which the kernel gives no name: (device, inode) to its use.
     nameless: dict[tuple[int, int], Use] = field(default_factory=dict)
@@ -45,22 +45,22 @@ class OpenFile(NamedTuple):
     deleted: bool
 
 
-def scan(spellings: Collection[str], pulse: Callable[[], None]) -> Sight:
+def scan(spellings: Collection[str], heartbeat: Callable[[], None]) -> Usage:
     """Every use of a path below one directory, which has several spellings if a symlink leads to it."""
     prefixes = tuple(spelling.rstrip("/") + "/" for spelling in spellings)
     needles = [os.fsencode(prefix) for prefix in prefixes]
-    sight = Sight(confined=is_confined())
+    view = Usage(confined=is_confined())
     for pid in _pids():
-        pulse()
+        heartbeat()
         try:
             arguments = read_proc(f"/proc/{pid}/cmdline")
-            sight.uses += [Use(pid, "argument", path) for path in _mentions(arguments, needles, b"\0")]
-            _scan_process(pid, prefixes, needles, sight)
+            view.uses += [Use(pid, "argument", path) for path in _mentions(arguments, needles, b"\0")]
+            _scan_process(pid, prefixes, needles, view)
         except _UNSEEN:
             continue
     if os.path.exists("/proc/net/unix"):
-        sight.uses += [Use(0, "socket", path) for path in _mentions(read_proc("/proc/net/unix"), needles, b"\n")]
-    return sight
+        view.uses += [Use(0, "socket", path) for path in _mentions(read_proc("/proc/net/unix"), needles, b"\n")]
+    return view
 
 
 def is_confined() -> bool:
@@ -104,7 +104,7 @@ def _is_writing(link: str) -> bool:
     return bool(os.lstat(link).st_mode & stat.S_IWUSR)
 
 
-def _scan_process(pid: int, prefixes: tuple[str, ...], needles: list[bytes], sight: Sight) -> None:
+def _scan_process(pid: int, prefixes: tuple[str, ...], needles: list[bytes], view: Usage) -> None:
     def follow(link: str, how: str) -> bool:
         try:
             try:
@@ -113,12 +113,12 @@ def _scan_process(pid: int, prefixes: tuple[str, ...], needles: list[bytes], sig
                 if error.errno != errno.ENAMETOOLONG:
                     raise
                 target = os.stat(link)
-                sight.nameless[target.st_dev, target.st_ino] = Use(pid, how, "")
+                view.nameless[target.st_dev, target.st_ino] = Use(pid, how, "")
                 return True
             if path.startswith(prefixes):
                 prefix = next(prefix for prefix in prefixes if path.startswith(prefix))
                 how = "writing" if how == "open" and _is_writing(link) else how
-                sight.uses.append(Use(pid, how, path[len(prefix) :]))
+                view.uses.append(Use(pid, how, path[len(prefix) :]))
         except GONE:
             return False
         return True
@@ -135,12 +135,12 @@ def _scan_process(pid: int, prefixes: tuple[str, ...], needles: list[bytes], sig
     for link in _descriptors(pid):
         follow(link, "open")
     if pid != os.getpid() and os.stat(base).st_uid == os.geteuid():
-        sight.others_seen += 1
-    sight.uses += [Use(pid, "mapped", path) for path in _mentions(read_proc(f"{base}/maps"), needles, b"\n")]
+        view.others_seen += 1
+    view.uses += [Use(pid, "mapped", path) for path in _mentions(read_proc(f"{base}/maps"), needles, b"\n")]
     environment = read_proc(f"{base}/environ")
     if any(needle in environment for needle in needles):
         values = b"\0".join(_TEMP_VARIABLE.findall(environment))
-        sight.uses += [Use(pid, "tmpdir", path) for path in _mentions(values, needles, b"\0")]
+        view.uses += [Use(pid, "tmpdir", path) for path in _mentions(values, needles, b"\0")]
 
 
 def _mentions(data: bytes, needles: list[bytes], terminator: bytes) -> Iterator[str]:

@@ -11,7 +11,7 @@ from hermesd_tmp.linux.mounts import mount_holding, read_mounts
 from hermesd_tmp.rules.space import Amount, Space, cache_is_cause
 from hermesd_tmp.rules.text import counted, escape, printable, shown
 from hermesd_tmp.rules.units import MIB, format_duration, format_size
-from hermesd_tmp.survey.processes import Activity
+from hermesd_tmp.survey.processes import Processes
 
 Alert = dict[str, Any]
 
@@ -25,7 +25,7 @@ def diagnose(store: Store, path: str, space: Space, mark: Amount, rate: float, f
     rate = max(rate, cache_rate)
     before = Amount(total.bytes + freed.bytes, total.inodes + freed.inodes)
     is_cause = holds_cache and cache_is_cause(space, mark, before, cache_rate, rate)
-    activity = Activity(store.home, (), store.host.pulse).fresh()
+    activity = Processes(store.home, (), store.host.heartbeat).fresh()
 
     def row(line: Line) -> dict[str, Any]:
         use = activity.uses.get(line.name)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from hermesd_tmp.cache.home import Store
-from hermesd_tmp.cache.roots import entries_at, open_places, path_of
+from hermesd_tmp.cache.roots import entries_at, open_folders, path_of
 from hermesd_tmp.cleanup import trash
 from hermesd_tmp.errors import Error
 from hermesd_tmp.rules import names
@@ -14,7 +14,7 @@ from hermesd_tmp.rules.text import escape, shown
 from hermesd_tmp.rules.units import format_duration
 from hermesd_tmp.rules.verdict import Verdict, describe
 from hermesd_tmp.state.ledger import Event
-from hermesd_tmp.survey.entry import Look
+from hermesd_tmp.survey.entry import Entry
 from hermesd_tmp.survey.scan import Survey
 
 Row = dict[str, Any]
@@ -50,12 +50,12 @@ def list_entries(store: Store, sort: str, limit: int | None, asker: int) -> Row:
 
     def rows() -> Iterator[Row]:
         nonlocal total
-        for place in places.values():
-            for batch in survey.batches(place, place.listing()[0]):
+        for opened in folders.values():
+            for batch in survey.batches(opened, opened.listing()[0]):
                 total += len(batch)
-                yield from (_row(look, survey.judge(look)) for look in batch)
+                yield from (_row(entry, survey.judge(entry)) for entry in batch)
 
-    with store.turn(), open_places(store.home, settings.manage) as places:
+    with store.cleanup_lock(), open_folders(store.home, settings.manage) as folders:
         survey = Survey(store, settings.max_age, settings.age_by, asker, thorough=True)
         key = SORTS[sort]
         entries = sorted(rows(), key=key) if limit is None else heapq.nsmallest(max(limit, 1), rows(), key)[:limit]
@@ -66,14 +66,14 @@ def reasons_for(store: Store, entries: list[str]) -> dict[str, str]:
     """Without reading more of each entry than a sweep would: these are the largest ones."""
     settings = store.settings()
     reasons = {}
-    with store.turn(), open_places(store.home, settings.manage) as places:
+    with store.cleanup_lock(), open_folders(store.home, settings.manage) as folders:
         survey = Survey(store, settings.max_age, settings.age_by)
         for name in entries:
-            store.host.between()
+            store.host.run_urgent_work()
             folder, stem = names.split(name)
-            if folder in places and (look := survey.look(places[folder], stem)):
-                survey.add_activity([look])
-                reasons[name] = survey.judge(look).reason
+            if folder in folders and (entry := survey.entry(folders[folder], stem)):
+                survey.add_activity([entry])
+                reasons[name] = survey.judge(entry).reason
     return reasons
 
 
@@ -81,24 +81,24 @@ def explain(store: Store, path: str, asker: int) -> Row:
     settings = store.settings()
     name = entry_named(store, path)
     folder, stem = names.split(name)
-    with store.turn(), open_places(store.home, settings.manage) as places:
-        place = places.get(folder)
-        if place is None and os.path.lexists(path_of(store.home, name)):
+    with store.cleanup_lock(), open_folders(store.home, settings.manage) as folders:
+        opened = folders.get(folder)
+        if opened is None and os.path.lexists(path_of(store.home, name)):
             message = f"cache/{folder.path} is not managed, so {shown(name)} is never removed here"
             raise Error("not_managed", message, "it is a symlink, or is left out of hermesd_tmp.manage")
-        if place and place.is_shared_folder(stem):
+        if opened and opened.is_shared_folder(stem):
             raise Error("not_managed", f"{name} itself always stays", "ask about one of the files in it")
         survey = Survey(store, settings.max_age, settings.age_by, asker, thorough=True)
-        look = place and survey.look(place, stem)
-    if not look:
+        entry = opened and survey.entry(opened, stem)
+    if not entry:
         return _explain_removal(store, name)
-    verdict = survey.judge(look)
-    message = describe(look.facts, verdict, settings.max_age, survey.now)
+    verdict = survey.judge(entry)
+    message = describe(entry.facts, verdict, settings.max_age, survey.now)
     if not verdict.keep and store.live.current().problem:
         message += " Sweeps are paused until the config is fixed."
-    evidence = look.facts.holds.get(verdict.reason, {}) | {"newest": escape(look.facts.newest)}
-    answer = {"keep": verdict.keep, "removed": False, "evidence": evidence, "holds": list(look.facts.holds)}
-    return _row(look, verdict) | answer | {"message": message}
+    evidence = entry.facts.holds.get(verdict.reason, {}) | {"newest": escape(entry.facts.newest)}
+    answer = {"keep": verdict.keep, "removed": False, "evidence": evidence, "holds": list(entry.facts.holds)}
+    return _row(entry, verdict) | answer | {"message": message}
 
 
 def history(store: Store, limit: int) -> list[Row]:
@@ -113,11 +113,11 @@ def history(store: Store, limit: int) -> list[Row]:
     return rows
 
 
-def _row(look: Look, verdict: Verdict) -> Row:
+def _row(entry: Entry, verdict: Verdict) -> Row:
     return {
-        "name": escape(look.facts.name),
-        "kind": look.facts.kind,
-        "bytes": look.size.bytes,
+        "name": escape(entry.facts.name),
+        "kind": entry.facts.kind,
+        "bytes": entry.size.bytes,
         "last_activity": verdict.last_activity,
         "reason": verdict.reason,
         "expires_at": verdict.expires_at,

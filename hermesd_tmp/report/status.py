@@ -113,7 +113,7 @@ class Overview:
             return None
         try:
             with contextlib.suppress(OSError):
-                tree.stats_below(fd, ".", size.add, self._store.host.between)
+                tree.stats_below(fd, ".", size.add, self._store.host.run_urgent_work)
         finally:
             os.close(fd)
         return {"path": escape(path), "managed": False, "bytes": size.bytes}

@@ -12,7 +12,7 @@ RESULTS = "hermes-results"
 SECRET_PREFIX = "hermes-snap-"
 KEEP_MARKER = ".hermes-keep"
 # Where doomed/ cannot be reached (a full disk, another file system), a directory takes this prefix in place.
-DOOMED_PREFIX = ".hermesd-tmp-doomed-"
+STAGING_PREFIX = ".hermesd-tmp-doomed-"
 SESSION_ALPHABET = "abcdefghijklmnopqrstuvwxyz234567"
 KINDS = ("job", "session", "sandbox", "result", "snapshot", "directory", "file")
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hermesd_tmp.cache.home import Store
-from hermesd_tmp.cache.runtime import Host
+from hermesd_tmp.cache.runtime import Runtime
 from hermesd_tmp.errors import Error
 from hermesd_tmp.report.status import Overview
 from hermesd_tmp.rules.text import shown
@@ -17,11 +17,11 @@ from hermesd_tmp.settings.homes import profiles_of, root_of
 class Home:
     store: Store
     overview: Overview
-    keeper: Callable[[], dict[str, Any]] | None = None  # in a daemon, adds its part to `status`
+    schedule: Callable[[], dict[str, Any]] | None = None  # in a daemon, adds its part to `status`
 
 
 class Homes:
-    def __init__(self, default: str, host: Host, on_new: Callable[[Home], None] = lambda _: None) -> None:
+    def __init__(self, default: str, host: Runtime, on_new: Callable[[Home], None] = lambda _: None) -> None:
         self.root = root_of(default)
         self.served: dict[str, Home] = {}
         self._default, self._host, self._on_new = default, host, on_new

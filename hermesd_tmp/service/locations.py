@@ -31,7 +31,7 @@ def locate(homes: Homes, store: Store, env: Mapping[str, str] | None) -> Resolut
     return found
 
 
-def claim_across(homes: Homes, env: Mapping[str, str] | None = None) -> None:
+def record_locations(homes: Homes, env: Mapping[str, str] | None = None) -> None:
     """Before verdicts: record what any home's settings, or the caller's environment, point to in any cache."""
     stores = [home.store for home in list(homes.served.values())]
     for store in stores:

@@ -169,8 +169,8 @@ def _status(call: Call, env: Env = None) -> Json:
     """Report on the cache, the disk and the daemon, from what is already known."""
     found = locate.locate(call.homes, call.store, env)
     overview = call.home.overview
-    if call.home.keeper:
-        upkeep = call.home.keeper()
+    if call.home.schedule:
+        upkeep = call.home.schedule()
     else:
         overview.refresh()
         overview.check_space([f"{call.store.home}/cache/terminal", found.path])
@@ -194,14 +194,14 @@ def _status(call: Call, env: Env = None) -> Json:
 )
 def _list(call: Call, sort: str = "size", limit: int | None = None, env: Env = None) -> Json:
     """List the entries, each with its verdict."""
-    locate.claim_across(call.homes, env)
+    locate.record_locations(call.homes, env)
     return _warned(call, queries.list_entries(call.store, sort, limit, call.asker))
 
 
 @_method("explain", slow=True, path=_ENTRY, env=_ENV)
 def _explain(call: Call, path: str, env: Env = None) -> Json:
     """Say why an entry stays or goes, or when and why it went."""
-    locate.claim_across(call.homes, env)
+    locate.record_locations(call.homes, env)
     return _warned(call, queries.explain(call.store, path, call.asker))
 
 
@@ -217,7 +217,7 @@ def _explain(call: Call, path: str, env: Env = None) -> Json:
 )
 def _prune(call: Call, progress: bool = False, env: Env = None, **options: Any) -> Json:
     """Delete what has expired, now and for good."""
-    locate.claim_across(call.homes, env)
+    locate.record_locations(call.homes, env)
     order = Order("prune", asker=call.asker, progress=call.notify if progress else None, **options)
     result = _warned(call, sweep(call.store, order))
     if not result["complete"]:
@@ -253,7 +253,7 @@ def _restore(call: Call, name: str) -> Json:
 @_method("subscribe")
 def _subscribe(call: Call) -> Json:
     """Receive `event` notifications on this connection: for the given home, or else for all."""
-    if call.home.keeper is None:
+    if call.home.schedule is None:
         raise Error("no_daemon", "events need a running daemon", "start one with hermesd-tmp install or serve")
     return {"subscribed": True}
 
@@ -268,7 +268,7 @@ def _warned(call: Call, result: Json) -> Json:
 
 
 def _no_space(call: Call, directory: str, what: str) -> Error:
-    if call.home.keeper is None:  # no daemon has been measuring
+    if call.home.schedule is None:  # no daemon has been measuring
         call.store.inventory.remeasure(call.store.settings().manage, everything=True)
     return alerts.no_space(call.store, directory, what)
 

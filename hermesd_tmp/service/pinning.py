@@ -5,7 +5,7 @@ import os
 from typing import Any
 
 from hermesd_tmp.cache.home import Store
-from hermesd_tmp.cache.roots import gate, path_of
+from hermesd_tmp.cache.roots import entry_lock, path_of
 from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import disk
 from hermesd_tmp.rules import names
@@ -16,8 +16,8 @@ from hermesd_tmp.state.pins import Pin
 def pin(store: Store, name: str, ttl: float | None) -> dict[str, Any]:
     folder, stem = names.split(name)
     wanted = Pin("pinned", math.inf if ttl is None else store.host.clock() + ttl)
-    with gate(store.home, folder) as place:
-        if place is None or not any(disk.exists(place.fd, member) for member in names.possible_members(stem)):
+    with entry_lock(store.home, folder) as opened:
+        if opened is None or not any(disk.exists(opened.fd, member) for member in names.possible_members(stem)):
             raise Error("not_found", f"{shown(name)} is not in the cache", "see hermesd-tmp ls, or history")
         old = store.pins.all().get(name)
         if old and old.reason == "user_owned":

@@ -6,8 +6,8 @@ import stat
 import time
 
 from hermesd_tmp.cache.home import Store
-from hermesd_tmp.cache.roots import gate
-from hermesd_tmp.cleanup.staging import Doomed
+from hermesd_tmp.cache.roots import entry_lock
+from hermesd_tmp.cleanup.staging import Staging
 from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import process, removal, tree, usage
 from hermesd_tmp.linux.mounts import mounts_within, read_mounts
@@ -57,7 +57,7 @@ def _open_new(store: Store, path: str, session: Session) -> bool:
 
 
 def _open_named(store: Store, path: str, session: Session) -> bool:
-    with _gate_for(store, session.key):
+    with _entry_lock_for(store, session.key):
         old = store.ledger.session(session.key)
         if not (_make(path) or (_is_own_directory(path) and (old is None or old.name in (session.name, "")))):
             return False
@@ -91,7 +91,7 @@ def open_job(directory: str) -> tuple[str, str]:
 
 def close_session(store: Store, path: str) -> Session:
     key = store.session_key(path)
-    with _gate_for(store, key):
+    with _entry_lock_for(store, key):
         session = store.ledger.session(key) if names.is_session(os.path.basename(path)) else None
         if session is None:
             name = "not_managed" if os.path.lexists(path) else "not_found"
@@ -111,23 +111,23 @@ def delete_session(store: Store, path: str, asker: int) -> int:
         try:
             fd = os.open(parent, os.O_RDONLY | os.O_DIRECTORY)
             stack.callback(os.close, fd)
-            top = tree.measure(fd, stem, size, store.host.pulse)
+            top = tree.measure(fd, stem, size, store.host.heartbeat)
         except FileNotFoundError:
             store.ledger.forget([session])
             return 0
         if not stat.S_ISDIR(top.st_mode):
             raise Error("not_managed", f"{shown(path)} is no longer a directory", "remove it yourself")
-        stack.enter_context(store.turn())
+        stack.enter_context(store.cleanup_lock())
         obstacle = _process_in(store, path, asker) or _mount_in(path)
-        with _gate_for(store, session.key):
+        with _entry_lock_for(store, session.key):
             if obstacle := obstacle or _claim_on(store, session, path):
                 hint = "its lease has ended, and its files stay"
                 raise Error("busy", f"{shown(path)} was not deleted: {printable(obstacle)}", hint)
             # No sweep visits a location of the user's, so nothing is left there under another name.
             in_cache = not session.key.startswith("/")
-            doomed = stack.enter_context(contextlib.closing(Doomed(store)))
-            where = doomed.set_aside(fd, stem) if in_cache else (fd, stem)
-        if failures := removal.remove(*where, store.host.pulse):
+            staging = stack.enter_context(contextlib.closing(Staging(store)))
+            where = staging.set_aside(fd, stem) if in_cache else (fd, stem)
+        if failures := removal.remove(*where, store.host.heartbeat):
             raise Error("io_error", f"could not delete {printable('; '.join(failures))}", "check who owns those files")
     store.ledger.forget([session])
     if in_cache:
@@ -148,8 +148,8 @@ def _stem(store: Store, name: str, attempt: int) -> str:
     return names.session_stem(bytes(number >> shift & 31 for shift in range(0, 40, 5)))
 
 
-def _gate_for(store: Store, key: str) -> contextlib.AbstractContextManager[object]:
-    return contextlib.nullcontext() if key.startswith("/") else gate(store.home, names.split(key)[0])
+def _entry_lock_for(store: Store, key: str) -> contextlib.AbstractContextManager[object]:
+    return contextlib.nullcontext() if key.startswith("/") else entry_lock(store.home, names.split(key)[0])
 
 
 def _claim_on(store: Store, session: Session, path: str) -> str:
@@ -173,12 +173,12 @@ def _process_in(store: Store, path: str, asker: int) -> str:
     parent, stem = os.path.split(path)
     askers = process.lineage(asker or os.getpid())
 
-    def first_use(sight: usage.Sight) -> usage.Use | None:
-        return next((use for use in sight.uses if use.path.partition("/")[0] == stem and use.pid not in askers), None)
+    def first_use(view: usage.Usage) -> usage.Use | None:
+        return next((use for use in view.uses if use.path.partition("/")[0] == stem and use.pid not in askers), None)
 
     # A view under a second old will do if no process has started since, and it shows the directory unused.
     stamp = (parent, process.newest_pid(), int(time.monotonic()))
-    if store.recent_sight is None or store.recent_sight[0] != stamp or first_use(store.recent_sight[1]):
-        store.recent_sight = stamp, usage.scan({parent, os.path.realpath(parent)}, store.host.pulse)
-    use = first_use(store.recent_sight[1])
+    if store.recent_view is None or store.recent_view[0] != stamp or first_use(store.recent_view[1]):
+        store.recent_view = stamp, usage.scan({parent, os.path.realpath(parent)}, store.host.heartbeat)
+    use = first_use(store.recent_view[1])
     return str(evidence_of(use)["detail"]) if use else ""

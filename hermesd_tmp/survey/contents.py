@@ -11,8 +11,8 @@ from hermesd_tmp.linux.usage import Use
 from hermesd_tmp.rules.names import SECRET_PREFIX
 from hermesd_tmp.rules.text import escape
 from hermesd_tmp.rules.verdict import FUTURE_LIMIT
-from hermesd_tmp.survey.entry import Look
-from hermesd_tmp.survey.processes import Activity
+from hermesd_tmp.survey.entry import Entry
+from hermesd_tmp.survey.processes import Processes
 
 _NO_LEASE = (errno.EACCES, errno.EPERM, errno.EINVAL, errno.ENOSYS)  # not our file, or not on this file system
 
@@ -21,71 +21,71 @@ class _Decided(Exception):
     """Ends a walk whose verdict can no longer change."""
 
 
-class Inspection:
+class Contents:
     def __init__(
-        self, activity: Activity, now: float, cutoff: float, thorough: bool, pulse: Callable[[], None]
+        self, activity: Processes, now: float, cutoff: float, thorough: bool, heartbeat: Callable[[], None]
     ) -> None:
-        self._activity, self._cutoff, self._thorough, self._pulse = activity, cutoff, thorough, pulse
+        self._activity, self._cutoff, self._thorough, self._heartbeat = activity, cutoff, thorough, heartbeat
         self._unbelievable = now + FUTURE_LIMIT
         self._uid = os.geteuid()
 
-    def read(self, look: Look, by_ctime: bool) -> None:
-        fd = look.place.fd
-        idle = look.facts.modified <= self._cutoff and look.facts.held <= self._cutoff
-        probe_files = idle or self._activity.sight.confined
+    def read(self, entry: Entry, by_ctime: bool) -> None:
+        fd = entry.opened.fd
+        idle = entry.facts.modified <= self._cutoff and entry.facts.held <= self._cutoff
+        probe_files = idle or self._activity.view.confined
         try:
-            for member, found in look.members.items():
+            for member, found in entry.members.items():
                 if not stat.S_ISDIR(found.st_mode):
                     if probe_files or stat.S_ISSOCK(found.st_mode):
-                        self._probe(look, fd, None, member, found.st_mode)
-                elif self._may_enter(look, fd, (None, member), found, os.fstat(fd).st_dev):
-                    self._read_tree(look, member, by_ctime, idle)
+                        self._probe(entry, fd, None, member, found.st_mode)
+                elif self._may_enter(entry, fd, (None, member), found, os.fstat(fd).st_dev):
+                    self._read_tree(entry, member, by_ctime, idle)
         except _Decided:
             pass
         except OSError as error:
-            look.unsure(look.stem, error)
+            entry.unsure(entry.stem, error)
 
-    def _probe(self, look: Look, directory: int, trail: Trail | None, name: str, mode: int) -> None:
+    def _probe(self, entry: Entry, directory: int, trail: Trail | None, name: str, mode: int) -> None:
         try:
             if stat.S_ISREG(mode):
                 if self._activity.has_leases and probes.is_open(directory, name):
-                    self._in_use(look, Use(0, "lease", spell((trail, name))))
+                    self._in_use(entry, Use(0, "lease", spell((trail, name))))
             elif stat.S_ISSOCK(mode) and probes.is_listening(directory, name):
-                self._in_use(look, Use(0, "socket", spell((trail, name))))
+                self._in_use(entry, Use(0, "socket", spell((trail, name))))
         except FileNotFoundError:
             pass
         except OSError as error:
             # Where no lease can be had, /proc has to do, unless it is hidden from us.
-            if self._activity.sight.confined or error.errno not in _NO_LEASE or stat.S_ISSOCK(mode):
-                look.unsure(spell((trail, name)), error)
+            if self._activity.view.confined or error.errno not in _NO_LEASE or stat.S_ISSOCK(mode):
+                entry.unsure(spell((trail, name)), error)
 
-    def _in_use(self, look: Look, use: Use) -> None:
-        look.in_use(use)
+    def _in_use(self, entry: Entry, use: Use) -> None:
+        entry.in_use(use)
         if not self._thorough:
             raise _Decided
 
-    def _may_enter(self, look: Look, parent: int, trail: Trail, found: os.stat_result, device: int) -> bool:
+    def _may_enter(self, entry: Entry, parent: int, trail: Trail, found: os.stat_result, device: int) -> bool:
         if found.st_dev != device:
             path = escape(spell(trail))
-            look.facts.holds.setdefault("mount", {"detail": f"{path} is another file system", "path": path})
+            entry.facts.holds.setdefault("mount", {"detail": f"{path} is another file system", "path": path})
             return False
         if found.st_uid == self._uid:
             closed = found.st_mode & 0o500 != 0o500 and self._uid != 0
-            look.may_hold_secrets |= closed
+            entry.may_hold_secrets |= closed
             return not closed  # its mtime stands for it until removal opens it up
         is_sticky = found.st_mode & stat.S_ISVTX and self._uid != 0
         if is_sticky or not os.access(trail[1], os.R_OK | os.W_OK | os.X_OK, dir_fd=parent):
             # Removal would stop here, and leave the entry in part.
-            look.facts.holds["unsure"] = {"detail": f"{escape(spell(trail))} belongs to another user"}
+            entry.facts.holds["unsure"] = {"detail": f"{escape(spell(trail))} belongs to another user"}
             return False
         return True
 
-    def _read_tree(self, look: Look, top: str, by_ctime: bool, idle: bool) -> None:
-        facts, sight = look.facts, self._activity.sight
-        device = look.members[top].st_dev
+    def _read_tree(self, entry: Entry, top: str, by_ctime: bool, idle: bool) -> None:
+        facts, view = entry.facts, self._activity.view
+        device = entry.members[top].st_dev
         # With /proc hidden, only probes can tell whether an active entry needs keeping warm.
-        read_on = self._thorough or sight.confined
-        probe_files = sight.confined or (sight.blind and idle)
+        read_on = self._thorough or view.confined
+        probe_files = view.confined or (view.blind and idle)
         newest: Trail | None = None
 
         def enter(parent: int, trail: Trail) -> int | None:
@@ -97,11 +97,11 @@ class Inspection:
         def visit(directory: int, trail: Trail) -> list[str]:
             nonlocal newest
             if probes.is_locked(directory):
-                self._in_use(look, Use(0, "flock", spell(trail)))
+                self._in_use(entry, Use(0, "flock", spell(trail)))
             subdirectories = []
-            for children in tree.children(directory, self._pulse):
-                look.size.add(children.values())
-                look.fingerprint += tree.fingerprint_of(children.values())
+            for children in tree.children(directory, self._heartbeat):
+                entry.size.add(children.values())
+                entry.fingerprint += tree.fingerprint_of(children.values())
                 for name, found in children.items():
                     if found.st_mtime > facts.modified:
                         modified = found.st_mtime if found.st_mtime < self._unbelievable else found.st_ctime
@@ -109,22 +109,22 @@ class Inspection:
                             facts.modified, newest = modified, (trail, name)
                             if modified > self._cutoff and not read_on:
                                 raise _Decided
-                    if sight.nameless and (use := sight.nameless.get((found.st_dev, found.st_ino))):
-                        self._in_use(look, use)
+                    if view.nameless and (use := view.nameless.get((found.st_dev, found.st_ino))):
+                        self._in_use(entry, use)
                     if stat.S_ISDIR(mode := found.st_mode):
                         if by_ctime and found.st_ctime > facts.arrived:
                             facts.arrived = found.st_ctime
-                        if self._may_enter(look, directory, (trail, name), found, device):
+                        if self._may_enter(entry, directory, (trail, name), found, device):
                             subdirectories.append(name)
                         continue
                     if name.startswith(SECRET_PREFIX):
-                        look.may_hold_secrets = True
+                        entry.may_hold_secrets = True
                     if probe_files or stat.S_ISSOCK(mode):
-                        self._probe(look, directory, trail, name, mode)
+                        self._probe(entry, directory, trail, name, mode)
             return subdirectories
 
         try:
-            tree.walk(look.place.fd, top, enter, visit)
+            tree.walk(entry.opened.fd, top, enter, visit)
         finally:
             if newest:
                 facts.newest = spell(newest)

@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 
-from hermesd_tmp.cache.roots import Place
+from hermesd_tmp.cache.roots import OpenFolder
 from hermesd_tmp.linux.tree import Size
 from hermesd_tmp.linux.usage import Use
 from hermesd_tmp.rules.text import escape
@@ -12,8 +12,8 @@ from hermesd_tmp.survey.processes import evidence_of
 
 
 @dataclass(slots=True)
-class Look:
-    place: Place
+class Entry:
+    opened: OpenFolder
     stem: str
     facts: Facts
     members: dict[str, os.stat_result]  # in the order of removal

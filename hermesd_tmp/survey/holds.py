@@ -10,7 +10,7 @@ from hermesd_tmp.rules.units import format_duration
 from hermesd_tmp.rules.verdict import Evidence, Facts
 from hermesd_tmp.state.ledger import Session
 from hermesd_tmp.state.pins import Pin
-from hermesd_tmp.survey.entry import Look
+from hermesd_tmp.survey.entry import Entry
 
 KEEP_MARKER_EVIDENCE: Evidence = {"detail": f"it holds a {names.KEEP_MARKER} file", "path": names.KEEP_MARKER}
 
@@ -26,7 +26,7 @@ def lease_of(session: Session, now: float) -> Evidence | None:
     return None
 
 
-class Claims:
+class Holds:
     def __init__(self, store: Store, now: float) -> None:
         self._store, self._now = store, now
         self._pins_failure: OSError | None = None
@@ -45,31 +45,31 @@ class Claims:
             self._ledger_failure = error.message
         self.names = self.pins.keys() | self.sessions.keys()
 
-    def add_to(self, looks: list[Look], latest: bool = False) -> None:
+    def add_to(self, surveyed: list[Entry], latest: bool = False) -> None:
         """Add holds to entries of one folder: from what was read at the start or, with `latest`, what is there now."""
-        if not looks:
+        if not surveyed:
             return
-        place = looks[0].place
-        whole = place.folder.prefix[:-1] if place.folder.is_results else ""
+        opened = surveyed[0].opened
+        whole = opened.folder.prefix[:-1] if opened.folder.is_results else ""
         try:
             if self._pins_failure:
                 raise self._pins_failure.with_traceback(None)
-            pins = self._store.pins.among(place.folder, [look.stem for look in looks]) if latest else self.pins
+            pins = self._store.pins.among(opened.folder, [entry.stem for entry in surveyed]) if latest else self.pins
             shared = whole and (self._store.pins.get(whole) if latest else self.pins.get(whole))
-            is_marked = whole and disk.exists(place.fd, names.KEEP_MARKER)
-            for look in looks:
-                facts = look.facts
+            is_marked = whole and disk.exists(opened.fd, names.KEEP_MARKER)
+            for entry in surveyed:
+                facts = entry.facts
                 if shared:
                     self._add_pin(facts, shared)
                 if facts.name in pins:
                     self._add_pin(facts, pins[facts.name])
                 if is_marked:
                     facts.holds["pinned"] = KEEP_MARKER_EVIDENCE
-                if look.has_directory and names.is_session(look.stem):
+                if entry.has_directory and names.is_session(entry.stem):
                     self._add_session(facts, latest)
         except (OSError, Error) as error:
-            for look in looks:
-                look.facts.holds["unsure"] = {"detail": f"its pins and leases could not be checked ({error})"}
+            for entry in surveyed:
+                entry.facts.holds["unsure"] = {"detail": f"its pins and leases could not be checked ({error})"}
 
     def _add_pin(self, facts: Facts, pin: Pin) -> None:
         if pin.until <= self._now:

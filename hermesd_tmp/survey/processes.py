@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from hermesd_tmp.cache.roots import cache_spellings
 from hermesd_tmp.linux import process, usage
 from hermesd_tmp.linux.mounts import mount_holding, mounts_within, read_mounts
-from hermesd_tmp.linux.usage import Sight, Use
+from hermesd_tmp.linux.usage import Usage, Use
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.text import escape
 from hermesd_tmp.rules.verdict import Evidence
@@ -40,17 +40,17 @@ def evidence_of(use: Use) -> Evidence:
     return {"detail": detail, "how": use.how, "path": path, "pid": use.pid, "command": command}
 
 
-class Activity:
-    def __init__(self, home: str, askers: Collection[int], pulse: Callable[[], None]) -> None:
-        self.sight = Sight()
+class Processes:
+    def __init__(self, home: str, askers: Collection[int], heartbeat: Callable[[], None]) -> None:
+        self.view = Usage()
         self.uses: dict[str, Use] = {}
         self.mounts: dict[str, str] = {}  # entry to mount point
         self.failure = ""  # why there is no view
         self.has_leases = True
-        self._home, self._askers, self._pulse = home, askers, pulse
+        self._home, self._askers, self._heartbeat = home, askers, heartbeat
         self._stale_at = 0.0
 
-    def fresh(self) -> "Activity":
+    def fresh(self) -> "Processes":
         """A view at most a second old, and younger where /proc is quick to read."""
         start = time.monotonic()
         if start >= self._stale_at:
@@ -64,9 +64,9 @@ class Activity:
         return self
 
     def _read(self) -> None:
-        self.sight = usage.scan(cache_spellings(self._home), self._pulse)
+        self.view = usage.scan(cache_spellings(self._home), self._heartbeat)
         self.uses = {}
-        for use in sorted(self.sight.uses, key=lambda use: _RANK[use.how]):
+        for use in sorted(self.view.uses, key=lambda use: _RANK[use.how]):
             # Whoever asks about an entry, and the shell that started them, names it as an argument.
             if (name := names.entry_at(use.path)) and not (use.how == "argument" and use.pid in self._askers):
                 self.uses.setdefault(name, use._replace(path=use.path.removeprefix("terminal/")))

@@ -12,15 +12,15 @@ import stat
 from collections.abc import Iterator
 
 from hermesd_tmp.cache.home import Store
-from hermesd_tmp.cache.roots import Place
+from hermesd_tmp.cache.roots import OpenFolder
 from hermesd_tmp.linux import disk, probes, process, tree
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.text import escape
 from hermesd_tmp.rules.verdict import FUTURE_LIMIT, WARM_AFTER, Facts, Verdict, judge
-from hermesd_tmp.survey.contents import Inspection
-from hermesd_tmp.survey.entry import Look
-from hermesd_tmp.survey.holds import KEEP_MARKER_EVIDENCE, Claims
-from hermesd_tmp.survey.processes import Activity
+from hermesd_tmp.survey.contents import Contents
+from hermesd_tmp.survey.entry import Entry
+from hermesd_tmp.survey.holds import KEEP_MARKER_EVIDENCE, Holds
+from hermesd_tmp.survey.processes import Processes
 
 BATCH = 32  # removing this many jobs keeps the gate closed for about 2 ms
 _JOB = names.LOG | names.EXIT | names.PID
@@ -33,27 +33,27 @@ class Survey:
     def __init__(self, store: Store, max_age: float, age_by: str, asker: int = 0, thorough: bool = False) -> None:
         self.now = store.host.clock()
         self.max_age = max_age
-        self.claims = Claims(store, self.now)
-        self.activity = Activity(store.home, process.lineage(asker or os.getpid()), store.host.pulse)
+        self.claims = Holds(store, self.now)
+        self.activity = Processes(store.home, process.lineage(asker or os.getpid()), store.host.heartbeat)
         self.plainly_active = 0
         self._store, self._age_by, self._thorough = store, age_by, thorough
         self._boot_time = store.boot_time()
         self._cutoff = self.now - max_age
         self._warm = self.now - WARM_AFTER
         self._unbelievable = self.now + FUTURE_LIMIT
-        self._inspection = Inspection(self.activity, self.now, self._cutoff, thorough, store.host.pulse)
+        self._inspection = Contents(self.activity, self.now, self._cutoff, thorough, store.host.heartbeat)
 
-    def judge(self, look: Look) -> Verdict:
-        return judge(look.facts, self.max_age, self.now)
+    def judge(self, entry: Entry) -> Verdict:
+        return judge(entry.facts, self.max_age, self.now)
 
-    def look(self, place: Place, stem: str) -> Look | None:
+    def entry(self, opened: OpenFolder, stem: str) -> Entry | None:
         """The facts about one entry, or None if it is not there."""
-        return next(iter(self._look_at(place, {stem: names.possible_members(stem)})), None)
+        return next(iter(self._look_at(opened, {stem: names.possible_members(stem)})), None)
 
-    def batches(self, place: Place, entries: dict[str, int]) -> Iterator[list[Look]]:
+    def batches(self, opened: OpenFolder, entries: dict[str, int]) -> Iterator[list[Entry]]:
         """Looks at the entries, each taken just before it is yielded. A directory comes alone."""
         batch: dict[str, list[str]] = {}
-        for stem, mask, is_small in self._worth_a_look(place, entries):
+        for stem, mask, is_small in self._worth_a_look(opened, entries):
             # A job may have ended since the listing, so all of its members are tried.
             members = names.members(stem, mask | _JOB) if mask & _JOB else names.possible_members(stem)
             if is_small:
@@ -63,40 +63,40 @@ class Survey:
                 due, batch = batch, {}
             else:
                 due = {stem: members}
-            self._store.host.between()
-            yield self._look_at(place, due)
-        yield self._look_at(place, batch)
+            self._store.host.run_urgent_work()
+            yield self._look_at(opened, due)
+        yield self._look_at(opened, batch)
 
-    def add_activity(self, looks: list[Look]) -> None:
+    def add_activity(self, surveyed: list[Entry]) -> None:
         """Add the holds that /proc shows now."""
         activity = self.activity.fresh()
-        for look in looks:
-            facts = look.facts
+        for entry in surveyed:
+            facts = entry.facts
             if activity.failure:
                 facts.holds["unsure"] = {"detail": activity.failure}
             if facts.name in activity.uses:
-                look.in_use(activity.uses[facts.name])
+                entry.in_use(activity.uses[facts.name])
             if mounts := activity.mounts:
-                point = escape(mounts.get(facts.name) or mounts.get(look.place.folder.prefix[:-1], ""))
+                point = escape(mounts.get(facts.name) or mounts.get(entry.opened.folder.prefix[:-1], ""))
                 if point:
                     facts.holds["mount"] = {"detail": f"it is part of the mount at {point}", "path": point}
 
-    def _worth_a_look(self, place: Place, entries: dict[str, int]) -> Iterator[tuple[str, int, bool]]:
+    def _worth_a_look(self, opened: OpenFolder, entries: dict[str, int]) -> Iterator[tuple[str, int, bool]]:
         """Stem, member mask, and whether it is known to be only files.
 
         Unless thorough, an entry that one lstat shows to be active, and that needs no keeping warm, is only
         counted in `plainly_active`. That is most of them, so this loop sets the speed of a sweep.
         """
-        fd, prefix, between = place.fd, place.folder.prefix, self._store.host.between
+        fd, prefix, run_urgent_work = opened.fd, opened.folder.prefix, self._store.host.run_urgent_work
         cutoff, warm, unbelievable, claimed = self._cutoff, self._warm, self._unbelievable, self.claims.names
         shortcut = not self._thorough and prefix[:-1] not in claimed
-        activity: Activity | None = None
+        activity: Processes | None = None
         for count, (stem, mask) in enumerate(entries.items()):
             if not (shortcut and (mask == _JOB or mask == names.PLAIN) and prefix + stem not in claimed):
                 yield stem, mask, not mask & names.PLAIN
                 continue
             if not count & 255:
-                between()
+                run_urgent_work()
             try:
                 found = os.lstat(stem + ".log" if mask == _JOB else stem, dir_fd=fd)
             except OSError:
@@ -106,77 +106,79 @@ class Survey:
             if cutoff < found.st_mtime < unbelievable:
                 if not (is_plain := found.st_mtime > warm) and is_file:
                     activity = activity or self.activity.fresh()
-                    is_plain = prefix + stem not in activity.uses and not activity.sight.confined
+                    is_plain = prefix + stem not in activity.uses and not activity.view.confined
                 if is_plain:
                     self.plainly_active += 1
                     continue
             yield stem, mask, is_file
 
-    def _look_at(self, place: Place, entries: dict[str, list[str]]) -> list[Look]:
+    def _look_at(self, opened: OpenFolder, entries: dict[str, list[str]]) -> list[Entry]:
         stats: _Stats = {}
         for members in entries.values():
             for member in members:
                 try:
-                    stats[member] = os.lstat(member, dir_fd=place.fd)
+                    stats[member] = os.lstat(member, dir_fd=opened.fd)
                 except OSError as error:
                     stats[member] = error.with_traceback(None)
-        looks = [look for stem, members in entries.items() if (look := self._from_stats(place, stem, members, stats))]
-        self.claims.add_to(looks)
-        stale = [look for look in looks if self._is_in_question(look)]
+        surveyed = [
+            entry for stem, members in entries.items() if (entry := self._from_stats(opened, stem, members, stats))
+        ]
+        self.claims.add_to(surveyed)
+        stale = [entry for entry in surveyed if self._is_in_question(entry)]
         if stale:
             self.add_activity(stale)
-        for look in stale:
-            facts = look.facts
+        for entry in stale:
+            facts = entry.facts
             is_idle = facts.modified <= self._cutoff and facts.held <= self._cutoff
-            if self._thorough or (not facts.holds and (is_idle or self.activity.sight.confined)):
-                self._inspection.read(look, by_ctime=facts.arrived > 0)
-        return looks
+            if self._thorough or (not facts.holds and (is_idle or self.activity.view.confined)):
+                self._inspection.read(entry, by_ctime=facts.arrived > 0)
+        return surveyed
 
-    def _from_stats(self, place: Place, stem: str, members: list[str], stats: _Stats) -> Look | None:
-        facts = Facts(place.folder.prefix + stem, "", 0.0, stem, 0.0, 0.0, {})
-        look = Look(place, stem, facts, {}, [], tree.Size())
+    def _from_stats(self, opened: OpenFolder, stem: str, members: list[str], stats: _Stats) -> Entry | None:
+        facts = Facts(opened.folder.prefix + stem, "", 0.0, stem, 0.0, 0.0, {})
+        entry = Entry(opened, stem, facts, {}, [], tree.Size())
         for member in members:
             found = stats[member]
             if not isinstance(found, OSError):
-                look.members[member] = found
+                entry.members[member] = found
                 modified = found.st_mtime if found.st_mtime < self._unbelievable else found.st_ctime
                 if modified > facts.modified:
                     facts.modified, facts.newest = modified, member
                 if stat.S_ISDIR(found.st_mode):
-                    look.has_directory = True
+                    entry.has_directory = True
             elif isinstance(found, FileNotFoundError):
-                look.absent.append(member)
+                entry.absent.append(member)
             else:
-                look.unsure(member, found)
-        if not look.members and not facts.holds:
+                entry.unsure(member, found)
+        if not entry.members and not facts.holds:
             return None
-        look.size.add(look.members.values())
-        plain = look.members.get(stem)
-        if plain and self._age_by == "auto" and not names.is_hermes_own(place.folder, stem):
+        entry.size.add(entry.members.values())
+        plain = entry.members.get(stem)
+        if plain and self._age_by == "auto" and not names.is_hermes_own(opened.folder, stem):
             facts.arrived = plain.st_ctime
-        is_job = len(look.members) > (plain is not None)
-        facts.kind = names.kind_of(place.folder, stem, _JOB if is_job else names.PLAIN, look.has_directory)
-        return look
+        is_job = len(entry.members) > (plain is not None)
+        facts.kind = names.kind_of(opened.folder, stem, _JOB if is_job else names.PLAIN, entry.has_directory)
+        return entry
 
-    def _is_in_question(self, look: Look) -> bool:
+    def _is_in_question(self, entry: Entry) -> bool:
         """Add the holds that the entry's own files give. True if the kernel has to be asked as well."""
-        facts = look.facts
+        facts = entry.facts
         is_stale = self._thorough or facts.modified <= self._warm or max(facts.modified, facts.held) <= self._cutoff
         try:
-            if look.absent and f"{look.stem}.exit" in look.absent:
-                self._check_running(look)
-            if is_stale and look.has_directory and disk.exists(look.place.fd, f"{look.stem}/{names.KEEP_MARKER}"):
+            if entry.absent and f"{entry.stem}.exit" in entry.absent:
+                self._check_running(entry)
+            if is_stale and entry.has_directory and disk.exists(entry.opened.fd, f"{entry.stem}/{names.KEEP_MARKER}"):
                 facts.holds["pinned"] = KEEP_MARKER_EVIDENCE
         except OSError as error:
-            if not (look.has_directory and isinstance(error, PermissionError)):  # a closed directory is no cause
-                look.unsure(look.stem, error)
+            if not (entry.has_directory and isinstance(error, PermissionError)):  # a closed directory is no cause
+                entry.unsure(entry.stem, error)
         return self._thorough or (is_stale and not facts.holds)
 
-    def _check_running(self, look: Look) -> None:
-        file = look.members.get(f"{look.stem}.pid")
+    def _check_running(self, entry: Entry) -> None:
+        file = entry.members.get(f"{entry.stem}.pid")
         if file is None or not stat.S_ISREG(file.st_mode):
             return
-        pid = probes.read_number(look.place.fd, f"{look.stem}.pid")
+        pid = probes.read_number(entry.opened.fd, f"{entry.stem}.pid")
         found = process.find(pid) if pid and pid > 1 else None
         if found is None or found.is_kernel or not process.is_ours(found.pid):
             return
@@ -184,4 +186,4 @@ class Survey:
         if self._boot_time + found.started_after_boot <= file.st_ctime + _START_SLACK:
             command = process.command_of(found.pid)
             detail = f"its job is running (pid {pid}, {command})"
-            look.facts.holds["running"] = {"detail": detail, "pid": pid, "command": command}
+            entry.facts.holds["running"] = {"detail": detail, "pid": pid, "command": command}

@@ -4,7 +4,7 @@ import os
 import sys
 import time
 
-from hermesd_tmp.cache.runtime import Host
+from hermesd_tmp.cache.runtime import Runtime
 from hermesd_tmp.cli.main import main
 
 
@@ -15,7 +15,7 @@ def clock():
         return time.time()
 
 
-Host.__init__.__defaults__ = (clock, *Host.__init__.__defaults__[1:])
+Runtime.__init__.__defaults__ = (clock, *Runtime.__init__.__defaults__[1:])
 if "serve" in sys.argv:
     from hermesd_tmp.daemon.main import serve
 
