@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from hermesd_tmp.protocol import Json
-    from hermesd_tmp.service.homes import Homes
+    from hermesd_tmp.service.methods import Service
 
     StrPath = str | os.PathLike[str]
 
@@ -52,7 +52,7 @@ class Client:
     """One connection, for one thread. Methods return the protocol's results and raise `Error`.
 
     Paths go in as Python paths. In results they are in the protocol's escape; see `hermesd_tmp.unescape`.
-    With `in_process=False`, a missing daemon is the error `no_daemon`.
+    With `in_process=False`, a missing daemon is the error `no_daemon`. `clock` is for calls that run in-process.
     """
 
     def __init__(
@@ -63,14 +63,15 @@ class Client:
         socket_path: StrPath | None = None,
         timeout: float = 30.0,
         in_process: bool = True,
+        clock: Callable[[], float] = time.time,
     ) -> None:
         self.home = os.path.abspath(home) if home is not None else active_home(profile)
         self.socket_path: str | None = None  # of the daemon that answered last
         self._paths = [os.fspath(socket_path)] if socket_path is not None else None
-        self._timeout, self._in_process = timeout, in_process
+        self._timeout, self._in_process, self._clock = timeout, in_process, clock
         self._socket: socket.socket | None = None
         self._received = bytearray()
-        self._homes: Homes | None = None
+        self._service: Service | None = None
         self._last_id = 0
 
     def __enter__(self) -> Client:
@@ -81,9 +82,9 @@ class Client:
 
     def close(self) -> None:
         self._disconnect()
-        if self._homes is not None:
-            self._homes.close()
-            self._homes = None
+        if self._service is not None:
+            self._service.homes.close()
+            self._service = None
 
     def call(self, method: str, /, *, on_progress: Callable[[Json], None] | None = None, **params: Any) -> Json:
         """Call any method, with params as they go on the wire."""
@@ -246,14 +247,12 @@ class Client:
         return message
 
     def _run_here(self, method: str, params: Json, on_progress: Callable[[Json], None] | None) -> Json:
+        from hermesd_tmp.cache.homes import Homes
         from hermesd_tmp.cache.runtime import Runtime
-        from hermesd_tmp.service.homes import Homes
-        from hermesd_tmp.service.methods import prepare
+        from hermesd_tmp.service.methods import Service, prepare
 
-        if self._homes is None:
-            self._homes = Homes(self.home, Runtime())
-        self._homes.discover()
-        return prepare(self._homes, method, params, notify=on_progress).run()
+        self._service = self._service or Service(Homes(self.home, Runtime(self._clock)))
+        return prepare(self._service, method, params, notify=on_progress).run()
 
 
 def _wire_env(env: Mapping[str, str] | None) -> dict[str, str]:

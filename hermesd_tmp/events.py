@@ -1,136 +1,157 @@
-"""Every kind of event that is logged. The journal catalog is generated from this table.
+"""What happens, as one kind of event that feeds both the journal and subscribers.
 
-A MESSAGE_ID is public: people filter by it, so it never changes.
+The journal catalog is generated from this table. A MESSAGE_ID is public: people filter by it, so it never changes.
 """
 
+from collections.abc import Callable, Mapping
+from enum import Enum
 from typing import NamedTuple
 
 ERROR, WARNING, NOTICE, INFO = 3, 4, 5, 6
 
 
-class Kind(NamedTuple):
-    message_id: str
+class About(NamedTuple):
+    message_id: str  # empty for what is never logged
     priority: int
     subject: str
     advice: str = ""
 
 
-EVENTS = {
-    "daemon.started": Kind("22feb57868694dd8a38a75262c9cc305", INFO, "The daemon is answering"),
-    "daemon.stopping": Kind("677dac9487924e0fb39b5b526e320213", INFO, "The daemon is stopping"),
-    "config.loaded": Kind("6e97d0ed6e334ad0b812f57080b649e7", INFO, "New settings apply"),
-    "config.bad": Kind(
+class Topic(Enum):
+    ENTRY_CREATED = About("", INFO, "An entry has appeared")
+    JOB_EXITED = About("", INFO, "A job has ended")
+    DAEMON_STARTED = About("22feb57868694dd8a38a75262c9cc305", INFO, "The daemon is answering")
+    DAEMON_STOPPING = About("677dac9487924e0fb39b5b526e320213", INFO, "The daemon is stopping")
+    CONFIG_LOADED = About("6e97d0ed6e334ad0b812f57080b649e7", INFO, "New settings apply")
+    CONFIG_BAD = About(
         "c2f809a84f5d4b1e813742724a9974ae",
         ERROR,
         "config.yaml or .env cannot be read",
         "Paths are still handed out from the last good settings, but nothing is removed. The message names the "
         "file, the line and the cause. Correct it; no restart is needed.",
-    ),
-    "location.warning": Kind(
+    )
+    LOCATION_WARNING = About(
         "13efe16699b7438888c6fb354c39c033",
         WARNING,
         "Temp files may not go where you expect",
         "A configured directory was skipped, is in RAM, or is too long to hold a Unix socket. hermesd-tmp doctor "
         "shows each candidate and its fix.",
-    ),
-    "sweep.finished": Kind("0539e65f56d3429288dad767b434c776", INFO, "A sweep has finished"),
-    "entry.removed": Kind(
+    )
+    SWEEP_FINISHED = About("0539e65f56d3429288dad767b434c776", INFO, "A sweep has finished")
+    ENTRY_REMOVED = About(
         "a2b310c6aff24159af6be6ec9c791f5d",
         INFO,
         "An entry was removed",
         "Nothing was using it. hermesd-tmp explain NAME says why it went. If ACTION is trashed, hermesd-tmp restore"
         " NAME brings it back until the undo period ends.",
-    ),
-    "entry.restored": Kind("b035474378ce400eb91f11f2315225ee", INFO, "An entry was restored from the trash"),
-    "session.deleted": Kind("1338db4a6bda4b7f9907e82628d07028", INFO, "A session was deleted at its owner's request"),
-    "remove.failed": Kind(
+    )
+    ENTRY_RESTORED = About("b035474378ce400eb91f11f2315225ee", INFO, "An entry was restored from the trash")
+    SESSION_DELETED = About("1338db4a6bda4b7f9907e82628d07028", INFO, "A session was deleted at its owner's request")
+    REMOVE_FAILED = About(
         "7adc9fd8f0d644aba807b62f55b89bf5",
         WARNING,
         "Something could not be removed",
         "The usual causes are files of another user, an immutable attribute and a read-only file system. What is "
         "left is tried again at every sweep.",
-    ),
-    "trash.purged": Kind(
+    )
+    TRASH_PURGED = About(
         "3e38ed18d2304153be3576f0ee858c0d",
         NOTICE,
         "Trash was deleted early to make room",
         "Free space fell under min_free, or the cache grew past max_size. What was deleted cannot be restored.",
-    ),
-    "log.trimmed": Kind(
+    )
+    LOG_TRIMMED = About(
         "e07f320205244cfb9ceb2b4091ef8d99",
         WARNING,
         "The middle of a runaway log was freed",
         "A job's log was filling the disk. Its first MiB and its last log_tail bytes are intact, the middle now "
         "reads as zero bytes, and the job goes on. Set hermesd_tmp.log_tail to off to prevent this.",
-    ),
-    "log.untrimmable": Kind(
+    )
+    LOG_UNTRIMMABLE = About(
         "7878928117484961a596a4d9c028229b",
         WARNING,
         "A runaway log cannot be trimmed",
         "The log is left whole, since truncating it would lose its start and confuse its writer. Stop the job, or "
         "make it write less.",
-    ),
-    "space.filling": Kind(
+    )
+    SPACE_FILLING = About(
         "d9287a2d3ac7404f9aa5bdeee0fd7161",
         WARNING,
         "A disk will be full within an hour",
         "Free space is falling steadily. The message names what is growing and who writes it. Nothing is removed "
         "early until free space is under min_free.",
-    ),
-    "space.low": Kind(
+    )
+    SPACE_LOW = About(
         "f611b3072155414998d289d7cc657091",
         WARNING,
         "A disk is nearly full",
         "Free bytes or inodes are under the mark. The daemon has freed what is safe to free in its own cache; it "
         "never touches a directory that you chose. hermesd-tmp status shows what is left.",
-    ),
-    "space.ok": Kind("003aacf3590e4ed6839d63f9ac52c185", NOTICE, "A disk has room again"),
-    "budget.exceeded": Kind(
+    )
+    SPACE_OK = About("003aacf3590e4ed6839d63f9ac52c185", NOTICE, "A disk has room again")
+    BUDGET_EXCEEDED = About(
         "6a01c925db7f41e7ba15d6a56e53ff66",
         WARNING,
         "The cache is over max_size",
         "What remains is in use, pinned, younger than min_idle or smaller than 1 MiB. hermesd-tmp ls shows the "
         "reasons.",
-    ),
-    "ledger.damaged": Kind(
+    )
+    LEDGER_DAMAGED = About(
         "7be61cc2f28f4732a3527ebef83c27ca",
         WARNING,
         "The ledger was damaged and has been set aside",
         "Leases and history are lost; pins and the trash are not. Every session directory counts as active from "
         "now. The .damaged file can be deleted.",
-    ),
-    "watcher.degraded": Kind(
+    )
+    WATCHER_DEGRADED = About(
         "c49c30bd66204633a773c96952e29edb",
         WARNING,
         "inotify is not available",
         "The daemon scans instead, so events come later. Raise fs.inotify.max_user_instances or max_user_watches; "
         "the daemon goes back to inotify by itself.",
-    ),
-    "watcher.recovered": Kind(
+    )
+    WATCHER_RECOVERED = About(
         "2a181916eed6455fa50ed51b1908181d", NOTICE, "The watcher has caught up after losing events"
-    ),
-    "client.refused": Kind(
+    )
+    CLIENT_REFUSED = About(
         "f88ddd834a0d46a1983c762d800e892d",
         WARNING,
         "A client was turned away",
         "It belongs to another user, or the daemon has no connection to spare, or it stopped reading its events.",
-    ),
-    "task.failed": Kind(
+    )
+    TASK_FAILED = About(
         "7f021be62f324709a7644b0f0ddeecfb",
         ERROR,
         "Background work failed",
         "It is tried again at its next turn, and nothing is removed in the meantime. The message has the cause.",
-    ),
-    "log.dropped": Kind(
+    )
+    LOG_DROPPED = About(
         "ed641fca340f4951a6e1f0f69efc9d3c",
         WARNING,
         "Log messages were dropped",
         "The journal or standard error was not being read. hermesd-tmp history still has every removal.",
-    ),
-    "library.warning": Kind(
+    )
+    LIBRARY_WARNING = About(
         "1d087d071485488fb4dbe21681ccbc5f",
         WARNING,
         "A library reported a problem",
         "The message comes from asyncio or watchdog. If it recurs, report it with the lines around it.",
-    ),
+    )
+
+    def __str__(self) -> str:
+        return self.name.lower().replace("_", ".")
+
+
+class Event(NamedTuple):
+    topic: Topic
+    message: str  # for people; without one, the event is not logged
+    fields: Mapping[str, object] = {}  # as they go on the wire
+
+
+Emit = Callable[[Event], None]
+LOGGED = {str(topic): topic.value for topic in Topic if topic.value.message_id}
+# What subscribers hear, and under which name.
+PUBLISHED = {Topic.SPACE_FILLING: "space.low"} | {
+    Topic[name]: str(Topic[name])
+    for name in ("ENTRY_CREATED", "ENTRY_REMOVED", "JOB_EXITED", "SWEEP_FINISHED", "SPACE_LOW", "SPACE_OK")
 }

@@ -62,6 +62,17 @@ def encode(message: object) -> bytes:
     return _to_json(message).encode() + b"\n"
 
 
+def plain(value: Any) -> Any:
+    """Typed values as they go on the wire."""
+    if fields := getattr(value, "__dataclass_fields__", None):
+        return {name: plain(getattr(value, name)) for name in fields}
+    if isinstance(value, dict):
+        return {str(key): plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(each) for each in value]
+    return str(value) if isinstance(value, str) else value
+
+
 def decode(line: bytes) -> Any:
     """A request or a batch of them, not yet checked for shape."""
     if line.count(b"[") + line.count(b"{") > MAX_DEPTH and _depth(line) > MAX_DEPTH:

@@ -11,7 +11,7 @@ from typing import Any
 
 from hermesd_tmp import __version__
 from hermesd_tmp.cli.commands import COMMANDS, COMMON, EXAMPLES, PROGRAM, SUMMARY, Command
-from hermesd_tmp.events import EVENTS
+from hermesd_tmp.events import LOGGED
 
 Option = tuple[str, dict[str, Any]]
 
@@ -103,7 +103,7 @@ def fish() -> Iterator[str]:
 
 
 def catalog() -> Iterator[str]:
-    for kind in EVENTS.values():
+    for kind in LOGGED.values():
         if kind.advice:
             yield from (f"-- {kind.message_id}", f"Subject: {kind.subject}", f"Defined-By: {PROGRAM}")
             yield from (

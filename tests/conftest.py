@@ -74,12 +74,12 @@ def world(program):
 
 
 @pytest.fixture
-def store(world, monkeypatch):
-    """The cache layer in this process, for tests that have to step in at an exact moment."""
-    from hermesd_tmp.cache.home import Store
+def home(world, monkeypatch):
+    """The home in this process, for tests that have to step in at an exact moment."""
+    from hermesd_tmp.cache.homes import Homes
     from hermesd_tmp.cache.runtime import Runtime
 
     monkeypatch.setattr(os, "environ", dict(world.env))
-    store = Store(str(world.home), Runtime(clock=world.now))
-    yield store
-    store.close()
+    homes = Homes(str(world.home), Runtime(clock=world.now, emit=world.emitted.append))
+    yield homes.find()
+    homes.close()

@@ -8,7 +8,11 @@ import subprocess
 import pytest
 from support.world import HOUR, IS_ROOT, OTHER_USER, require, until
 
+from hermesd_tmp.cleanup.run import Actor
+from hermesd_tmp.cleanup.sweep import sweep
 from hermesd_tmp.linux import process
+from hermesd_tmp.service.sessions import open_session
+from hermesd_tmp.survey.scan import Scope
 
 
 def kept(world, name, reason, **options):
@@ -130,16 +134,13 @@ def test_leased_by_a_process_across_a_restart(world):
     goes(world)
 
 
-def test_a_lease_does_not_pass_to_the_next_owner_of_the_pid(world, store):
-    from hermesd_tmp.cleanup.sweep import Order, sweep
-    from hermesd_tmp.service.sessions import open_session
-
+def test_a_lease_does_not_pass_to_the_next_owner_of_the_pid(world, home):
     for change in (lambda who: who.replace(":", ":1", 1), lambda who: who + "-another-boot"):
-        key = os.path.basename(open_session(store, str(world.cache), "", os.getpid(), None)[0])
-        session = store.ledger.session(key)
-        store.ledger.save(session._replace(holders=change(session.holders)))
+        key = os.path.basename(open_session(home, str(world.cache), "", os.getpid(), None)[0])
+        session = home.ledger.session(key)
+        home.ledger.save(session._replace(holders=change(session.holders)))
     world.advance(73)
-    assert sweep(store, Order("prune"))["removed"] == 2
+    assert sweep(home, Actor.PRUNE, Scope()).removed == 2
 
 
 def test_leased_for_a_time(world):

@@ -1,7 +1,6 @@
 """Starting, stopping, and what systemd and the journal are told."""
 
 import os
-import re
 import signal
 import socket
 
@@ -9,7 +8,7 @@ import pytest
 from support.world import REPO, request, until
 
 from hermesd_tmp.daemon.journal import Log
-from hermesd_tmp.events import EVENTS, WARNING
+from hermesd_tmp.events import LOGGED, WARNING, Event, Topic
 
 # The worker stops making progress while the file `hang` exists.
 HANG = """
@@ -110,17 +109,17 @@ def test_sigterm_does_not_wait_for_the_end_of_a_sweep(world):
 
 def test_the_journal_gets_fields_and_no_forged_ones(datagrams):
     log = Log(datagrams.getsockname())
-    log.report("entry.removed", "Removed a\nPRIORITY=0", entry="x" * 600_000, bytes=5, absent=None)
+    log.write(Event(Topic.ENTRY_REMOVED, "Removed a\nPRIORITY=0", {"name": "x" * 600_000, "bytes": 5, "absent": None}))
     fields = dict(line.split("=", 1) for line in datagrams.recv(1 << 20).decode().splitlines())
     log.close(30)
     assert (fields["PRIORITY"], fields["BYTES"], fields["MESSAGE"]) == ("6", "5", r"Removed a\x0aPRIORITY=0")
-    assert fields["MESSAGE_ID"] == EVENTS["entry.removed"].message_id and "ABSENT" not in fields
+    assert fields["MESSAGE_ID"] == LOGGED["entry.removed"].message_id and "ABSENT" not in fields
 
 
 def test_without_its_journal_the_log_goes_to_standard_error(tmp_path):
     reader, writer = os.pipe()
     log = Log(str(tmp_path / "gone"), writer)
-    log.report("space.low", "Nearly full")
+    log.write(Event(Topic.SPACE_LOW, "Nearly full"))
     assert os.read(reader, 100) == b"<4>Nearly full\n"
     log.close(30)
     os.close(reader)
@@ -130,7 +129,7 @@ def test_without_its_journal_the_log_goes_to_standard_error(tmp_path):
 def test_a_slow_journal_costs_messages_and_says_so(datagrams):
     log = Log(datagrams.getsockname())
     for _ in range(20_000):
-        log.report("entry.removed", "Removed")
+        log.write(Event(Topic.ENTRY_REMOVED, "Removed"))
     while b"EVENT=log.dropped" not in (message := datagrams.recv(65536)):
         pass
     log.close(30)
@@ -138,9 +137,7 @@ def test_a_slow_journal_costs_messages_and_says_so(datagrams):
 
 
 def test_every_event_has_an_id_and_every_warning_an_explanation():
-    source = "".join(path.read_text() for path in (REPO / "hermesd_tmp").rglob("*.py"))
-    assert set(re.findall(r'report\(\s*"([a-z.]+)"', source)) <= EVENTS.keys()
-    assert len({kind.message_id for kind in EVENTS.values()}) == len(EVENTS)
+    assert len({kind.message_id for kind in LOGGED.values()}) == len(LOGGED)
     manual = (REPO / "docs/operating.md").read_text()
-    for name, kind in EVENTS.items():
+    for name, kind in LOGGED.items():
         assert (kind.advice or kind.priority > WARNING) and f"`{name}`" in manual and kind.message_id in manual

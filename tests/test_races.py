@@ -6,15 +6,18 @@ import shutil
 import pytest
 from support.world import snapshot, until
 
-from hermesd_tmp.cleanup import sweep as sweeping
 from hermesd_tmp.cleanup.remove import Remover
+from hermesd_tmp.cleanup.run import Actor
+from hermesd_tmp.cleanup.sweep import sweep
 from hermesd_tmp.linux import process, removal
+from hermesd_tmp.protocol import plain
 from hermesd_tmp.service.pinning import pin
 from hermesd_tmp.service.sessions import open_session
+from hermesd_tmp.survey.scan import Scope
 
 
 @pytest.fixture(params=["prune", "timer"])
-def sweep_with(request, store, monkeypatch):
+def sweep_with(request, home, monkeypatch):
     """Sweep, doing something just after an entry has been judged to go."""
 
     def run(meanwhile):
@@ -25,7 +28,7 @@ def sweep_with(request, store, monkeypatch):
             return remove(self, surveyed, to_trash)
 
         monkeypatch.setattr(Remover, "remove", late)
-        return sweeping.sweep(store, sweeping.Order(request.param))
+        return plain(sweep(home, Actor(request.param), Scope()))
 
     return run
 
@@ -58,15 +61,15 @@ def test_a_process_that_moves_in_is_seen_within_a_second(world, sweep_with):
     assert sweep_with(move_in)["kept"] == {"in_use": 1}
 
 
-def test_a_late_pin_holds(world, store, sweep_with):
+def test_a_late_pin_holds(world, home, sweep_with):
     name = world.job("a", 100)
-    assert sweep_with(lambda _: pin(store, name, None))["kept"] == {"pinned": 1}
+    assert sweep_with(lambda _: pin(home, name, None))["kept"] == {"pinned": 1}
 
 
-def test_a_late_lease_holds(world, store, sweep_with):
-    open_session(store, str(world.cache), "build", None, None)
+def test_a_late_lease_holds(world, home, sweep_with):
+    open_session(home, str(world.cache), "build", None, None)
     world.advance(100)
-    assert sweep_with(lambda _: open_session(store, str(world.cache), "build", None, 60))["kept"] == {"leased": 1}
+    assert sweep_with(lambda _: open_session(home, str(world.cache), "build", None, 60))["kept"] == {"leased": 1}
 
 
 def test_what_hermes_prunes_first_is_no_error_and_not_ours(world, sweep_with):
@@ -126,14 +129,14 @@ def test_removal_itself_stops_at_a_bind_mount(world):
     assert "busy" in failures[0] and precious.exists() and os.listdir(world.cache / "t") == ["mounted"]
 
 
-def test_a_job_still_counts_as_running_after_the_clock_steps_forward(world, store, monkeypatch):
-    from hermesd_tmp.cache.home import Store
+def test_a_job_still_counts_as_running_after_the_clock_steps_forward(world, home, monkeypatch):
+    from hermesd_tmp.cache.homes import Homes
 
     world.job("a", 100, pid=os.getpid(), exit=None)
-    assert sweeping.sweep(store, sweeping.Order("prune"))["kept"] == {"running": 1}
+    assert sweep(home, Actor.PRUNE, Scope()).kept == {"running": 1}
     stepped = process.boot_time() + 7 * 86400
     monkeypatch.setattr(process, "boot_time", lambda: stepped)
     world.advance(7 * 24)
-    restarted = Store(store.home, store.host)
-    assert sweeping.sweep(restarted, sweeping.Order("prune"))["kept"] == {"running": 1}
+    restarted = Homes(home.path, home.runtime).find()
+    assert sweep(restarted, Actor.PRUNE, Scope()).kept == {"running": 1}
     restarted.close()

@@ -10,7 +10,7 @@ from support.world import DAY, HOUR, MIB
 from hermesd_tmp import Error
 from hermesd_tmp.rules import names, space
 from hermesd_tmp.rules.policy import MinFree, Settings
-from hermesd_tmp.rules.relief import Item, Log, hole_in, plan
+from hermesd_tmp.rules.relief import Item, Log, Step, gain_from, helps, hole_in, is_worth_evicting, rank
 from hermesd_tmp.rules.space import Amount, Episode, Space
 from hermesd_tmp.rules.text import escape, shown, unescape
 from hermesd_tmp.rules.units import GIB, format_duration, format_size, parse_duration, parse_size
@@ -108,33 +108,36 @@ def item(name, hours, megabytes, inodes=1):
     return Item(name, NOW - hours * HOUR, int(megabytes * MIB), inodes)
 
 
-def steps(need, mark, trash=(), idle=(), logs=()):
-    return [(step.action, step.item.name) for step in plan(need, mark, trash, idle, logs, Settings(), NOW)]
-
-
-def test_relief_takes_its_steps_in_order_and_stops_when_it_has_enough():
-    trash = [item("newer", 1, 10), item("older", 2, 10)]
-    idle = [item("b", 30, 10), item("a", 40, 10), item("dead", 80, 10), item("young", 23, 10), item("tiny", 50, 0.5)]
-    logs = [Log("log", 75 * MIB, 75 * MIB), Log("short", 65 * MIB, 65 * MIB)]
-    everything = [
-        ("purge", "older"),
-        ("purge", "newer"),
-        ("expire", "dead"),
-        ("trim", "log"),
-        ("evict", "a"),
-        ("evict", "b"),
-    ]
-    for count in range(8):
-        assert steps(Amount(count * 10 * MIB, 0), Amount(100 * MIB, 0), trash, idle, logs) == everything[:count]
+def test_relief_takes_the_oldest_first_and_the_largest_log():
+    items = [item("newer and larger", 1, 20), item("older", 2, 10)]
+    assert [min(items, key=lambda each: rank(step, each)).name[0] for step in Step] == list("oono")
 
 
 def test_relief_evicts_nothing_when_the_cache_cannot_help():
-    assert steps(Amount(GIB, 0), Amount(GIB, 0), idle=[item("a", 40, 50), item("b", 40, 50)]) == []
+    idle = [item("a", 40, 50), item("b", 40, 50), *[item("tiny", 40, 0.5)] * 10]
+    assert not is_worth_evicting(idle, Amount(GIB, 0), Amount(GIB, 0))
+    assert is_worth_evicting(idle, Amount(GIB, 0), Amount(1000 * MIB, 0))
 
 
 def test_relief_for_inodes_takes_small_entries_and_trims_no_log():
-    logs = [Log("log", GIB, GIB)]
-    assert steps(Amount(0, 60), Amount(0, 50), idle=[item("a", 40, 0, 50)], logs=logs) == [("evict", "a")]
+    small, log = item("a", 40, 0.5, 50), item("log", 0, 1000, 0)
+    assert is_worth_evicting([small], Amount(0, 60), Amount(0, 50)) and helps(Step.EVICT, small, Amount(0, 60))
+    assert not helps(Step.EVICT, small, Amount(GIB, 0)) and not helps(Step.TRIM, log, Amount(0, 60))
+
+
+@pytest.mark.parametrize(
+    ("change", "megabytes"),
+    [
+        ({}, 10),
+        ({"size": 65 * MIB}, 0),
+        ({"allocated": 66 * MIB}, 1),
+        ({"links": 2}, 0),
+        ({"quiet_for": 61}, 0),
+        ({"quiet_for": 61, "is_stalled": True}, 10),
+    ],
+)
+def test_what_trimming_gains(change, megabytes):
+    assert gain_from(Log(75 * MIB, 75 * MIB, 1, 0, False)._replace(**change), 64 * MIB) == megabytes * MIB
 
 
 def test_a_hole_leaves_head_and_tail():

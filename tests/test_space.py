@@ -14,9 +14,6 @@ from hermesd_tmp import Error
 from hermesd_tmp.cache.inventory import Inventory
 from hermesd_tmp.cache.runtime import Runtime
 from hermesd_tmp.cleanup.relief import Relief
-from hermesd_tmp.cleanup.trash import Contents
-from hermesd_tmp.rules.policy import Settings
-from hermesd_tmp.rules.space import Amount
 
 
 @pytest.fixture(params=["tmpfs", "ext4"])
@@ -143,24 +140,40 @@ def test_a_job_writes_twice_the_disk_and_ends_well(disk):
     assert client.history()["entries"][0]["action"] == "trimmed"
 
 
-@pytest.mark.parametrize("obstacle", ["no holes", "pinned", "not growing"])
-def test_some_logs_are_left_whole(world, store, obstacle):
+@pytest.mark.parametrize("obstacle", [None, "no holes", "pinned", "not growing", "hard link", "user_owned", "mount"])
+def test_some_logs_are_left_whole(world, home, obstacle):
+    world.small_disk("tmpfs", world.cache)
+    world.configure(log_tail="1M", min_free="99%")
+    log = world.write("hermes_bg_a.log", b"x" * (8 * MIB), hours=0.02 * (obstacle == "not growing"))
     if obstacle == "no holes":
-        world.mount("-t", "ramfs", "none", world.cache)
-    log = world.write("hermes_bg_a.log", b"x" * (8 * MIB))
-    if obstacle == "pinned":
+        world.mount("-t", "ramfs", "none", world.home / "cache/scratch")
+        world.configure(log_tail="1M", min_free="99%", manage="[scratch]")
+        log = world.write(world.home / "cache/scratch/hermes_bg_a.log", b"x" * (8 * MIB))
+    elif obstacle == "pinned":
         world.cli("pin", log)
-    reported = []
-    store.report = lambda event, message, **_: reported.append(message)
-    store.inventory.rescan(["terminal"])
-    world.configure(log_tail="1M")
-    relief = Relief(store, Contents(store))
+    elif obstacle == "hard link":
+        os.link(log, world.cache / "other-name")
+    elif obstacle == "user_owned":
+        world.write(world.home / "profiles/work/.env", f"TERMINAL_TEMP_DIR={log}\n")
+    elif obstacle == "mount":
+        world.write(world.top / "view")
+        world.mount("--bind", log, world.top / "view")
+    home.inventory.rescan()
+    relief = Relief()
     for _ in range(3):
-        relief.relieve(Settings(log_tail=MIB), "pressure", Amount(MIB, 0), Amount(MIB, 0), lambda: False)
-        with open(log, "ab") as file:
-            file.write(b"x" * (obstacle != "not growing"))
-    assert set(log.read_bytes()) == {ord("x")} and log.stat().st_size >= 8 * MIB
-    assert ["cannot punch holes" in message for message in reported] == [True] * (obstacle == "no holes")
+        relief.for_pressure(str(world.cache), {home: home.managed_roots()})
+    assert (set(log.read_bytes()) == {ord("x")}, log.stat().st_size) == (obstacle is not None, 8 * MIB)
+    assert sum("cannot punch holes" in event.message for event in world.emitted) == (obstacle == "no holes")
+
+
+def test_a_log_whose_holds_cannot_be_checked_is_left_whole(world, home):
+    world.small_disk("tmpfs", world.cache)
+    world.configure(log_tail="1M", min_free="99%")
+    log = world.write("hermes_bg_a.log", b"x" * (8 * MIB))
+    world.write(world.state / "pins", "not a directory")
+    home.inventory.rescan()
+    Relief().for_pressure(str(world.cache), {home: home.managed_roots()})
+    assert world.json("explain", log)["reason"] == "unsure" and set(log.read_bytes()) == {ord("x")}
 
 
 def test_when_the_cause_lies_elsewhere_nothing_is_deleted(disk):
@@ -197,7 +210,7 @@ def test_a_filling_temp_dir_is_warned_about_and_not_touched(world, kind):
     assert old.exists() and (chosen / "hermes_bg_a.log").read_bytes() == b"x" * (52 * MIB)
 
 
-def test_relief_cuts_into_the_measuring_of_a_large_tree(world, store):
+def test_relief_cuts_into_the_measuring_of_a_large_tree(world, home):
     world.write("tree/a/b/file")
     calls = []
 
@@ -206,8 +219,8 @@ def test_relief_cuts_into_the_measuring_of_a_large_tree(world, store):
         if len(calls) == 3:
             (world.cache / "tree").rename(world.top / "evicted")
 
-    inventory = Inventory(store.home, Runtime(run_urgent_work=run_urgent_work), store.publish)
-    inventory.update(["terminal"], ["tree"])
+    inventory = Inventory(home.managed_roots, Runtime(run_urgent_work=run_urgent_work), home.emit)
+    inventory.update(["tree"])
     assert len(calls) >= 3 and inventory.records == {}
 
 

@@ -1,77 +1,96 @@
-"""Everything that is kept about one Hermes home."""
+"""One Hermes home or profile: its settings, its roots and its state."""
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from hermesd_tmp.cache.inventory import Inventory
-from hermesd_tmp.cache.roots import entries_at
+from hermesd_tmp.cache.roots import Root, Spellings
 from hermesd_tmp.cache.runtime import Runtime
+from hermesd_tmp.cache.trash import Trash
 from hermesd_tmp.errors import Error
+from hermesd_tmp.events import Event, Topic
 from hermesd_tmp.linux import locks, process
-from hermesd_tmp.linux.usage import Usage
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.policy import Settings
-from hermesd_tmp.rules.text import escape, shown
+from hermesd_tmp.rules.text import escape
+from hermesd_tmp.settings.homes import area_path
 from hermesd_tmp.settings.live import LiveSettings
-from hermesd_tmp.settings.resolve import Candidate, candidates
+from hermesd_tmp.settings.resolve import Candidate
 from hermesd_tmp.state.ledger import Ledger
 from hermesd_tmp.state.pins import Pins
 
-_CLEANUP_LOCK_PATIENCE = 120.0
+Env = Mapping[str, str] | None
+_CLEANUP_PATIENCE, _ENTRY_PATIENCE = 120.0, 2.0
 
 
-class Store:
-    def __init__(self, home: str, host: Runtime) -> None:
-        self.home = home
-        self.real_home = os.path.realpath(home)
-        self.host = host
-        self.live = LiveSettings(home, host.clock)
-        self.ledger = Ledger(home, host.clock, self.report)
-        self.pins = Pins(home)
-        self.inventory = Inventory(home, host, self.publish)
+class Home:
+    def __init__(self, path: str, runtime: Runtime, record_locations: Callable[[Env], None]) -> None:
+        self.path, self.real_path = path, os.path.realpath(path)
+        self.runtime = runtime
+        self.record_locations = record_locations  # those of every profile, since one may point into another's cache
+        self.live = LiveSettings(path, runtime.clock)
+        self.ledger = Ledger(path, runtime.clock, self.emit)
+        self.pins = Pins(path)
+        self.trash = Trash(path, runtime.heartbeat)
+        self.roots = {
+            area: Root(area_path(path, area), [f for f in names.FOLDERS if f.area == area], self.live, self.trash)
+            for area in names.AREAS
+        }
+        self.cache = self.roots["terminal"]
+        self.inventory = Inventory(self.managed_roots, runtime, self.emit)
         self.last_sweep: dict[str, Any] | None = None
-        self.chosen: dict[str, None] = {}  # locations of the user's that have been handed out, oldest first
-        self.recent_view: tuple[object, Usage] | None = None  # spares a run of session deletions a scan each
-        self._escaped_home = escape(home)
+        self.chosen: tuple[str, ...] = ()  # locations of the user's that have been handed out, oldest first
+        self._escaped = escape(path)
         self._has_cleanup_lock = False
         self._boot_time = float("inf")
 
-    def report(self, event: str, message: str, **fields: object) -> None:
-        self.host.report(event, message, hermes_home=self._escaped_home, **fields)
-
-    def publish(self, event: str, **fields: object) -> None:
-        self.host.publish(event, home=self._escaped_home, **fields)
-
+    @property
     def settings(self) -> Settings:
-        """The last good settings, with the user's own locations recorded. Enough to look, not to remove."""
-        current = self.live.current()
-        self.claim(candidates(current, os.environ))
-        return current.settings
+        """The last good ones. Enough to look, not to remove."""
+        return self.live.current().settings
 
-    def settings_for_removal(self) -> Settings:
-        if problem := self.live.current().problem:
-            raise problem
-        return self.settings()
+    def emit(self, topic: Topic, message: str = "", /, **fields: object) -> None:
+        self.runtime.emit(Event(topic, message, fields | {"home": self._escaped}))
+
+    def managed_roots(self) -> list[Root]:
+        return [self.roots[area] for area in self.settings.manage]
+
+    def root_of(self, name: str) -> Root:
+        return self.roots[names.split(name)[0].area]
+
+    def root_of_session(self, key: str) -> Root:
+        """A session in a directory of the user's gets a root of its own, in which its name is its key."""
+        if not key.startswith("/") and not os.path.islink(self.root_of(key).path):
+            return self.root_of(key)
+        path = os.path.realpath(os.path.dirname(key if key.startswith("/") else self.path_of(key)))
+        return Root(path, [names.Folder("", "", key[: key.rfind("/") + 1])], self.live, self.trash)
+
+    def path_of(self, name: str) -> str:
+        return self.root_of(name).path_of(name)
+
+    def entries_at(self, path: str) -> list[str]:
+        """The entries that an absolute path lies in: as it is written, then with its symlinks resolved."""
+        parent, last = os.path.split(path := os.path.normpath(path))
+        ways = (path, os.path.join(os.path.realpath(parent), last), os.path.realpath(path))
+        return list({found[0]: None for found in map(Spellings(self.roots.values()).locate, ways) if found})
 
     def claim(self, named: Iterable[Candidate]) -> None:
-        """Record the entries that a lasting choice of the user's points into."""
+        """Record the entries that these choices of the user's point into."""
         for each in named:
-            if each.lasting and not each.flaw and (each.source == "config" or not self.is_session(each.path)):
-                for name in entries_at(self.home, each.path):
+            if each.source == "config" or not self.is_session(each.path):
+                for name in self.entries_at(each.path):
                     self.pins.claim(name)
 
     def session_key(self, path: str) -> str:
-        """How the ledger knows a session directory: by entry name in the cache, by real path elsewhere."""
+        """How the ledger knows a session directory: by entry name in a root, by real path elsewhere."""
         parent, _, stem = path.rpartition("/")
-        if parent == f"{self.home}/cache/terminal":
+        if parent == self.cache.path:
             return stem
-        parent = os.path.realpath(parent or "/")
-        for folder in names.FOLDERS:
-            if parent == f"{os.path.realpath(f'{self.home}/cache')}/{folder.path}":
-                return folder.prefix + stem
-        return os.path.join(parent, stem)
+        real = os.path.join(os.path.realpath(parent or "/"), stem)
+        found = Spellings(self.roots.values()).locate(real)
+        return found[0] if found and found[0] == found[1] else real
 
     def is_session(self, path: str) -> bool:
         if not names.is_session(os.path.basename(path)):
@@ -102,23 +121,24 @@ class Store:
     def cleanup_lock(self) -> Iterator[None]:
         """One process at a time surveys or changes a cache: two surveys would take each other's probes for use.
 
-        Only one thread of a process asks for turns, and it may nest them.
+        Only one thread of a process asks for it, and that one may nest it.
         """
-        fd = None
-        if not self._has_cleanup_lock:
-            with contextlib.suppress(FileNotFoundError):
-                fd = os.open(f"{self.home}/cache", os.O_RDONLY | os.O_DIRECTORY)
-        if fd is None:
+        if self._has_cleanup_lock:
             yield
             return
-        try:
-            if not locks.lock(fd, _CLEANUP_LOCK_PATIENCE, self.host.heartbeat):
-                raise Error("busy", f"another process is sweeping {shown(self.home)}/cache", "try again later")
+        with locks.holding(os.path.dirname(self.cache.path), _CLEANUP_PATIENCE, self.runtime.heartbeat):
             self._has_cleanup_lock = True
-            yield
-        finally:
-            self._has_cleanup_lock = False
-            os.close(fd)
+            try:
+                yield
+            finally:
+                self._has_cleanup_lock = False
+
+    def entry_lock(self) -> contextlib.AbstractContextManager[None]:
+        """Removal's last check and its act stand behind this lock, as does taking a lease or a pin.
+
+        So a lease or pin that has been acknowledged is never too late.
+        """
+        return locks.holding(self.cache.path, _ENTRY_PATIENCE)
 
     def close(self) -> None:
         self.ledger.close()

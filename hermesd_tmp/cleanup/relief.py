@@ -1,188 +1,158 @@
-"""Making room: gather what could go, let `rules.relief` plan, and carry the plan out until there is enough."""
+"""Making room, over all the homes on one file system: the least loss first, measuring again before each act."""
 
 import contextlib
 import errno
-import os
-import stat
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
-from hermesd_tmp.cache.home import Store
-from hermesd_tmp.cache.roots import OpenFolder, open_folders
-from hermesd_tmp.cleanup import trash
-from hermesd_tmp.cleanup.run import Cleanup, SettingsChanged, cleaning
-from hermesd_tmp.linux import disk
-from hermesd_tmp.rules import names
-from hermesd_tmp.rules.names import Folder
-from hermesd_tmp.rules.policy import Settings
-from hermesd_tmp.rules.relief import Item, Log, Step, hole_in, plan
-from hermesd_tmp.rules.space import Amount, marks, shortfall
-from hermesd_tmp.rules.text import counted, shown
+from hermesd_tmp.cache.home import Home
+from hermesd_tmp.cache.roots import Root
+from hermesd_tmp.cleanup import logs
+from hermesd_tmp.cleanup.run import Actor, Cleanup, cleaning
+from hermesd_tmp.errors import Error
+from hermesd_tmp.events import Topic
+from hermesd_tmp.linux import disk, mounts
+from hermesd_tmp.rules import relief as rules
+from hermesd_tmp.rules.relief import Item, Step
+from hermesd_tmp.rules.space import Amount, is_short, marks, shortfall, target
+from hermesd_tmp.rules.text import counted, escape, shown
 from hermesd_tmp.rules.units import MIB, MINUTE, format_size
-from hermesd_tmp.state.ledger import Event
-from hermesd_tmp.survey.scan import Survey
+from hermesd_tmp.state.ledger import Action
+from hermesd_tmp.survey.scan import Scope
 
-_Folders = dict[Folder, OpenFolder]
-_SAMPLE_GAP = 0.02
 _REPORT_EVERY = 10 * MINUTE  # for one log, which may be trimmed ten times a second
+_NOTHING = Amount(0, 0)
+
+
+class _Giver(NamedTuple):
+    """A home that has to give something up."""
+
+    run: Cleanup
+    mark: Amount  # zero for max_size: there the cache is the cause by definition
+    need: Callable[[], Amount]
+    taken: dict[Step, list[Item]]
 
 
 class Relief:
-    def __init__(self, store: Store, contents: trash.Contents) -> None:
-        self._store, self._contents = store, contents
-        self._idle: list[Item] = []
-        self._idle_stale_at = 0.0
-        self._log_sizes: dict[str, int] = {}
-        self._reported: dict[str, float] = {}
+    def __init__(self) -> None:
+        self._idle: dict[Home, tuple[float, list[Item]]] = {}  # until when the list will do, and the list
+        self._reported: dict[tuple[Home, str, bool], float] = {}
 
-    def for_pressure(self) -> Amount:
-        """Free space on the cache's file system, if it is below the mark. Returns what was freed."""
-        settings = self._store.settings_for_removal()
-        path = f"{self._store.home}/cache/terminal"
-        space = disk.space_at(path)
-        mark = marks(space, settings.min_free)
-        need = shortfall(space, mark)
+    def for_pressure(self, path: str, homes: Mapping[Home, Sequence[Root]]) -> Amount:
+        """Free space on the file system of `path`, in those homes whose own mark is crossed. Returns what it freed."""
+        space, givers = disk.space_at(path), []
 
-        def is_enough() -> bool:
-            now = disk.space_at(path)
-            return (not need.bytes or now.free >= 2 * mark.bytes) and (
-                not need.inodes or now.free_inodes >= 2 * mark.inodes
-            )
+        def need_for(wanted: Amount) -> Callable[[], Amount]:
+            return lambda: shortfall(disk.space_at(path), wanted)
 
-        return self.relieve(settings, "pressure", need, mark, is_enough) if any(need) else Amount(0, 0)
+        with contextlib.ExitStack() as stack:
+            for home, roots in homes.items():
+                if is_short(space, mark := marks(space, home.settings.min_free)):
+                    with contextlib.suppress(Error, OSError):  # it says so itself, and must not hold up the others
+                        run = stack.enter_context(cleaning(home, Actor.PRESSURE, _scope(home, roots)))
+                        givers.append(_Giver(run, mark, need_for(target(space, mark)), {step: [] for step in Step}))
+            for step in Step:
+                self._take(step, givers, path)
+        return _settle(givers, Actor.PRESSURE)
 
-    def for_budget(self) -> int:
-        """Bring the cache and its trash down to `max_size`. Returns by how much they are still over."""
-        settings = self._store.settings_for_removal()
-        size = self._store.inventory.total.bytes + sum(item.bytes for item in self._contents.items())
-        if size <= settings.max_size:
-            return 0
-        over = int(size - settings.max_size)
-        return max(over - self.relieve(settings, "budget", Amount(over, 0), Amount(0, 0), lambda: False).bytes, 0)
+    def for_budget(self, home: Home, over: int) -> int:
+        """Free this much of the cache and its trash. Returns how much of it could not be."""
+        taken: dict[Step, list[Item]] = {step: [] for step in Step}
 
-    def relieve(self, settings: Settings, cause: str, need: Amount, mark: Amount, enough: Callable[[], bool]) -> Amount:
-        store = self._store
-        freed = Amount(0, 0)
-        purged: list[Item] = []
-        with store.cleanup_lock(), open_folders(store.home, settings.manage) as folders:
-            survey = Survey(store, min(settings.min_idle, settings.max_age), settings.age_by)
-            in_trash = self._contents.items()
-            if cause == "pressure":
-                # Only what lies on the file system that is short can help it.
-                device = disk.device_at(f"{store.home}/cache/terminal")
-                folders = {folder: opened for folder, opened in folders.items() if os.fstat(opened.fd).st_dev == device}
-                in_trash = in_trash if disk.device_at(os.path.dirname(store.ledger.path)) == device else []
-            growing = self._growing_logs(survey, folders) if cause == "pressure" else []
-            steps = plan(need, mark, in_trash, self._idle_entries(survey, folders), growing, settings, survey.now)
-            with cleaning(store, settings, survey, cause) as run, contextlib.suppress(SettingsChanged):
-                for step in steps:
-                    if enough():
-                        break
-                    store.host.heartbeat()
-                    run.check_settings()
-                    if self._carry_out(step, settings, survey, run, folders, cause):
-                        freed = Amount(freed.bytes + step.item.bytes, freed.inodes + step.item.inodes)
-                        purged += [step.item] if step.action == "purge" else []
-            if any(step.action in ("expire", "evict") for step in steps):
-                self._idle_stale_at = 0.0
-        if purged:
-            size = sum(item.bytes for item in purged)
-            message = (
-                f"Deleted {counted(len(purged), 'entry')} ({format_size(size)}) from the trash early, to make room"
-            )
-            store.report("trash.purged", message, reason=cause, bytes=size)
-        return freed
+        def need() -> Amount:
+            return Amount(max(over - sum(item.bytes for items in taken.values() for item in items), 0), 0)
 
-    def _carry_out(
-        self, step: Step, settings: Settings, survey: Survey, run: Cleanup, folders: _Folders, cause: str
-    ) -> bool:
-        item = step.item
-        if step.action == "purge":
-            if failures := trash.purge_item(self._store, run.staging, item):
-                run.fail(item.name, "; ".join(failures))
-            else:
-                self._store.ledger.record(Event(survey.now, item.name, "", "purged", cause, cause, item.bytes, 0))
-            return not failures
-        folder, stem = names.split(item.name)
-        entry = survey.entry(folders[folder], stem) if folder in folders else None
-        if entry is None:
-            return False
-        if step.action == "trim":
-            survey.add_activity([entry])
-            shielded = entry.facts.holds.keys() & {"pinned", "user_owned", "mount", "unsure"}
-            return not shielded and self._trim(entry.opened, stem, item, settings.log_tail, survey.now)
-        verdict = survey.judge(entry)
-        if verdict.keep or verdict.last_activity > item.since:
-            return False
-        return run.take([entry], "expired" if step.action == "expire" else cause, to_trash=False) > 0
+        with cleaning(home, Actor.BUDGET, _scope(home, None)) as run:
+            givers = [_Giver(run, _NOTHING, need, taken)]
+            for step in (Step.PURGE, Step.EXPIRE, Step.EVICT):
+                self._take(step, givers, None)
+        return max(over - _settle(givers, Actor.BUDGET).bytes, 0)
 
-    def _idle_entries(self, survey: Survey, folders: _Folders) -> list[Item]:
+    def _take(self, step: Step, givers: list[_Giver], path: str | None) -> None:
+        needy = [giver for giver in givers if any(giver.need())]
+        offers = [(giver, item) for giver in needy for item in self._offers(step, giver.run, path)]
+        if step is Step.EVICT:
+            idle = [item for _, item in offers]
+            worth = [rules.is_worth_evicting(idle, giver.need(), giver.mark) for giver in needy]
+            offers = offers if any(worth) else []
+        for giver, item in sorted(offers, key=lambda offer: rules.rank(step, offer[1])):
+            giver.run.home.runtime.heartbeat()
+            if rules.helps(step, item, giver.need()) and self._carry_out(step, giver.run, item):
+                giver.taken[step].append(item)
+
+    def _offers(self, step: Step, run: Cleanup, path: str | None) -> Iterator[Item]:
+        home, survey = run.home, run.survey
+        if step is Step.PURGE:
+            items = home.trash.items()
+            batches = {item.batch for item in items}
+            here = {
+                each for each in batches if not path or mounts.mount_at(each).device == mounts.mount_at(path).device
+            }
+            yield from (item for item in items if item.batch in here)
+        elif step is Step.TRIM:
+            yield from logs.trimmable(survey, home.inventory.open_jobs(), disk.space_at(path or "/").free < MIB)
+        else:
+            cutoff = survey.now - survey.settings.max_age
+            yield from (item for item in self._idle_in(run) if (item.since <= cutoff) == (step is Step.EXPIRE))
+
+    def _carry_out(self, step: Step, run: Cleanup, item: Item) -> bool:
+        if step is Step.PURGE:
+            return run.purge_item(item)
+        if step is Step.TRIM:
+            return self._trim(run, item)
+        self._idle[run.home] = (0.0, [])
+        entry = run.survey.entry(item.name)
+        return bool(entry and run.survey.judge(entry).last_activity <= item.since and run.remove([entry]))
+
+    def _idle_in(self, run: Cleanup) -> list[Item]:
         """What nothing holds. The list is reused for a while, since each entry is looked at again before it goes."""
-        start = time.monotonic()
-        if start >= self._idle_stale_at:
-            names_left: dict[int, int] = {}
-            self._idle = [
+        start, names_left = time.monotonic(), dict[int, int]()
+        if start >= self._idle.get(run.home, (0.0,))[0]:
+            items = [
                 Item(entry.facts.name, verdict.last_activity, entry.size.freed(names_left), entry.size.inodes)
-                for opened in folders.values()
-                for batch in survey.batches(opened, opened.listing()[0])
-                for entry in batch
-                if not (verdict := survey.judge(entry)).keep
+                for entry in run.survey.entries()
+                if not (verdict := run.survey.judge(entry)).keep
             ]
-            self._idle_stale_at = start + 20 * (time.monotonic() - start)
-        return self._idle
+            self._idle[run.home] = (start + 20 * (time.monotonic() - start), items)
+        return self._idle[run.home][1]
 
-    def _growing_logs(self, survey: Survey, folders: _Folders) -> list[Log]:
-        """Logs that are longer than at the last look or, on a disk with no room to grow, open for writing."""
-
-        def sample() -> list[Log]:
-            logs = []
-            for name in jobs:
-                folder, stem = names.split(name)
-                with contextlib.suppress(OSError, KeyError):
-                    found = os.lstat(f"{stem}.log", dir_fd=folders[folder].fd)
-                    is_recent = is_full or found.st_mtime > time.time() - MINUTE
-                    if is_recent and stat.S_ISREG(found.st_mode) and found.st_nlink == 1:
-                        logs.append(Log(name, found.st_size, found.st_blocks * 512))
-            return logs
-
-        jobs = self._store.inventory.open_jobs()
-        is_full = disk.space_at(f"{self._store.home}/cache/terminal").free < MIB
-        logs = sample()
-        if any(log.name not in self._log_sizes for log in logs):
-            self._log_sizes = {log.name: log.size for log in logs} | self._log_sizes
-            time.sleep(_SAMPLE_GAP)
-            logs = sample()
-        before, self._log_sizes = self._log_sizes, {log.name: log.size for log in logs}
-        self._reported = {key: at for key, at in self._reported.items() if time.monotonic() - at < _REPORT_EVERY}
-        uses = survey.activity.fresh().uses if is_full and logs else {}
-        stalled = {name for name, use in uses.items() if use.how == "writing"}
-        return [log for log in logs if log.size > before.get(log.name, log.size) or log.name in stalled]
-
-    def _trim(self, opened: OpenFolder, stem: str, item: Item, log_tail: float, now: float) -> bool:
+    def _trim(self, run: Cleanup, item: Item) -> bool:
         name = shown(item.name)
         try:
-            fd = os.open(f"{stem}.log", os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=opened.fd)
-            try:
-                offset, length = hole_in(os.fstat(fd).st_size, log_tail)
-                disk.punch_hole(fd, offset, length)
-            finally:
-                os.close(fd)
+            if not run.trim(item):
+                return False
         except OSError as error:
             cause = "this file system cannot punch holes" if error.errno == errno.EOPNOTSUPP else error.strerror
-            if self._is_news(f"failed {item.name}"):
+            if self._is_news((run.home, item.name, False)):
                 message = f"{name}.log is filling the disk and cannot be trimmed: {cause}; stop the job or quieten it"
-                self._store.report("log.untrimmable", message, entry=name)
+                run.home.emit(Topic.LOG_UNTRIMMABLE, message, name=escape(item.name))
             return False
-        if self._is_news(item.name):
+        if self._is_news((run.home, item.name, True)):
             message = (
                 f"Freed {format_size(item.bytes)} from the middle of {name}.log, which is filling the disk; "
-                f"its first MiB and last {format_size(log_tail)} are intact"
+                f"its first MiB and last {format_size(run.survey.settings.log_tail)} are intact"
             )
-            self._store.report("log.trimmed", message, entry=name, bytes=item.bytes)
-            self._store.ledger.record(Event(now, item.name, "job", "trimmed", "pressure", "pressure", item.bytes, 0))
+            run.home.emit(Topic.LOG_TRIMMED, message, name=escape(item.name), bytes=item.bytes)
+            run.record(item, Action.TRIMMED)
         return True
 
-    def _is_news(self, key: str) -> bool:
-        is_news = key not in self._reported
-        self._reported.setdefault(key, time.monotonic())
-        return is_news
+    def _is_news(self, key: tuple[Home, str, bool]) -> bool:
+        now = time.monotonic()
+        self._reported = {each: at for each, at in self._reported.items() if now - at < _REPORT_EVERY}
+        return self._reported.setdefault(key, now) == now
+
+
+def _scope(home: Home, roots: Sequence[Root] | None) -> Scope:
+    managed = [root for root in home.managed_roots() if roots is None or root in roots]
+    return Scope(max_age=min(home.settings.min_idle, home.settings.max_age), roots=managed)
+
+
+def _settle(givers: list[_Giver], actor: Actor) -> Amount:
+    for giver in givers:
+        if purged := giver.taken[Step.PURGE]:
+            size = rules.total(purged).bytes
+            what = f"{counted(len(purged), 'entry')} ({format_size(size)})"
+            message = f"Deleted {what} from the trash early, to make room"
+            giver.run.home.emit(Topic.TRASH_PURGED, message, reason=actor, bytes=size)
+    return rules.total(item for giver in givers for items in giver.taken.values() for item in items)

@@ -1,7 +1,7 @@
 """Taking entries out of the cache, into the trash or for good, after a last look.
 
 1. /proc is consulted again.
-2. Behind the folder's gate: pins, leases and the lstat of each member are checked again, and the entry leaves.
+2. Behind the entry lock: pins, leases and the lstat of each member are checked again, and the entry leaves.
 3. A directory, now out of reach of anything that goes by path, is read once more. If it was written to while it
    was being surveyed, it goes back.
 """
@@ -10,10 +10,10 @@ import contextlib
 import errno
 import os
 import stat
+from enum import Enum, auto
 
-from hermesd_tmp.cache.home import Store
+from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cleanup.staging import Aside, Staging
-from hermesd_tmp.cleanup.trash import open_new_batch
 from hermesd_tmp.linux import disk, removal, tree
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.names import Folder
@@ -22,43 +22,50 @@ from hermesd_tmp.survey.entry import Entry
 from hermesd_tmp.survey.scan import Survey
 
 _NO_TRASH = (errno.EXDEV, *disk.FULL)  # the entry is deleted instead: a copy would fill the disk
-_SLOW_TO_FREE = 8 * MIB  # freeing a larger file is done outside the gate
+_SLOW_TO_FREE = 8 * MIB  # freeing a larger file is done outside the lock
+
+
+class Outcome(Enum):
+    TRASHED = auto()
+    DELETED = auto()
+    KEPT = auto()  # it is held, or has come back to life
+    VANISHED = auto()  # somebody else was first
 
 
 class Remover:
-    def __init__(self, store: Store, survey: Survey, staging: Staging) -> None:
-        self._store, self._survey, self._staging = store, survey, staging
+    def __init__(self, home: Home, survey: Survey, staging: Staging) -> None:
+        self._home, self._survey, self._staging = home, survey, staging
         self._batches: dict[Folder, int] = {}
 
     def close(self) -> None:
         while self._batches:
             os.close(self._batches.popitem()[1])
 
-    def remove(self, surveyed: list[Entry], to_trash: bool) -> list[str | OSError]:
-        """For each of one folder's entries: trashed, deleted, kept (it came back to life), vanished, or the error."""
-        outcomes: list[str | OSError | dict[str, Aside]] = []
-        self._survey.add_activity(surveyed)
-        surveyed[0].opened.lock_entries()
-        try:
-            self._survey.claims.add_to(surveyed, latest=True)
-            for entry, keep in [(entry, self._survey.judge(entry).keep) for entry in surveyed]:
+    def remove(self, entries: list[Entry], to_trash: bool) -> list[Outcome | OSError]:
+        """The entries are of one folder."""
+        outcomes: list[Outcome | OSError | dict[str, Aside]] = []
+        self._survey.add_uses(entries)
+        with self._home.entry_lock():
+            self._survey.holds.add_to(entries, latest=True)
+            for entry, keep in [(entry, self._survey.judge(entry).keep) for entry in entries]:
                 try:
-                    outcomes.append("kept" if keep or not self._is_unchanged(entry) else self._take(entry, to_trash))
+                    is_kept = keep or not self._is_unchanged(entry)
+                    outcomes.append(Outcome.KEPT if is_kept else self._take(entry, to_trash))
                 except OSError as error:
                     outcomes.append(error)
-        finally:
-            surveyed[0].opened.unlock_entries()
         return [
             self._finish(entry, outcome, to_trash) if isinstance(outcome, dict) else outcome
-            for entry, outcome in zip(surveyed, outcomes, strict=True)
+            for entry, outcome in zip(entries, outcomes, strict=True)
         ]
 
-    def _take(self, entry: Entry, to_trash: bool) -> str | dict[str, Aside]:
-        """Files go at once. What takes long is only set aside, to be finished outside the gate."""
+    def _take(self, entry: Entry, to_trash: bool) -> Outcome | dict[str, Aside]:
+        """Files go at once. What takes long is only set aside, to be finished outside the lock."""
         if entry.members and not entry.has_directory:
             to_trash = to_trash and not entry.stem.startswith(names.SECRET_PREFIX)
             if to_trash or entry.size.bytes <= _SLOW_TO_FREE:
                 return self._take_files(entry, to_trash)
+        if not entry.opened.folder.key:  # no sweep visits a directory of the user's, to finish what was set aside
+            return {member: Aside(entry.opened.fd, member) for member in entry.members}
         aside: dict[str, Aside] = {}
         try:
             for member in entry.members:
@@ -67,10 +74,10 @@ class Remover:
         except OSError:
             self._put_back(entry, aside)
             raise
-        return aside or "vanished"
+        return aside or Outcome.VANISHED
 
     def _is_unchanged(self, entry: Entry) -> bool:
-        """Members that somebody else has pruned meanwhile are dropped from the look."""
+        """Members that somebody else has pruned meanwhile are dropped from the entry."""
         fd = entry.opened.fd
         for member, before in list(entry.members.items()):
             try:
@@ -82,12 +89,12 @@ class Remover:
                 return False
         return not (entry.absent and any(disk.exists(fd, member) for member in entry.absent))
 
-    def _take_files(self, entry: Entry, to_trash: bool) -> str:
-        fd, outcome = entry.opened.fd, "deleted"
+    def _take_files(self, entry: Entry, to_trash: bool) -> Outcome:
+        fd, outcome = entry.opened.fd, Outcome.DELETED
         for member in entry.members:
             try:
                 if to_trash and self._into_trash(entry.opened.folder, Aside(fd, member), member):
-                    outcome = "trashed"
+                    outcome = Outcome.TRASHED
                 else:
                     os.unlink(member, dir_fd=fd)
             except FileNotFoundError:
@@ -95,8 +102,8 @@ class Remover:
                     raise
         return outcome
 
-    def _finish(self, entry: Entry, aside: dict[str, Aside], to_trash: bool) -> str | OSError:
-        heartbeat, outcome = self._store.host.heartbeat, "deleted"
+    def _finish(self, entry: Entry, aside: dict[str, Aside], to_trash: bool) -> Outcome | OSError:
+        heartbeat, outcome = self._home.runtime.heartbeat, Outcome.DELETED
         directories = [where for member, where in aside.items() if stat.S_ISDIR(entry.members[member].st_mode)]
         prints: list[int] = []
         try:
@@ -105,13 +112,13 @@ class Remover:
                     tree.stats_below(*where, lambda stats: prints.append(tree.fingerprint_of(stats)), heartbeat)
                 if sum(prints) != entry.fingerprint:
                     self._put_back(entry, aside)
-                    return "kept"
+                    return Outcome.KEPT
                 if to_trash and directories:
                     for where in directories if entry.may_hold_secrets else ():
                         removal.remove_matching(*where, names.SECRET_PREFIX, heartbeat)
                     for member, where in list(aside.items()):
                         if self._into_trash(entry.opened.folder, where, member):
-                            outcome = "trashed"
+                            outcome = Outcome.TRASHED
                             del aside[member]
             except BaseException:
                 self._put_back(entry, aside)
@@ -135,7 +142,7 @@ class Remover:
     def _into_trash(self, folder: Folder, source: Aside, member: str, retry: bool = True) -> bool:
         try:
             if folder not in self._batches:
-                self._batches[folder] = open_new_batch(self._store.home, folder, self._survey.now)
+                self._batches[folder] = self._home.trash.open_new_batch(folder, self._survey.now)
             removal.move(*source, self._batches[folder], member)
         except OSError as error:
             if error.errno in _NO_TRASH:

@@ -1,114 +1,214 @@
-"""A run of removals, and the account of it: the result, the history and the log."""
+"""The one door for deleting. Whoever asks, `cleaning` takes the lock, checks the config, records the user's
+locations and surveys. The `Cleanup` that it gives judges, looks again, acts, and keeps the account.
+"""
 
 import collections
 import contextlib
 import time
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass, field
+from enum import StrEnum, auto
 
-from hermesd_tmp.cache.home import Store
-from hermesd_tmp.cleanup.remove import Remover
+from hermesd_tmp.cache.home import Home
+from hermesd_tmp.cache.trash import Batch
+from hermesd_tmp.cleanup import logs
+from hermesd_tmp.cleanup.remove import Outcome, Remover
 from hermesd_tmp.cleanup.staging import Staging
-from hermesd_tmp.rules.policy import Settings
+from hermesd_tmp.events import Topic
+from hermesd_tmp.linux import removal
+from hermesd_tmp.rules import names
+from hermesd_tmp.rules.relief import LOG_SHIELDS, Item
 from hermesd_tmp.rules.text import escape, printable, shown
 from hermesd_tmp.rules.units import format_duration, format_size
-from hermesd_tmp.state.ledger import Event
+from hermesd_tmp.rules.verdict import Reason
+from hermesd_tmp.state.ledger import Action, Record
 from hermesd_tmp.survey.entry import Entry
-from hermesd_tmp.survey.scan import Survey
+from hermesd_tmp.survey.scan import Scope, Survey, surveying
 
 LISTED = 1000  # removals that are logged and listed one by one
 _ERRORS_LISTED = 100
-_BULK = 200  # from here on, the watcher's events cost more than the removals behind them
 _SETTINGS_CHECK = 0.05
-_WHY = {
-    "expired": "",
-    "pressure": ", because the disk is nearly full",
-    "budget": ", because the cache is over max_size",
-}
+
+
+class Actor(StrEnum):
+    TIMER = auto()  # only this one fills the trash
+    PRUNE = auto()
+    PRESSURE = auto()
+    BUDGET = auto()
+    RELEASE = auto()
+
+
+_REASONS = {Actor.PRESSURE: Reason.PRESSURE, Actor.BUDGET: Reason.BUDGET, Actor.RELEASE: Reason.RELEASED}
+_WHY = {Reason.PRESSURE: ", because the disk is nearly full", Reason.BUDGET: ", because the cache is over max_size"}
 
 
 class SettingsChanged(Exception):
     """The verdicts of this run no longer follow from the settings."""
 
 
-class Cleanup:
-    def __init__(self, store: Store, settings: Settings, survey: Survey, actor: str, dry_run: bool) -> None:
-        self.staging = Staging(store)
-        self.remover = Remover(store, survey, self.staging)
-        self.removed = self.paths = self.freed = self.trashed = self.failed = 0
-        self.kept: collections.Counter[str] = collections.Counter()
-        self.entries: list[dict[str, Any]] = []
-        self.errors: list[dict[str, str]] = []
-        self.names_left: dict[int, int] = {}
-        self._store, self._settings, self._survey = store, settings, survey
-        self._actor, self._dry_run = actor, dry_run
-        self._settings_due = 0.0
+@dataclass(slots=True)
+class Removal:
+    name: str
+    kind: names.Kind
+    bytes: int
+    last_activity: float
+    reason: Reason
 
-    def take(self, surveyed: list[Entry], reason: str, to_trash: bool) -> int:
-        """Remove entries of one folder that have been judged to go. Returns how many went."""
-        self.check_settings()
-        before = self.removed
-        outcomes: list[str | OSError] = ["deleted"] * len(surveyed)
-        if not self._dry_run:
-            outcomes = self.remover.remove(surveyed, to_trash)
-        for entry, outcome in zip(surveyed, outcomes, strict=True):
-            if isinstance(outcome, OSError):
-                self.fail(entry.facts.name, outcome.strerror or str(outcome))
-            elif outcome == "kept":
-                verdict = self._survey.judge(entry)
-                self.kept[verdict.reason if verdict.keep else "active"] += 1
-            elif outcome != "vanished":
-                self._account(entry, outcome, reason)
-        return self.removed - before
 
-    def check_settings(self) -> None:
-        if time.monotonic() >= self._settings_due:
-            if self._store.settings_for_removal() != self._settings:
-                raise SettingsChanged
-            self._settings_due = time.monotonic() + _SETTINGS_CHECK
+@dataclass(slots=True)
+class Failure:
+    name: str
+    error: str
 
-    def fail(self, name: str, cause: str) -> None:
-        self.failed += 1
-        if len(self.errors) < _ERRORS_LISTED:
-            self.errors.append({"name": escape(name), "error": printable(cause)})
-            message = f"Could not remove {shown(name)}: {printable(cause)}; the next sweep tries again"
-            self._store.report("remove.failed", message, entry=shown(name))
 
-    def _account(self, entry: Entry, action: str, reason: str) -> None:
-        facts, size, now = entry.facts, entry.size.bytes, self._survey.now
-        idle = now - max(facts.modified, facts.arrived, facts.held)
-        self.removed += 1
-        self.paths += len(entry.members)
-        if action == "trashed":
-            self.trashed += size
-        else:
-            self.freed += entry.size.freed(self.names_left)
-        if self.removed <= LISTED:
-            row = {"name": escape(facts.name), "kind": facts.kind, "bytes": size, "last_activity": now - idle}
-            self.entries.append(row | {"reason": reason})
-        if self._dry_run:
-            return
-        if self.removed == _BULK:
-            self._store.host.bulk(self._store.home)
-        self._store.ledger.record(Event(now, facts.name, facts.kind, action, reason, self._actor, size, idle))
-        self._store.inventory.drop(facts.name, reason)
-        if self.removed <= LISTED:
-            name = shown(facts.name)
-            message = (
-                f"Removed {name} ({facts.kind}, {format_size(size)}), idle for {format_duration(idle)}{_WHY[reason]}"
-            )
-            if action == "trashed":
-                message += f"; it can be restored for {format_duration(self._settings.undo)}"
-            fields = {"entry": name, "kind": facts.kind, "reason": reason, "action": action, "actor": self._actor}
-            self._store.report("entry.removed", message, bytes=size, idle_seconds=int(idle), **fields)
+@dataclass(slots=True)
+class Result:
+    time: float
+    dry_run: bool
+    removed: int = 0
+    removed_paths: int = 0
+    freed_bytes: int = 0
+    trashed_bytes: int = 0
+    failed: int = 0
+    complete: bool = True
+    seconds: float = 0.0
+    kept: collections.Counter[Reason] = field(default_factory=collections.Counter)
+    entries: list[Removal] = field(default_factory=list)
+    errors: list[Failure] = field(default_factory=list)
 
 
 @contextlib.contextmanager
-def cleaning(store: Store, settings: Settings, survey: Survey, actor: str, dry_run: bool = False) -> Iterator[Cleanup]:
-    run = Cleanup(store, settings, survey, actor, dry_run)
-    try:
-        yield run
-    finally:
-        run.remover.close()
-        run.staging.close()
-        store.ledger.flush()
+def cleaning(home: Home, actor: Actor, scope: Scope, dry_run: bool = False) -> Iterator["Cleanup"]:
+    """If the settings change meanwhile, the block ends early, with a result that is not `complete`."""
+    with surveying(home, scope) as survey, contextlib.closing(Cleanup(home, actor, survey, dry_run)) as run:
+        try:
+            yield run
+        except SettingsChanged:
+            run.result.complete = False
+
+
+class Cleanup:
+    def __init__(self, home: Home, actor: Actor, survey: Survey, dry_run: bool) -> None:
+        if problem := home.live.current().problem:
+            raise problem
+        self.home, self.survey, self.result = home, survey, Result(survey.now, dry_run)
+        self._actor, self._dry_run = actor, dry_run
+        self._staging = Staging(home)
+        self._remover = Remover(home, survey, self._staging)
+        self._names_left: dict[int, int] = {}
+        self._settings_due = time.monotonic() + _SETTINGS_CHECK
+
+    def close(self) -> None:
+        self._remover.close()
+        self._staging.close()
+        self.home.inventory.publish()
+        self.home.ledger.flush()
+
+    def remove(self, entries: list[Entry]) -> int:
+        """Remove those of one folder's entries that nothing keeps. Returns how many went."""
+        survey, result, before, due = self.survey, self.result, self.result.removed, []
+        for entry in entries:
+            if (verdict := survey.judge(entry)).keep:
+                result.kept[verdict.reason] += 1
+            else:
+                due.append(entry)
+        if not due:
+            return 0
+        self._check_settings()
+        to_trash = self._actor is Actor.TIMER and survey.settings.undo > 0
+        outcomes = [Outcome.DELETED] * len(due) if self._dry_run else self._remover.remove(due, to_trash)
+        for entry, outcome in zip(due, outcomes, strict=True):
+            if isinstance(outcome, OSError):
+                self._fail(entry.facts.name, [outcome.strerror or str(outcome)])
+            elif outcome is Outcome.KEPT:
+                verdict = survey.judge(entry)
+                result.kept[verdict.reason if verdict.keep else Reason.ACTIVE] += 1
+            elif outcome is not Outcome.VANISHED:
+                self._account(entry, Action.TRASHED if outcome is Outcome.TRASHED else Action.DELETED)
+        return result.removed - before
+
+    def trim(self, item: Item) -> bool:
+        """Free the middle of a job's log, unless something shields it. Raises OSError where that cannot be done."""
+        self._check_settings()
+        if entry := self.survey.entry(item.name):
+            self.survey.holds.add_to([entry], latest=True)
+        if entry is None or entry.facts.holds.keys() & LOG_SHIELDS:
+            return False
+        logs.trim(entry.opened.fd, f"{entry.stem}.log", self.survey.settings.log_tail)
+        return True
+
+    def purge_batch(self, batch: Batch) -> None:
+        self._check_settings()
+        size = sum(item.bytes for item in self.home.trash.items_in(batch, self._names_left))
+        if self._dry_run or not self._fail(batch.path, self._staging.discard(batch.path)):
+            self.result.freed_bytes += size
+
+    def purge_item(self, item: Item) -> bool:
+        """Delete one entry from the trash ahead of its time."""
+        self._check_settings()
+        paths = [f"{item.batch}/{member}" for member in names.possible_members(names.split(item.name)[1])]
+        if self._fail(item.name, [failure for path in paths for failure in self._staging.discard(path)]):
+            return False
+        removal.remove_if_empty(item.batch)
+        self.record(item, Action.PURGED)
+        return True
+
+    def finish_interrupted(self, folder: int | None = None, leftovers: list[str] | None = None) -> None:
+        """Delete what an earlier run had set aside: in a folder, or else in doomed/."""
+        if self._dry_run:
+            return
+        if folder is None:
+            self._fail("doomed", self._staging.empty())
+        else:
+            for name in leftovers or ():
+                self._fail(name, removal.remove(folder, name, self.home.runtime.heartbeat))
+
+    def record(self, item: Item, action: Action) -> None:
+        kind = names.Kind.JOB if action is Action.TRIMMED else ""
+        reason = _REASONS[self._actor]
+        self.home.ledger.record(Record(self.survey.now, item.name, kind, action, reason, self._actor, item.bytes, 0))
+
+    def _check_settings(self) -> None:
+        if time.monotonic() >= self._settings_due:
+            current = self.home.live.current()
+            if current.problem:
+                raise current.problem
+            if current.settings != self.survey.settings:
+                raise SettingsChanged
+            self.home.record_locations(None)
+            self._settings_due = time.monotonic() + _SETTINGS_CHECK
+
+    def _fail(self, name: str, failures: list[str]) -> bool:
+        self.result.failed += bool(failures)
+        if failures and len(self.result.errors) < _ERRORS_LISTED:
+            self.result.errors.append(Failure(escape(name), cause := printable("; ".join(failures))))
+            message = f"Could not remove {shown(name)}: {cause}; the next sweep tries again"
+            self.home.emit(Topic.REMOVE_FAILED, message, name=escape(name))
+        return bool(failures)
+
+    def _account(self, entry: Entry, action: Action) -> None:
+        facts, size, result = entry.facts, entry.size.bytes, self.result
+        name, idle = escape(facts.name), result.time - max(facts.modified, facts.arrived, facts.held)
+        reason = Reason.EXPIRED
+        if self._actor is Actor.RELEASE or (self._actor in _REASONS and idle < self.survey.settings.max_age):
+            reason = _REASONS[self._actor]
+        result.removed += 1
+        result.removed_paths += len(entry.members)
+        if action is Action.TRASHED:
+            result.trashed_bytes += size
+        else:
+            result.freed_bytes += entry.size.freed(self._names_left)
+        if result.removed <= LISTED:
+            result.entries.append(Removal(name, facts.kind, size, result.time - idle, reason))
+        if self._dry_run or not entry.opened.folder.key:
+            return
+        self.home.ledger.record(Record(result.time, facts.name, facts.kind, action, reason, self._actor, size, idle))
+        self.home.inventory.drop(facts.name)
+        message = ""
+        if result.removed <= LISTED and reason is not Reason.RELEASED:
+            message = f"Removed {printable(name)} ({facts.kind}, {format_size(size)}), idle for {format_duration(idle)}"
+            message += _WHY.get(reason, "")
+            if action is Action.TRASHED:
+                message += f"; it can be restored for {format_duration(self.survey.settings.undo)}"
+        fields = {"name": name, "kind": facts.kind, "reason": reason, "action": action, "actor": self._actor}
+        self.home.emit(Topic.ENTRY_REMOVED, message, bytes=size, idle_seconds=int(idle), **fields)

@@ -5,10 +5,12 @@ import os
 import stat
 from typing import NamedTuple
 
-from hermesd_tmp.cache.home import Store
+from hermesd_tmp.cache.home import Home
+from hermesd_tmp.cache.trash import open_directory
 from hermesd_tmp.linux import removal
 from hermesd_tmp.linux.disk import FULL
 from hermesd_tmp.rules.names import STAGING_PREFIX
+from hermesd_tmp.settings.homes import STATE
 from hermesd_tmp.state.files import open_state
 
 
@@ -18,8 +20,8 @@ class Aside(NamedTuple):
 
 
 class Staging:
-    def __init__(self, store: Store) -> None:
-        self._home, self._heartbeat = store.home, store.host.heartbeat
+    def __init__(self, home: Home) -> None:
+        self._home, self._heartbeat = home.path, home.runtime.heartbeat
         self._fd: int | None = None
 
     def close(self) -> None:
@@ -43,13 +45,17 @@ class Staging:
             return Aside(parent, name)
         return Aside(parent, alias)
 
-    def discard(self, parent: int, name: str) -> list[str]:
-        """Delete a file or tree for good. Returns the failures."""
+    def discard(self, path: str) -> list[str]:
+        """Delete a file or tree of the trash for good. Returns the failures."""
+        directory, name = os.path.split(path)
         try:
-            if not stat.S_ISDIR(os.lstat(name, dir_fd=parent).st_mode):
-                os.unlink(name, dir_fd=parent)
-                return []
-            return removal.remove(*self.set_aside(parent, name), self._heartbeat)
+            with open_directory(directory) as parent:
+                if parent is None:
+                    return []
+                if not stat.S_ISDIR(os.lstat(name, dir_fd=parent).st_mode):
+                    os.unlink(name, dir_fd=parent)
+                    return []
+                return removal.remove(*self.set_aside(parent, name), self._heartbeat)
         except FileNotFoundError:
             return []
         except OSError as error:
@@ -57,11 +63,7 @@ class Staging:
 
     def empty(self) -> list[str]:
         """Finish the removals that were interrupted."""
-        try:
-            fd = open_state(self._home, "doomed", create=False)
-        except (FileNotFoundError, NotADirectoryError):
-            return []
-        try:
+        with open_directory(f"{self._home}/{STATE}/doomed") as fd:
+            if fd is None:
+                return []
             return [failure for name in os.listdir(fd) for failure in removal.remove(fd, name, self._heartbeat)]
-        finally:
-            os.close(fd)

@@ -1,126 +1,71 @@
-"""A sweep: survey, verdict and act, entry by entry. A dry run is the same without the act."""
+"""A sweep: what has expired goes, entry by entry. A dry run is the same without the act."""
 
 import contextlib
 import os
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
 
-from hermesd_tmp.cache.home import Store
-from hermesd_tmp.cache.roots import OpenFolder, entry_lock, open_folders, path_of
-from hermesd_tmp.cleanup import trash
-from hermesd_tmp.cleanup.run import Cleanup, SettingsChanged, cleaning
+from hermesd_tmp.cache.home import Home
+from hermesd_tmp.cleanup import restore
+from hermesd_tmp.cleanup.run import Actor, Cleanup, Result, cleaning
 from hermesd_tmp.errors import Error
-from hermesd_tmp.linux import removal
-from hermesd_tmp.rules import names
-from hermesd_tmp.rules.policy import Settings
+from hermesd_tmp.events import Topic
+from hermesd_tmp.protocol import plain
 from hermesd_tmp.rules.text import counted
 from hermesd_tmp.rules.units import format_size
-from hermesd_tmp.rules.verdict import HOLDS, WARM_AFTER
+from hermesd_tmp.rules.verdict import KEPT_WARM, WARM_AFTER, Reason
 from hermesd_tmp.state.files import fill_reserve
 from hermesd_tmp.survey.entry import Entry
 from hermesd_tmp.survey.holds import lease_of
-from hermesd_tmp.survey.scan import Survey
+from hermesd_tmp.survey.scan import Scope, Survey
 
+Progress = Callable[[dict[str, int]], None] | None
 _PROGRESS_EVERY = 0.1
 _BEING_OPENED = 1.0  # a new session is in the ledger a moment before it is on disk
+_SUMMARY = ("time", "removed", "freed_bytes", "trashed_bytes", "kept", "failed", "complete", "seconds")
 
 
-@dataclass(frozen=True, slots=True)
-class Order:
-    """`timer` is the daemon on its own: it fills the trash and keeps live entries warm. `prune` does neither."""
-
-    actor: str
-    dry_run: bool = False
-    older_than: float | None = None
-    age_by: str | None = None
-    empty_trash: bool = False
-    asker: int = 0
-    progress: Callable[[dict[str, int]], None] | None = None
-
-
-def sweep(store: Store, order: Order) -> dict[str, Any]:
+def sweep(
+    home: Home, actor: Actor, scope: Scope, dry_run: bool = False, empty_trash: bool = False, progress: Progress = None
+) -> Result:
     start = time.monotonic()
-    with store.cleanup_lock():
-        settings = store.settings_for_removal()
-        if not order.dry_run:
+    with cleaning(home, actor, scope, dry_run) as run:
+        if not dry_run:
             with contextlib.suppress(OSError, Error):
-                trash.finish_restore(store)
-        max_age = settings.max_age if order.older_than is None else order.older_than
-        survey = Survey(store, max_age, order.age_by or settings.age_by, order.asker)
-        with (
-            open_folders(store.home, settings.manage) as folders,
-            cleaning(store, settings, survey, order.actor, order.dry_run) as run,
-        ):
-            complete = True
-            try:
-                _expire_trash(store, settings, order, run, survey.now)
-                _sweep_folders(store, settings, order, survey, run, list(folders.values()))
-            except SettingsChanged:
-                complete = False
-        if not order.dry_run:
-            _tidy_claims(store, survey)
-            store.live.remember()
-            fill_reserve(store.home)
-    run.kept["active"] += survey.plainly_active
-    summary: dict[str, Any] = {
-        "time": survey.now,
-        "removed": run.removed,
-        "freed_bytes": run.freed,
-        "trashed_bytes": run.trashed,
-        "kept": dict(sorted((+run.kept).items())),
-        "failed": run.failed,
-        "complete": complete,
-        "seconds": round(time.monotonic() - start, 4),
-    }
-    if not order.dry_run:
-        _announce(store, order.actor, summary)
-    details = {"dry_run": order.dry_run, "removed_paths": run.paths, "entries": run.entries}
-    return summary | details | {"errors": run.errors}
+                restore.finish_restore(home)
+        run.finish_interrupted()
+        for batch in home.trash.batches():
+            if empty_trash or run.survey.now - batch.time >= run.survey.settings.undo:
+                run.purge_batch(batch)
+                home.runtime.run_urgent_work()
+        _sweep_folders(run, actor, progress)
+    result = run.result
+    result.kept[Reason.ACTIVE] += run.survey.plainly_active
+    result.kept = type(result.kept)(dict(sorted((+result.kept).items())))
+    result.seconds = round(time.monotonic() - start, 4)
+    if not dry_run:
+        _tidy_holds(home, run.survey)
+        home.live.remember()
+        fill_reserve(home.path)
+        _announce(home, actor, result)
+    return result
 
 
-def _expire_trash(store: Store, settings: Settings, order: Order, run: Cleanup, now: float) -> None:
-    if not order.dry_run:
-        for failure in run.staging.empty():
-            run.fail("doomed", failure)
-    for batch in trash.batches(store.home):
-        if order.empty_trash or now - batch.time >= settings.undo:
-            run.check_settings()
-            size = sum(item.bytes for item in trash.items_in(store, batch, run.names_left))
-            if not order.dry_run and (failures := trash.purge_batch(store, run.staging, batch)):
-                run.fail(f"trash/{batch.name}", "; ".join(failures))
-            else:
-                run.freed += size
-            store.host.run_urgent_work()
-
-
-def _sweep_folders(
-    store: Store, settings: Settings, order: Order, survey: Survey, run: Cleanup, folders: list[OpenFolder]
-) -> None:
-    listings = [(opened, *opened.listing()) for opened in folders]
+def _sweep_folders(run: Cleanup, actor: Actor, progress: Progress) -> None:
+    survey, result = run.survey, run.result
+    listings = [(opened, *opened.listing()) for opened in survey.folders.values()]
     total = sum(len(entries) for _, entries, _ in listings)
-    on_timer = order.actor == "timer"
     progress_due = time.monotonic() + _PROGRESS_EVERY
     for opened, entries, leftovers in listings:
-        for leftover in () if order.dry_run else leftovers:
-            for failure in removal.remove(opened.fd, leftover, store.host.heartbeat):
-                run.fail(leftover, failure)
+        run.finish_interrupted(opened.fd, leftovers)
         for batch in survey.batches(opened, entries):
-            expired = []
-            for entry in batch:
-                verdict = survey.judge(entry)
-                if not verdict.keep:
-                    expired.append(entry)
-                    continue
-                run.kept[verdict.reason] += 1
-                if on_timer and HOLDS.get(verdict.reason):
+            run.remove(batch)
+            for entry in batch if actor is Actor.TIMER else ():
+                if entry.facts.holds.keys() & KEPT_WARM:
                     _keep_warm(entry, survey.now)
-            if expired:
-                run.take(expired, "expired", to_trash=on_timer and settings.undo > 0)
-            if order.progress and time.monotonic() >= progress_due:
-                done = survey.plainly_active + run.removed + run.failed + run.kept.total()
-                order.progress({"done": done, "total": total, "removed": run.removed, "freed_bytes": run.freed})
+            if progress and time.monotonic() >= progress_due:
+                done = survey.plainly_active + result.removed + result.failed + result.kept.total()
+                progress({"done": done, "total": total, "removed": result.removed, "freed_bytes": result.freed_bytes})
                 progress_due = time.monotonic() + _PROGRESS_EVERY
 
 
@@ -135,37 +80,34 @@ def _keep_warm(entry: Entry, now: float) -> None:
             os.utime(entry.opened.fd, (now, now))
 
 
-def _tidy_claims(store: Store, survey: Survey) -> None:
+def _tidy_holds(home: Home, survey: Survey) -> None:
     """Note which sessions are still held; forget those whose directory is gone, and pins that have run out."""
     held, gone = [], []
     with contextlib.suppress(OSError, Error):
-        for key, session in survey.claims.sessions.items():
-            store.host.heartbeat()
+        for key, session in survey.holds.sessions.items():
+            home.runtime.heartbeat()
             if lease := lease_of(session, survey.now):
-                if "pid" in lease:
-                    held.append(key)
+                held += [key] if lease.pid else []
             elif session.seen < survey.now - _BEING_OPENED:
-                gone += [] if os.path.lexists(key if key.startswith("/") else path_of(store.home, key)) else [session]
-        store.ledger.mark_held(held, survey.now)
-        store.ledger.forget(gone)
-    for name, pin in survey.claims.pins.items():
+                gone += [] if os.path.lexists(key if key.startswith("/") else home.path_of(key)) else [session]
+        home.ledger.mark_held(held, survey.now)
+        home.ledger.forget(gone)
+    for name, pin in survey.holds.pins.items():
         if pin.until <= survey.now:
-            with contextlib.suppress(OSError, Error), entry_lock(store.home, names.split(name)[0]):
-                if store.pins.get(name) == pin:
-                    store.pins.drop(name)
+            with contextlib.suppress(OSError, Error), home.entry_lock():
+                if home.pins.get(name) == pin:
+                    home.pins.drop(name)
 
 
-def _announce(store: Store, actor: str, summary: dict[str, Any]) -> None:
-    store.last_sweep = summary
+def _announce(home: Home, actor: Actor, result: Result) -> None:
+    home.last_sweep = summary = {key: plain(getattr(result, key)) for key in _SUMMARY}
     with contextlib.suppress(Error):
-        store.ledger.put("last_sweep", summary)
-    kept = ", ".join(f"{count:,} {reason}" for reason, count in summary["kept"].items()) or "none"
+        home.ledger.put("last_sweep", summary)
+    kept = ", ".join(f"{count:,} {reason}" for reason, count in result.kept.items()) or "none"
     message = (
-        f"Swept: removed {counted(summary['removed'], 'entry')}, freed {format_size(summary['freed_bytes'])}, "
-        f"moved {format_size(summary['trashed_bytes'])} to the trash, kept {kept}"
+        f"Swept: removed {counted(result.removed, 'entry')}, freed {format_size(result.freed_bytes)}, "
+        f"moved {format_size(result.trashed_bytes)} to the trash, kept {kept}"
     )
-    if summary["failed"]:
-        message += f"; {counted(summary['failed'], 'removal')} failed"
-    fields = {key: summary[key] for key in ("removed", "freed_bytes", "trashed_bytes", "failed", "seconds")}
-    store.report("sweep.finished", message, actor=actor, **fields)
-    store.publish("sweep.finished", actor=actor, **summary)
+    if result.failed:
+        message += f"; {counted(result.failed, 'removal')} failed"
+    home.emit(Topic.SWEEP_FINISHED, message, actor=actor, **summary)

@@ -26,11 +26,11 @@ _ORIGINS = {
 }
 
 
-def examine(home: str, _: Namespace) -> Iterator[Finding]:
-    current = LiveSettings(home).current()
+def examine(home: str, args: Namespace) -> Iterator[Finding]:
+    current = LiveSettings(home, args.clock).current()
     yield from _config(current)
     try:
-        with Client(home, timeout=10) as client:
+        with Client(home, timeout=10, clock=args.clock) as client:
             status, version = client.status(), client.ping()["version"]
     except Error as error:
         yield Finding("fail", "daemon", error.message, error.hint)
@@ -96,10 +96,9 @@ def _disk(status: Json) -> Iterator[Finding]:
         yield Finding("warn", "space", alert["message"], "hermesd-tmp status shows what is in the cache")
     if not status["alerts"]:
         yield Finding("ok", "space", f"{format_size(status['filesystem']['free_bytes'])} free")
-    for warning in status["warnings"]:
-        if "ledger " in warning:
-            message, _, fix = warning.partition("; ")
-            yield Finding("warn", "ledger", message, fix)
+    for problem in status.get("problems", ()):
+        if problem["code"] != "inotify":
+            yield Finding("warn", problem["code"], problem["message"], problem["fix"])
 
 
 def _daemon(status: Json, version: str) -> Iterator[Finding]:

@@ -17,14 +17,16 @@ from hermesd_tmp.settings.homes import active_home, configured_home
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from argparse import Namespace
+    from collections.abc import Callable
 
     from hermesd_tmp.protocol import Json
 
 _FRESH_FIGURES = 0.5  # how long `status` waits for them
 
 
-def main(argv: list[str] | None = None) -> int:
+def main(argv: list[str] | None = None, clock: Callable[[], float] = time.time) -> int:
     args = parse(sys.argv[1:] if argv is None else argv)
+    args.clock = clock
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -46,7 +48,7 @@ def main(argv: list[str] | None = None) -> int:
 
 def _dispatch(args: Namespace) -> int:
     if args.command == "serve":
-        return _serve(active_home(args.profile) if args.profile else configured_home())
+        return _serve(active_home(args.profile) if args.profile else configured_home(), args.clock)
     home = active_home(args.profile)
     if args.command == "run":
         from hermesd_tmp.cli.run import run
@@ -57,7 +59,7 @@ def _dispatch(args: Namespace) -> int:
 
         work = {"install": install.install, "uninstall": install.uninstall, "doctor": doctor.examine}[args.command]
         return findings.present(work(home, args), args.json)
-    with Client(home, in_process=args.command != "watch") as client:
+    with Client(home, in_process=args.command != "watch", clock=args.clock) as client:
         if args.command == "watch":
             return _watch(client, args.json)
         result = _call(client, args)
@@ -159,10 +161,10 @@ def _watch(client: Client, as_json: bool) -> int:
     return 0
 
 
-def _serve(home: str) -> int:
+def _serve(home: str, clock: Callable[[], float]) -> int:
     # The daemon opens no network socket, and asyncio can do without OpenSSL's 4 MB.
     sys.modules.setdefault("ssl", None)  # type: ignore[arg-type]
     from hermesd_tmp.daemon.main import serve
 
-    serve(home)
+    serve(home, clock)
     return 0

@@ -43,7 +43,7 @@ def event_line(event: Json) -> str:
         case "space.ok":
             detail = f"{event['path']} has {format_size(event['free_bytes'])} free"
         case _:
-            note = event.get("kind") or event.get("reason")
+            note = event.get("reason") or event.get("kind")
             detail = event.get("name", "") + (f" ({note})" if note else "")
     return f"{time.strftime('%T', time.localtime(event['time']))}  {event['event']:14}  {printable(detail)}"
 

@@ -24,7 +24,7 @@ def run(home: str, args: Namespace) -> int:
         raise Error("usage", "run needs a command", "write hermesd-tmp run -- COMMAND")
     if args.detach:
         return _detach(home, argv, args)
-    path, env = _open_session(home, args.need)
+    path, env = _open_session(home, args)
     try:
         if not args.rm:
             # Becoming the command passes everything through, and the lease stays with the pid.
@@ -33,8 +33,8 @@ def run(home: str, args: Namespace) -> int:
             os.execvpe(argv[0], argv, env)
         code = _wait(_spawn(argv, env))
     except OSError as error:
-        return _cannot_run(home, path, argv, error)
-    _close_session(home, path, delete=True)
+        return _cannot_run(home, args, path, argv, error)
+    _close_session(home, args, path, delete=True)
     if code < 0:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         with contextlib.suppress(OSError):
@@ -44,24 +44,24 @@ def run(home: str, args: Namespace) -> int:
     return code
 
 
-def _open_session(home: str, need: str | None) -> tuple[str, dict[str, str]]:
-    with Client(home) as client:
-        session = client.session_open(pid=os.getpid(), need=need)
+def _open_session(home: str, args: Namespace) -> tuple[str, dict[str, str]]:
+    with Client(home, clock=args.clock) as client:
+        session = client.session_open(pid=os.getpid(), need=args.need)
     output.warn(session["warnings"])
     path = unescape(session["path"])
     return path, {**os.environ, "TMPDIR": path, "TMP": path, "TEMP": path}
 
 
-def _close_session(home: str, path: str, delete: bool) -> None:
+def _close_session(home: str, args: Namespace, path: str, delete: bool) -> None:
     try:
-        with Client(home) as client:
+        with Client(home, clock=args.clock) as client:
             client.session_close(path, delete)
     except Error as error:
         output.warn([str(error)])
 
 
-def _cannot_run(home: str, path: str, argv: list[str], error: OSError) -> int:
-    _close_session(home, path, delete=True)
+def _cannot_run(home: str, args: Namespace, path: str, argv: list[str], error: OSError) -> int:
+    _close_session(home, args, path, delete=True)
     output.fail(Error("cannot_run", f"cannot run {shown(argv[0])}: {error.strerror}", "check its name and PATH"))
     return 127 if isinstance(error, FileNotFoundError) else 126
 
@@ -107,8 +107,8 @@ def _detach(home: str, argv: list[str], args: Namespace) -> int:
 
 
 def _supervise(home: str, argv: list[str], args: Namespace, tell: int) -> int:
-    path, env = _open_session(home, args.need)
-    with Client(home) as client:
+    path, env = _open_session(home, args)
+    with Client(home, clock=args.clock) as client:
         job = client.job_open()
     log = os.open(unescape(job["log"]), os.O_WRONLY | os.O_APPEND)  # open here until the exit code is written
     null = os.open(os.devnull, os.O_RDWR)
@@ -117,7 +117,7 @@ def _supervise(home: str, argv: list[str], args: Namespace, tell: int) -> int:
         pid = _spawn(argv, env, log)
     except OSError as error:
         os.unlink(unescape(job["log"]))
-        return _cannot_run(home, path, argv, error)
+        return _cannot_run(home, args, path, argv, error)
     _write_number(job["pid"], pid)
     with contextlib.suppress(BrokenPipeError):
         if args.json:
@@ -129,7 +129,7 @@ def _supervise(home: str, argv: list[str], args: Namespace, tell: int) -> int:
     with contextlib.suppress(OSError):
         os.write(tell, b"\0")
     code = _wait(pid)
-    _close_session(home, path, args.rm)
+    _close_session(home, args, path, args.rm)
     _write_number(job["exit"], code if code >= 0 else 128 - code)
     return 0
 

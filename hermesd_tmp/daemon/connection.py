@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from hermesd_tmp import protocol
 from hermesd_tmp.errors import Cancelled, Error
+from hermesd_tmp.events import Event, Topic
 from hermesd_tmp.rules.text import escape
 from hermesd_tmp.rules.units import MIB
 from hermesd_tmp.service.methods import Call, Json, prepare
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
     from hermesd_tmp.daemon.server import Server
 
 MOST_UNREAD = MIB  # of notifications; answers are bounded by not reading further requests
-_ONLY_READ = ("list", "explain", "history")
 _TURN = 16  # requests, before other clients get theirs
 _BUFFER = memoryview(bytearray(64 * 1024))  # shared: it is emptied before the loop reads again
 
@@ -119,14 +119,14 @@ class Connection(asyncio.BufferedProtocol):
             return protocol.failure(protocol.id_of(request), error)
         try:
             params = request.get("params")
-            call = prepare(self._server.homes, request["method"], params, self._pid, self._send_progress)
-            if call.is_slow:
+            call = prepare(self._server.service, request["method"], params, self._pid, self._send_progress)
+            if call.needs_worker:
                 return call
             result = call.run()
         except Exception as error:
             return self._failure(request, error)
         if request["method"] == "subscribe":
-            self._server.subscribers[self] = escape(call.store.home) if params and params.get("home") else None
+            self._server.subscribers[self] = escape(call.home.path) if params and params.get("home") else None
         return protocol.success(request["id"], result) if "id" in request else None
 
     async def _finish(self, request: Any, step: Json | Call | None) -> Json | None:
@@ -134,7 +134,7 @@ class Connection(asyncio.BufferedProtocol):
             return step
         try:
             # A queue of questions from clients that have left would hold up everybody else.
-            is_question = request["method"] in _ONLY_READ
+            is_question = step.method.is_question
             result = await self._server.worker.submit(lambda: {} if is_question and self.has_left() else step.run())
         except Exception as error:
             return self._failure(request, error)
@@ -159,7 +159,8 @@ class Connection(asyncio.BufferedProtocol):
     def _failure(self, request: Json, error: Exception) -> Json | None:
         if not isinstance(error, Error):
             message = f"{request['method']} failed unexpectedly: {error!r}"
-            self._server.report("task.failed", message, traceback="".join(traceback.format_exception(error)))
+            trace = "".join(traceback.format_exception(error))
+            self._server.emit(Event(Topic.TASK_FAILED, message, {"traceback": trace}))
             error = Error("internal", message, "this is a bug; the daemon's log has the traceback")
         return protocol.failure(request["id"], error) if "id" in request else None
 

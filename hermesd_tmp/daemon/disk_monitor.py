@@ -1,86 +1,101 @@
-"""Watches free space on one file system: polls it, calls for relief, and warns."""
+"""Watches free space on one file system, for all the homes on it: polls it, calls for relief, and warns."""
 
 import asyncio
 import collections
 import contextlib
+import dataclasses
 import time
-from collections.abc import Callable
+from collections.abc import Collection
 
+from hermesd_tmp.cache.disks import Disk
+from hermesd_tmp.cache.home import Home
+from hermesd_tmp.cleanup.relief import Relief
 from hermesd_tmp.daemon.jobs import Job
 from hermesd_tmp.daemon.worker import EVENTS, RELIEF, Worker
+from hermesd_tmp.events import Emit, Topic
 from hermesd_tmp.linux.disk import space_at
-from hermesd_tmp.report.alerts import Alert, diagnose
+from hermesd_tmp.protocol import plain
+from hermesd_tmp.report.alerts import Alert, diagnose, measure_growth
 from hermesd_tmp.rules import space as rules
+from hermesd_tmp.rules.policy import MinFree
+from hermesd_tmp.rules.relief import total
 from hermesd_tmp.rules.space import Amount, Episode, Space
 from hermesd_tmp.rules.text import escape, shown
 from hermesd_tmp.rules.units import MINUTE, format_size
-from hermesd_tmp.service.homes import Home
 
 _REMIND = 15 * MINUTE
 _SAMPLE_GAP = 0.5
 _FORECAST_LINGERS = 30.0
-_GROWTH_SPAN = 0.1
+_IN_VAIN = (0.002, 2.0)  # the share of the time, and the shortest rest, for relief that has found nothing
 
 
 class DiskMonitor:
-    def __init__(self, home: Home, path: str, worker: Worker, relieve: Callable[[], Amount] | None) -> None:
-        """Without `relieve`, the location is the user's, and is only warned about."""
-        self._store, self._alerts, self._path, self._relieve = home.store, home.overview.alerts, path, relieve
-        self._loop = asyncio.get_running_loop()
-        self._relief = Job("Freeing space", worker, RELIEF, home.store.report)
-        self._diagnosis = Job("Finding what fills the disk", worker, EVENTS, home.store.report)
+    _disk: Disk
+
+    def __init__(self, worker: Worker, relief: Relief, emit: Emit) -> None:
+        self.alerts: dict[Home, Alert] = {}  # replaced, never changed
+        self._relief, self._loop = relief, asyncio.get_running_loop()
+        self._relieving = Job("Freeing space", worker, RELIEF, emit)
+        self._diagnosis = Job("Finding what fills the disk", worker, EVENTS, emit)
+        self._min_free: dict[Home, MinFree] = {}
         self._samples: collections.deque[tuple[float, int]] = collections.deque(maxlen=400)
         self._episode = Episode()
-        self._rate = 0.0
-        self._forecast_until = 0.0
-        self._announced = ""  # low, filling or nothing
-        self._announced_at = 0.0
+        self._rate = self._forecast_until = self._announced_at = 0.0
+        self._announced: Topic | None = None
         self._worst: Space | None = None  # what started the episode
         self._freed = Amount(0, 0)
         self._after_relief: Space | None = None
-        self._timer = self._loop.call_soon(self.poll)
+        self._timer: asyncio.Handle | None = None
+
+    def watch(self, disk: Disk) -> None:
+        self._disk, before = disk, self._min_free
+        self._min_free = {home: home.settings.min_free for home in disk.paths}
+        if self._min_free != before:
+            self._poll()
 
     def stop(self) -> None:
-        self._timer.cancel()
-        self._alerts.pop(self._path, None)
+        if self._timer:
+            self._timer.cancel()
 
-    def poll(self) -> None:
-        self._timer.cancel()
+    def update_alert(self) -> None:
+        """Once sizes have been measured again."""
+        if self._announced and not self._diagnosis.is_running:
+            self._diagnose(space_at(self._disk.path), list(self.alerts), None)
+
+    def _poll(self) -> None:
+        self.stop()
         delay = rules.MAX_POLL
         try:
             with contextlib.suppress(OSError):
-                delay = self._look()
+                delay = self._observe(space_at(self._disk.path))
         finally:
-            self._timer = self._loop.call_later(delay, self.poll)
+            self._timer = self._loop.call_later(delay, self._poll)
 
-    def update_alert(self) -> None:
-        """On the worker, once sizes have been measured again."""
-        if self._path in self._alerts:
-            space = space_at(self._path)
-            mark = rules.marks(space, self._store.live.current().settings.min_free)
-            alert = diagnose(self._store, self._path, space, mark, self._rate, self._freed, self._episode.low)
-            if self._path in self._alerts:
-                self._alerts[self._path] = alert
+    def _mark(self, space: Space) -> Amount:
+        return max(rules.marks(space, min_free) for min_free in self._min_free.values())
 
-    def _look(self) -> float:
-        now, space = time.monotonic(), space_at(self._path)
-        current = self._store.live.current()
-        mark = rules.marks(space, current.settings.min_free)
+    def _observe(self, space: Space) -> float:
+        now, mark = time.monotonic(), self._mark(space)
         self._episode = rules.advance(self._episode, space, mark, now)
         delay = min(rules.poll_delay(space, mark), self._follow_trend(now, space, mark))
         if rules.is_short(space, mark):
-            if self._announced != "low":
+            if self._announced is not Topic.SPACE_LOW:
                 self._worst = self._worst or space
-            if not current.problem:
-                self._call_for_relief(space)
-        state = "low" if self._episode.low else "filling" if now < self._forecast_until else ""
-        if self._announced == "low" and state == "filling":
-            state, self._forecast_until = "", 0.0  # that forecast was about the episode that has just ended
-        if state != self._announced or (state and now - self._announced_at >= _REMIND):
-            if state:
-                self._warn(state, self._worst or space, mark)
-            elif not self._diagnosis.is_running:
-                self._all_clear(space)
+            self._call_for_relief(space)
+        state = Topic.SPACE_LOW if self._episode.low else Topic.SPACE_FILLING if now < self._forecast_until else None
+        if self._announced is Topic.SPACE_LOW and state is Topic.SPACE_FILLING:
+            state, self._forecast_until = None, 0.0  # that forecast was about the episode that has just ended
+        worst = self._worst or space
+        marks = {home: rules.marks(worst, min_free) for home, min_free in self._min_free.items()}
+        concerned = {h for h, m in marks.items() if (rules.is_short(worst, m) if self._episode.low else m.bytes)}
+        is_due = state is not self._announced or now - self._announced_at >= _REMIND or concerned - self.alerts.keys()
+        if self._diagnosis.is_running:
+            return min(delay, 1.0)
+        if state and is_due and not (self._diagnosis.failure and now - self._announced_at < MINUTE):
+            self._announced, self._announced_at = state, now
+            self._diagnose(worst, concerned | (self.alerts.keys() & marks.keys()), state)
+        elif self._announced and not state:
+            self._all_clear(space)
         return min(delay, 1.0) if state else delay
 
     def _follow_trend(self, now: float, space: Space, mark: Amount) -> float:
@@ -97,51 +112,42 @@ class DiskMonitor:
         return 1.0 if (before - free) / (last - then) * rules.FORECAST > free else rules.MAX_POLL
 
     def _call_for_relief(self, space: Space) -> None:
-        relieve, before = self._relieve, self._after_relief
+        disk, before = self._disk, self._after_relief
         is_worse = before is None or space.free < before.free or space.free_inodes < before.free_inodes
         # While nothing changes there is little new to find, and looking costs a survey.
-        if relieve is None or not (self._relief.is_rested(0) if is_worse else self._relief.is_rested(500, 2)):
+        if not disk.roots or self._relieving.is_running or not (is_worse or self._relieving.is_rested(*_IN_VAIN)):
             return
 
-        def work() -> None:
-            freed = relieve()
-            self._freed = Amount(self._freed.bytes + freed.bytes, self._freed.inodes + freed.inodes)
-            after = space_at(self._path)
-            self._after_relief = None if any(freed) else after
+        def then(outcome: tuple[Amount, Space] | None) -> None:
+            freed, after = outcome or (Amount(0, 0), space)
+            self._freed, self._after_relief = total([self._freed, freed]), None if any(freed) else after
 
-        self._relief.start(work)
+        self._relieving.start(lambda: (self._relief.for_pressure(disk.path, disk.roots), space_at(disk.path)), then)
 
-    def _warn(self, state: str, space: Space, mark: Amount) -> None:
-        if self._diagnosis.is_running:
-            return
-        store = self._store
-        self._announced, self._announced_at = state, time.monotonic()
+    def _diagnose(self, space: Space, homes: Collection[Home], news: Topic | None) -> None:
+        disk, mark, is_low = self._disk, self._mark(space), self._episode.low
 
         def work() -> Alert:  # it is queued behind relief
-            areas = store.settings().manage
-            store.inventory.remeasure(areas, everything=True)
-            for _ in range(10):
-                time.sleep(_GROWTH_SPAN / 10)
-                store.host.run_urgent_work()
-            store.inventory.remeasure(areas, everything=False)
-            return diagnose(store, self._path, space, mark, self._rate, self._freed, state == "low")
+            if news:
+                measure_growth(disk)
+            return diagnose(disk, space, mark, self._rate, self._freed, is_low)
 
         def then(alert: Alert | None) -> None:
             if alert is None:
                 return
-            self._alerts[self._path], self._worst = alert, None
-            culprits = alert["growing"] or alert["largest"] if alert["cause"] == "cache" else alert["writers"]
-            culprit = culprits[0] if culprits else {}
-            fields = {key: alert[key] for key in ("path", "cause", "free_bytes", "growth", "seconds_to_full")}
-            fields |= {"entry": culprit.get("name"), "writer_pid": culprit.get("pid")}
-            store.report(f"space.{state}", alert["message"], writer_command=culprit.get("command"), **fields)
-            store.publish("space.low", **alert)
+            self.alerts = {home: dataclasses.replace(alert, path=escape(disk.paths[home])) for home in homes}
+            self._worst = None
+            culprits = alert.growing or alert.largest if alert.cause == "cache" else alert.writers
+            who = [{"name": c.name, "writer_pid": c.pid, "writer_command": c.command} for c in culprits[:1]] or [{}]
+            for number, (home, each) in enumerate(self.alerts.items() if news else ()):
+                assert news
+                home.emit(news, "" if number else alert.message, **plain(each), **who[0])  # logged once
 
         self._diagnosis.start(work, then)
 
     def _all_clear(self, space: Space) -> None:
-        self._announced, self._worst, self._after_relief, self._freed = "", None, None, Amount(0, 0)
-        self._alerts.pop(self._path, None)
-        message = f"The disk under {shown(self._path)} has room again: {format_size(space.free)} free"
-        self._store.report("space.ok", message, path=shown(self._path), free_bytes=space.free)
-        self._store.publish("space.ok", path=escape(self._path), free_bytes=space.free)
+        alerts, self.alerts = self.alerts, {}
+        self._announced, self._worst, self._after_relief, self._freed = None, None, None, Amount(0, 0)
+        for number, (home, alert) in enumerate(alerts.items()):
+            message = f"The disk under {shown(self._disk.path)} has room again: {format_size(space.free)} free"
+            home.emit(Topic.SPACE_OK, "" if number else message, path=alert.path, free_bytes=space.free)

@@ -8,21 +8,22 @@ from typing import Any
 
 from hermesd_tmp.daemon.worker import Worker
 from hermesd_tmp.errors import Error
+from hermesd_tmp.events import Emit, Event, Topic
 
 
 class Job:
     """One kind of work. At most one run is under way; a failure is logged once, not at every try."""
 
-    def __init__(self, name: str, worker: Worker, level: int, report: Callable[..., None]) -> None:
+    def __init__(self, name: str, worker: Worker, level: int, emit: Emit) -> None:
         self.is_running = False
         self.failure = ""
-        self._name, self._worker, self._level, self._report = name, worker, level, report
+        self._name, self._worker, self._level, self._emit = name, worker, level, emit
         self._cost = 0.0
         self._ended = float("-inf")
 
-    def is_rested(self, factor: float, at_least: float = 0.0) -> bool:
-        """Whether `factor` times its last duration has passed, which caps its share of the time at 1/factor."""
-        return not self.is_running and time.monotonic() - self._ended >= max(factor * self._cost, at_least)
+    def is_rested(self, share: float, at_least: float = 0.0) -> bool:
+        """Whether another run now would keep it within this share of the time."""
+        return not self.is_running and time.monotonic() - self._ended >= max(self._cost / share, at_least)
 
     def start(self, work: Callable[[], Any], then: Callable[[Any], None] | None = None) -> None:
         """`then` runs on the loop, with the result or with None after a failure."""
@@ -43,7 +44,7 @@ class Job:
             failure = f"{self._name} failed: {error}" if error else ""
             if error and failure != self.failure and not (isinstance(error, Error) and error.name == "bad_config"):
                 trace = None if isinstance(error, Error | OSError) else "".join(traceback.format_exception(error))
-                self._report("task.failed", failure, traceback=trace)
+                self._emit(Event(Topic.TASK_FAILED, failure, {"traceback": trace}))
             self.failure = failure
             if then:
                 then(None if error else future.result())

@@ -16,13 +16,15 @@ from typing import Any
 
 import structlog
 
-from hermesd_tmp.events import ERROR, EVENTS, INFO, NOTICE, WARNING
+from hermesd_tmp.events import ERROR, INFO, LOGGED, NOTICE, WARNING, Event, Topic
 from hermesd_tmp.rules.text import printable
 
 JOURNAL_SOCKET = "/run/systemd/journal/socket"
 _QUEUE = 5000
 _LONGEST_FIELD = 8000  # the journal refuses a datagram of a few hundred kB
 _LEVELS = {ERROR: ("error", 31), WARNING: ("warning", 33), NOTICE: ("notice", 36), INFO: ("info", 2)}
+
+_RENAMED = {"name": "entry", "home": "hermes_home"}
 
 _Fields = dict[str, str]
 
@@ -48,8 +50,9 @@ class Log:
         self._thread = threading.Thread(target=self._write_all, name="log", daemon=True)
         self._thread.start()
 
-    def report(self, event: str, message: str, **fields: object) -> None:
-        self._logger.msg(event, message=message, **fields)
+    def write(self, event: Event) -> None:
+        if event.message:
+            self._logger.msg(str(event.topic), **{**event.fields, "message": event.message})
 
     def msg(self, **fields: str) -> None:
         """Where structlog delivers."""
@@ -59,11 +62,12 @@ class Log:
             self._dropped += 1
 
     def capture_libraries(self) -> None:
-        report = self.report
+        write = self.write
 
         class Handler(logging.Handler):
             def emit(self, record: logging.LogRecord) -> None:
-                report("library.warning", f"{record.name}: {record.getMessage()}", traceback=self.format(record))
+                message = f"{record.name}: {record.getMessage()}"
+                write(Event(Topic.LIBRARY_WARNING, message, {"traceback": self.format(record)}))
 
         logging.basicConfig(level=logging.WARNING, handlers=[Handler()])
 
@@ -78,7 +82,8 @@ class Log:
                 self._write(fields)
                 if self._dropped and self._queue.empty():
                     dropped, self._dropped = self._dropped, 0
-                    self.report("log.dropped", f"{dropped:,} log messages were dropped, as nothing was reading them")
+                    message = f"{dropped:,} log messages were dropped, as nothing was reading them"
+                    self.write(Event(Topic.LOG_DROPPED, message))
 
     def _write(self, fields: _Fields) -> None:
         priority = int(fields["PRIORITY"])
@@ -98,9 +103,10 @@ class Log:
 
 
 def _identify(_: object, __: str, event: MutableMapping[str, Any]) -> MutableMapping[str, Any]:
-    kind = EVENTS[event["event"]]
+    kind = LOGGED[event["event"]]
     return {**event, "message_id": kind.message_id, "priority": kind.priority, "syslog_identifier": "hermesd-tmp"}
 
 
 def _as_journal_fields(_: object, __: str, event: MutableMapping[str, Any]) -> _Fields:
-    return {key.upper(): printable(str(value)[:_LONGEST_FIELD]) for key, value in event.items() if value is not None}
+    scalars = {key: value for key, value in event.items() if isinstance(value, str | int | float)}
+    return {_RENAMED.get(key, key).upper(): printable(str(value)[:_LONGEST_FIELD]) for key, value in scalars.items()}

@@ -1,4 +1,4 @@
-"""Claiming a home, and the socket that clients find its daemon on."""
+"""Locking a home, and the socket that clients find its daemon on."""
 
 import contextlib
 import os
@@ -26,7 +26,7 @@ class DaemonLock:
         self._fd: int | None = None
 
     def renew(self) -> None:
-        """Take the claim, or take it again if the home has been replaced. Raises if another daemon has it."""
+        """Take the lock, or take it again if the home has been replaced. Raises if another daemon has it."""
         try:
             if self._fd is not None and os.path.samestat(os.stat(self._root), os.fstat(self._fd)):
                 return
@@ -101,7 +101,7 @@ class Listener:
 
     def _bind(self, path: str) -> None:
         if path == f"{self._root}/{STATE}/sock":
-            make_private(self._root, STATE)
+            make_private(self._root, os.path.dirname(path))
         _clear_stale(path)
         listener = socket.socket(socket.AF_UNIX)
         try:

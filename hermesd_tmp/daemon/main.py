@@ -1,7 +1,6 @@
 """The daemon's life: start, tick, reload, stop."""
 
 import asyncio
-import contextlib
 import gc
 import os
 import signal
@@ -11,7 +10,12 @@ import traceback
 from collections.abc import Callable
 
 from hermesd_tmp import __version__
+from hermesd_tmp.cache.disks import disks_of
+from hermesd_tmp.cache.home import Home
+from hermesd_tmp.cache.homes import Homes
 from hermesd_tmp.cache.runtime import Runtime
+from hermesd_tmp.cleanup.relief import Relief
+from hermesd_tmp.daemon.disk_monitor import DiskMonitor
 from hermesd_tmp.daemon.journal import Log, journal_socket
 from hermesd_tmp.daemon.listener import DaemonLock, Listener
 from hermesd_tmp.daemon.schedule import Schedule
@@ -20,9 +24,11 @@ from hermesd_tmp.daemon.systemd import Notifier
 from hermesd_tmp.daemon.watcher import Watcher
 from hermesd_tmp.daemon.worker import Worker
 from hermesd_tmp.errors import Error
+from hermesd_tmp.events import PUBLISHED, Event, Topic
+from hermesd_tmp.report.status import Upkeep
 from hermesd_tmp.rules.text import counted, printable, shown
 from hermesd_tmp.rules.units import format_size
-from hermesd_tmp.service.homes import Home, Homes
+from hermesd_tmp.service.methods import Service
 from hermesd_tmp.settings.homes import root_of
 
 # A tick costs about half a millisecond, so at one a second it would take most of the idle CPU budget of 0.1 %.
@@ -38,8 +44,8 @@ def serve(home: str, clock: Callable[[], float] = time.time) -> None:
         os.makedirs(root, 0o700, exist_ok=True)
     except OSError as error:
         raise Error("io_error", f"cannot create {shown(root)}: {error.strerror}", "check HERMES_HOME") from None
-    claim = DaemonLock(root)
-    claim.renew()
+    lock = DaemonLock(root)
+    lock.renew()
     raise_descriptor_limit()
     sys.setswitchinterval(_SWITCH_INTERVAL)
     gc.freeze()
@@ -48,7 +54,7 @@ def serve(home: str, clock: Callable[[], float] = time.time) -> None:
     log.capture_libraries()
 
     async def run() -> None:
-        await Daemon(home, clock, claim, log).run()
+        await Daemon(home, clock, lock, log).run()
 
     try:
         asyncio.run(run())
@@ -57,19 +63,18 @@ def serve(home: str, clock: Callable[[], float] = time.time) -> None:
 
 
 class Daemon:
-    def __init__(self, home: str, clock: Callable[[], float], claim: DaemonLock, log: Log) -> None:
+    def __init__(self, home: str, clock: Callable[[], float], lock: DaemonLock, log: Log) -> None:
         self._loop = asyncio.get_running_loop()
-        self._clock, self._claim, self._report = clock, claim, log.report
+        self._clock, self._lock, self._log = clock, lock, log
         self._worker = Worker(self._loop)
-        self._watcher = Watcher(log.report)
+        self._watcher = Watcher(self._emit)
         self._notifier = Notifier()
-        host = Runtime(
-            clock, log.report, self._publish, self._worker.heartbeat, self._worker.run_urgent_work, self._mute
-        )
-        self._homes = Homes(home, host, self._keep)
-        self._schedules: dict[str, Schedule] = {}
+        self._homes = Homes(home, Runtime(clock, self._emit, self._worker.heartbeat, self._worker.run_urgent_work))
+        self._relief = Relief()
+        self._schedules: dict[Home, Schedule] = {}
+        self._monitors: dict[str, DiskMonitor] = {}
         self._listener = Listener(self._homes.root)
-        self._server = Server(self._homes, self._worker, log.report)
+        self._server = Server(Service(self._homes, self._upkeep), self._worker, self._emit)
         self._stopped: asyncio.Future[None] = self._loop.create_future()
         self._timer: asyncio.Handle | None = None
         self._is_ready = False  # as far as systemd has been told
@@ -84,7 +89,8 @@ class Daemon:
         try:
             self._listener.open()
             where = shown(self._listener.path) or "no socket yet, as the disk is full"
-            self._report("daemon.started", f"hermesd-tmp {__version__} serves {shown(self._homes.root)} on {where}")
+            message = f"hermesd-tmp {__version__} serves {shown(self._homes.root)} on {where}"
+            self._emit(Event(Topic.DAEMON_STARTED, message))
             self._tick()
             # Clients wait in the backlog until the entries are listed, so that a subscriber misses nothing.
             while not self._stopped.done() and not all(each.measuring.has_listed for each in self._schedules.values()):
@@ -97,8 +103,7 @@ class Daemon:
             self._notifier.send("STOPPING=1")
             if self._timer:
                 self._timer.cancel()
-            for schedule in self._schedules.values():
-                schedule.stop()
+            self._follow([])
             self._server.listen(None)
             self._listener.close()
             self._worker.stop(self._homes.close, 0.4)
@@ -110,7 +115,7 @@ class Daemon:
         if error:
             self._stopped.set_exception(error)
         else:
-            self._report("daemon.stopping", "Stopping")
+            self._emit(Event(Topic.DAEMON_STOPPING, "Stopping"))
             self._stopped.set_result(None)
 
     def _reload(self) -> None:
@@ -124,14 +129,18 @@ class Daemon:
         delay = TICK if time.monotonic() - self._server.last_heard < QUIET_AFTER else QUIET_TICK
         delay = min(delay, self._notifier.watchdog_seconds / 4 or delay)
         try:
-            self._claim.renew()
+            self._lock.renew()
         except Error as error:
             self._stop(error)
             return
         try:
-            self._follow_profiles()
-            for schedule in list(self._schedules.values()):
-                delay = min(delay, schedule.tick(reload))
+            homes = self._homes.discover()
+            if reload:
+                for home in homes:
+                    home.live.current(force=True)
+            self._follow(homes)
+            for schedule in self._schedules.values():
+                delay = min(delay, schedule.tick())
             self._server.tick()
             if self._is_open:
                 self._tell_systemd()
@@ -142,27 +151,47 @@ class Daemon:
             self._failure = ""
         except Exception as error:
             if str(error) != self._failure:
-                self._report("task.failed", f"Upkeep failed: {error}", traceback=traceback.format_exc())
+                self._emit(Event(Topic.TASK_FAILED, f"Upkeep failed: {error}", {"traceback": traceback.format_exc()}))
             self._failure = str(error)
         self._timer = self._loop.call_later(delay, self._tick)
 
-    def _follow_profiles(self) -> None:
-        present = {home.store.home for home in self._homes.discover()}
-        for path in self._schedules.keys() - present:
-            schedule = self._schedules.pop(path)
-            schedule.stop()
-            self._homes.forget(schedule.home)
-            self._worker.submit(schedule.home.store.close)
+    def _follow(self, homes: list[Home]) -> None:
+        """Keep one schedule for each home, and one monitor for each file system."""
+        for home in self._schedules.keys() - homes:
+            self._schedules.pop(home).measuring.stop()
+            self._homes.forget(home)
+            self._worker.submit(home.close)
+        for home in homes:
+            if home not in self._schedules:
+                self._schedules[home] = Schedule(self._homes, home, self._worker, self._watcher, self._relief)
+        disks = disks_of(homes)
+        for device in self._monitors.keys() - disks.keys():
+            self._monitors.pop(device).stop()
+        for device, disk in disks.items():
+            if device not in self._monitors:
+                self._monitors[device] = DiskMonitor(self._worker, self._relief, self._emit)
+            self._monitors[device].watch(disk)
+
+    def _upkeep(self, home: Home) -> Upkeep:
+        if home not in self._schedules:
+            self._tick()
+        monitors = [monitor for monitor in self._monitors.values() if home in monitor.alerts]
+
+        def update_alerts() -> None:
+            for monitor in monitors:
+                monitor.update_alert()
+
+        return self._schedules[home].upkeep([monitor.alerts[home] for monitor in monitors], update_alerts)
 
     def _tell_systemd(self) -> None:
-        inventories = [schedule.home.store.inventory for schedule in self._schedules.values()]
-        entries = counted(sum(len(inventory.records) for inventory in inventories), "entry")
-        status = f"{entries}, {format_size(sum(inventory.total.bytes for inventory in inventories))}"
-        for schedule in self._schedules.values():
+        totals = [home.inventory.summary.total for home in self._schedules]
+        entries = counted(sum(total.entries for total in totals), "entry")
+        status = f"{entries}, {format_size(sum(total.bytes for total in totals))}"
+        for home, schedule in self._schedules.items():
             if schedule.is_paused:
-                status += f"; removal paused by a bad config in {shown(schedule.home.store.home)}"
-            if schedule.home.overview.alerts:
-                status += "; a disk is filling"
+                status += f"; removal paused by a bad config in {shown(home.path)}"
+        if any(monitor.alerts for monitor in self._monitors.values()):
+            status += "; a disk is filling"
         self._notifier.set_status(printable(status))
         self._is_ready = self._is_ready or self._notifier.send("READY=1")
         # A hung loop never gets here. A hung worker is seen by its silence.
@@ -170,13 +199,8 @@ class Daemon:
         if period and now - self._fed_at >= period / 5 and self._worker.silent_for() < period:
             self._fed_at = now if self._notifier.send("WATCHDOG=1") else 0.0
 
-    def _keep(self, home: Home) -> None:
-        self._schedules[home.store.home] = Schedule(self._homes, home, self._worker, self._watcher)
-
-    def _mute(self, home: str) -> None:
-        with contextlib.suppress(KeyError):
-            self._schedules[home].measuring.mute()
-
-    def _publish(self, event: str, **fields: object) -> None:
-        if self._server.subscribers:
-            self._server.publish(event, **{"time": self._clock(), **fields})
+    def _emit(self, event: Event) -> None:
+        """From any thread."""
+        self._log.write(event)
+        if self._server.subscribers and (name := PUBLISHED.get(event.topic)):
+            self._server.publish({"event": name, "time": self._clock(), "message": event.message, **event.fields})

@@ -2,84 +2,73 @@
 
 import asyncio
 import functools
+import math
 import threading
 from collections.abc import Callable
 from typing import Any
 
+from hermesd_tmp.cache.home import Home
+from hermesd_tmp.cleanup.relief import Relief
 from hermesd_tmp.daemon.jobs import Job
 from hermesd_tmp.daemon.watcher import Watcher
 from hermesd_tmp.daemon.worker import EVENTS, ORDINARY, Worker
+from hermesd_tmp.events import Topic
 from hermesd_tmp.linux.disk import space_at
+from hermesd_tmp.report import status
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.names import Folder
 from hermesd_tmp.rules.policy import Settings
-from hermesd_tmp.service.homes import Home
+from hermesd_tmp.rules.problems import Problem
+from hermesd_tmp.rules.units import format_size
 
 _GATHER = 0.02  # events are gathered for this long
 # An event costs more than the file behind it, and holds up clients while it is handled. Beyond this many in
-# one tick, the watch rests until the next tick, and a listing takes the place of the events.
+# one tick, our own removals included, the watch is muted, and a listing takes the place of the events.
 _FLOOD = 100
-# The rest after measuring, as (times its cost, at least these seconds). It is shorter when max_size depends on it.
-_ALL_REST = {False: (8000, 60), True: (200, 2)}
-_HOT_REST = {False: (8000, 10), True: (100, 1)}
+# The share of the time that measuring may take, and its shortest rest, by who needs the figures.
+_WANTED, _FOR_BUDGET, _UNASKED = (0.1, 0.0), (0.005, 1.0), (0.000125, 60.0)
 
 
 class Measuring:
-    def __init__(self, home: Home, worker: Worker, watcher: Watcher, after_measuring: Callable[[], None]) -> None:
+    def __init__(self, home: Home, worker: Worker, watcher: Watcher, relief: Relief) -> None:
         self.has_listed = False
-        self._store, self._overview = home.store, home.overview
-        self._worker, self._watcher, self._after_measuring = worker, watcher, after_measuring
+        self.over_budget: Problem | None = None
+        self._home, self._watcher, self._relief = home, watcher, relief
         self._loop = asyncio.get_running_loop()
-        report = home.store.report
-        self._listing = Job("Reading the cache", worker, EVENTS, report)
-        self._hot = Job("Measuring the cache", worker, ORDINARY, report)
-        self._all = Job("Measuring the cache", worker, ORDINARY, report)
-        self._folders = {folder: f"{home.store.home}/cache/{folder.path}" for folder in reversed(names.FOLDERS)}
+        self._listing = Job("Reading the cache", worker, EVENTS, home.runtime.emit)
+        self._measuring = Job("Measuring the cache", worker, ORDINARY, home.runtime.emit)
         self._areas: tuple[str, ...] = ()
-        self._lock = threading.Lock()
+        self._is_muted = False
+        self._measured_when: object = None
+        self._size_measured = 0
+        self._lock = threading.Lock()  # for the four below, which watchdog's thread writes too
         self._changed: set[str] = set()
         self._must_rescan = True
         self._is_scheduled = False
-        self._muted_by: set[str] = set()
         self._events = 0
-        self._free_when: dict[Job, object] = {}
 
     def tick(self, settings: Settings) -> None:
         if settings.manage != self._areas:
             self._areas, self._must_rescan = settings.manage, True
         self._events = 0
-        if self._listing.is_rested(4):
-            self._muted_by.discard("flood")
-        self._watch()
-        if self._must_rescan and self._listing.is_rested(20 if self._watcher.failure else 0):
+        is_rested = self._listing.is_rested(*_WANTED)
+        self._watch(muted=self._is_muted and not is_rested)
+        if self._must_rescan and is_rested:
             self._catch_up()
-        if not self.has_listed:
-            return
         # Writes inside an entry give no event. But while free space stands still, nothing can have grown.
-        space = space_at(self._folders[names.TERMINAL])
-        strict = settings.max_size != float("inf")
-        if self._all.is_rested(*_ALL_REST[strict]) and self._free_when.get(self._all) != space:
-            self._free_when = {self._all: space, self._hot: space}
-            self._all.start(functools.partial(self._overview.refresh, with_reasons=False))
-        elif self._hot.is_rested(*_HOT_REST[strict]) and self._free_when.get(self._hot) != space:
-            self._free_when[self._hot] = space
-            self._hot.start(functools.partial(self._store.inventory.remeasure, self._areas, everything=False))
+        when = space_at(self._home.cache.path), settings
+        pace = _UNASKED if settings.max_size == math.inf else _FOR_BUDGET
+        if settings.max_size < self._size() != self._size_measured:
+            pace = _WANTED
+        if self.has_listed and when != self._measured_when and self._measuring.is_rested(*pace):
+            self._measured_when = when
+            self._measure(with_reasons=False)
 
-    def refresh_for_status(self) -> bool:
+    def refresh(self, afterwards: Callable[[], None]) -> bool:
         """Somebody is looking, so measure again. True while newer figures are on their way."""
-        if self._all.is_rested(10):
-
-            def work() -> None:
-                self._overview.refresh()
-                self._after_measuring()
-
-            self._all.start(work)
-        return self._all.is_running
-
-    def mute(self) -> None:
-        """Called on the worker, which is about to remove a great many entries and reports them itself."""
-        self._loop.call_soon_threadsafe(self._set_muted, "sweep", True)
-        self._worker.afterwards(functools.partial(self._set_muted, "sweep", False))
+        if self._measuring.is_rested(*_WANTED):
+            self._measure(True, afterwards)
+        return self._measuring.is_running
 
     def health(self) -> dict[str, Any]:
         failure = self._watcher.failure
@@ -88,28 +77,49 @@ class Measuring:
         )
 
     def stop(self) -> None:
-        self._areas = ()
-        self._watch()
+        self._watch(muted=True)
 
-    def _set_muted(self, cause: str, muted: bool) -> None:
-        (self._muted_by.add if muted else self._muted_by.discard)(cause)
-        self._watch()
-        if not muted:
-            self._catch_up()
+    def _size(self) -> int:
+        summary = self._home.inventory.summary
+        return summary.total.bytes + summary.trash.bytes
 
-    def _watch(self) -> None:
-        for folder, path in self._folders.items():
-            area_is_watched = self._watcher.is_watching(f"{self._store.home}/cache/{folder.area}")
-            if folder.area not in self._areas or self._muted_by or (folder.is_results and not area_is_watched):
-                self._watcher.release(path)
-            elif self._watcher.ensure(path, functools.partial(self._on_change, folder)):
-                self._must_rescan = True
+    def _measure(self, with_reasons: bool, afterwards: Callable[[], None] = lambda: None) -> None:
+        home = self._home
+
+        def work() -> Problem | None:
+            status.measure(home, with_reasons)
+            current = home.live.current()
+            if current.problem or (over := self._size() - current.settings.max_size) <= 0:
+                return None
+            still_over = self._relief.for_budget(home, int(over))
+            status.measure_trash(home)
+            message = f"The cache holds {format_size(self._size())}, over max_size "
+            message += f"({format_size(current.settings.max_size)}), and nothing more is safe to remove"
+            return Problem("budget", message, "see hermesd-tmp ls") if still_over else None
+
+        def then(problem: Problem | None) -> None:
+            if problem and not self.over_budget:
+                home.emit(Topic.BUDGET_EXCEEDED, str(problem), bytes=self._size())
+            self.over_budget, self._size_measured = problem, self._size()
+            afterwards()
+
+        self._measuring.start(work, then)
+
+    def _watch(self, muted: bool) -> None:
+        self._is_muted = muted
+        for area, root in self._home.roots.items():
+            for folder in root.folders:
+                path = root.path_of(folder.prefix)
+                if area not in self._areas or muted or (folder.is_results and not self._watcher.is_watching(root.path)):
+                    self._watcher.release(path)
+                elif self._watcher.ensure(path, functools.partial(self._on_change, folder)):
+                    self._must_rescan = True
 
     def _on_change(self, folder: Folder, child: str | None) -> None:
         with self._lock:
             self._events += 1
             if self._events == _FLOOD and not self._loop.is_closed():
-                self._loop.call_soon_threadsafe(self._set_muted, "flood", True)
+                self._loop.call_soon_threadsafe(self._watch, True)
             if child is None or child == names.RESULTS:
                 self._must_rescan = True
             else:
@@ -124,16 +134,16 @@ class Measuring:
         if self._listing.is_running:
             return
         if self._must_rescan:
-            self._watch()
+            self._watch(self._is_muted)
         with self._lock:
             changed, rescan = self._changed, self._must_rescan
             self._changed, self._must_rescan, self._is_scheduled = set(), False, False
-        inventory, areas = self._store.inventory, self._areas
+        inventory = self._home.inventory
 
         def work() -> bool:
             if rescan:
-                inventory.rescan(areas, measure=inventory.is_loaded)
-            inventory.update(areas, changed | inventory.awaited.keys())
+                inventory.rescan()
+            inventory.update(changed | inventory.awaited.keys())
             return True
 
         def then(succeeded: bool | None) -> None:

@@ -6,14 +6,14 @@ import os
 import resource
 import socket
 import time
-from collections.abc import Callable
 
 from hermesd_tmp import protocol
 from hermesd_tmp.client import peer_of
 from hermesd_tmp.daemon.connection import Connection
 from hermesd_tmp.daemon.worker import Worker
 from hermesd_tmp.errors import Error
-from hermesd_tmp.service.homes import Homes
+from hermesd_tmp.events import Emit, Event, Topic
+from hermesd_tmp.service.methods import Service
 
 MAX_CONNECTIONS = 1024
 _OWN_DESCRIPTORS = 128  # that clients can never take from a sweep
@@ -30,8 +30,8 @@ def raise_descriptor_limit() -> None:
 
 
 class Server:
-    def __init__(self, homes: Homes, worker: Worker, report: Callable[..., None]) -> None:
-        self.homes, self.worker, self.report = homes, worker, report
+    def __init__(self, service: Service, worker: Worker, emit: Emit) -> None:
+        self.service, self.worker, self.emit = service, worker, emit
         self.subscribers: dict[Connection, str | None] = {}  # to the home that it follows, or None for all
         self.last_heard = time.monotonic()
         self._loop = asyncio.get_running_loop()
@@ -49,9 +49,9 @@ class Server:
             listener.setblocking(False)
             self._loop.add_reader(listener, self._accept, listener)
 
-    def publish(self, event: str, **fields: object) -> None:
+    def publish(self, fields: dict[str, object]) -> None:
         """From any thread."""
-        line = protocol.encode(protocol.notification("event", {"event": event, **fields}))
+        line = protocol.encode(protocol.notification("event", fields))
         with contextlib.suppress(RuntimeError):  # the loop has closed
             self._loop.call_soon_threadsafe(self._deliver, fields.get("home"), line)
 
@@ -67,7 +67,7 @@ class Server:
     def refuse(self, message: str) -> None:
         if time.monotonic() - self._refused_at >= _QUIET:
             self._refused_at = time.monotonic()
-            self.report("client.refused", message)
+            self.emit(Event(Topic.CLIENT_REFUSED, message))
 
     def _deliver(self, home: object, line: bytes) -> None:
         for connection, wanted in list(self.subscribers.items()):

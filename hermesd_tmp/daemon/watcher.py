@@ -17,6 +17,8 @@ from watchdog.observers.api import ObservedWatch
 from watchdog.observers.inotify import InotifyObserver
 from watchdog.observers.inotify_move_event_grouper import InotifyMoveEventGrouper
 
+from hermesd_tmp.events import Emit, Event, Topic
+
 _FILTER: list[type[events.FileSystemEvent]] = [
     events.FileCreatedEvent,
     events.DirCreatedEvent,
@@ -53,10 +55,10 @@ class _Handler(events.FileSystemEventHandler):
 
 
 class Watcher:
-    def __init__(self, report: Callable[..., None]) -> None:
+    def __init__(self, emit: Emit) -> None:
         self.failure = ""
         self.recoveries = {"overflows": 0, "restarts": 0}
-        self._report = report
+        self._emit = emit
         self._observer: InotifyObserver | None = None
         self._watches: dict[str, _Watch] = {}
         self._retry_at = 0.0
@@ -93,7 +95,7 @@ class Watcher:
 
     def recovered(self, counter: str, cause: str) -> None:
         self.recoveries[counter] += 1
-        self._report("watcher.recovered", f"Scanning the cache again, because {cause}")
+        self._emit(Event(Topic.WATCHER_RECOVERED, f"Scanning the cache again, because {cause}"))
 
     def close(self) -> None:
         observer, self._observer = self._observer, None
@@ -115,7 +117,7 @@ class Watcher:
             self._retry_at = time.monotonic() + _RETRY
             cause = str(getattr(error, "strerror", None) or error)
             if cause != self.failure:
-                self._report("watcher.degraded", f"inotify is not available ({cause}); scanning instead")
+                self._emit(Event(Topic.WATCHER_DEGRADED, f"inotify is not available ({cause}); scanning instead"))
             self.failure = cause
             return
         self._watches[path] = _Watch(identity, handle)

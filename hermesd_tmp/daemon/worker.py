@@ -21,7 +21,6 @@ class Worker:
         self._queues: list[collections.deque[_Job]] = [collections.deque() for _ in range(ORDINARY + 1)]
         self._wake = threading.Event()
         self._level = ORDINARY + 1  # of the job in hand
-        self._afterwards: list[Callable[[], object]] = []
         self._last_heartbeat: float | None = None  # None while idle
         self._last_act: Callable[[], None] | None = None
         self._thread = threading.Thread(target=self._run, name="worker", daemon=True)
@@ -43,10 +42,6 @@ class Worker:
         while (self._queues[RELIEF] or self._queues[EVENTS]) and self._run_one():
             pass
 
-    def afterwards(self, callback: Callable[[], object]) -> None:
-        """Have the loop call this once the work in hand is done."""
-        self._afterwards.append(callback)
-
     def silent_for(self) -> float:
         """For how long it has been busy without a sign of progress."""
         last = self._last_heartbeat
@@ -62,8 +57,7 @@ class Worker:
             self._wake.wait()
             self._wake.clear()
             while not self._last_act and self._run_one():
-                while self._afterwards:
-                    self._on_loop(self._afterwards.pop())
+                pass
             self._last_heartbeat = None
         self._last_act()
 

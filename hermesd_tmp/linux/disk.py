@@ -29,12 +29,6 @@ def space_at(path: str) -> Space:
             return Space(found.f_bavail * unit, found.f_blocks * unit, found.f_favail, found.f_files)
 
 
-def device_at(path: str) -> int:
-    while not os.path.exists(path):
-        path = os.path.dirname(path)
-    return os.stat(path).st_dev
-
-
 def refusal_at(directory: str) -> int:
     """ENOSPC or EDQUOT if a small new file does not fit there, else 0. Only trying shows a quota."""
     try:

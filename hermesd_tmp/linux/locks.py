@@ -3,9 +3,14 @@
 They are flocks on directories that exist anyway, so that taking one needs no free inode, and none is ever stale.
 """
 
+import contextlib
 import fcntl
+import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+
+from hermesd_tmp.errors import Error
+from hermesd_tmp.rules.text import shown
 
 
 def try_lock(fd: int) -> bool:
@@ -16,19 +21,16 @@ def try_lock(fd: int) -> bool:
     return True
 
 
-def lock(fd: int, patience: float, waiting: Callable[[], None] = lambda: None) -> bool:
+@contextlib.contextmanager
+def holding(directory: str, patience: float, waiting: Callable[[], None] = lambda: None) -> Iterator[None]:
     """Wait for the lock, but not for ever: its holder may have been stopped."""
-    if try_lock(fd):
-        return True
-    start = time.monotonic()
-    while not try_lock(fd):
-        waited = time.monotonic() - start
-        if waited > patience:
-            return False
-        waiting()
-        time.sleep(min(waited / 8, 0.05))
-    return True
-
-
-def unlock(fd: int) -> None:
-    fcntl.flock(fd, fcntl.LOCK_UN)
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            stack.callback(os.close, fd := os.open(directory, os.O_RDONLY | os.O_DIRECTORY))
+            start = time.monotonic()
+            while not try_lock(fd):
+                if (waited := time.monotonic() - start) > patience:
+                    raise Error("busy", f"another process holds a lock on {shown(directory)}", "try again later")
+                waiting()
+                time.sleep(min(waited / 8, 0.05))
+        yield

@@ -25,6 +25,11 @@ def mount_holding(mounts: list[Mount], path: str) -> Mount | None:
     return max(holding, key=lambda mount: len(mount.point), default=None)
 
 
+def mount_at(path: str) -> Mount:
+    """The mount that a path lies on, or will."""
+    return mount_holding(read_mounts(), os.path.realpath(path)) or Mount("", "/", "/", "")
+
+
 def mounts_within(mounts: list[Mount], directory: str) -> Iterator[tuple[str, Mount]]:
     """Paths below a real directory, relative to it, that are mounted on or are bind-mounted elsewhere."""
     host = mount_holding(mounts, directory)

@@ -9,7 +9,7 @@ import os
 import signal
 import socket
 
-from hermesd_tmp.linux.locks import try_lock, unlock
+from hermesd_tmp.linux.locks import try_lock
 
 _NO_SIDE_EFFECTS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 _SIGURG = int(signal.SIGURG)
@@ -34,7 +34,7 @@ def is_locked(fd: int) -> bool:
     """Whether anyone holds a flock on this open directory."""
     if not try_lock(fd):
         return True
-    unlock(fd)
+    fcntl.flock(fd, fcntl.LOCK_UN)
     return False
 
 

@@ -88,11 +88,6 @@ def lineage(pid: int) -> frozenset[int]:
     return frozenset(pids)
 
 
-def newest_pid() -> bytes:
-    """Changes whenever a process or thread is created."""
-    return read_proc("/proc/loadavg").split()[-1]
-
-
 @functools.cache
 def boot_id() -> str:
     return read_proc("/proc/sys/kernel/random/boot_id").decode().strip()

@@ -135,3 +135,8 @@ def remove_matching(parent: int, name: str, prefix: str, heartbeat: Callable[[],
 
 def _rename(source_dir: int, source: str, target_dir: int, target: str) -> None:
     os.rename(source, target, src_dir_fd=source_dir, dst_dir_fd=target_dir)
+
+
+def remove_if_empty(path: str) -> None:
+    with contextlib.suppress(OSError):
+        os.rmdir(path)

@@ -21,7 +21,7 @@ _TEMP_VARIABLE = re.compile(rb"(?:^|\0)(?:TMPDIR|TMP|TEMP)=([^\0]*)")
 class Use(NamedTuple):
     pid: int  # 0 if not known
     how: str  # writing, open, cwd, exe, mapped, tmpdir, argument or socket
-    path: str  # relative to the scanned directory
+    path: str
 
 
 @dataclass(slots=True)
@@ -45,9 +45,9 @@ class OpenFile(NamedTuple):
     deleted: bool
 
 
-def scan(spellings: Collection[str], heartbeat: Callable[[], None]) -> Usage:
-    """Every use of a path below one directory, which has several spellings if a symlink leads to it."""
-    prefixes = tuple(spelling.rstrip("/") + "/" for spelling in spellings)
+def scan(directories: Collection[str], heartbeat: Callable[[], None]) -> Usage:
+    """Every use of a path below these directories."""
+    prefixes = tuple(directory.rstrip("/") + "/" for directory in directories)
     needles = [os.fsencode(prefix) for prefix in prefixes]
     view = Usage(confined=is_confined())
     for pid in _pids():
@@ -116,9 +116,7 @@ def _scan_process(pid: int, prefixes: tuple[str, ...], needles: list[bytes], vie
                 view.nameless[target.st_dev, target.st_ino] = Use(pid, how, "")
                 return True
             if path.startswith(prefixes):
-                prefix = next(prefix for prefix in prefixes if path.startswith(prefix))
-                how = "writing" if how == "open" and _is_writing(link) else how
-                view.uses.append(Use(pid, how, path[len(prefix) :]))
+                view.uses.append(Use(pid, "writing" if how == "open" and _is_writing(link) else how, path))
         except GONE:
             return False
         return True
@@ -144,9 +142,9 @@ def _scan_process(pid: int, prefixes: tuple[str, ...], needles: list[bytes], vie
 
 
 def _mentions(data: bytes, needles: list[bytes], terminator: bytes) -> Iterator[str]:
-    """What follows each needle, both up to the terminator and as a shell word: `sh -c` has many in one argument."""
+    """Each path that starts with a needle, up to the terminator and as a shell word, for the sake of `sh -c`."""
     for needle in needles:
         if needle in data:
             for rest in {part[:4096].partition(terminator)[0] for part in data.split(needle)[1:]}:
                 for path in {rest, _WORD_END.split(rest, 1)[0]}:
-                    yield os.path.normpath(os.fsdecode(path))
+                    yield os.path.normpath(os.fsdecode(needle + path))

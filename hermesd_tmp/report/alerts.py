@@ -1,76 +1,122 @@
 """Who is filling a disk: the facts, and the warning that states them."""
 
-import os
-from typing import Any
+import contextlib
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
-from hermesd_tmp.cache.home import Store
-from hermesd_tmp.cache.inventory import Line
+from hermesd_tmp.cache.disks import Disk
+from hermesd_tmp.cache.home import Home
+from hermesd_tmp.cache.inventory import Line, Summary
 from hermesd_tmp.errors import Error
-from hermesd_tmp.linux import disk, process, usage
-from hermesd_tmp.linux.mounts import mount_holding, read_mounts
+from hermesd_tmp.linux import disk, mounts, process, usage
 from hermesd_tmp.rules.space import Amount, Space, cache_is_cause
 from hermesd_tmp.rules.text import counted, escape, printable, shown
 from hermesd_tmp.rules.units import MIB, format_duration, format_size
 from hermesd_tmp.survey.processes import Processes
 
-Alert = dict[str, Any]
+_GROWTH_SPAN = 0.1
 
 
-def diagnose(store: Store, path: str, space: Space, mark: Amount, rate: float, freed: Amount, is_low: bool) -> Alert:
-    """`space` is how things stood before relief, which has `freed` some. Sizes are the inventory's latest."""
-    inventory = store.inventory
-    digest, total = inventory.digest, inventory.total
-    holds_cache = disk.device_at(path) == disk.device_at(f"{store.home}/cache/terminal")
-    cache_rate = sum(line.growth for line in digest.growing) if holds_cache else 0.0
-    rate = max(rate, cache_rate)
-    before = Amount(total.bytes + freed.bytes, total.inodes + freed.inodes)
-    is_cause = holds_cache and cache_is_cause(space, mark, before, cache_rate, rate)
-    activity = Processes(store.home, (), store.host.heartbeat).fresh()
+@dataclass(frozen=True, slots=True)
+class Suspect:
+    """An entry, or an open file."""
 
-    def row(line: Line) -> dict[str, Any]:
-        use = activity.uses.get(line.name)
-        pid = use.pid if use and use.pid else None
-        facts = {"name": escape(line.name), "bytes": line.bytes, "growth": round(line.growth)}
-        return facts | {"pid": pid, "command": pid and process.command_of(pid)}
+    name: str | None
+    path: str
+    bytes: int
+    growth: int
+    pid: int | None
+    command: str | None
 
-    files = [
-        (
-            file,
-            {"path": escape(file.path), "bytes": file.bytes, "pid": file.pid, "command": process.command_of(file.pid)},
-        )
-        for file in _open_files(path)
-    ]
-    cache = os.path.realpath(f"{store.home}/cache") + "/"
-    alert: Alert = {
-        "path": escape(path),
-        "managed": holds_cache,
-        "forecast": not is_low,
-        "cause": "cache" if is_cause else "elsewhere",
-        "free_bytes": space.free,
-        "free_inodes": space.free_inodes,
-        "min_free_bytes": mark.bytes,
-        "freed_bytes": freed.bytes,
-        "growth": round(rate),
-        "seconds_to_full": round(space.free / rate, 1) if rate > 0 else None,
-        "growing": [row(line) for line in digest.growing] if holds_cache else [],
-        "largest": [row(line) for line in digest.largest[:3]] if holds_cache else [],
-        "writers": [each for file, each in files if not file.deleted and not file.path.startswith(cache)][:3],
-        "deleted_open": [each for file, each in files if file.deleted][:3],
-    }
-    chosen = [each for each in list(store.chosen) if disk.device_at(each) == disk.device_at(path)]
-    sentences = [_state(alert, space, mark), *_blame(alert, store, chosen)]
-    return alert | {"message": printable(" ".join(sentences))}
+    def __str__(self) -> str:
+        growth = f", growing by {format_size(self.growth)}/s" if self.growth else ""
+        writer = f", pid {self.pid}, {self.command}" if self.pid else ""
+        return f"{self.name or self.path} ({format_size(self.bytes)}{growth}{writer})"
 
 
-def no_space(store: Store, directory: str, what: str) -> Error:
+@dataclass(slots=True)
+class Alert:
+    path: str
+    managed: bool
+    forecast: bool
+    cause: str  # cache or elsewhere
+    free_bytes: int
+    free_inodes: int
+    min_free_bytes: int
+    freed_bytes: int
+    growth: int
+    seconds_to_full: float | None
+    growing: Sequence[Suspect] = field(default_factory=list)
+    largest: Sequence[Suspect] = field(default_factory=list)
+    writers: Sequence[Suspect] = field(default_factory=list)
+    deleted_open: Sequence[Suspect] = field(default_factory=list)
+    message: str = ""
+
+
+def measure_growth(where: Disk) -> None:
+    """Measure everything, and a moment later what is likeliest to be growing."""
+    for home in where.roots:
+        with contextlib.suppress(OSError):
+            home.inventory.rescan(measure=True)
+    for _ in range(10):
+        time.sleep(_GROWTH_SPAN / 10)
+        next(iter(where.paths)).runtime.run_urgent_work()
+    for home, roots in where.roots.items():
+        if (summary := home.inventory.summary).largest:
+            uses = Processes(roots, home.runtime.heartbeat).fresh().uses
+            written = [name for name, use in uses.items() if use.how == "writing"]
+            with contextlib.suppress(OSError):
+                home.inventory.update({*written, *(line.name for line in (*summary.largest, *summary.growing))})
+
+
+def diagnose(where: Disk, space: Space, mark: Amount, rate: float, freed: Amount, is_low: bool) -> Alert:
+    """`space` is how things stood before relief, which has `freed` some. Sizes are the inventories' latest."""
+    summaries = {home: home.inventory.summary for home in where.roots}
+    growth = {home: sum(line.growth for line in summary.growing) for home, summary in summaries.items()}
+    held = Amount(*(sum(getattr(each.total, unit) for each in summaries.values()) for unit in Amount._fields))
+    rate = max(rate, sum(growth.values()))
+    before = Amount(held.bytes + freed.bytes, held.inodes + freed.inodes)
+    is_cause = bool(summaries) and cache_is_cause(space, mark, before, sum(growth.values()), rate)
+    home = max(summaries, key=lambda home: (growth[home], summaries[home].total.bytes), default=None)
+    alert = Alert(
+        escape(where.paths[home] if home else where.path),
+        bool(summaries),
+        not is_low,
+        "cache" if is_cause else "elsewhere",
+        space.free,
+        space.free_inodes,
+        mark.bytes,
+        freed.bytes,
+        round(rate),
+        round(space.free / rate, 1) if rate > 0 else None,
+    )
+    if home:
+        uses = Processes(where.roots[home], home.runtime.heartbeat).fresh().uses
+
+        def suspect(line: Line) -> Suspect:
+            pid = uses[line.name].pid or None if line.name in uses else None
+            path, command = escape(home.path_of(line.name)), process.command_of(pid) if pid else None
+            return Suspect(escape(line.name), path, line.bytes, round(line.growth), pid, command)
+
+        alert.growing = [suspect(line) for line in summaries[home].growing]
+        alert.largest = [suspect(line) for line in summaries[home].largest[:3]]
+    inside = tuple(f"{root.real_path}/" for roots in where.roots.values() for root in roots)
+    files = _open_files(where.path)
+    alert.writers = [_writer(file) for file in files if not file.deleted and not file.path.startswith(inside)][:3]
+    alert.deleted_open = [_writer(file) for file in files if file.deleted][:3]
+    blame = _blame(alert, summaries[home] if home else Summary(), held.bytes, where.chosen)
+    alert.message = printable(" ".join([_state(alert, space, mark), *blame]))
+    return alert
+
+
+def no_space(home: Home, directory: str, what: str) -> Error:
     """The error for something that does not fit, from what is already known."""
     space = disk.space_at(directory)
     message = f"{what} in {shown(directory)}: {format_size(space.free)} free"
     if space.total_inodes and not space.free_inodes:
         message += ", but no free inodes"
-    largest = store.inventory.digest.largest[:3]
-    if disk.device_at(directory) != disk.device_at(f"{store.home}/cache/terminal"):
-        largest = []
+    largest = home.inventory.summary.largest[:3] if mounts.mount_at(directory).device == home.cache.file_system else []
     if largest:
         listed = ", ".join(f"{shown(line.name)} ({format_size(line.bytes)})" for line in largest)
         message += f". The biggest entries are {listed}"
@@ -79,17 +125,18 @@ def no_space(store: Store, directory: str, what: str) -> Error:
     return Error("no_space", message, hint, free_bytes=space.free, largest=rows)
 
 
+def _writer(file: usage.OpenFile) -> Suspect:
+    return Suspect(None, escape(file.path), file.bytes, 0, file.pid, process.command_of(file.pid))
+
+
 def _open_files(path: str) -> list[usage.OpenFile]:
+    def is_here(file: str) -> bool:  # told by name, since a stat on another file system may hang
+        mount = mounts.mount_holding(table, file)
+        return bool(mount and mount.device == device) and not file.startswith("/memfd:")
+
     try:
-        table = read_mounts()
-        host = mount_holding(table, os.path.realpath(path))
-
-        def is_here(file: str) -> bool:  # told by name, since a stat on another file system may hang
-            mount = mount_holding(table, file)
-            return bool(host and mount and mount.device == host.device) and not file.startswith("/memfd:")
-
-        device = disk.device_at(path)
-        return [file for file in usage.open_files(is_here) if file.bytes >= MIB and file.device == device]
+        table, device = mounts.read_mounts(), mounts.mount_at(path).device
+        return [file for file in usage.open_files(is_here) if file.bytes >= MIB]
     except OSError:
         return []
 
@@ -97,43 +144,33 @@ def _open_files(path: str) -> list[usage.OpenFile]:
 def _state(alert: Alert, space: Space, mark: Amount) -> str:
     if space.free_inodes < mark.inodes:
         text = f"has {counted(space.free_inodes, 'free inode')}, under the mark of {mark.inodes:,}"
-    elif alert["forecast"]:
+    elif alert.forecast:
         text = f"is filling, with {format_size(space.free)} free"
     else:
         where = "under" if space.free < mark.bytes else "and has just been under"
         text = f"has {format_size(space.free)} free, {where} the mark of {format_size(mark.bytes)}"
-    if alert["seconds_to_full"] is not None:
-        text += f"; at {format_size(alert['growth'])}/s it is full in {format_duration(alert['seconds_to_full'])}"
-    freed = f" Relief freed {format_size(alert['freed_bytes'])}." if alert["freed_bytes"] else ""
-    return f"The disk under {alert['path']} {text}.{freed}"
+    if alert.seconds_to_full is not None:
+        text += f"; at {format_size(alert.growth)}/s it is full in {format_duration(alert.seconds_to_full)}"
+    freed = f" Relief freed {format_size(alert.freed_bytes)}." if alert.freed_bytes else ""
+    return f"The disk under {alert.path} {text}.{freed}"
 
 
-def _blame(alert: Alert, store: Store, chosen: list[str]) -> list[str]:
-    def listed(rows: list[dict[str, Any]]) -> str:
-        return ", ".join(
-            f"{row.get('name') or row['path']} ({format_size(row['bytes'])}"
-            + (f", growing by {format_size(row['growth'])}/s" if row.get("growth") else "")
-            + (f", pid {row['pid']}, {row['command']})" if row["pid"] else ")")
-            for row in rows
-        )
+def _blame(alert: Alert, summary: Summary, held: int, chosen: list[str]) -> list[str]:
+    def listed(title: str, suspects: Sequence[Suspect]) -> list[str]:
+        return [f"{title}: {', '.join(map(str, suspects))}."] if suspects else []
 
     sentences = []
-    if alert["cause"] == "cache":
-        growing = alert["growing"][:3]
-        if growing:
-            sentences.append(f"Growing: {listed(growing)}.")
-        if largest := [row for row in alert["largest"] if row not in growing and row["bytes"] >= MIB]:
-            sentences.append(f"Biggest: {listed(largest)}.")
-        for family in store.inventory.digest.families[:1]:
+    if alert.cause == "cache":
+        sentences += listed("Growing", growing := alert.growing[:3])
+        sentences += listed("Biggest", [each for each in alert.largest if each not in growing and each.bytes >= MIB])
+        for family in summary.families[:1]:
             many = f"{counted(family.entries, 'entry')} named {escape(family.name)}*"
             sentences.append(f"{many} hold {format_size(family.bytes)}.")
-    elif alert["managed"]:
-        sentences.append(f"The cause lies elsewhere: the cache holds {format_size(store.inventory.total.bytes)}.")
+    elif alert.managed:
+        sentences.append(f"The cause lies elsewhere: the cache holds {format_size(held)}.")
     if chosen:
         sentences.append(f"You chose {escape(chosen[0])} for temp files, so nothing in it is ever removed.")
-    if alert["writers"] and alert["cause"] != "cache":
-        sentences.append(f"Being written: {listed(alert['writers'])}.")
-    if alert["deleted_open"]:
-        sentences.append(f"Deleted but still open, until the process ends: {listed(alert['deleted_open'])}.")
+    sentences += listed("Being written", alert.writers if alert.cause != "cache" else ())
+    sentences += listed("Deleted but still open, until the process ends", alert.deleted_open)
     in_cache = "Stop the writer, or run hermesd-tmp prune --older-than 24h."
-    return [*sentences, in_cache if alert["cause"] == "cache" else "Find what is large with du -x, and free some."]
+    return [*sentences, in_cache if alert.cause == "cache" else "Find what is large with du -x, and free some."]

@@ -5,17 +5,16 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from hermesd_tmp.cache.home import Store
-from hermesd_tmp.cache.roots import entries_at, open_folders, path_of
-from hermesd_tmp.cleanup import trash
+from hermesd_tmp.cache.home import Home
 from hermesd_tmp.errors import Error
+from hermesd_tmp.protocol import plain
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.text import escape, shown
 from hermesd_tmp.rules.units import format_duration
 from hermesd_tmp.rules.verdict import Verdict, describe
-from hermesd_tmp.state.ledger import Event
+from hermesd_tmp.state.ledger import Action, Record
 from hermesd_tmp.survey.entry import Entry
-from hermesd_tmp.survey.scan import Survey
+from hermesd_tmp.survey.scan import Scope, surveying
 
 Row = dict[str, Any]
 SORTS: dict[str, Callable[[Row], Any]] = {
@@ -31,118 +30,100 @@ _WHY = {
 }
 
 
-def entry_named(store: Store, path: str) -> str:
+def entry_named(home: Home, path: str) -> str:
     """The entry that is meant by an absolute path, or by a name as `list` gives it."""
     if path.startswith("/"):
-        name = next(iter(entries_at(store.home, path)), None)
+        name = next(iter(home.entries_at(path)), None)
     else:
-        path = os.path.normpath(path)
-        name = names.entry_at(path if path.startswith("scratch/") else f"terminal/{path}")
+        prefix = home.root_of(path := os.path.normpath(path)).prefix
+        name = prefix + names.entry_at(path.removeprefix(prefix))
     if name is None or names.split(name)[1] in (".", ".."):
-        message = f"{shown(path)} is not in the managed cache {shown(store.home)}/cache/terminal"
+        message = f"{shown(path)} is not in the managed cache {shown(home.cache.path)}"
         raise Error("not_managed", message, "nothing outside that is ever removed; hermesd-tmp ls shows the entries")
     return name
 
 
-def list_entries(store: Store, sort: str, limit: int | None, asker: int) -> Row:
-    settings = store.settings()
+def list_entries(home: Home, sort: str, limit: int | None, scope: Scope) -> Row:
     total = 0
 
     def rows() -> Iterator[Row]:
         nonlocal total
-        for opened in folders.values():
-            for batch in survey.batches(opened, opened.listing()[0]):
-                total += len(batch)
-                yield from (_row(entry, survey.judge(entry)) for entry in batch)
+        for entry in survey.entries():
+            total += 1
+            yield _row(entry, survey.judge(entry))
 
-    with store.cleanup_lock(), open_folders(store.home, settings.manage) as folders:
-        survey = Survey(store, settings.max_age, settings.age_by, asker, thorough=True)
+    with surveying(home, scope) as survey:
         key = SORTS[sort]
         entries = sorted(rows(), key=key) if limit is None else heapq.nsmallest(max(limit, 1), rows(), key)[:limit]
     return {"entries": entries, "total": total, "time": survey.now}
 
 
-def reasons_for(store: Store, entries: list[str]) -> dict[str, str]:
-    """Without reading more of each entry than a sweep would: these are the largest ones."""
-    settings = store.settings()
-    reasons = {}
-    with store.cleanup_lock(), open_folders(store.home, settings.manage) as folders:
-        survey = Survey(store, settings.max_age, settings.age_by)
-        for name in entries:
-            store.host.run_urgent_work()
-            folder, stem = names.split(name)
-            if folder in folders and (entry := survey.entry(folders[folder], stem)):
-                survey.add_activity([entry])
-                reasons[name] = survey.judge(entry).reason
-    return reasons
-
-
-def explain(store: Store, path: str, asker: int) -> Row:
-    settings = store.settings()
-    name = entry_named(store, path)
-    folder, stem = names.split(name)
-    with store.cleanup_lock(), open_folders(store.home, settings.manage) as folders:
-        opened = folders.get(folder)
-        if opened is None and os.path.lexists(path_of(store.home, name)):
-            message = f"cache/{folder.path} is not managed, so {shown(name)} is never removed here"
-            raise Error("not_managed", message, "it is a symlink, or is left out of hermesd_tmp.manage")
-        if opened and opened.is_shared_folder(stem):
-            raise Error("not_managed", f"{name} itself always stays", "ask about one of the files in it")
-        survey = Survey(store, settings.max_age, settings.age_by, asker, thorough=True)
-        entry = opened and survey.entry(opened, stem)
-    if not entry:
-        return _explain_removal(store, name)
+def explain(home: Home, path: str, scope: Scope) -> Row:
+    name = entry_named(home, path)
+    with surveying(home, scope) as survey:
+        entry, is_managed = survey.entry(name), names.split(name)[0] in survey.folders
+    if entry is None and os.path.lexists(home.path_of(name)):
+        if is_managed:
+            raise Error("not_managed", f"{shown(name)} itself always stays", "it is no entry; see hermesd-tmp ls")
+        message = f"{shown(os.path.dirname(home.path_of(name)))} is not managed, so {shown(name)} is never removed here"
+        raise Error("not_managed", message, "it is a symlink, or is left out of hermesd_tmp.manage")
+    if entry is None:
+        return _explain_removal(home, name)
     verdict = survey.judge(entry)
-    message = describe(entry.facts, verdict, settings.max_age, survey.now)
-    if not verdict.keep and store.live.current().problem:
+    message = describe(entry.facts, verdict, survey.max_age, survey.now)
+    if not verdict.keep and home.live.current().problem:
         message += " Sweeps are paused until the config is fixed."
-    evidence = entry.facts.holds.get(verdict.reason, {}) | {"newest": escape(entry.facts.newest)}
-    answer = {"keep": verdict.keep, "removed": False, "evidence": evidence, "holds": list(entry.facts.holds)}
+    known = plain(entry.facts.holds.get(verdict.reason, {})) | {"newest": escape(entry.facts.newest)}
+    evidence = {key: value for key, value in known.items() if value is not None}
+    answer = {"keep": verdict.keep, "removed": False, "evidence": evidence, "holds": plain(list(entry.facts.holds))}
     return _row(entry, verdict) | answer | {"message": message}
 
 
-def history(store: Store, limit: int) -> list[Row]:
+def history(home: Home, limit: int) -> list[Row]:
     """Newest first. What is in the trash is listed even if the ledger has lost it."""
-    in_trash = {name: batch.time for batch in trash.batches(store.home) for name in trash.names_in(batch)}
+    in_trash = {batch.folder.prefix + stem: batch.time for batch in home.trash.batches() for stem in batch.entries()}
     rows = []
-    for event in store.ledger.history(limit):
-        restorable = event.action == "trashed" and in_trash.pop(event.name, None) is not None
-        rows.append(_event_row(event, restorable))
+    for record in home.ledger.history(limit):
+        restorable = record.action is Action.TRASHED and in_trash.pop(record.name, None) is not None
+        rows.append(_history_row(record, restorable))
     for name, at in list(in_trash.items())[::-1][: limit - len(rows)]:
-        rows.append(_event_row(Event(at, name, "", "trashed", "expired", "timer", 0, 0), True))
+        rows.append(_history_row(_unrecorded(name, at), True))
     return rows
+
+
+def _unrecorded(name: str, at: float) -> Record:
+    return Record(at, name, "", Action.TRASHED, "expired", "timer", 0, 0)
 
 
 def _row(entry: Entry, verdict: Verdict) -> Row:
     return {
         "name": escape(entry.facts.name),
-        "kind": entry.facts.kind,
+        "kind": str(entry.facts.kind),
         "bytes": entry.size.bytes,
         "last_activity": verdict.last_activity,
-        "reason": verdict.reason,
+        "reason": str(verdict.reason),
         "expires_at": verdict.expires_at,
     }
 
 
-def _event_row(event: Event, restorable: bool) -> Row:
-    row = event._asdict() | {"name": escape(event.name), "restorable": restorable}
+def _history_row(record: Record, restorable: bool) -> Row:
+    row: Row = plain(record._asdict()) | {"name": escape(record.name), "restorable": restorable}
     row["idle_seconds"] = row.pop("idle")
     return row
 
 
-def _explain_removal(store: Store, name: str) -> Row:
-    copies = trash.find(store.home, name)
-    events = [event for event in store.ledger.history(20, name) if event.action not in ("trimmed", "purged")]
-    if events and events[0].action != "restored":
-        event = events[0]
-        why = _WHY[event.reason].format(format_duration(event.idle))
+def _explain_removal(home: Home, name: str) -> Row:
+    copies = home.trash.find(name)
+    records = [each for each in home.ledger.history(20, name) if each.action not in (Action.TRIMMED, Action.PURGED)]
+    if records and records[0].action is not Action.RESTORED:
+        record = records[0]
+        why = _WHY[record.reason].format(format_duration(record.idle))
     elif copies:
-        event = Event(max(batch.time for batch in copies.values()), name, "", "trashed", "expired", "timer", 0, 0)
-        why = "it had expired"
+        record, why = _unrecorded(name, max(batch.time for batch in copies.values())), "it had expired"
     else:
         hint = "newer Hermes prunes this directory too; hermesd-tmp ls shows what is there"
         raise Error("not_found", f"{shown(name)} is not in the cache, and there is no record of removing it", hint)
-    ago = format_duration(store.host.clock() - event.time)
+    ago = format_duration(home.runtime.clock() - record.time)
     undo = f"To bring it back: hermesd-tmp restore {shown(name)}" if copies else "It cannot be restored."
     message = f"{shown(name)}: removed {ago} ago, because {why}. {undo}"
-    return _event_row(event, bool(copies)) | {"keep": False, "removed": True, "evidence": {}, "message": message}
+    return _history_row(record, bool(copies)) | {"keep": False, "removed": True, "evidence": {}, "message": message}

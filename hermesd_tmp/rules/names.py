@@ -6,6 +6,7 @@ Its name is its folder's prefix plus its stem. Which of its possible members exi
 
 import re
 from collections.abc import Iterable
+from enum import StrEnum, auto
 from typing import NamedTuple
 
 RESULTS = "hermes-results"
@@ -14,7 +15,6 @@ KEEP_MARKER = ".hermes-keep"
 # Where doomed/ cannot be reached (a full disk, another file system), a directory takes this prefix in place.
 STAGING_PREFIX = ".hermesd-tmp-doomed-"
 SESSION_ALPHABET = "abcdefghijklmnopqrstuvwxyz234567"
-KINDS = ("job", "session", "sandbox", "result", "snapshot", "directory", "file")
 
 LOG, EXIT, PLAIN, PID = 1, 2, 4, 8
 # The order of removal. The pid goes last, so that what a crash leaves can still be told to be running.
@@ -31,26 +31,33 @@ _family = re.compile(
 ).match
 
 
+class Kind(StrEnum):
+    JOB = auto()
+    SESSION = auto()
+    SANDBOX = auto()
+    RESULT = auto()
+    SNAPSHOT = auto()
+    DIRECTORY = auto()
+    FILE = auto()
+
+
 class Folder(NamedTuple):
+    """A directory whose children are entries: a root itself, or the results folder in it."""
+
     key: str  # its name under pins/ and trash/
     area: str  # the word in `manage` that turns it on
-    path: str  # below <home>/cache
     prefix: str  # what the names of its entries start with
-
-    @property
-    def is_results(self) -> bool:
-        return self.path != self.area
+    is_results: bool = False
 
 
-TERMINAL = Folder("terminal", "terminal", "terminal", "")
-# Longest path and prefix first.
-FOLDERS = (
-    Folder("scratch-results", "scratch", f"scratch/{RESULTS}", f"scratch/{RESULTS}/"),
-    Folder("scratch", "scratch", "scratch", "scratch/"),
-    Folder("terminal-results", "terminal", f"terminal/{RESULTS}", f"{RESULTS}/"),
-    TERMINAL,
-)
 AREAS = ("terminal", "scratch")
+TERMINAL = Folder("terminal", "terminal", "")
+FOLDERS = (
+    TERMINAL,
+    Folder("terminal-results", "terminal", f"{RESULTS}/", True),
+    Folder("scratch", "scratch", "scratch/"),
+    Folder("scratch-results", "scratch", f"scratch/{RESULTS}/", True),
+)
 
 
 def stem_of(child: str) -> str:
@@ -79,18 +86,14 @@ def possible_members(stem: str) -> list[str]:
     return members(stem, ANY_MEMBER) if _is_job(stem) else [stem]
 
 
-def entry_at(path: str) -> str | None:
-    """The name of the entry that a normalised path below `<home>/cache` lies in."""
-    for folder in FOLDERS:
-        if path.startswith(folder.path + "/"):
-            child = path[len(folder.path) + 1 :].partition("/")[0]
-            if child:
-                return folder.prefix + stem_of(child)
-    return None
+def entry_at(path: str) -> str:
+    """The entry that a normalised path lies in, both relative to their root."""
+    child, _, rest = path.partition("/")
+    return f"{RESULTS}/{stem_of(rest.partition('/')[0])}" if child == RESULTS and rest else stem_of(child)
 
 
 def split(name: str) -> tuple[Folder, str]:
-    folder = next(folder for folder in FOLDERS if name.startswith(folder.prefix))
+    folder = next(folder for folder in reversed(FOLDERS) if name.startswith(folder.prefix))
     return folder, name[len(folder.prefix) :]
 
 
@@ -107,16 +110,16 @@ def is_hermes_own(folder: Folder, stem: str) -> bool:
     return stem.startswith(("hermes_", "hermes-")) or folder.is_results
 
 
-def kind_of(folder: Folder, stem: str, mask: int, is_directory: bool) -> str:
+def kind_of(folder: Folder, stem: str, mask: int, is_directory: bool) -> Kind:
     if folder.is_results:
-        return "result"
+        return Kind.RESULT
     if mask != PLAIN:
-        return "job"
+        return Kind.JOB
     if not is_directory:
-        return "snapshot" if stem.startswith(SECRET_PREFIX) else "file"
+        return Kind.SNAPSHOT if stem.startswith(SECRET_PREFIX) else Kind.FILE
     if is_session(stem):
-        return "session"
-    return "sandbox" if stem.startswith(("hermes_sandbox_", "hermes_exec_")) else "directory"
+        return Kind.SESSION
+    return Kind.SANDBOX if stem.startswith(("hermes_sandbox_", "hermes_exec_")) else Kind.DIRECTORY
 
 
 def family_of(name: str) -> str:

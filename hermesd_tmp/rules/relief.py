@@ -1,20 +1,25 @@
-"""What to give up when space runs short, least valuable first, until the need is met.
+"""What to give up when space runs short. The steps run in the order of `Step`, each only while it is still needed."""
 
-1. The trash, oldest first; then what has expired.
-2. The middle of logs that are growing.
-3. Entries that nothing holds and that have been idle for `min_idle`, oldest first.
-"""
-
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from enum import Enum, auto
 from typing import NamedTuple
 
-from hermesd_tmp.rules.policy import Settings
 from hermesd_tmp.rules.space import Amount
-from hermesd_tmp.rules.units import MIB
+from hermesd_tmp.rules.units import MIB, MINUTE
+from hermesd_tmp.rules.verdict import Reason
 
 LOG_HEAD = MIB
 SMALLEST_EVICTION = MIB
+# A log is trimmed although its job runs, unless it is held for one of these.
+LOG_SHIELDS = frozenset({Reason.PINNED, Reason.USER_OWNED, Reason.MOUNT, Reason.UNSURE})
 _BLOCK = 4096
+
+
+class Step(Enum):
+    PURGE = auto()  # the trash
+    EXPIRE = auto()  # what is due anyway
+    TRIM = auto()  # the middle of a growing log
+    EVICT = auto()  # what nothing holds, and has been idle for min_idle
 
 
 class Item(NamedTuple):
@@ -28,14 +33,11 @@ class Item(NamedTuple):
 
 
 class Log(NamedTuple):
-    name: str
     size: int
     allocated: int
-
-
-class Step(NamedTuple):
-    action: str  # purge, expire, trim or evict
-    item: Item
+    links: int
+    quiet_for: float  # seconds since it was written
+    is_stalled: bool  # it is open for writing, on a disk with no room to grow
 
 
 def hole_in(size: int, log_tail: float) -> tuple[int, int]:
@@ -44,58 +46,34 @@ def hole_in(size: int, log_tail: float) -> tuple[int, int]:
     return LOG_HEAD, max(end - LOG_HEAD, 0)
 
 
-def plan(
-    need: Amount,
-    mark: Amount,
-    trash: Sequence[Item],
-    idle: Sequence[Item],
-    growing: Sequence[Log],
-    settings: Settings,
-    now: float,
-) -> list[Step]:
-    """The steps that free `need`. For the size budget, `mark` is zero: the cache is the cause by definition."""
-    steps: list[Step] = []
-    size, inodes = need
-    for step in _in_order(need, mark, trash, idle, growing, settings, now):
-        if size <= 0 and inodes <= 0:
-            break
-        helps = inodes > 0 and step.item.inodes > 0
-        helps = helps or (size > 0 and (step.action != "evict" or step.item.bytes >= SMALLEST_EVICTION))
-        if helps:
-            steps.append(step)
-            size -= step.item.bytes
-            inodes -= step.item.inodes
-    return steps
+def gain_from(log: Log, log_tail: float) -> int:
+    """What trimming frees; 0 for a log that is to stay whole. Another name for it may lie outside the cache."""
+    if log.links > 1 or (log.quiet_for > MINUTE and not log.is_stalled):
+        return 0
+    length = hole_in(log.size, log_tail)[1]
+    return max(min(length, log.allocated - (log.size - length)), 0)
 
 
-def _in_order(
-    need: Amount,
-    mark: Amount,
-    trash: Sequence[Item],
-    idle: Sequence[Item],
-    growing: Sequence[Log],
-    settings: Settings,
-    now: float,
-) -> Iterator[Step]:
-    for item in sorted(trash, key=lambda item: item.since):
-        yield Step("purge", item)
+def helps(step: Step, item: Item, need: Amount) -> bool:
+    if need.inodes > 0 and item.inodes > 0:
+        return True
+    return need.bytes > 0 and (step is not Step.EVICT or item.bytes >= SMALLEST_EVICTION)
 
-    evictable = []
-    for item in sorted(idle, key=lambda item: item.since):
-        if now - item.since >= settings.max_age:
-            yield Step("expire", item)
-        elif now - item.since >= settings.min_idle:
-            evictable.append(item)
 
-    for log in sorted(growing, key=lambda log: -log.allocated):
-        length = hole_in(log.size, settings.log_tail)[1]
-        gain = min(length, log.allocated - (log.size - length))
-        if gain > 0:
-            yield Step("trim", Item(log.name, now, gain, 0))
+def rank(step: Step, item: Item) -> float:
+    """The largest log goes first, and of all else the oldest."""
+    return -item.bytes if step is Step.TRIM else item.since
 
-    # If everything here is under a tenth of the mark, something else filled the disk and deleting only hurts.
-    large = [item for item in evictable if item.bytes >= SMALLEST_EVICTION]
-    if need.inodes and sum(item.inodes for item in evictable) >= mark.inodes / 10:
-        yield from (Step("evict", item) for item in evictable)
-    elif need.bytes and sum(item.bytes for item in large) >= mark.bytes / 10:
-        yield from (Step("evict", item) for item in large)
+
+def is_worth_evicting(idle: Sequence[Item], need: Amount, mark: Amount) -> bool:
+    """If all of it is under a tenth of the mark, something else filled the disk, and deleting only hurts."""
+    if need.inodes and sum(item.inodes for item in idle) >= mark.inodes / 10:
+        return True
+    return need.bytes > 0 and total(item for item in idle if item.bytes >= SMALLEST_EVICTION).bytes >= mark.bytes / 10
+
+
+def total(items: Iterable[Item | Amount]) -> Amount:
+    size = inodes = 0
+    for item in items:
+        size, inodes = size + item.bytes, inodes + item.inodes
+    return Amount(size, inodes)

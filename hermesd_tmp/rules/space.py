@@ -41,12 +41,13 @@ def is_short(space: Space, mark: Amount) -> bool:
     return space.free < mark.bytes or space.free_inodes < mark.inodes
 
 
-def shortfall(space: Space, mark: Amount) -> Amount:
-    """What relief has to free: up to twice the mark, of whatever is below its mark."""
-    return Amount(
-        2 * mark.bytes - space.free if space.free < mark.bytes else 0,
-        2 * mark.inodes - space.free_inodes if space.free_inodes < mark.inodes else 0,
-    )
+def target(space: Space, mark: Amount) -> Amount:
+    """What relief aims to have free: twice the mark, of whatever is below its mark."""
+    return Amount(2 * mark.bytes * (space.free < mark.bytes), 2 * mark.inodes * (space.free_inodes < mark.inodes))
+
+
+def shortfall(space: Space, wanted: Amount) -> Amount:
+    return Amount(max(wanted.bytes - space.free, 0), max(wanted.inodes - space.free_inodes, 0))
 
 
 def advance(episode: Episode, space: Space, mark: Amount, now: float) -> Episode:

@@ -7,43 +7,64 @@
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from enum import StrEnum, auto
+from typing import NamedTuple
 
+from hermesd_tmp.rules.names import Kind
 from hermesd_tmp.rules.text import printable, shown
 from hermesd_tmp.rules.units import DAY, HOUR, format_duration
 
-# Reason, and whether the daemon keeps such an entry's mtime fresh against Hermes's own 24 hour pruner.
-HOLDS = {
-    "pinned": True,
-    "leased": True,
-    "running": True,
-    "in_use": True,
-    "user_owned": True,
-    "mount": False,
-    "unsure": False,
-}
+
+class Reason(StrEnum):
+    PINNED = auto()
+    LEASED = auto()
+    RUNNING = auto()
+    IN_USE = auto()
+    USER_OWNED = auto()
+    MOUNT = auto()
+    UNSURE = auto()
+    ACTIVE = auto()
+    ARRIVED = auto()
+    EXPIRED = auto()
+    PRESSURE = auto()
+    BUDGET = auto()
+    RELEASED = auto()
+
+
+HOLDS = tuple(Reason)[: tuple(Reason).index(Reason.ACTIVE)]
+# The daemon keeps the mtime of these fresh against Hermes's own 24 hour pruner.
+KEPT_WARM = frozenset(HOLDS) - {Reason.MOUNT, Reason.UNSURE}
 WARM_AFTER = 6 * HOUR
 # An mtime further ahead than this is not believed, and ctime stands in.
 FUTURE_LIMIT = DAY
 
-# Always has `detail`, a clause for people; may have `pid`, `command`, `path`, `until`. Text in it is escaped.
-Evidence = dict[str, Any]
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    """Why a hold applies. Text in it is escaped."""
+
+    detail: str  # a clause for people
+    path: str | None = None
+    pid: int | None = None
+    command: str | None = None
+    how: str | None = None
+    until: float | None = None
 
 
 @dataclass(slots=True)
 class Facts:
     name: str
-    kind: str
+    kind: Kind
     modified: float  # the newest believable mtime that was seen
     newest: str  # the file that has it
     arrived: float  # the newest ctime that counts, or 0
     held: float  # for a session, when it was last opened or held; else 0
-    holds: dict[str, Evidence]
+    holds: dict[Reason, Evidence]
 
 
 class Verdict(NamedTuple):
     keep: bool
-    reason: str
+    reason: Reason
     last_activity: float
     expires_at: float | None  # None while a hold lasts
 
@@ -54,22 +75,22 @@ def judge(facts: Facts, max_age: float, now: float) -> Verdict:
     if facts.holds:
         return Verdict(True, next(reason for reason in HOLDS if reason in facts.holds), last, None)
     if last > now - max_age:
-        return Verdict(True, "active" if used > now - max_age else "arrived", last, last + max_age)
-    return Verdict(False, "expired", last, last + max_age)
+        return Verdict(True, Reason.ACTIVE if used > now - max_age else Reason.ARRIVED, last, last + max_age)
+    return Verdict(False, Reason.EXPIRED, last, last + max_age)
 
 
 def describe(facts: Facts, verdict: Verdict, max_age: float, now: float) -> str:
     name = shown(facts.name)
     idle = format_duration(now - verdict.last_activity)
     if verdict.expires_at is None:
-        detail = printable(facts.holds[verdict.reason]["detail"])
+        detail = printable(facts.holds[verdict.reason].detail)
         if now - verdict.last_activity > max_age:
             return f"{name}: kept. Idle for {idle}, but {detail}."
         return f"{name}: kept. Last active {idle} ago, and {detail}."
     if not verdict.keep:
         return f"{name}: goes at the next sweep. Idle for {idle}, the limit is {format_duration(max_age)}."
     left = format_duration(verdict.expires_at - now)
-    if verdict.reason == "arrived":
+    if verdict.reason is Reason.ARRIVED:
         return (
             f"{name}: kept. Its files are dated {format_duration(now - facts.modified)} back, but it arrived here "
             f"{idle} ago; it expires in {left}. To go by mtime alone, use --age-by mtime."

@@ -2,31 +2,34 @@
 
 import errno
 import os
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from hermesd_tmp import __version__, protocol
-from hermesd_tmp.cache.home import Store
-from hermesd_tmp.cleanup import trash
-from hermesd_tmp.cleanup.sweep import Order, sweep
+from hermesd_tmp.cache.home import Env, Home
+from hermesd_tmp.cache.homes import Homes
+from hermesd_tmp.cleanup.restore import restore
+from hermesd_tmp.cleanup.run import Actor
+from hermesd_tmp.cleanup.sweep import sweep
 from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import disk
-from hermesd_tmp.report import alerts
-from hermesd_tmp.report import entries as queries
-from hermesd_tmp.report.status import ledger_warnings
+from hermesd_tmp.report import alerts, entries, status
 from hermesd_tmp.rules.text import escape, quoted, shown
 from hermesd_tmp.rules.units import format_size
-from hermesd_tmp.service import locations as locate
+from hermesd_tmp.service import locations, sessions
 from hermesd_tmp.service import params as types
-from hermesd_tmp.service import sessions
-from hermesd_tmp.service.homes import Home, Homes
 from hermesd_tmp.service.params import Param
 from hermesd_tmp.service.pinning import pin, unpin
 from hermesd_tmp.settings.resolve import Resolution
+from hermesd_tmp.survey.scan import Scope
 
 Json = dict[str, Any]
-Env = Mapping[str, str] | None
+
+
+class Service(NamedTuple):
+    homes: Homes
+    upkeep: Callable[[Home], status.Upkeep] | None = None  # in a daemon
 
 
 @dataclass(slots=True)
@@ -35,31 +38,30 @@ class Call:
 
     method: "Method"
     params: Json
-    homes: Homes
-    home: Home
+    service: Service
     asker: int  # the caller's pid, or 0 for this process
     notify: Callable[[Json], None] | None  # sends the caller a progress report
+    home: Home = field(init=False)
 
     @property
-    def store(self) -> Store:
-        return self.home.store
-
-    @property
-    def is_slow(self) -> bool:
-        """Whether it reads or changes trees, and so belongs on the worker."""
-        return self.method.slow or self.params.get("delete", False)
+    def needs_worker(self) -> bool:
+        trait = self.method.on_worker
+        return trait if isinstance(trait, bool) else self.params.get(trait, False)
 
     def run(self) -> Json:
+        params = dict(self.params)
+        self.home = self.service.homes.find(params.pop("home", None))
         try:
-            return self.method.handler(self, **self.params)
+            return self.method.handler(self, **params)
         except OSError as error:
-            raise _named(self, error, self.store.home) from None
+            raise _named(self, error, self.home.path) from None
 
 
 class Method(NamedTuple):
     handler: Callable[..., Json]
     params: dict[str, Param]
-    slow: bool
+    on_worker: bool | str  # whether it reads or changes trees, or the param that makes it do so
+    is_question: bool  # it is not worth answering once the caller has left
 
 
 METHODS: dict[str, Method] = {}
@@ -69,18 +71,19 @@ _ENTRY = Param(types.PATH, "an absolute path in an entry, or the entry's name", 
 
 
 def prepare(
-    homes: Homes, name: str, given: object, asker: int = 0, notify: Callable[[Json], None] | None = None
+    service: Service, name: str, given: object, asker: int = 0, notify: Callable[[Json], None] | None = None
 ) -> Call:
     method = METHODS.get(name)
     if method is None:
         raise Error("method_not_found", f"there is no method {quoted(name)}", types.suggest(name, METHODS))
-    params = types.check(name, method.params, given)
-    return Call(method, params, homes, homes.find(params.pop("home", None)), asker, notify)
+    return Call(method, types.check(name, method.params, given), service, asker, notify)
 
 
-def _method(wire_name: str, /, slow: bool = False, **params: Param) -> Callable[[Callable[..., Json]], None]:
+def _method(
+    wire_name: str, /, on_worker: bool | str = False, is_question: bool = False, **params: Param
+) -> Callable[[Callable[..., Json]], None]:
     def register(handler: Callable[..., Json]) -> None:
-        METHODS[wire_name] = Method(handler, params | {"home": _HOME}, slow)
+        METHODS[wire_name] = Method(handler, params | {"home": _HOME}, on_worker, is_question)
 
     return register
 
@@ -88,7 +91,7 @@ def _method(wire_name: str, /, slow: bool = False, **params: Param) -> Callable[
 @_method("ping")
 def _ping(call: Call) -> Json:
     """Say who is answering."""
-    return {"version": __version__, "protocol": protocol.VERSION, "pid": os.getpid(), "home": escape(call.store.home)}
+    return {"version": __version__, "protocol": protocol.VERSION, "pid": os.getpid(), "home": escape(call.home.path)}
 
 
 @_method("describe")
@@ -108,7 +111,7 @@ def _describe(call: Call) -> Json:
 @_method("resolve", env=_ENV)
 def _resolve(call: Call, env: Env = None) -> Json:
     """Say where temp files go, and why there."""
-    found = locate.locate(call.homes, call.store, env)
+    found = locations.locate(call.service.homes, call.home, env)
     return _located(found, found.path)
 
 
@@ -124,16 +127,16 @@ def _session_open(
     call: Call, name: str = "", pid: int | None = None, ttl: float | None = None, need: int = 0, env: Env = None
 ) -> Json:
     """Hand out a private temp directory."""
-    found = locate.locate(call.homes, call.store, env)
+    found = locations.locate(call.service.homes, call.home, env)
     if need and (space := disk.space_at(found.path)).total and space.free < need:
         raise _no_space(call, found.path, f"{format_size(need)} do not fit")
     try:
-        path, warnings = sessions.open_session(call.store, found.path, name, pid, ttl)
+        path, warnings = sessions.open_session(call.home, found.path, name, pid, ttl)
     except OSError as error:
         raise _named(call, error, found.path) from None
     except Error as error:
         if isinstance(code := error.data.get("errno"), int) and code:  # the ledger has no room
-            raise _named(call, OSError(code, os.strerror(code)), call.store.home) from None
+            raise _named(call, OSError(code, os.strerror(code)), call.home.path) from None
         raise
     found.warnings.extend(warnings)
     return _located(found, path)
@@ -141,21 +144,22 @@ def _session_open(
 
 @_method(
     "session.close",
+    on_worker="delete",
     path=Param(types.ABSOLUTE, "what session.open returned", required=True),
     delete=Param(types.BOOLEAN, "delete the directory now, for good"),
 )
 def _session_close(call: Call, path: str, delete: bool = False) -> Json:
     """End a session's lease. Its files stay for max_age, unless deleted."""
     if not delete:
-        sessions.close_session(call.store, path)
-    freed = sessions.delete_session(call.store, path, call.asker) if delete else 0
+        sessions.close_session(call.home, path)
+    freed = sessions.delete_session(call.home, path, call.asker) if delete else 0
     return {"path": escape(path), "deleted": delete, "freed_bytes": freed}
 
 
 @_method("job.open", env=_ENV)
 def _job_open(call: Call, env: Env = None) -> Json:
     """Name the log, pid and exit files of a background job. Only the log is created."""
-    found = locate.locate(call.homes, call.store, env)
+    found = locations.locate(call.service.homes, call.home, env)
     try:
         job_id, base = sessions.open_job(found.path)
     except OSError as error:
@@ -167,47 +171,36 @@ def _job_open(call: Call, env: Env = None) -> Json:
 @_method("status", env=_ENV)
 def _status(call: Call, env: Env = None) -> Json:
     """Report on the cache, the disk and the daemon, from what is already known."""
-    found = locate.locate(call.homes, call.store, env)
-    overview = call.home.overview
-    if call.home.schedule:
-        upkeep = call.home.schedule()
-    else:
-        overview.refresh()
-        overview.check_space([f"{call.store.home}/cache/terminal", found.path])
-        upkeep = {
-            "daemon": None,
-            "next_sweep": None,
-            "watcher": {"mode": "none", "healthy": False},
-            "refreshing": False,
-        }
-    status = _located(found, found.path) | overview.status(found.path) | upkeep
-    status["warnings"] += overview.warnings()
-    return status
+    found = locations.locate(call.service.homes, call.home, env)
+    upkeep = (call.service.upkeep or status.without_daemon)(call.home)
+    result = _located(found, found.path) | status.status(call.home, found.path, upkeep)
+    result["warnings"] += [alert.message for alert in upkeep.alerts]
+    result["warnings"] += map(str, [*upkeep.problems, *status.problems_of(call.home)])
+    return result
 
 
 @_method(
     "list",
-    slow=True,
-    sort=Param(types.one_of(queries.SORTS), "largest first (the default), oldest first, or by name"),
+    on_worker=True,
+    is_question=True,
+    sort=Param(types.one_of(entries.SORTS), "largest first (the default), oldest first, or by name"),
     limit=Param(types.COUNT, "at most this many; by default all"),
     env=_ENV,
 )
 def _list(call: Call, sort: str = "size", limit: int | None = None, env: Env = None) -> Json:
     """List the entries, each with its verdict."""
-    locate.record_locations(call.homes, env)
-    return _warned(call, queries.list_entries(call.store, sort, limit, call.asker))
+    return _warned(call, entries.list_entries(call.home, sort, limit, Scope(call.asker, env, thorough=True)))
 
 
-@_method("explain", slow=True, path=_ENTRY, env=_ENV)
+@_method("explain", on_worker=True, is_question=True, path=_ENTRY, env=_ENV)
 def _explain(call: Call, path: str, env: Env = None) -> Json:
     """Say why an entry stays or goes, or when and why it went."""
-    locate.record_locations(call.homes, env)
-    return _warned(call, queries.explain(call.store, path, call.asker))
+    return _warned(call, entries.explain(call.home, path, Scope(call.asker, env, thorough=True)))
 
 
 @_method(
     "prune",
-    slow=True,
+    on_worker=True,
     dry_run=Param(types.BOOLEAN, "only say what would go"),
     older_than=Param(types.DURATION, "instead of max_age; what is held stays all the same"),
     age_by=Param(types.one_of(("auto", "mtime")), "instead of the setting"),
@@ -217,9 +210,9 @@ def _explain(call: Call, path: str, env: Env = None) -> Json:
 )
 def _prune(call: Call, progress: bool = False, env: Env = None, **options: Any) -> Json:
     """Delete what has expired, now and for good."""
-    locate.record_locations(call.homes, env)
-    order = Order("prune", asker=call.asker, progress=call.notify if progress else None, **options)
-    result = _warned(call, sweep(call.store, order))
+    scope = Scope(call.asker, env, options.pop("older_than", None), options.pop("age_by", None))
+    swept = sweep(call.home, Actor.PRUNE, scope, progress=call.notify if progress else None, **options)
+    result = _warned(call, protocol.plain(swept))
     if not result["complete"]:
         result["warnings"].append("the settings changed, so the prune stopped early; run it again")
     return result
@@ -228,49 +221,50 @@ def _prune(call: Call, progress: bool = False, env: Env = None, **options: Any) 
 @_method("pin", path=_ENTRY, ttl=Param(types.DURATION, "for this long; by default until unpin"))
 def _pin(call: Call, path: str, ttl: float | None = None) -> Json:
     """Keep an entry, however idle."""
-    return pin(call.store, queries.entry_named(call.store, path), ttl)
+    return pin(call.home, entries.entry_named(call.home, path), ttl)
 
 
 @_method("unpin", path=_ENTRY)
 def _unpin(call: Call, path: str) -> Json:
     """Let an entry age again."""
-    return unpin(call.store, queries.entry_named(call.store, path))
+    return unpin(call.home, entries.entry_named(call.home, path))
 
 
-@_method("history", slow=True, limit=Param(types.COUNT, "at most this many; by default 100"))
+@_method("history", on_worker=True, is_question=True, limit=Param(types.COUNT, "at most this many; by default 100"))
 def _history(call: Call, limit: int = 100) -> Json:
     """List what was removed, newest first."""
-    return _warned(call, {"entries": queries.history(call.store, limit), "time": call.store.host.clock()})
+    return _warned(call, {"entries": entries.history(call.home, limit), "time": call.home.runtime.clock()})
 
 
-@_method("restore", slow=True, name=_ENTRY)
+@_method("restore", on_worker=True, name=_ENTRY)
 def _restore(call: Call, name: str) -> Json:
     """Bring an entry back from the trash, and restart its clock. Never overwrites."""
-    name = queries.entry_named(call.store, name)
-    return {"name": escape(name), "paths": [escape(path) for path in trash.restore(call.store, name)]}
+    name = entries.entry_named(call.home, name)
+    return {"name": escape(name), "paths": [escape(path) for path in restore(call.home, name)]}
 
 
 @_method("subscribe")
 def _subscribe(call: Call) -> Json:
     """Receive `event` notifications on this connection: for the given home, or else for all."""
-    if call.home.schedule is None:
+    if call.service.upkeep is None:
         raise Error("no_daemon", "events need a running daemon", "start one with hermesd-tmp install or serve")
     return {"subscribed": True}
 
 
 def _located(found: Resolution, path: str) -> Json:
-    warnings = found.warnings + locate.too_long(path)
+    warnings = found.warnings + locations.too_long(path)
     return {"path": escape(path), "source": found.source, "managed": found.managed, "warnings": warnings}
 
 
 def _warned(call: Call, result: Json) -> Json:
-    return result | {"warnings": locate.config_warnings(call.store.live.current()) + ledger_warnings(call.store)}
+    problems = map(str, status.problems_of(call.home))
+    return result | {"warnings": [*locations.config_warnings(call.home.live.current()), *problems]}
 
 
 def _no_space(call: Call, directory: str, what: str) -> Error:
-    if call.home.schedule is None:  # no daemon has been measuring
-        call.store.inventory.remeasure(call.store.settings().manage, everything=True)
-    return alerts.no_space(call.store, directory, what)
+    if call.service.upkeep is None:  # no daemon has been measuring
+        call.home.inventory.rescan(measure=True)
+    return alerts.no_space(call.home, directory, what)
 
 
 def _named(call: Call, error: OSError, directory: str) -> Error:

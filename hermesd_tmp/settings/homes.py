@@ -27,6 +27,11 @@ def root_of(home: str) -> str:
     return os.path.dirname(parent) if os.path.basename(parent) == "profiles" and re.fullmatch(_PROFILE, name) else home
 
 
+def area_path(home: str, area: str = "terminal") -> str:
+    """The one place that spells a managed directory. On Linux, ask its `Root`."""
+    return f"{home}/cache/{area}"
+
+
 def profiles_of(root: str) -> list[str]:
     try:
         names = sorted(os.listdir(f"{root}/profiles"))

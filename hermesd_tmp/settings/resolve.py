@@ -5,6 +5,7 @@
 This module also runs on Windows, where TMPDIR, TMP and TEMP are ignored.
 """
 
+import contextlib
 import os
 import re
 import stat
@@ -15,7 +16,7 @@ from typing import NamedTuple
 from hermesd_tmp.errors import Error
 from hermesd_tmp.rules.text import printable, quoted, shown
 from hermesd_tmp.settings.envfile import TEMP_VARIABLES, VARIABLES
-from hermesd_tmp.settings.homes import root_of
+from hermesd_tmp.settings.homes import area_path, root_of
 from hermesd_tmp.settings.live import Current
 
 # sun_path holds 107 bytes, and Hermes appends /hermes_rpc_<32 hex>.sock.
@@ -59,7 +60,7 @@ def candidates(current: Current, env: Mapping[str, str]) -> list[Candidate]:
 
 def resolve(home: str, current: Current, named: list[Candidate], is_session: Callable[[str], bool]) -> Resolution:
     warnings = list(current.envfile.warnings)
-    cache = f"{home}/cache/terminal"
+    cache = area_path(home)
     manage = current.settings.manage
     for each in named:
         if each.source != "config" and not each.flaw and is_session(each.path):
@@ -70,7 +71,7 @@ def resolve(home: str, current: Current, named: list[Candidate], is_session: Cal
             warnings.append(f'{each.label} "{printable(each.value[:300])}" is skipped: {flaw}')
             continue
         real = os.path.realpath(each.path)
-        areas = [f"{os.path.realpath(f'{home}/cache')}/{area}" for area in manage]
+        areas = [os.path.join(os.path.realpath(os.path.dirname(cache)), area) for area in manage]
         if not each.lasting and any(real.startswith(f"{area}/") for area in areas):
             warnings.append(
                 f"{each.label} {shown(each.path)} lies inside the managed cache and is kept only while in use; "
@@ -101,27 +102,24 @@ def unusable(path: str) -> str:
     return "" if os.access(path, os.W_OK | os.X_OK) else "it is not writable; check its owner, mode and mount"
 
 
-def make_private(home: str, below: str) -> None:
+def make_private(home: str, directory: str) -> None:
     """Create a directory in a home, and its parents, with mode 0700. A deleted profile is not brought back."""
     if root_of(home) == home:
         os.makedirs(home, 0o700, exist_ok=True)
     path = home
-    for part in below.split("/"):
-        path = f"{path}/{part}"
-        try:
-            os.mkdir(path, 0o700)
-        except FileExistsError:
-            continue
+    for part in directory.removeprefix(f"{home}/").split("/"):
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(path := f"{path}/{part}", 0o700)
 
 
 def _make_cache(home: str) -> tuple[str, bool]:
     """What is wrong with the default location, if anything, and whether it is a symlink."""
-    cache = f"{home}/cache/terminal"
+    cache = area_path(home)
     try:
         try:
             mode = os.lstat(cache).st_mode
         except FileNotFoundError:
-            make_private(home, "cache/terminal")
+            make_private(home, cache)
             mode = os.lstat(cache).st_mode
     except OSError as error:
         return f"it cannot be created ({error.strerror}); check {shown(home)}", False
@@ -132,7 +130,7 @@ def _make_cache(home: str) -> tuple[str, bool]:
 
 def _is_sibling_cache(home: str, path: str) -> bool:
     """Whether this is another profile's cache, inherited from a Hermes whose plugin set TMPDIR."""
-    other = path.removesuffix("/cache/terminal")
+    other = path.removesuffix(area_path(""))
     return other not in (path, home) and root_of(other) == root_of(home)
 
 

@@ -14,15 +14,13 @@ _RESERVE = [f"reserve-{number}" for number in range(6)]
 _RESERVE_EACH = 32 * KIB
 
 
-def open_state(home: str, below: str, create: bool = True) -> int:
+def open_state(home: str, below: str) -> int:
     """A descriptor for a directory of the state. It is never a symlink, since some of them get emptied."""
     path = f"{home}/{STATE}/{below}"
     try:
         return os.open(path, DIRECTORY)
     except FileNotFoundError:
-        if not create:
-            raise
-    make_private(home, f"{STATE}/{below}")
+        make_private(home, path)
     return os.open(path, DIRECTORY)
 
 

@@ -12,9 +12,11 @@ import os
 import sqlite3
 import threading
 from collections.abc import Callable, Iterable
+from enum import StrEnum, auto
 from typing import Any, NamedTuple, TypeVar
 
 from hermesd_tmp.errors import Error
+from hermesd_tmp.events import Topic
 from hermesd_tmp.linux.disk import FULL, refusal_at
 from hermesd_tmp.rules.text import shown
 from hermesd_tmp.settings.homes import STATE
@@ -42,11 +44,21 @@ class Session(NamedTuple):
     holders: str  # process identities, space-separated
 
 
-class Event(NamedTuple):
+class Action(StrEnum):
+    TRASHED = auto()
+    DELETED = auto()
+    TRIMMED = auto()
+    PURGED = auto()
+    RESTORED = auto()
+
+
+class Record(NamedTuple):
+    """One line of the history."""
+
     time: float
     name: str
     kind: str
-    action: str  # trashed, deleted, trimmed, purged or restored
+    action: Action
     reason: str
     actor: str
     bytes: int
@@ -63,7 +75,7 @@ class Ledger:
         self._db: sqlite3.Connection | None = None
         self._inode = 0
         self._salvaged: dict[str, list[Any]] = {}
-        self._unwritten: collections.deque[Event] = collections.deque(maxlen=HISTORY_ROWS)
+        self._unwritten: collections.deque[Record] = collections.deque(maxlen=HISTORY_ROWS)
 
     def sessions(self) -> dict[str, Session]:
         rows = self._run(lambda db: db.execute("SELECT * FROM sessions").fetchall())
@@ -99,7 +111,7 @@ class Ledger:
     def put(self, key: str, value: object) -> None:
         self._run(lambda db: db.execute("REPLACE INTO meta VALUES (?, ?)", [key, json.dumps(value)]))
 
-    def record(self, event: Event) -> None:
+    def record(self, event: Record) -> None:
         """Add to the history, in batches. What cannot be written yet waits in memory."""
         self._unwritten.append(event)
         if len(self._unwritten) % 256 == 0:
@@ -114,14 +126,14 @@ class Ledger:
             self._write_many(f"INSERT INTO history ({_EVENT}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows, trim)
             self._unwritten.clear()
 
-    def history(self, limit: int, name: str | None = None) -> list[Event]:
+    def history(self, limit: int, name: str | None = None) -> list[Record]:
         """Newest first."""
         self.flush()
         events = [event for event in reversed(self._unwritten) if name in (None, event.name)]
         query = f"SELECT {_EVENT} FROM history WHERE ?1 IS NULL OR name = ?1 ORDER BY id DESC LIMIT ?2"
         with contextlib.suppress(Error):
             rows = self._run(lambda db: db.execute(query, [name and os.fsencode(name), limit]).fetchall())
-            events += [Event(row[0], os.fsdecode(row[1]), *row[2:]) for row in rows]
+            events += [Record(row[0], os.fsdecode(row[1]), row[2], Action(row[3]), *row[4:]) for row in rows]
         return events[:limit]
 
     def keep_up(self) -> None:
@@ -175,7 +187,9 @@ class Ledger:
             with contextlib.suppress(OSError):
                 os.unlink(self.path + suffix)
         message = f"the ledger was damaged ({error}) and is set aside as {shown(self.damaged_path)}"
-        self._report("ledger.damaged", f"{message}; pins hold, and every session directory counts as active from now")
+        self._report(
+            Topic.LEDGER_DAMAGED, f"{message}; pins hold, and every session directory counts as active from now"
+        )
         return True
 
     def _lack_of_room(self, error: sqlite3.Error | OSError) -> int:
@@ -202,7 +216,7 @@ class Ledger:
                 tables = ("sessions", "history", "meta")
                 self._salvaged = {table: self._db.execute(f"SELECT * FROM {table}").fetchall() for table in tables}
             self._disconnect()
-        make_private(self._home, STATE)
+        make_private(self._home, os.path.dirname(self.path))
         db = sqlite3.connect(self.path, timeout=2, isolation_level=None, check_same_thread=False)
         try:
             self._prepare(db)

@@ -12,12 +12,13 @@ import threading
 from typing import NamedTuple
 
 from hermesd_tmp.rules import names
+from hermesd_tmp.rules.verdict import Reason
 from hermesd_tmp.settings.homes import STATE
 from hermesd_tmp.state.files import open_state, spend_reserve
 
 
 class Pin(NamedTuple):
-    reason: str  # pinned or user_owned
+    reason: Reason  # PINNED or USER_OWNED
     until: float = math.inf
 
 
@@ -51,15 +52,6 @@ class Pins:
         """What is on disk now, else what was when `all` last looked."""
         return self._read(self._marker(name)) or self._known.get(name)
 
-    def among(self, folder: names.Folder, stems: list[str]) -> dict[str, Pin]:
-        """As `get`, for many entries of one folder, at the cost of one listing."""
-        try:
-            marked = set(os.listdir(f"{self._path}/{folder.key}"))
-        except FileNotFoundError:
-            marked = set()
-        likely = [folder.prefix + stem for stem in stems if stem in marked or folder.prefix + stem in self._known]
-        return {name: pin for name in likely if (pin := self.get(name))}
-
     def put(self, name: str, pin: Pin) -> None:
         with self._lock:
             self.keep_up()
@@ -73,7 +65,7 @@ class Pins:
 
     def claim(self, name: str) -> None:
         """Record an entry as the user's. This holds in memory for as long as it cannot be written."""
-        pin = Pin("user_owned")
+        pin = Pin(Reason.USER_OWNED)
         with self._lock:
             try:
                 if self._read(self._marker(name)) != pin:
@@ -141,9 +133,9 @@ class Pins:
     def _read(marker: str) -> Pin | None:
         try:
             reason, _, until = os.readlink(marker).partition(" ")
-            return Pin("user_owned" if reason == "user_owned" else "pinned", float(until or "inf"))
+            return Pin(Reason.USER_OWNED if reason == Reason.USER_OWNED else Reason.PINNED, float(until or "inf"))
         except FileNotFoundError:
             return None
         except (OSError, ValueError):
             os.lstat(marker)
-            return Pin("pinned")  # a marker that cannot be understood still means keep
+            return Pin(Reason.PINNED)  # a marker that cannot be understood still means keep

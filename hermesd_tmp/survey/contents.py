@@ -10,7 +10,7 @@ from hermesd_tmp.linux.tree import Trail, spell
 from hermesd_tmp.linux.usage import Use
 from hermesd_tmp.rules.names import SECRET_PREFIX
 from hermesd_tmp.rules.text import escape
-from hermesd_tmp.rules.verdict import FUTURE_LIMIT
+from hermesd_tmp.rules.verdict import FUTURE_LIMIT, Evidence, Reason
 from hermesd_tmp.survey.entry import Entry
 from hermesd_tmp.survey.processes import Processes
 
@@ -23,16 +23,16 @@ class _Decided(Exception):
 
 class Contents:
     def __init__(
-        self, activity: Processes, now: float, cutoff: float, thorough: bool, heartbeat: Callable[[], None]
+        self, processes: Processes, now: float, cutoff: float, thorough: bool, heartbeat: Callable[[], None]
     ) -> None:
-        self._activity, self._cutoff, self._thorough, self._heartbeat = activity, cutoff, thorough, heartbeat
+        self._processes, self._cutoff, self._thorough, self._heartbeat = processes, cutoff, thorough, heartbeat
         self._unbelievable = now + FUTURE_LIMIT
         self._uid = os.geteuid()
 
     def read(self, entry: Entry, by_ctime: bool) -> None:
         fd = entry.opened.fd
         idle = entry.facts.modified <= self._cutoff and entry.facts.held <= self._cutoff
-        probe_files = idle or self._activity.view.confined
+        probe_files = idle or self._processes.view.confined
         try:
             for member, found in entry.members.items():
                 if not stat.S_ISDIR(found.st_mode):
@@ -48,7 +48,7 @@ class Contents:
     def _probe(self, entry: Entry, directory: int, trail: Trail | None, name: str, mode: int) -> None:
         try:
             if stat.S_ISREG(mode):
-                if self._activity.has_leases and probes.is_open(directory, name):
+                if self._processes.has_leases and probes.is_open(directory, name):
                     self._in_use(entry, Use(0, "lease", spell((trail, name))))
             elif stat.S_ISSOCK(mode) and probes.is_listening(directory, name):
                 self._in_use(entry, Use(0, "socket", spell((trail, name))))
@@ -56,10 +56,12 @@ class Contents:
             pass
         except OSError as error:
             # Where no lease can be had, /proc has to do, unless it is hidden from us.
-            if self._activity.view.confined or error.errno not in _NO_LEASE or stat.S_ISSOCK(mode):
+            if self._processes.view.confined or error.errno not in _NO_LEASE or stat.S_ISSOCK(mode):
                 entry.unsure(spell((trail, name)), error)
 
     def _in_use(self, entry: Entry, use: Use) -> None:
+        if use.how in ("lease", "flock") and entry.opened.folder.prefix + use.path in self._processes.excused:
+            return
         entry.in_use(use)
         if not self._thorough:
             raise _Decided
@@ -67,7 +69,7 @@ class Contents:
     def _may_enter(self, entry: Entry, parent: int, trail: Trail, found: os.stat_result, device: int) -> bool:
         if found.st_dev != device:
             path = escape(spell(trail))
-            entry.facts.holds.setdefault("mount", {"detail": f"{path} is another file system", "path": path})
+            entry.facts.holds.setdefault(Reason.MOUNT, Evidence(f"{path} is another file system", path))
             return False
         if found.st_uid == self._uid:
             closed = found.st_mode & 0o500 != 0o500 and self._uid != 0
@@ -76,12 +78,12 @@ class Contents:
         is_sticky = found.st_mode & stat.S_ISVTX and self._uid != 0
         if is_sticky or not os.access(trail[1], os.R_OK | os.W_OK | os.X_OK, dir_fd=parent):
             # Removal would stop here, and leave the entry in part.
-            entry.facts.holds["unsure"] = {"detail": f"{escape(spell(trail))} belongs to another user"}
+            entry.facts.holds[Reason.UNSURE] = Evidence(f"{escape(spell(trail))} belongs to another user")
             return False
         return True
 
     def _read_tree(self, entry: Entry, top: str, by_ctime: bool, idle: bool) -> None:
-        facts, view = entry.facts, self._activity.view
+        facts, view = entry.facts, self._processes.view
         device = entry.members[top].st_dev
         # With /proc hidden, only probes can tell whether an active entry needs keeping warm.
         read_on = self._thorough or view.confined

@@ -3,11 +3,11 @@
 import os
 from dataclasses import dataclass
 
-from hermesd_tmp.cache.roots import OpenFolder
+from hermesd_tmp.cache.folders import OpenFolder
 from hermesd_tmp.linux.tree import Size
 from hermesd_tmp.linux.usage import Use
 from hermesd_tmp.rules.text import escape
-from hermesd_tmp.rules.verdict import Facts
+from hermesd_tmp.rules.verdict import Evidence, Facts, Reason
 from hermesd_tmp.survey.processes import evidence_of
 
 
@@ -24,9 +24,9 @@ class Entry:
     may_hold_secrets: bool = False
 
     def in_use(self, use: Use) -> None:
-        if "in_use" not in self.facts.holds:
-            self.facts.holds["in_use"] = evidence_of(use)
+        if Reason.IN_USE not in self.facts.holds:
+            self.facts.holds[Reason.IN_USE] = evidence_of(use)
 
     def unsure(self, path: str, error: OSError) -> None:
         detail = f"{escape(path)} could not be checked ({error.strerror})"
-        self.facts.holds["unsure"] = {"detail": detail, "path": escape(path)}
+        self.facts.holds[Reason.UNSURE] = Evidence(detail, escape(path))

@@ -1,14 +1,12 @@
 """Which processes are using which entries, and which entries have a mount: one recent view of /proc."""
 
-import os
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 
-from hermesd_tmp.cache.roots import cache_spellings
+from hermesd_tmp.cache.roots import Root, Spellings
 from hermesd_tmp.linux import process, usage
 from hermesd_tmp.linux.mounts import mount_holding, mounts_within, read_mounts
 from hermesd_tmp.linux.usage import Usage, Use
-from hermesd_tmp.rules import names
 from hermesd_tmp.rules.text import escape
 from hermesd_tmp.rules.verdict import Evidence
 
@@ -34,20 +32,26 @@ def evidence_of(use: Use) -> Evidence:
     path = escape(use.path if len(use.path) <= 200 else f"{use.path[:100]}...{use.path[-60:]}")
     what = _HOW[use.how].format(path or "a path deep inside it")
     if not use.pid:
-        return {"detail": f"a process {what}", "how": use.how, "path": path}
+        return Evidence(f"a process {what}", path, how=use.how)
     command = process.command_of(use.pid)
-    detail = f"a process {what} (pid {use.pid}, {command})"
-    return {"detail": detail, "how": use.how, "path": path, "pid": use.pid, "command": command}
+    return Evidence(f"a process {what} (pid {use.pid}, {command})", path, use.pid, command, use.how)
 
 
 class Processes:
-    def __init__(self, home: str, askers: Collection[int], heartbeat: Callable[[], None]) -> None:
+    def __init__(
+        self, roots: Iterable[Root], heartbeat: Callable[[], None], askers: Collection[int] = (), owners: bool = False
+    ) -> None:
+        """Whoever asks about an entry, and the shell that started them, names it as an argument: that is no use.
+
+        Where the askers are its `owners`, none of their uses counts.
+        """
         self.view = Usage()
         self.uses: dict[str, Use] = {}
+        self.excused: set[str] = set()  # paths that only the owners are known to use
         self.mounts: dict[str, str] = {}  # entry to mount point
         self.failure = ""  # why there is no view
         self.has_leases = True
-        self._home, self._askers, self._heartbeat = home, askers, heartbeat
+        self._spellings, self._askers, self._owners, self._heartbeat = Spellings(roots), askers, owners, heartbeat
         self._stale_at = 0.0
 
     def fresh(self) -> "Processes":
@@ -64,15 +68,18 @@ class Processes:
         return self
 
     def _read(self) -> None:
-        self.view = usage.scan(cache_spellings(self._home), self._heartbeat)
-        self.uses = {}
+        self.view = usage.scan(self._spellings.roots, self._heartbeat)
+        self.uses, self.mounts, self.has_leases = {}, {}, True
         for use in sorted(self.view.uses, key=lambda use: _RANK[use.how]):
-            # Whoever asks about an entry, and the shell that started them, names it as an argument.
-            if (name := names.entry_at(use.path)) and not (use.how == "argument" and use.pid in self._askers):
-                self.uses.setdefault(name, use._replace(path=use.path.removeprefix("terminal/")))
-        table, cache = read_mounts(), os.path.realpath(f"{self._home}/cache")
-        self.mounts = {
-            name: mount.point for path, mount in mounts_within(table, cache) if (name := names.entry_at(path))
-        }
-        host = mount_holding(table, f"{cache}/terminal")
-        self.has_leases = not (host and host.type in _WITHOUT_LEASES)
+            if not (found := self._spellings.locate(use.path)):
+                continue
+            if use.pid in self._askers and (self._owners or use.how == "argument"):
+                self.excused.update([found[1]] if use.how in ("writing", "open", "exe", "mapped") else [])
+            else:
+                self.uses.setdefault(found[0], use._replace(path=found[1]))
+        table = read_mounts()
+        for top in {root.real_path for root in self._spellings.roots.values()}:
+            for path, mount in mounts_within(table, top):
+                if found := self._spellings.locate(f"{top}/{path}"):
+                    self.mounts[found[0]] = mount.point
+            self.has_leases &= not ((host := mount_holding(table, top)) and host.type in _WITHOUT_LEASES)

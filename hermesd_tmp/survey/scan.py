@@ -1,4 +1,4 @@
-"""The facts about entries, from the disk, the kernel and the ledger. A survey changes nothing.
+"""The facts about entries, from the disk, the kernel and the ledger. A survey changes no entry.
 
 It asks no more than the verdict needs: an entry is read only until its first fresh mtime or its first hold.
 A `thorough` survey, for people, reads everything and names a hold even on an entry that is active anyway.
@@ -7,51 +7,88 @@ Entries that are only files are looked at in small batches, one step for all of 
 alternates with system calls runs on cold processor caches, at a third of its speed.
 """
 
+import contextlib
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-from hermesd_tmp.cache.home import Store
-from hermesd_tmp.cache.roots import OpenFolder
+from hermesd_tmp.cache.folders import OpenFolder
+from hermesd_tmp.cache.home import Env, Home
+from hermesd_tmp.cache.roots import Root, open_folders
 from hermesd_tmp.linux import disk, probes, process, tree
 from hermesd_tmp.rules import names
+from hermesd_tmp.rules.names import Folder, Kind
 from hermesd_tmp.rules.text import escape
-from hermesd_tmp.rules.verdict import FUTURE_LIMIT, WARM_AFTER, Facts, Verdict, judge
+from hermesd_tmp.rules.verdict import FUTURE_LIMIT, WARM_AFTER, Evidence, Facts, Reason, Verdict, judge
 from hermesd_tmp.survey.contents import Contents
 from hermesd_tmp.survey.entry import Entry
 from hermesd_tmp.survey.holds import KEEP_MARKER_EVIDENCE, Holds
 from hermesd_tmp.survey.processes import Processes
 
-BATCH = 32  # removing this many jobs keeps the gate closed for about 2 ms
+BATCH = 32  # removing this many jobs holds the entry lock for about 2 ms
 _JOB = names.LOG | names.EXIT | names.PID
 _START_SLACK = 1.0  # file times and process start times are both coarse
 
 _Stats = dict[str, os.stat_result | OSError]
 
 
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """Who asks, and about what. None stands for the settings."""
+
+    asker: int = 0  # a pid, or 0 for this process
+    env: Env = None  # the asker's, which may name a location in the cache
+    max_age: float | None = None
+    age_by: str | None = None
+    roots: Sequence[Root] | None = None
+    thorough: bool = False
+    is_owner: bool = False  # the asker's own uses do not count
+
+
+@contextlib.contextmanager
+def surveying(home: Home, scope: Scope) -> Iterator["Survey"]:
+    with home.cleanup_lock():
+        home.record_locations(scope.env)
+        roots = home.managed_roots() if scope.roots is None else scope.roots
+        with open_folders(roots) as folders:
+            yield Survey(home, scope, roots, folders)
+
+
 class Survey:
-    def __init__(self, store: Store, max_age: float, age_by: str, asker: int = 0, thorough: bool = False) -> None:
-        self.now = store.host.clock()
-        self.max_age = max_age
-        self.claims = Holds(store, self.now)
-        self.activity = Processes(store.home, process.lineage(asker or os.getpid()), store.host.heartbeat)
+    def __init__(self, home: Home, scope: Scope, roots: Sequence[Root], folders: dict[Folder, OpenFolder]) -> None:
+        self.now, self.settings, self.folders = home.runtime.clock(), home.settings, folders
+        self.max_age = max_age = self.settings.max_age if scope.max_age is None else scope.max_age
+        self.holds = Holds(home, self.now)
+        askers = process.lineage(scope.asker or os.getpid())
+        self.processes = Processes(roots, home.runtime.heartbeat, askers, scope.is_owner)
         self.plainly_active = 0
-        self._store, self._age_by, self._thorough = store, age_by, thorough
-        self._boot_time = store.boot_time()
+        self._runtime, self._age_by, self._thorough = home.runtime, scope.age_by or self.settings.age_by, scope.thorough
+        self._boot_time = home.boot_time()
         self._cutoff = self.now - max_age
         self._warm = self.now - WARM_AFTER
         self._unbelievable = self.now + FUTURE_LIMIT
-        self._inspection = Contents(self.activity, self.now, self._cutoff, thorough, store.host.heartbeat)
+        self._contents = Contents(self.processes, self.now, self._cutoff, scope.thorough, home.runtime.heartbeat)
 
     def judge(self, entry: Entry) -> Verdict:
         return judge(entry.facts, self.max_age, self.now)
 
-    def entry(self, opened: OpenFolder, stem: str) -> Entry | None:
-        """The facts about one entry, or None if it is not there."""
-        return next(iter(self._look_at(opened, {stem: names.possible_members(stem)})), None)
+    def entry(self, name: str) -> Entry | None:
+        """The facts about one entry, with all the uses that /proc shows, or None if it is not there."""
+        for opened in reversed(self.folders.values()):
+            stem = name.removeprefix(opened.folder.prefix)
+            if name.startswith(opened.folder.prefix) and "/" not in stem and opened.is_entry(stem):
+                self.add_uses(found := self._look_at(opened, {stem: names.possible_members(stem)}))
+                return next(iter(found), None)
+        return None
+
+    def entries(self) -> Iterator[Entry]:
+        for opened in self.folders.values():
+            for batch in self.batches(opened, opened.listing()[0]):
+                yield from batch
 
     def batches(self, opened: OpenFolder, entries: dict[str, int]) -> Iterator[list[Entry]]:
-        """Looks at the entries, each taken just before it is yielded. A directory comes alone."""
+        """The entries, each read just before it is yielded. A directory comes alone."""
         batch: dict[str, list[str]] = {}
         for stem, mask, is_small in self._worth_a_look(opened, entries):
             # A job may have ended since the listing, so all of its members are tried.
@@ -63,23 +100,23 @@ class Survey:
                 due, batch = batch, {}
             else:
                 due = {stem: members}
-            self._store.host.run_urgent_work()
+            self._runtime.run_urgent_work()
             yield self._look_at(opened, due)
         yield self._look_at(opened, batch)
 
-    def add_activity(self, surveyed: list[Entry]) -> None:
+    def add_uses(self, surveyed: list[Entry]) -> None:
         """Add the holds that /proc shows now."""
-        activity = self.activity.fresh()
+        processes = self.processes.fresh()
         for entry in surveyed:
             facts = entry.facts
-            if activity.failure:
-                facts.holds["unsure"] = {"detail": activity.failure}
-            if facts.name in activity.uses:
-                entry.in_use(activity.uses[facts.name])
-            if mounts := activity.mounts:
+            if processes.failure:
+                facts.holds[Reason.UNSURE] = Evidence(processes.failure)
+            if facts.name in processes.uses:
+                entry.in_use(processes.uses[facts.name])
+            if mounts := processes.mounts:
                 point = escape(mounts.get(facts.name) or mounts.get(entry.opened.folder.prefix[:-1], ""))
                 if point:
-                    facts.holds["mount"] = {"detail": f"it is part of the mount at {point}", "path": point}
+                    facts.holds[Reason.MOUNT] = Evidence(f"it is part of the mount at {point}", point)
 
     def _worth_a_look(self, opened: OpenFolder, entries: dict[str, int]) -> Iterator[tuple[str, int, bool]]:
         """Stem, member mask, and whether it is known to be only files.
@@ -87,12 +124,12 @@ class Survey:
         Unless thorough, an entry that one lstat shows to be active, and that needs no keeping warm, is only
         counted in `plainly_active`. That is most of them, so this loop sets the speed of a sweep.
         """
-        fd, prefix, run_urgent_work = opened.fd, opened.folder.prefix, self._store.host.run_urgent_work
-        cutoff, warm, unbelievable, claimed = self._cutoff, self._warm, self._unbelievable, self.claims.names
-        shortcut = not self._thorough and prefix[:-1] not in claimed
-        activity: Processes | None = None
+        fd, prefix, run_urgent_work = opened.fd, opened.folder.prefix, self._runtime.run_urgent_work
+        cutoff, warm, unbelievable, held = self._cutoff, self._warm, self._unbelievable, self.holds.names
+        shortcut = not self._thorough and prefix[:-1] not in held
+        processes: Processes | None = None
         for count, (stem, mask) in enumerate(entries.items()):
-            if not (shortcut and (mask == _JOB or mask == names.PLAIN) and prefix + stem not in claimed):
+            if not (shortcut and (mask == _JOB or mask == names.PLAIN) and prefix + stem not in held):
                 yield stem, mask, not mask & names.PLAIN
                 continue
             if not count & 255:
@@ -105,8 +142,8 @@ class Survey:
             is_file = stat.S_ISREG(found.st_mode)
             if cutoff < found.st_mtime < unbelievable:
                 if not (is_plain := found.st_mtime > warm) and is_file:
-                    activity = activity or self.activity.fresh()
-                    is_plain = prefix + stem not in activity.uses and not activity.view.confined
+                    processes = processes or self.processes.fresh()
+                    is_plain = prefix + stem not in processes.uses and not processes.view.confined
                 if is_plain:
                     self.plainly_active += 1
                     continue
@@ -123,19 +160,19 @@ class Survey:
         surveyed = [
             entry for stem, members in entries.items() if (entry := self._from_stats(opened, stem, members, stats))
         ]
-        self.claims.add_to(surveyed)
+        self.holds.add_to(surveyed)
         stale = [entry for entry in surveyed if self._is_in_question(entry)]
         if stale:
-            self.add_activity(stale)
+            self.add_uses(stale)
         for entry in stale:
             facts = entry.facts
             is_idle = facts.modified <= self._cutoff and facts.held <= self._cutoff
-            if self._thorough or (not facts.holds and (is_idle or self.activity.view.confined)):
-                self._inspection.read(entry, by_ctime=facts.arrived > 0)
+            if self._thorough or (not facts.holds and (is_idle or self.processes.view.confined)):
+                self._contents.read(entry, by_ctime=facts.arrived > 0)
         return surveyed
 
     def _from_stats(self, opened: OpenFolder, stem: str, members: list[str], stats: _Stats) -> Entry | None:
-        facts = Facts(opened.folder.prefix + stem, "", 0.0, stem, 0.0, 0.0, {})
+        facts = Facts(opened.folder.prefix + stem, Kind.FILE, 0.0, stem, 0.0, 0.0, {})
         entry = Entry(opened, stem, facts, {}, [], tree.Size())
         for member in members:
             found = stats[member]
@@ -168,7 +205,7 @@ class Survey:
             if entry.absent and f"{entry.stem}.exit" in entry.absent:
                 self._check_running(entry)
             if is_stale and entry.has_directory and disk.exists(entry.opened.fd, f"{entry.stem}/{names.KEEP_MARKER}"):
-                facts.holds["pinned"] = KEEP_MARKER_EVIDENCE
+                facts.holds[Reason.PINNED] = KEEP_MARKER_EVIDENCE
         except OSError as error:
             if not (entry.has_directory and isinstance(error, PermissionError)):  # a closed directory is no cause
                 entry.unsure(entry.stem, error)
@@ -186,4 +223,4 @@ class Survey:
         if self._boot_time + found.started_after_boot <= file.st_ctime + _START_SLACK:
             command = process.command_of(found.pid)
             detail = f"its job is running (pid {pid}, {command})"
-            entry.facts.holds["running"] = {"detail": detail, "pid": pid, "command": command}
+            entry.facts.holds[Reason.RUNNING] = Evidence(detail, pid=pid, command=command)

@@ -4,7 +4,6 @@ import os
 import sys
 import time
 
-from hermesd_tmp.cache.runtime import Runtime
 from hermesd_tmp.cli.main import main
 
 
@@ -15,10 +14,5 @@ def clock():
         return time.time()
 
 
-Runtime.__init__.__defaults__ = (clock, *Runtime.__init__.__defaults__[1:])
-if "serve" in sys.argv:
-    from hermesd_tmp.daemon.main import serve
-
-    serve.__defaults__ = (clock,)
 exec(os.environ.get("TEST_PRELUDE", ""))
-sys.exit(main())
+sys.exit(main(clock=clock))

@@ -91,6 +91,7 @@ class World:
         self.socket = self.top / "sock"
         self.offset = 0
         self.daemon = None
+        self.emitted = []  # by the fixture `home`
         self.cleanup = contextlib.ExitStack()
         self.env = {
             "PATH": "/usr/bin:/bin:/usr/sbin:/sbin",

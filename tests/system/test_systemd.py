@@ -8,7 +8,7 @@ import pytest
 from support.scenario import PLANT, STAYS
 from support.world import until
 
-from hermesd_tmp.events import EVENTS
+from hermesd_tmp.events import LOGGED
 
 CACHE = "/home/agent/.hermes/cache/terminal"
 LEFTOVERS = "find /etc/systemd /usr /run/hermesd-tmp /run/user /home/agent/.config -name '*hermesd*' 2>/dev/null || :"
@@ -80,7 +80,7 @@ def test_it_prunes_and_the_journal_has_the_fields(box, unit):
     box.sh(f"echo '{config}' > .hermes/config.yaml; CACHE={CACHE} CHOSEN=/var/hermes-tmp; {PLANT}")
     box.sh(f"cd {CACHE}; mkdir -p hermes_ro/d; touch -d '9 days ago' hermes_ro/d hermes_ro; chmod 2555 hermes_ro")
     until(lambda: sorted(box.sh(f"ls {CACHE}").split()) == STAYS)
-    (entry,) = box.journal(f"MESSAGE_ID={EVENTS['entry.removed'].message_id}", "ENTRY=hermes_bg_stale")
+    (entry,) = box.journal(f"MESSAGE_ID={LOGGED['entry.removed'].message_id}", "ENTRY=hermes_bg_stale")
     assert (entry["REASON"], entry["PRIORITY"], entry["_TRANSPORT"]) == ("expired", "6", "journal")
     assert entry["MESSAGE"].startswith("Removed hermes_bg_stale (job, 12.0 KiB), idle for 73 hours")
     assert "Removed hermes_bg_stale" in box.sh("journalctl -t hermesd-tmp", "root")
