@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from hermesd_tmp.rules.units import GIB, HOUR, MIB
+from hermesd_tmp.rules.units import GIB, HOUR, MAX_DURATION, MIB
 
 
 class MinFree(NamedTuple):
@@ -36,6 +36,7 @@ def gentler(new: Settings, old: Settings) -> Settings:
     return replace(
         new,
         max_age=max(new.max_age, old.max_age),
+        interval=old.interval if old.interval == MAX_DURATION else new.interval,  # any other only delays a sweep
         age_by=new.age_by if new.age_by == old.age_by else "auto",
         undo=max(new.undo, old.undo),
         min_free=MinFree(min(new.min_free.size, old.min_free.size), min(new.min_free.share, old.min_free.share)),

@@ -7,7 +7,10 @@ from hermesd_tmp.rules.text import counted, quoted
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
-MAX_DURATION = 36525 * DAY
+YEAR = 365.25 * DAY
+# What `infinity` stands for. It is finite, for JSON and for sums. It reaches back past the dates that broken
+# archives leave on files (1601, the year 1), and now plus this is still a date with a four-digit year.
+MAX_DURATION = 5000 * YEAR
 MAX_SIZE = 1 << 62
 
 _SECONDS = {
@@ -21,7 +24,7 @@ _SECONDS = {
         ("d day days", DAY),
         ("w week weeks", 7 * DAY),
         ("month months", 30.44 * DAY),
-        ("y year years", 365.25 * DAY),
+        ("y year years", YEAR),
     )
     for unit in units.split()
 }
@@ -33,14 +36,20 @@ _BYTES = {"": 1, "b": 1} | {
 _TERM = re.compile(r"([0-9]{1,20}(?:\.[0-9]{1,20})?)\s*([A-Za-z]*)\s*")
 
 
+def is_infinity(text: str) -> bool:
+    return text.strip().lower() == "infinity"
+
+
 def parse_duration(text: str) -> float:
-    """Seconds in a time span as systemd writes it: `90s`, `1h 30min`, `3d`."""
+    """Seconds in a time span as systemd writes it: `90s`, `1h 30min`, `3d`, `infinity`."""
+    if is_infinity(text):
+        return MAX_DURATION
     text = text.strip()
     total, position = 0.0, 0
     while position == 0 or position < len(text):
         term = _TERM.match(text, position)
         if term is None:
-            raise _bad(text, "is not a duration", "write it like 90s, 1h 30min or 3d")
+            raise _bad(text, "is not a duration", "write it like 90s, 1h 30min, 3d or infinity")
         number, unit = term.groups()
         if unit == "M":
             raise _bad(text, "is a month to systemd and a minute to others", f"write {number}min or {number}month")
@@ -51,7 +60,7 @@ def parse_duration(text: str) -> float:
         total += float(number) * _SECONDS.get(unit.lower(), 0)
         position = term.end()
     if total > MAX_DURATION:
-        raise _bad(text, "is over a hundred years", "write something shorter")
+        raise _bad(text, "is over 5,000 years", "write something shorter, or infinity")
     return total
 
 
@@ -76,6 +85,8 @@ def format_size(size: float) -> str:
 
 def format_duration(seconds: float) -> str:
     """The one unit that says it best. Hours run to 96, so that 71 and 73 hours do not both read as 3 days."""
+    if seconds >= 100 * YEAR:
+        return counted(round(seconds / YEAR), "year")
     for unit, length, start in (("day", DAY, 4 * DAY), ("hour", HOUR, HOUR), ("minute", MINUTE, 90)):
         if seconds >= start:
             return counted(round(seconds / length), unit)

@@ -10,7 +10,7 @@ from hermesd_tmp.errors import Error
 from hermesd_tmp.rules.names import AREAS
 from hermesd_tmp.rules.policy import MinFree, Settings
 from hermesd_tmp.rules.text import printable, quoted
-from hermesd_tmp.rules.units import parse_duration, parse_size
+from hermesd_tmp.rules.units import is_infinity, parse_duration, parse_size
 from hermesd_tmp.settings.document import Flaw, Node, parse
 
 SECTION = "hermesd_tmp"
@@ -53,7 +53,7 @@ def _size(text: str) -> int:
 
 
 def _limit(text: str) -> float:
-    if text.lower() in _OFF:
+    if text.lower() in _OFF or is_infinity(text):
         return math.inf
     if not (size := _size(text)):
         raise _refuse(text, "could mean no limit or nothing at all", "write off, or a size")
@@ -61,6 +61,8 @@ def _limit(text: str) -> float:
 
 
 def _min_free(text: str) -> MinFree:
+    if is_infinity(text):
+        raise _refuse(text, "can never be free", "write a size, a share like 5%, or off")
     if percent := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?)\s*%", text):
         if float(percent[1]) >= 100:
             raise _refuse(text, "can never be free", "write a share like 5%")
