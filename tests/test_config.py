@@ -1,16 +1,27 @@
 """config.yaml as people save it, and as they get it wrong."""
 
+import json
 import math
 import os
+import re
 
 import pytest
+import yaml
 from support.world import DAY, HOUR, MIB, until
 
 from hermesd_tmp.rules.policy import MinFree, Settings
-from hermesd_tmp.settings.live import LiveSettings
+from hermesd_tmp.rules.units import MAX_DURATION
+from hermesd_tmp.settings.envfile import EnvFile
+from hermesd_tmp.settings.live import Current, LiveSettings
+from hermesd_tmp.settings.resolve import candidates
 
 CLEAN = "model: x\nterminal:\n  temp_dir: /tmp/é b\nhermesd_tmp:\n  max_age: 48h\n  undo: off\n"
 EXPECTED = Settings(temp_dir="/tmp/é b", max_age=48 * HOUR, undo=0)
+
+
+@pytest.fixture(autouse=True)
+def no_managed_scope(tmp_path, monkeypatch):
+    monkeypatch.setenv("HERMES_MANAGED_DIR", str(tmp_path / "none"))
 
 
 def load(tmp_path, content):
@@ -44,7 +55,7 @@ def test_every_way_of_saving_gives_the_clean_result(tmp_path, content):
 
 @pytest.mark.parametrize("content", ["", "# nothing\n", "terminal:\nhermesd_tmp:\n", "hermesd_tmp: {}\n", "---\n"])
 def test_empty_sections_give_the_defaults(tmp_path, content):
-    assert load(tmp_path, content)[::2] == (Settings(), None)
+    assert load(tmp_path, content) == Current(Settings(), EnvFile(), None)
 
 
 @pytest.mark.parametrize(
@@ -57,6 +68,12 @@ def test_empty_sections_give_the_defaults(tmp_path, content):
         ("manage: [scratch, terminal]", "manage", ("terminal", "scratch")),
         ("manage: '[terminal, scratch]'", "manage", ("terminal", "scratch")),
         ("manage: []", "manage", ()),
+        ("max_age: infinity", "max_age", MAX_DURATION),
+        ("interval: infinity", "interval", MAX_DURATION),
+        ("undo: Infinity", "undo", MAX_DURATION),
+        ("min_idle: 'infinity'", "min_idle", MAX_DURATION),
+        ("max_size: infinity", "max_size", math.inf),
+        ("log_tail: infinity", "log_tail", math.inf),
     ],
 )
 def test_values(tmp_path, line, key, value):
@@ -74,15 +91,21 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" 
         ("hermesd_tmp:\n  max_age: 1M\n", "line 2: .*month"),
         ("hermesd_tmp:\n  max_size: 10\n", "line 2: .*no unit"),
         ("hermesd_tmp:\n\tmax_age: 72h\n", "line 2: a tab"),
-        ("hermesd_tmp:\n  max_age: 1h\n  max_age: 9d\n", "line 3: .*duplicate of line 2"),
-        ("hermesd_tmp: {}\nhermesd_tmp: {}\n", "line 2: .*duplicate of line 1"),
-        ("terminal:\n  temp_dir: /a\n  temp_dir: /b\n", "line 3: .*duplicate"),
+        ("hermesd_tmp:\n  max_age: 90d\nhermesd_tmp:\n  undo: 1h\n", "line 2: .*block at line 3: the default could"),
+        ("hermesd_tmp:\n  max_age: 90\nhermesd_tmp:\n", "line 2: .*hidden"),
+        ("hermesd_tmp:\n  max_age: 90d\n  max_age:\n", "line 2: .*duplicate at line 3"),
+        ("hermesd_tmp:\n  maxage: 90d\nhermesd_tmp:\n", "line 2: .*did you mean max_age"),
+        ("terminal:\n  max_age: 90d\n", "line 2: .*outside its section"),
+        ("hermesd_tmp:\n  interval: never\n", "line 2: .*or infinity"),
+        ("hermesd_tmp:\n  interval: 0\n", "line 2: .*too short"),
+        ("hermesd_tmp:\n  min_free: infinity\n", "line 2: .*can never be free"),
+        ("hermesd_tmp:\n  max_age: infinity 1h\n", "line 2: .*not a duration"),
+        ("hermesd_tmp:\n  max_age: ${NO_SUCH}\n", 'line 2: .*"NO_SUCH" is not set; set it in .env'),
+        ("hermesd_tmp:\n  max_age: ${NO_SUCH:-9d}\n", "line 2: .*without a default"),
         ("hermesd_tmp:\n  max_age: [1h]\n", "line 2: hermesd_tmp.max_age is a list"),
         ("hermesd_tmp:\n  max_age:9d\n", "line 2: .*space after the colon"),
-        ("terminal:\n  temp_dir: 5\n", "line 2: .*not a path"),
         ("hermesd_tmp:\n  maxage: 9d\n", "line 2: .*did you mean max_age"),
         ("hermesd-tmp:\n  max_age: 9d\n", "line 1: .*did you mean hermesd_tmp"),
-        ("terminal:\n  tempdir: /a\n", "line 2: .*did you mean temp_dir"),
         ("hermesd_tmp:\nmax_age: 9d\n", "line 2: .*outside its section"),
         ("hermesd_tmp.max_age: 9d\n", "line 1: .*dotted"),
         ("hermesd_tmp:\n  manage: [/home]\n", "line 2: .*cannot be managed"),
@@ -97,6 +120,74 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" 
 def test_a_flaw_is_named_with_file_line_and_cause(tmp_path, content, message):
     with pytest.raises(Exception, match=f"config.yaml {message}"):
         raise load(tmp_path, content).problem
+
+
+@pytest.mark.parametrize(
+    ("content", "warning", "settings", "kept"),
+    [
+        ("terminal: {temp_dir: /a}\nterminal: {cwd: .}\n", "line 2: terminal is a duplicate of line 1", {}, ["/a"]),
+        ("terminal: {cwd: .}\nterminal: {temp_dir: /b}\n", "line 2: .*duplicate", {"temp_dir": "/b"}, []),
+        ("terminal:\n  temp_dir: /a\n  temp_dir: /b\n", "line 2: .*duplicate at line 3", {"temp_dir": "/b"}, ["/a"]),
+        ("terminal: {temp_dir: /a}\nterminal:\n", "line 1: terminal.temp_dir is hidden", {}, ["/a"]),
+        ("hermesd_tmp: {}\nhermesd_tmp: {}\n", "line 2: .*duplicate of line 1", {}, []),
+        ("hermesd_tmp:\n  max_age: 1h\n  max_age: 9d\n", "line 2: .*duplicate", {"max_age": 9 * DAY}, []),
+        ("hermesd_tmp:\n  max_age: 9d\n  max_age: 1h\n", '"1h" applies instead of "9d"', {"max_age": HOUR}, []),
+        ("hermesd_tmp: {max_age: 9}\nhermesd_tmp: {max_age: 9d}\n", "line 1: .*hidden", {"max_age": 9 * DAY}, []),
+        ("hermesd_tmp: {max_age: 1h}\nhermesd_tmp: {undo: off}\n", "line 1: .*max_age is hidden", {"undo": 0}, []),
+        ("hermesd_tmp: {interval: 30, max_age: 9d}\n", "line 1: .*no unit", {"max_age": 9 * DAY}, []),
+        ("hermesd_tmp: {intervall: 5min}\n", "did you mean interval", {}, []),
+        ("hermesd-tmp:\n", "did you mean hermesd_tmp", {}, []),
+        ("max_size: 5GiB\n", "outside its section", {}, []),
+        ("terminal:\n  temp_dir: 5\n", "line 2: .*not a path", {}, []),
+        ("terminal:\n  temp_dir: [/a, /b]\n", "line 2: .*is a list", {}, ["/a", "/b"]),
+        ("terminal:\n  temp_dir:/a\n", "line 2: .*space after the colon", {}, ["/a"]),
+        ("terminal: local\n", "line 1: .*instead of keys", {}, []),
+        ("terminal:\n  tempdir: /a\n", "line 2: .*did you mean temp_dir", {}, ["/a"]),
+        ("terminal.temp_dir: /a\n", "line 1: .*dotted", {}, ["/a"]),
+        ("temp_dir: ~/a\n", "line 1: .*outside its section", {}, ["/home/x/a"]),
+        ("hermesd_tmp:\n  temp_dir: /a\n", "did you mean terminal.temp_dir", {}, ["/a"]),
+    ],
+)
+def test_a_flaw_that_cannot_change_what_goes_is_a_warning(tmp_path, content, warning, settings, kept):
+    current = load(tmp_path, content)
+    assert (current.problem, current.settings) == (None, Settings(**settings))
+    assert any(re.search(warning, f"{message}; {fix}") for message, fix in current.warnings), current.warnings
+    assert [each.path for each in candidates(current, {"HOME": "/home/x"}) if each.lasting and not each.offered] == kept
+
+
+@pytest.mark.parametrize("merges", ["<<: [*a, *b]", "<<: *b, <<: *a", "max_age: 9d, <<: *b", "<<: {<<: *b, <<: *a}"])
+def test_merges_rank_as_in_pyyaml(tmp_path, merges):
+    content = f"a: &a {{max_age: 9d}}\nb: &b {{max_age: 1h}}\nhermesd_tmp: {{{merges}}}\n"
+    assert yaml.safe_load(content)["hermesd_tmp"] == {"max_age": "9d"}
+    assert load(tmp_path, content) == Current(Settings(max_age=9 * DAY), EnvFile(), None)
+
+
+def test_a_new_warning_is_a_change(tmp_path):
+    live = LiveSettings(str(tmp_path))
+    assert live.current() is live.current(force=True)
+    (tmp_path / "config.yaml").write_text("terminal:\nterminal:\n")
+    assert live.current().warnings
+
+
+def test_a_second_terminal_block_pauses_nothing_and_the_first_temp_dir_stays(world):
+    mine = world.write("mine/notes", hours=100).parent
+    world.job("old", 100)
+    world.write(world.home / "config.yaml", f"terminal:\n  temp_dir: {mine}\nterminal:\n  backend: local\n")
+    assert world.json("resolve")["path"] == str(world.cache)
+    assert world.json("prune")["kept"] == {"user_owned": 1} and world.names() == ["mine"]
+
+
+def test_infinity_keeps_everything_and_stays_finite(world):
+    world.configure(max_age="infinity", interval="infinity", undo="infinity", min_idle="infinity", age_by="mtime")
+    os.utime(world.write("ancient"), (-(2**31), -(2**31)))
+    world.serve()
+    assert world.json("prune")["removed"] == world.json("prune", "--older-than", "infinity")["removed"] == 0
+    session = world.json("new", "--ttl", "infinity")["path"]
+    for command in (["status"], ["ls"], ["explain", session], ["pin", session, "--for", "infinity"], ["doctor"]):
+        assert world.cli(*command, code=None).stdout
+        assert "error" not in json.loads(world.cli(*command, "--json", code=None).stdout, parse_constant=pytest.fail)
+    assert "5,000 years" in world.cli("status").stdout and "ancient" in world.names()
+    assert "not a size" in world.cli("new", "--need", "infinity", code=2).stderr
 
 
 def test_a_fifo_is_refused_without_blocking(tmp_path):

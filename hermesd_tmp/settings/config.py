@@ -1,26 +1,35 @@
-"""Our keys in Hermes's config.yaml: `terminal.temp_dir` and the section `hermesd_tmp`."""
+"""Our keys in Hermes's config.yaml: `terminal.temp_dir` and the section `hermesd_tmp`.
 
-import difflib
+They are read as Hermes reads its own: the last of two equal keys counts, the managed scope overrides the user key
+by key, and `${VAR}` is expanded. A flaw is fatal only if it could change what is removed. Any other is a warning.
+"""
+
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from hermesd_tmp.errors import Error
 from hermesd_tmp.rules.names import AREAS
-from hermesd_tmp.rules.policy import MinFree, Settings
-from hermesd_tmp.rules.text import printable, quoted
+from hermesd_tmp.rules.policy import MinFree, Settings, gentler
+from hermesd_tmp.rules.text import quoted
 from hermesd_tmp.rules.units import is_infinity, parse_duration, parse_size
 from hermesd_tmp.settings.document import Flaw, Node, parse
+from hermesd_tmp.settings.mentions import NOTHING, TEMP_DIR, UNKNOWN, Mention, full_name, mentions
+from hermesd_tmp.settings.references import expand
 
-SECTION = "hermesd_tmp"
 _OFF = ("off", "no", "false")
+_MOST_WARNINGS = 20
 
 
 class Config(NamedTuple):
     temp_dir: str
     written: dict[str, str]  # the keys under hermesd_tmp that are set, as text that `settings_from` accepts
-    flaw: Flaw | None
+    flaw: Flaw | None  # the first that could change what is removed
+    warnings: tuple[Flaw, ...]
+    unused: tuple[str, ...]  # what is written as a temp_dir and does not count
+    managed: frozenset[str]  # the keys that the managed scope sets
 
 
 def _refuse(text: str, cause: str, hint: str) -> Error:
@@ -97,55 +106,112 @@ def settings_from(temp_dir: str, written: dict[str, str]) -> Settings:
     return Settings(temp_dir=temp_dir, **{key: KEYS[key](text) for key, text in written.items()})
 
 
-def read_config(data: bytes) -> Config:
-    """A flaw further on still leaves `temp_dir`, so that paths go where the user said."""
-    temp_dir = ""
-    try:
-        top = _section(parse(data), "", ("terminal", SECTION))
-        temp_dir = _temp_dir(top)
-        _check_top_level(top)
-        return Config(temp_dir, _our_section(top), None)
-    except Flaw as flaw:
-        return Config(temp_dir, {}, flaw)
+def read_config(data: bytes, managed: bytes = b"", env: Mapping[str, str] | None = None) -> Config:
+    """A flaw elsewhere still leaves `temp_dir`, so that paths go where the user said."""
+    reading = _Reading(env or {})
+    for content, is_managed in ((data, False), (managed, True)):
+        reading.collect(content, is_managed)
+    return reading.result()
 
 
-_Section = dict[str, tuple[int, Node]]  # key to its line and value
+class _Reading:
+    def __init__(self, env: Mapping[str, str]) -> None:
+        self._env = env
+        self._counting: dict[str, tuple[Mention, bool]] = {}  # with whether it is in the managed scope
+        self._ignored: list[tuple[Mention, Flaw]] = []
+        self._temp_dir = ""
+        self._written: dict[str, str] = {}
+        self._fatal: list[Flaw] = []
+        self._warnings: list[Flaw] = []
+        self._unused: list[str] = []
+
+    def collect(self, data: bytes, is_managed: bool) -> None:
+        try:
+            found = list(mentions(parse(data), KEYS))
+        except Flaw as flaw:
+            self._fatal.append(flaw.placed(is_managed))
+            return
+        for mention in found:
+            if mention.ignored:
+                self._ignored.append((mention, mention.ignored.placed(is_managed)))
+                continue
+            if mention.key in self._counting:
+                own = self._counting[mention.key][0]
+                if own.node.texts() not in ([], mention.node.texts()):
+                    cause = f"{full_name(own.key)} is overridden by line {mention.line} of the managed config.yaml"
+                    hint = "remove it, or ask your administrator to change that line"
+                    self._ignored.append((own._replace(is_hidden=True), Flaw(own.line, cause, hint)))
+            self._counting[mention.key] = mention, is_managed
+
+    def result(self) -> Config:
+        for mention, is_managed in self._counting.values():
+            try:
+                if mention.key == TEMP_DIR:
+                    self._temp_dir = _temp_dir(mention)
+                elif (text := self._value(mention)) is not None:
+                    self._written[mention.key] = text
+            except Flaw as flaw:
+                self._ignored.append((mention, flaw.placed(is_managed)))
+        settings = settings_from("", self._written)
+        for mention, why in self._ignored:
+            self._weigh(mention, why, settings)
+        warnings = tuple({(each.is_managed, each.line, each.cause): each for each in self._warnings}.values())
+        unused = tuple(path for path in dict.fromkeys(self._unused) if path != self._temp_dir)
+        managed = frozenset(key for key, (_, is_managed) in self._counting.items() if is_managed)
+        fatal = next(iter(self._fatal), None)
+        return Config(self._temp_dir, self._written, fatal, warnings[:_MOST_WARNINGS], unused, managed)
+
+    def _weigh(self, mention: Mention, flaw: Flaw, settings: Settings) -> None:
+        """File the flaw of a setting that does not count as fatal, or as a warning."""
+        key = mention.key
+        if key == TEMP_DIR:
+            self._unused += _paths(mention.node)  # they are kept as the user's, so nothing goes for this flaw
+        if key in (TEMP_DIR, NOTHING) or not self._could_keep_more(mention, settings):
+            self._warnings.append(flaw)
+        elif mention.is_hidden and key in self._written:
+            hidden, counting = quoted(", ".join(mention.node.texts())), quoted(self._written[key])
+            self._warnings.insert(0, flaw.adding(f"{counting} applies instead of {hidden}, so more may be removed"))
+        else:
+            self._fatal.append(flaw.adding("the default could remove more") if mention.is_hidden else flaw)
+
+    def _could_keep_more(self, mention: Mention, settings: Settings) -> bool:
+        if mention.key == UNKNOWN:
+            return True
+        try:
+            text = self._value(mention)
+        except Flaw:
+            # An interval says when, not what, unless it is an attempt at "never": a word, zero or less.
+            guess = expand(mention.node.text, self._env)[0]
+            return not (mention.key == "interval" and re.match(r"[0-9.,]*[1-9]", guess))
+        if text is None:
+            return False
+        return gentler(settings, replace(settings, **{mention.key: KEYS[mention.key](text)})) != settings
+
+    def _value(self, mention: Mention) -> str | None:
+        """The text of a key in our section, expanded and checked. None if it has no value."""
+        key, node, where = mention.key, mention.node, full_name(mention.key)
+        if key == "manage" and node.kind == "list" and all(child.kind == "text" for child in node.children):
+            written = ", ".join(child.text for child in node.children)
+        elif node.kind not in ("null", "text"):
+            raise Flaw(mention.line, f"{where} is a {node.kind}", "write a single value")
+        elif not (written := node.text.strip()):
+            return None
+        text, unset = expand(written, self._env)
+        if unset is not None:
+            # A service does not have the shell's variables. Hermes, too, takes all of ${A:-b} for the name.
+            hint = "write ${NAME} without a default" if ":-" in unset else "set it in .env, or write the value out"
+            raise Flaw(mention.line, f"{where}: the variable {quoted(unset)} is not set", hint)
+        try:
+            KEYS[key](text.strip())
+        except Error as error:
+            origin = f" (from {quoted(written)})" if text != written else ""
+            raise Flaw(mention.line, f"{where}{origin}: {error.message}", error.hint) from None
+        return text.strip()
 
 
-def _section(node: Node, where: str, ours: Iterable[str]) -> _Section:
-    """A mapping's keys, with `<<` merged in. One of `ours` may stand only once."""
-    if node.kind not in ("null", "mapping"):
-        cause = f"{where.rstrip('.') or 'the file'} holds {quoted(node.text) if node.text else 'a list'}"
-        raise Flaw(node.line, f"{cause} instead of keys", 'write "key: value" lines, with a space after the colon')
-    merged: _Section = {}
-    own: _Section = {}
-    for key, value in node.pairs():
-        if key.text == "<<":
-            for source in value.children if value.kind == "list" else [value]:
-                merged = _section(source, where, ours) | merged
-            continue
-        if key.text in own and key.text in ours:
-            raise Flaw(key.line, f"{where}{key.text} is a duplicate of line {own[key.text][0]}", "keep one of them")
-        own[key.text] = key.line, value
-    return merged | own
-
-
-def _subsection(top: _Section, name: str, ours: Iterable[str]) -> _Section:
-    return _section(top[name][1], f"{name}.", ours) if name in top else {}
-
-
-def _near(key: str, known: Iterable[str], cutoff: float) -> str | None:
-    return next(iter(difflib.get_close_matches(key[:40].lower().replace("-", "_"), list(known), 1, cutoff)), None)
-
-
-def _temp_dir(top: _Section) -> str:
-    terminal = _subsection(top, "terminal", ["temp_dir"])
-    for key, (line, _) in terminal.items():
-        if key != "temp_dir" and _near(key, ["temp_dir", "tmpdir"], 0.85):
-            raise Flaw(line, f"terminal.{printable(key)} is an unknown key", "did you mean temp_dir?")
-    if "temp_dir" not in terminal:
-        return ""
-    line, node = terminal["temp_dir"]
+def _temp_dir(mention: Mention) -> str:
+    """As written: it is expanded later, in each caller's environment."""
+    line, node = mention.line, mention.node
     if node.kind not in ("null", "text"):
         raise Flaw(line, f"terminal.temp_dir is a {node.kind}", "write one path")
     if node.text.lower() in ("true", "yes", "on") or node.text.isdigit():
@@ -153,37 +219,7 @@ def _temp_dir(top: _Section) -> str:
     return "" if node.text.lower() in _OFF else node.text.strip()
 
 
-def _check_top_level(top: _Section) -> None:
-    """Catch a setting that would be ignored without a word, which could shorten retention."""
-    for key, (line, _) in top.items():
-        section, dot, rest = key.partition(".")
-        if (dot and section == SECTION) or key == "terminal.temp_dir":
-            raise Flaw(line, f"{quoted(key)} is one dotted key", f"indent {printable(rest)} under {section}:")
-        if key == "temp_dir" or (key in KEYS and ("_" in key or SECTION in top)):
-            parent = "terminal" if key == "temp_dir" else SECTION
-            raise Flaw(line, f"{key} stands outside its section", f"indent it under {parent}:")
-        if key != SECTION and key[:1] in "hH" and _near(key, [SECTION], 0.85):
-            raise Flaw(line, f"{quoted(key)} is an unknown section", f"did you mean {SECTION}?")
-
-
-def _our_section(top: _Section) -> dict[str, str]:
-    written = {}
-    for key, (line, node) in _subsection(top, SECTION, KEYS).items():
-        where = f"{SECTION}.{printable(key[:80])}"
-        if key not in KEYS:
-            near = "terminal.temp_dir" if key == "temp_dir" else _near(key, KEYS, 0.6)
-            hint = f"did you mean {near}?" if near else f"the keys are {', '.join(KEYS)}"
-            raise Flaw(line, f"{where} is an unknown key", hint)
-        if key == "manage" and node.kind == "list" and all(child.kind == "text" for child in node.children):
-            written[key] = ", ".join(child.text for child in node.children)
-        elif node.kind == "text" and node.text.strip():
-            written[key] = node.text.strip()
-        elif node.kind in ("null", "text"):
-            continue
-        else:
-            raise Flaw(line, f"{where} is a {node.kind}", "write a single value")
-        try:
-            KEYS[key](written[key])
-        except Error as error:
-            raise Flaw(line, f"{where}: {error.message}", error.hint) from None
-    return written
+def _paths(node: Node) -> list[str]:
+    """Whatever could be a path in a botched temp_dir, such as a list, or `temp_dir:/path` without its space."""
+    texts = [re.sub(r"(?i)^[^/~$]*?te?mp[-_]?dir\s*[:=]", "", text).strip(" \"'") for text in node.texts()]
+    return [text for text in texts if text.startswith(("/", "~", "$"))]

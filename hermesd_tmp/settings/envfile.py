@@ -16,6 +16,17 @@ VARIABLES = ("TERMINAL_TEMP_DIR", *TEMP_VARIABLES)
 class EnvFile(NamedTuple):
     bindings: tuple[tuple[str, str], ...] = ()
     warnings: tuple[str, ...] = ()
+    managed: frozenset[str] = frozenset()  # the names that the managed scope sets
+
+    def under(self, managed: "EnvFile") -> "EnvFile":
+        """Hermes loads the managed scope's file after the user's, so it wins and can refer to the user's values."""
+        names = frozenset(key for key, _ in managed.bindings)
+        return EnvFile(self.bindings + managed.bindings, self.warnings + managed.warnings, names)
+
+    def overridden(self) -> list[tuple[str, str]]:
+        """The locations that a later line replaces."""
+        last = dict(self.bindings)
+        return [(key, value) for key, value in self.bindings if key in VARIABLES and value != last[key]]
 
     def values(self, env: Mapping[str, str]) -> dict[str, str]:
         """What the file sets. An empty value is unset."""
@@ -35,7 +46,7 @@ class EnvFile(NamedTuple):
         return {key: value for key, value in found.items() if value.strip()}
 
 
-def read_envfile(data: bytes) -> EnvFile:
+def read_envfile(data: bytes, label: str = ".env") -> EnvFile:
     try:
         text = decode(data)
     except UnicodeDecodeError:
@@ -49,5 +60,6 @@ def read_envfile(data: bytes) -> EnvFile:
             line = binding.original.line + source[: len(source) - len(source.lstrip())].count("\n")
             # The line is never quoted: its neighbours hold API keys.
             if name := next((name for name in VARIABLES if name in source.partition("=")[0]), None):
-                warnings.append(f'.env line {line}: {name} cannot be parsed and is skipped; write {name}="/the/path"')
+                fix = f'write {name}="/the/path"'
+                warnings.append(f"{label} line {line}: {name} cannot be parsed and is skipped; {fix}")
     return EnvFile(tuple(bindings), tuple(warnings))

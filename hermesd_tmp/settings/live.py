@@ -1,6 +1,7 @@
 """The settings of one home as they stand right now. Files are read again when their stat changes.
 
-A config that cannot be read keeps the last good settings and sets `problem`, which pauses all removal.
+There are four: config.yaml and .env in the home, and the same two in Hermes's managed scope, which override them.
+A flaw that could change what goes keeps the last good settings and sets `problem`, which pauses all removal.
 A config that has lost a key may be an editor's half-written file, so for GRACE seconds the gentler of the
 old and the new settings apply. The old ones are kept on disk, for a process that starts in that moment.
 """
@@ -18,10 +19,12 @@ from hermesd_tmp.errors import Error
 from hermesd_tmp.rules.policy import Settings, gentler
 from hermesd_tmp.rules.text import shown
 from hermesd_tmp.rules.units import MIB
-from hermesd_tmp.settings.config import read_config, settings_from
+from hermesd_tmp.settings.config import Config, read_config, settings_from
+from hermesd_tmp.settings.document import Flaw
 from hermesd_tmp.settings.envfile import EnvFile, read_envfile
 from hermesd_tmp.settings.homes import STATE
 
+MANAGED_VARIABLE = "HERMES_MANAGED_DIR"
 GRACE = 60.0
 _TIMESTAMP_GRAIN = 0.02  # two writes this close together can leave the same stat
 _RETRY = 0.5
@@ -33,33 +36,43 @@ class Current(NamedTuple):
     settings: Settings
     envfile: EnvFile
     problem: Error | None
+    warnings: tuple[tuple[str, str], ...] = ()  # message and fix, for flaws that pause nothing
+    unused: tuple[tuple[str, str], ...] = ()  # source and value of locations that are written and do not count
+
+
+class _Files(NamedTuple):
+    config: str
+    dotenv: str
+    managed_config: str
+    managed_dotenv: str
 
 
 class LiveSettings:
     def __init__(self, home: str, clock: Callable[[], float] = time.time) -> None:
         self._home = home
         self._clock = clock
-        self._config, self._dotenv = f"{home}/config.yaml", f"{home}/.env"
+        self._files = _files(home, EnvFile())
         self._memory = f"{home}/{STATE}/settings.json"
         self._lock = threading.Lock()
-        self._seen: tuple[_Signature, _Signature] | None = None
+        self._seen: list[_Signature] | None = None
         self._reread_at = float("inf")
         self._grace_ends = float("inf")
         self._current = Current(Settings(), EnvFile(), None)
         self._has_good = False
+        self._managed_keys: frozenset[str] = frozenset()
         self._trusted = self._stored = self._recall()
 
     def current(self, force: bool = False) -> Current:
-        seen = _signature(self._config), _signature(self._dotenv)
+        seen = [_signature(path) for path in self._files]
         with self._lock:
             if force or seen != self._seen or time.monotonic() >= self._reread_at or self._clock() >= self._grace_ends:
                 self._seen = seen
                 self._reread_at = self._grace_ends = float("inf")
                 if any(found and abs(time.time() - found[3]) < _TIMESTAMP_GRAIN for found in seen):
                     self._reread_at = 0
-                loaded = self._load(seen[0])
+                loaded = self._load()
                 # An Error equals only itself, and callers tell a change by identity.
-                if loaded[:2] != self._current[:2] or str(loaded.problem) != str(self._current.problem):
+                if _comparable(loaded) != _comparable(self._current):
                     self._current = loaded
             return self._current
 
@@ -72,36 +85,67 @@ class LiveSettings:
                 os.replace(f"{self._memory}.new", self._memory)
                 self._stored = self._trusted
 
-    def _load(self, signature: _Signature) -> Current:
-        settings, envfile, _ = self._current
-        try:
-            envfile = read_envfile(self._read(self._dotenv))
-            problem = None
-        except Error as error:
-            problem = error
-        try:
-            data = self._read(self._config)
-        except Error as error:
-            return Current(settings, envfile, error)
-        config = read_config(data)
-        if flaw := config.flaw:
-            problem = Error("bad_config", f"{shown(self._config)} line {flaw.line}: {flaw.cause}", flaw.hint)
-            if not self._has_good:
-                settings = settings_from(config.temp_dir, self._trusted)
-            return Current(settings, envfile, problem)
-        self._has_good = True
-        settings = settings_from(config.temp_dir, config.written)
-        changed = signature or _signature(self._home)  # a missing file went when its directory last changed
-        grace_ends = changed[3] + GRACE if changed else 0
-        if self._looks_cut(config.written, data) and self._clock() < grace_ends:
-            self._grace_ends = grace_ends
-            return Current(gentler(settings, settings_from("", self._trusted)), envfile, problem)
-        self._trusted = config.written
-        return Current(settings, envfile, problem)
+    def own_config(self) -> tuple[str, bytes]:
+        """The path and the bytes of the home's config.yaml. A missing file is empty; an unreadable one raises."""
+        return self._files.config, self._read(self._files.config)
 
-    def _looks_cut(self, written: dict[str, str], data: bytes) -> bool:
-        ends_mid_line = not data.rstrip(b"\0").endswith(b"\n")
-        return any(
+    def managed_config(self) -> tuple[str, bytes]:
+        """The same for the managed scope."""
+        self.current()  # .env may say where that is
+        return self._files.managed_config, self._read(self._files.managed_config)
+
+    def _load(self) -> Current:
+        last = self._current
+        problems: list[Error] = []
+        try:
+            envfile = self._load_envfiles()
+        except Error as error:
+            envfile = last.envfile
+            problems.append(error)
+        files, contents = self._files, [b"", b""]
+        is_whole = True
+        for index, path in enumerate((files.config, files.managed_config)):
+            try:
+                contents[index] = self._read(path)
+            except Error as error:
+                problems.append(error)
+                is_whole = False
+        config = read_config(contents[0], contents[1], {**os.environ, **envfile.values(os.environ)})
+
+        def located(flaw: Flaw) -> Error:
+            return flaw.as_error(files.managed_config if flaw.is_managed else files.config)
+
+        problems += [located(config.flaw)] if config.flaw else []
+        warnings = tuple((error.message, error.hint) for error in map(located, config.warnings))
+        unused = (*(("config", value) for value in config.unused), *envfile.overridden())
+        if is_whole and not config.flaw:
+            self._has_good = True
+            settings = self._with_grace(config, contents)
+        else:
+            settings = last.settings if self._has_good else settings_from(config.temp_dir, self._trusted)
+        return Current(settings, envfile, next(iter(problems), None), warnings, unused)
+
+    def _load_envfiles(self) -> EnvFile:
+        own = read_envfile(self._read(self._files.dotenv))
+        self._files = _files(self._home, own)
+        managed = self._files.managed_dotenv
+        return own.under(read_envfile(self._read(managed), shown(managed)))
+
+    def _with_grace(self, config: Config, contents: list[bytes]) -> Settings:
+        settings = settings_from(config.temp_dir, config.written)
+        if self._looks_cut(config, contents):
+            grace_ends = max(_changed_at(self._files.config), _changed_at(self._files.managed_config)) + GRACE
+            if self._clock() < grace_ends:
+                self._grace_ends = grace_ends
+                return gentler(settings, settings_from("", self._trusted))
+        self._trusted, self._managed_keys = config.written, config.managed
+        return settings
+
+    def _looks_cut(self, config: Config, contents: list[bytes]) -> bool:
+        """Whether a key is gone or shortened. One that leaves the managed scope may uncover the user's own."""
+        written = config.written
+        ends_mid_line = any(data and not data.rstrip(b"\0").endswith(b"\n") for data in contents)
+        return bool(self._managed_keys - config.managed) or any(
             key not in written or (ends_mid_line and old != written[key] and old.startswith(written[key]))
             for key, old in self._trusted.items()
         )
@@ -125,12 +169,29 @@ class LiveSettings:
 
     def _recall(self) -> dict[str, str]:
         try:
-            with open(self._memory) as file:
-                written: dict[str, str] = json.load(file)
+            written: dict[str, str] = json.loads(self._read(self._memory))
             settings_from("", written)
-        except (OSError, ValueError, LookupError, AttributeError, Error):
+        except (ValueError, LookupError, AttributeError, Error):
             return {}
         return written
+
+
+def _files(home: str, own: EnvFile) -> _Files:
+    """Hermes looks for its managed scope after loading the user's .env. A missing override does not mean /etc."""
+    named = own.values(os.environ).get(MANAGED_VARIABLE) or os.environ.get(MANAGED_VARIABLE, "")
+    managed = named.strip() or "/etc/hermes"
+    return _Files(f"{home}/config.yaml", f"{home}/.env", f"{managed}/config.yaml", f"{managed}/.env")
+
+
+def _comparable(current: Current) -> tuple[object, ...]:
+    return current._replace(problem=None), str(current.problem)
+
+
+def _changed_at(path: str) -> float:
+    """A missing file went when the nearest directory that is left last changed."""
+    while not (found := _signature(path)) and path != (parent := os.path.dirname(path)):
+        path = parent
+    return found[3] if found else 0
 
 
 def _signature(path: str) -> _Signature:

@@ -7,7 +7,6 @@ This module also runs on Windows, where TMPDIR, TMP and TEMP are ignored.
 
 import contextlib
 import os
-import re
 import stat
 import sys
 from collections.abc import Callable, Mapping
@@ -18,10 +17,10 @@ from hermesd_tmp.rules.text import printable, quoted, shown
 from hermesd_tmp.settings.envfile import TEMP_VARIABLES, VARIABLES
 from hermesd_tmp.settings.homes import area_path, root_of
 from hermesd_tmp.settings.live import Current
+from hermesd_tmp.settings.references import expand
 
 # sun_path holds 107 bytes, and Hermes appends /hermes_rpc_<32 hex>.sock.
 LONGEST_PATH = 58
-_REFERENCE = re.compile(r"\$\{(?:env:)?([^}]*)\}")
 
 
 class Candidate(NamedTuple):
@@ -31,6 +30,7 @@ class Candidate(NamedTuple):
     path: str
     flaw: str  # why it cannot be a path at all
     lasting: bool  # a setting, as opposed to one process's TMPDIR
+    offered: bool = True  # false for a setting that does not count: it is still the user's, but is never handed out
 
 
 class Resolution(NamedTuple):
@@ -41,8 +41,8 @@ class Resolution(NamedTuple):
 
 
 def candidates(current: Current, env: Mapping[str, str]) -> list[Candidate]:
-    """Every location that the user has named, best first."""
-    if not (current.settings.temp_dir or current.envfile.bindings or env.keys() & VARIABLES):
+    """Every location that the user has named, best first. Those that are not offered come last."""
+    if not (current.settings.temp_dir or current.unused or current.envfile.bindings or env.keys() & VARIABLES):
         return []
     from_file = current.envfile.values(env)
     scope = {**env, **from_file} if from_file else env
@@ -52,8 +52,15 @@ def candidates(current: Current, env: Mapping[str, str]) -> list[Candidate]:
     for name in VARIABLES:
         if (value := scope.get(name, "").strip()) and not (sys.platform == "win32" and name in TEMP_VARIABLES):
             label = f"{name} in .env" if name in from_file else name
+            if name in from_file and name in current.envfile.managed:
+                label = f"{name} in the managed .env"
             lasting = name in from_file or name not in TEMP_VARIABLES
             found.append(Candidate(name, label, value, *_expand(value, scope), lasting))
+    for source, value in current.unused:
+        path, flaw = _expand(value, scope)
+        if not flaw:
+            label = "an unused terminal.temp_dir" if source == "config" else f"an overridden {source} in .env"
+            found.append(Candidate(source, label, value, path, "", lasting=True, offered=False))
     scratch = env.get("HERMES_SCRATCH_DIR", "").rstrip("/")
     return [each for each in found if each.source == "config" or each.path != scratch or not scratch]
 
@@ -63,7 +70,7 @@ def resolve(home: str, current: Current, named: list[Candidate], is_session: Cal
     cache = area_path(home)
     manage = current.settings.manage
     for each in named:
-        if each.source != "config" and not each.flaw and is_session(each.path):
+        if not each.offered or (each.source != "config" and not each.flaw and is_session(each.path)):
             continue
         if not each.lasting and _is_sibling_cache(home, each.path):
             continue
@@ -136,10 +143,9 @@ def _is_sibling_cache(home: str, path: str) -> bool:
 
 def _expand(value: str, env: Mapping[str, str]) -> tuple[str, str]:
     """The path that a value stands for, and why it is none."""
-    for name in _REFERENCE.findall(value):
-        if not env.get(name):
-            return value, f"the variable {quoted(name)} is not set; set it, or write the path out"
-    path = _REFERENCE.sub(lambda match: env[match[1]], value)
+    path, unset = expand(value, env)
+    if unset is not None:
+        return value, f"the variable {quoted(unset)} is not set; set it, or write the path out"
     if "\0" in path:
         return value, "it holds a NUL character; remove that"
     try:
