@@ -14,6 +14,8 @@ from hermesd_tmp.settings.homes import profiles_of, root_of, user_name
 
 
 def install(home: str, args: Namespace) -> Iterator[Finding]:
+    if args.hermes:
+        plugin.check_config(home)  # before anything is touched
     root = root_of(home)
     for each in (root, *profiles_of(root)):
         if plugin.directory(each).is_dir() and not plugin.is_current(each):
@@ -28,7 +30,8 @@ def install(home: str, args: Namespace) -> Iterator[Finding]:
         yield from _install_units(home, root)
     else:
         command = shlex.join([*units.own_command(), "serve"])
-        fix = f"have your init system or login script run: HERMES_HOME={shlex.quote(root)} {command}"
+        variables = " ".join(f"{name}={shlex.quote(value)}" for name, value in units.environment(root).items())
+        fix = f"have your init system or login script run: {variables} {command}"
         yield Finding("fail", "units", "no systemd user manager answers, so no daemon was started", fix)
 
 
@@ -47,8 +50,7 @@ def uninstall(home: str, _: Namespace) -> Iterator[Finding]:
         units.systemctl("reset-failed", SERVICE, SOCKET)
     yield Finding("ok", "units", f"removed from {directory}" if files else "no user units were installed")
     for each in (root, *profiles_of(root)):
-        if plugin.directory(each).is_dir():
-            yield plugin.remove(each)
+        yield from plugin.remove(each)
     if instance := units.template_instance():
         fix = f"sudo systemctl disable --now {instance} {instance.replace('.service', '.socket')}"
         yield Finding("note", "units", f"{instance} is a system unit and is left as it is", fix)

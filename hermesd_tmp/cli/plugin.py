@@ -1,14 +1,19 @@
-"""Putting the plugin into a Hermes home, and taking it out. Hermes's own command edits its config."""
+"""Putting the plugin into a Hermes home, and taking it out: its files, and its name in config.yaml."""
 
 import os
 import shutil
-import subprocess
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from hermesd_tmp import __version__
+from hermesd_tmp.cli import plugin_lists
 from hermesd_tmp.cli.findings import Finding
-from hermesd_tmp.settings.document import Flaw, Node, parse
-from hermesd_tmp.settings.homes import root_of
+from hermesd_tmp.cli.plugin_lists import UnprovenError, Values, listed, section
+from hermesd_tmp.cli.rewrite import rewrite
+from hermesd_tmp.errors import Error
+from hermesd_tmp.settings.document import Flaw, encoding_of
+from hermesd_tmp.settings.live import LiveSettings
+from hermesd_tmp.settings.references import expand
 
 NAME = "hermesd-tmp"
 
@@ -33,17 +38,18 @@ def is_current(home: str) -> bool:
 
 
 def is_enabled(home: str) -> bool:
-    def child(node: Node, key: str) -> Node:
-        pairs = node.pairs() if node.kind == "mapping" else []
-        return next((value for name, value in reversed(pairs) if name.text == key), Node("null", 0))
-
+    """Whether Hermes would load it."""
+    live = LiveSettings(home)
     try:
-        with open(f"{home}/config.yaml", "rb") as file:
-            plugins = child(parse(file.read(1 << 20)), "plugins")
-    except (OSError, Flaw):
-        return False
-    enabled, disabled = ([item.text for item in child(plugins, key).children] for key in ("enabled", "disabled"))
-    return NAME in enabled and NAME not in disabled
+        _, data, own = _own(live)
+    except Error:
+        data, own = b"", {}
+    return not _missing_steps(live, (own if _is_utf8(data) else {}) | _managed(live)[1])
+
+
+def check_config(home: str) -> None:
+    """Raise bad_config, with the line, if config.yaml cannot be parsed."""
+    _own(LiveSettings(home))
 
 
 def write(home: str) -> None:
@@ -53,33 +59,101 @@ def write(home: str) -> None:
 
 
 def add(home: str) -> Finding:
+    live = LiveSettings(home)
+    path, data, own = _own(live)
+    managed_path, managed = _managed(live)
     write(home)
-    if not is_enabled(home) and (trouble := _hermes(home, "enable")):
-        fix = f"hermes plugins enable {NAME}"
+
+    def not_enabled(trouble: str, fix: str) -> Finding:
         return Finding("warn", "plugin", f"added to {directory(home)}, but not enabled: {trouble}", fix)
+
+    steps = _missing_steps(live, own | managed)
+    if steps.keys() & managed.keys():
+        fix = " and ".join(f"{step} in {managed_path if key in managed else path}" for key, step in steps.items())
+        return not_enabled(f"{managed_path} overrides your list", f"have your administrator {fix}")
+    if steps and (trouble := _edit(home, live, data, plugin_lists.enabling)):
+        return not_enabled(f"{path} is left as it is, because {trouble}", " and ".join(steps.values()))
+    if not is_enabled(home):
+        if not _is_utf8(data):
+            return not_enabled(f"Hermes ignores {path}, because it is not UTF-8", "save the file as UTF-8")
+        return not_enabled(f"Hermes cannot use the lists under plugins in {path}", "leave only plugins' names in them")
     return Finding("ok", "plugin", f"enabled in {directory(home)}; Hermes loads it at its next start")
 
 
-def remove(home: str) -> Finding:
-    if is_enabled(home):
-        _hermes(home, "disable")  # a name left in the list is harmless
-    if directory(home).is_symlink():
-        directory(home).unlink()
-    else:
-        shutil.rmtree(directory(home))
-    return Finding("ok", "plugin", f"removed {directory(home)}")
-
-
-def _hermes(home: str, verb: str) -> str:
-    """What went wrong, if anything."""
-    if not shutil.which("hermes"):
-        return "hermes is not on PATH"
-    root = root_of(home)
-    command = ["hermes", "--profile", "default" if home == root else os.path.basename(home), "plugins", verb, NAME]
+def remove(home: str) -> Iterator[Finding]:
+    """A name that has to stay in the list is harmless, so no config stands in the way."""
+    is_installed = directory(home).is_dir()
+    if is_installed:
+        if directory(home).is_symlink():
+            directory(home).unlink()
+        else:
+            shutil.rmtree(directory(home))
+        yield Finding("ok", "plugin", f"removed {directory(home)}")
+    live, fix = LiveSettings(home), f"remove {NAME} from plugins.enabled"
     try:
-        # With no input, Hermes takes its default for "may it override built-in tools?", which is no.
-        env = os.environ | {"HERMES_HOME": root}
-        done = subprocess.run(command, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=120)
-    except (OSError, subprocess.TimeoutExpired) as error:
-        return str(error)
-    return f"hermes said {' '.join((done.stderr or done.stdout).split())[-200:]}" if done.returncode else ""
+        path, data, own = _own(live)
+    except Error as error:
+        if is_installed:
+            yield Finding("warn", "plugin", f"{error.message}. The file is left as it is", f"{error.hint}, and {fix}")
+        return
+    if NAME in listed(own, "enabled"):
+        if trouble := _edit(home, live, data, plugin_lists.withdrawing):
+            yield Finding("warn", "plugin", f"{path} is left as it is, because {trouble}", fix)
+        else:
+            yield Finding("ok", "plugin", f"removed its name from {path}")
+
+
+def _own(live: LiveSettings) -> tuple[str, bytes, Values]:
+    """The path of the home's config.yaml, its bytes, and what stands under `plugins`."""
+    path, data = live.own_config()
+    try:
+        return path, data, section(plugin_lists.load(data))
+    except Flaw as flaw:
+        raise flaw.as_error(path) from None
+
+
+def _managed(live: LiveSettings) -> tuple[str, Values]:
+    """A list in the managed scope replaces the user's. Hermes passes over a managed file that it cannot read."""
+    try:
+        path, data = live.managed_config()
+        return path, section(plugin_lists.load(data)) if _is_utf8(data) else {}
+    except (Error, Flaw):
+        return "", {}
+
+
+def _is_utf8(data: bytes) -> bool:
+    return encoding_of(data)[1] == "utf-8"
+
+
+def _missing_steps(live: LiveSettings, plugins: Values) -> dict[str, str]:
+    """What has to change before Hermes loads the plugin, by list."""
+    env = {**os.environ, **live.current().envfile.values(os.environ)}
+
+    def names(key: str) -> list[str]:
+        items = listed(plugins, key)
+        if any(isinstance(item, list | dict) for item in items):
+            return []  # Hermes drops such a list whole
+        return [expand(str(item), env)[0] for item in items]
+
+    steps = {}
+    if NAME not in names("enabled"):
+        steps["enabled"] = f"add {NAME} to the list plugins.enabled (plugins: {{enabled: [{NAME}]}})"
+    if NAME in names("disabled"):
+        steps["disabled"] = f"remove {NAME} from plugins.disabled"
+    return steps
+
+
+def _edit(home: str, live: LiveSettings, data: bytes, change: Callable[[bytes, str], bytes]) -> str:
+    """Why config.yaml was not changed, if it was not."""
+    if os.path.exists(f"{home}/.managed"):
+        return f"a package manager writes it ({home}/.managed exists)"
+    if os.environ.get("HERMES_MANAGED", "").strip():
+        return "a package manager writes it (HERMES_MANAGED is set)"
+    try:
+        if (edited := change(data, NAME)) != data:
+            rewrite(f"{home}/config.yaml", edited, lambda: live.own_config()[1] == data)
+    except UnprovenError:
+        return "plugins.enabled is not a plain list of its own, so an edit could change more than the name"
+    except OSError as error:
+        return f"it cannot be replaced: {error.strerror}"
+    return ""

@@ -9,6 +9,7 @@ from pathlib import Path
 from hermesd_tmp.errors import Error
 from hermesd_tmp.rules.text import shown
 from hermesd_tmp.settings.homes import user_name
+from hermesd_tmp.settings.live import MANAGED_VARIABLE
 
 SERVICE, SOCKET = "hermesd-tmp.service", "hermesd-tmp.socket"
 
@@ -25,12 +26,19 @@ def own_command() -> list[str]:
     return [sys.executable, "-m", "hermesd_tmp"]
 
 
+def environment(root: str) -> dict[str, str]:
+    """What the daemon needs from this shell to read the same settings."""
+    managed = os.environ.get(MANAGED_VARIABLE, "").strip()
+    return {"HERMES_HOME": root} | ({MANAGED_VARIABLE: os.path.abspath(managed)} if managed else {})
+
+
 def unit_text(name: str, command: list[str], root: str) -> str:
     package = Path(__file__).parents[1]
     source = package / "units" if (package / "units").is_dir() else package.parent / "systemd"  # a wheel, or a clone
     # systemd expands $ in arguments, but not in the executable's path.
     words = [_quote(command[0]), *(_quote(word).replace("$", "$$") for word in command[1:])]
-    start = f"Environment={_quote(f'HERMES_HOME={root}')}\nExecStart={' '.join(words)} serve"
+    settings = "".join(f"Environment={_quote(f'{name}={value}')}\n" for name, value in environment(root).items())
+    start = f"{settings}ExecStart={' '.join(words)} serve"
     return re.sub(r"(?m)^ExecStart=.*", lambda _: start, (source / name).read_text())
 
 

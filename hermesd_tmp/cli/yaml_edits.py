@@ -1,0 +1,142 @@
+"""Ways to add an item to a list in YAML text, or to take one out, that leave every other character alone.
+
+These are proposals, best first. Anchors, block scalars and document markers can make any of them wrong, so the
+caller parses each and takes the first that means what it should.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from hermesd_tmp.settings.document import Entry, Node
+
+_BREAK = re.compile(r"\r\n?|\n")
+_DASH = re.compile(r"(?<=[\r\n])( *-)( *)")
+
+
+def additions(text: str, top: Node, path: Sequence[str], item: str) -> Iterator[str]:
+    """Add `item` to the list at `path`, and the keys that are missing on the way."""
+    trail = _trail(top, path)
+    node, missing = trail[-1].value if trail else top, path[len(trail) :]
+    step = next((step for _, value, _ in top.entries() if (step := _indent(text, value) - _indent(text, top)) > 0), 2)
+    if node.style == "flow" and node.kind == ("mapping" if missing else "list"):
+        quote = node.children[0].style if node.children and node.children[0].style in ("'", '"') else ""
+        new = _flow(missing, item, quote)[1:-1]
+        if node.children:
+            yield _splice(text, node.children[-1].end, node.children[-1].end, f", {new}")
+            yield _splice(text, node.children[0].start, node.children[0].start, f"{new}, ")
+        else:
+            yield _splice(text, node.end - 1, node.end - 1, new)
+    elif node.kind == "null":
+        lines = _block(missing, item, _column(text, trail[-1].key.start) + step if trail else 0, step)
+        if not trail:
+            yield _insert(text, len(text), lines)
+            yield _insert(text, _line_start(text, node.start), lines)
+        yield _insert(text, _next_line(text, node.end), lines)
+        gap = " " if text.endswith(":", 0, node.start) else ""
+        yield _splice(text, node.start, node.end, gap + _flow(missing, item, ""))
+    elif node.kind == "mapping" and missing and not node.style:
+        lines = _block(missing, item, _indent(text, node), step)
+        if not trail:
+            yield _insert(text, len(text), lines)
+        yield _insert(text, _next_line(text, node.end), lines)
+        yield _insert(text, _line_start(text, node.children[0].start), lines)
+    elif node.kind == "list" and not missing and (dash := _DASH.search(text, _line_start(text, node.start))):
+        lines = [f"{dash[1]}{dash[2] or ' '}{item}"]
+        yield _insert(text, _next_line(text, node.end), lines)
+        yield _insert(text, dash.start(), lines)
+
+
+def removals(text: str, top: Node, path: Sequence[str], item: str, with_keys: bool) -> Iterator[str]:
+    """Take `item` out of the list at `path` once. `with_keys` also drops the bare keys that held only it."""
+    trail = _trail(top, path)
+    node = trail[-1].value if len(trail) == len(path) else Node("null", 0)
+    index = next((index for index, child in enumerate(node.children) if child.text == item), None)
+    if index is None:
+        return
+    found = node.children[index]
+    if node.style == "flow":
+        if index and re.fullmatch(r"\s*,\s*", text[node.children[index - 1].end : found.start]):
+            yield _splice(text, node.children[index - 1].end, found.end, "")
+        comma = re.compile(r"\s*,[ \t]*").match(text, found.end)
+        yield _cut(text, found.start, comma.end() if comma else found.end)
+        return
+    dash = text.rfind("-", 0, found.start)
+    if dash < 0 or "#" in text[_line_start(text, dash) : found.start]:
+        return
+    without = _cut(text, dash, found.end)
+    if len(node.children) > 1:
+        yield without
+        return
+    for depth in range(len(trail) if with_keys else 0):
+        if re.fullmatch(r"""(?:["']?\w+["']?:\s+)+""", text[trail[depth].key.start : dash]):
+            yield _cut(text, trail[depth].key.start, found.end)
+    if colon := re.compile(r"[ \t]*:(?:[ \t]+[&!]\S*)*").match(without, trail[-1].key.end):
+        yield _splice(without, colon.end(), colon.end(), " []")
+
+
+def _trail(node: Node, path: Sequence[str]) -> list[Entry]:
+    """The entries along a path, as far as they exist."""
+    trail = []
+    for name in path:
+        entry = next((entry for entry in node.entries() if entry.key.text == name and not entry.hidden_by), None)
+        if entry is None:
+            break
+        trail.append(entry)
+        node = entry.value
+    return trail
+
+
+def _block(keys: Sequence[str], item: str, indent: int, step: int) -> list[str]:
+    lines = [*(f"{key}:" for key in keys), f"- {item}"]
+    return [" " * (indent + depth * step) + line for depth, line in enumerate(lines)]
+
+
+def _flow(keys: Sequence[str], item: str, quote: str) -> str:
+    value = f"[{quote}{item}{quote}]"
+    for key in reversed(keys):
+        value = f"{{{quote}{key}{quote}: {value}}}"
+    return value
+
+
+def _indent(text: str, node: Node) -> int:
+    """The column of a block mapping's keys."""
+    return _column(text, node.children[0].start) if node.kind == "mapping" and not node.style else 0
+
+
+def _column(text: str, position: int) -> int:
+    return position - _line_start(text, position)
+
+
+def _line_start(text: str, position: int) -> int:
+    return max(text.rfind("\n", 0, position), text.rfind("\r", 0, position)) + 1
+
+
+def _next_line(text: str, position: int) -> int:
+    """The first start of a line at or after `position`, or the end of the text."""
+    if not _column(text, position):
+        return position
+    found = _BREAK.search(text, position)
+    return found.end() if found else len(text)
+
+
+def _splice(text: str, start: int, end: int, new: str) -> str:
+    return text[:start] + new + text[end:]
+
+
+def _insert(text: str, position: int, lines: list[str]) -> str:
+    """Whole lines, ended like the one above. A file without a final newline stays without."""
+    ending = (_BREAK.findall(text, 0, position)[-1:] or _BREAK.findall(text) or ["\n"])[0]
+    new = ending.join(lines)
+    return _splice(text, position, position, ending + new if _column(text, position) else new + ending)
+
+
+def _cut(text: str, start: int, end: int) -> str:
+    """Remove a span, and its line too if nothing else is on it. A comment stays."""
+    first, after = _line_start(text, start), _next_line(text, end)
+    if text[first:start].strip():
+        return _splice(text, start, end, "")
+    if rest := text[end:after].lstrip():
+        return _splice(text, start, after, rest)
+    if _column(text, after):  # the last line had no newline, so the new last line has none
+        return text[:first].removesuffix("\n").removesuffix("\r")
+    return _splice(text, first, after, "")
