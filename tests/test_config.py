@@ -220,3 +220,14 @@ def test_the_daemon_pauses_on_a_bad_config_and_resumes_without_a_restart(world):
     world.configure(max_age="4d")
     until(lambda: not world.names())
     assert client.status({})["settings"]["max_age"] == 4 * DAY
+
+
+def test_a_second_terminal_block_does_not_stop_relief_on_a_full_disk(world):
+    world.small_disk("tmpfs", world.home)
+    mine = world.write("mine/notes", bytes(8 * MIB), hours=60).parent
+    world.write("hermes_idle", bytes(8 * MIB), hours=50)
+    world.write(world.home / "config.yaml", f"terminal:\n  temp_dir: {mine}\nterminal:\n  backend: local\n")
+    world.advance(50)
+    world.serve()
+    world.write(world.home / "filler", bytes(46 * MIB))
+    until(lambda: world.names() == ["mine"])
