@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 import os
 import socket
+import sys
 import time
 
 from hermesd_tmp import protocol
@@ -21,13 +22,13 @@ if TYPE_CHECKING:
     from typing import Any
 
     from hermesd_tmp.protocol import Json
-    from hermesd_tmp.service.methods import Service
+    from hermesd_tmp.service.local import Local
+    from hermesd_tmp.settings.owner import Owner
 
     StrPath = str | os.PathLike[str]
 
 _LONGEST_ADDRESS = 107
-# These take as long as the cache is large, or wait behind a sweep that does.
-_UNHURRIED = ("prune", "list", "explain", "history", "restore", "session.close")
+_SEE_JOURNAL = "see journalctl --user -u hermesd-tmp"
 
 
 def at_address(path: str, use: Callable[[str], None]) -> None:
@@ -53,6 +54,8 @@ class Client:
 
     Paths go in as Python paths. In results they are in the protocol's escape; see `hermesd_tmp.unescape`.
     With `in_process=False`, a missing daemon is the error `no_daemon`. `clock` is for calls that run in-process.
+    A call takes as long as it needs, but gives up once the daemon has shown no progress for `timeout` seconds.
+    Root, given another user's home, acts as that user.
     """
 
     def __init__(
@@ -71,7 +74,7 @@ class Client:
         self._timeout, self._in_process, self._clock = timeout, in_process, clock
         self._socket: socket.socket | None = None
         self._received = bytearray()
-        self._service: Service | None = None
+        self._local: Local | None = None
         self._last_id = 0
 
     def __enter__(self) -> Client:
@@ -82,17 +85,19 @@ class Client:
 
     def close(self) -> None:
         self._disconnect()
-        if self._service is not None:
-            self._service.homes.close()
-            self._service = None
+        if self._local is not None:
+            self._local.close()
+            self._local = None
 
     def call(self, method: str, /, *, on_progress: Callable[[Json], None] | None = None, **params: Any) -> Json:
         """Call any method, with params as they go on the wire."""
+        if sys.platform != "linux":
+            raise Error("unsupported", "this needs Linux", "elsewhere, only hermesd_tmp.resolve_temp_dir() works")
         params = {name: value for name, value in params.items() if value is not None}
         params.setdefault("home", escape(self.home))
         if self._socket is not None and (result := self._exchange(method, params, on_progress)) is not None:
             return result
-        for path in self._paths or socket_paths(self.home, as_client=True):
+        for path in self._paths or socket_paths(self.home, as_client=True, owner=(self._owner() or (None,))[0]):
             if self._connect(path):
                 try:
                     if (result := self._exchange(method, params, on_progress)) is not None:
@@ -113,7 +118,7 @@ class Client:
         return self.call("describe")
 
     def resolve(self, env: Mapping[str, str] | None = None) -> Json:
-        return self.call("resolve", env=_wire_env(env))
+        return self.call("resolve", env=self._env(env))
 
     def session_open(
         self,
@@ -124,22 +129,22 @@ class Client:
         need: int | str | None = None,
         env: Mapping[str, str] | None = None,
     ) -> Json:
-        return self.call("session.open", name=name, pid=pid, ttl=ttl, need=need, env=_wire_env(env))
+        return self.call("session.open", name=name, pid=pid, ttl=ttl, need=need, env=self._env(env))
 
     def session_close(self, path: StrPath, delete: bool = False) -> Json:
         return self.call("session.close", path=escape(os.path.abspath(path)), delete=delete)
 
     def job_open(self, env: Mapping[str, str] | None = None) -> Json:
-        return self.call("job.open", env=_wire_env(env))
+        return self.call("job.open", env=self._env(env))
 
     def status(self, env: Mapping[str, str] | None = None) -> Json:
-        return self.call("status", env=_wire_env(env))
+        return self.call("status", env=self._env(env))
 
     def list(self, sort: str | None = None, limit: int | None = None) -> Json:
-        return self.call("list", sort=sort, limit=limit, env=_wire_env(None))
+        return self.call("list", sort=sort, limit=limit, env=self._env())
 
     def explain(self, path: StrPath) -> Json:
-        return self.call("explain", path=escape(os.fspath(path)), env=_wire_env(None))
+        return self.call("explain", path=escape(os.fspath(path)), env=self._env())
 
     def prune(
         self,
@@ -151,7 +156,7 @@ class Client:
         on_progress: Callable[[Json], None] | None = None,
     ) -> Json:
         options = {"dry_run": dry_run, "older_than": older_than, "age_by": age_by, "empty_trash": empty_trash}
-        return self.call("prune", on_progress=on_progress, progress=bool(on_progress), env=_wire_env(None), **options)
+        return self.call("prune", on_progress=on_progress, progress=bool(on_progress), env=self._env(), **options)
 
     def pin(self, path: StrPath, ttl: float | str | None = None) -> Json:
         return self.call("pin", path=escape(os.fspath(path)), ttl=ttl)
@@ -171,7 +176,7 @@ class Client:
 
         def events() -> Iterator[Json]:
             while True:
-                yield self._receive(timeout)["params"]
+                yield (self._await(watchful=True) if timeout is None else self._receive_within(timeout))["params"]
 
         return events()
 
@@ -214,7 +219,7 @@ class Client:
             self._disconnect()
             return None
         while True:
-            message = self._receive(None if method in _UNHURRIED else self._timeout)
+            message = self._await(watchful=method != "ping")
             if "error" in message and message["id"] in (self._last_id, None):
                 raise protocol.error_in(message)
             if message.get("id") == self._last_id:
@@ -223,8 +228,28 @@ class Client:
             if on_progress and message.get("method") == "progress":
                 on_progress(message["params"])
 
-    def _receive(self, timeout: float | None) -> Json:
-        hint = "see journalctl --user -u hermesd-tmp"
+    def _await(self, watchful: bool) -> Json:
+        """The next message. While there is none, a second connection asks whether the daemon is getting anywhere."""
+        if not watchful:
+            return self._receive_within(self._timeout)
+        while (message := self._receive(self._timeout / 2)) is None:
+            try:
+                with Client(self.home, socket_path=self.socket_path, timeout=self._timeout / 2) as other:
+                    if other.ping().get("stalled_for", 0) < self._timeout:
+                        continue
+            except Error as error:
+                if error.name == "busy" and other.socket_path:
+                    continue  # it has answered that it is full
+            return self._receive_within(0.001, self._timeout)
+        return message
+
+    def _receive_within(self, seconds: float, in_all: float | None = None) -> Json:
+        if (message := self._receive(seconds)) is None:
+            self._disconnect()
+            raise Error("timeout", f"the daemon has shown no progress for {in_all or seconds:g} s", _SEE_JOURNAL)
+        return message
+
+    def _receive(self, timeout: float) -> Json | None:
         searched = 0
         try:
             while (end := self._received.find(b"\n", searched)) < 0:
@@ -237,23 +262,32 @@ class Client:
                 if len(self._received) == searched:
                     raise ConnectionError
         except TimeoutError:
-            self._disconnect()
-            raise Error("timeout", f"the daemon sent nothing for {timeout:g} s", hint) from None
+            return None
         except OSError:
             self._disconnect()
-            raise Error("disconnected", "the daemon closed the connection", hint) from None
+            raise Error("disconnected", "the daemon closed the connection", _SEE_JOURNAL) from None
         message: Json = json.loads(self._received[:end])
         del self._received[: end + 1]
         return message
 
     def _run_here(self, method: str, params: Json, on_progress: Callable[[Json], None] | None) -> Json:
-        from hermesd_tmp.cache.homes import Homes
-        from hermesd_tmp.cache.runtime import Runtime
-        from hermesd_tmp.service.methods import Service, prepare
+        from hermesd_tmp.service.local import Local
 
-        self._service = self._service or Service(Homes(self.home, Runtime(self._clock)))
-        return prepare(self._service, method, params, notify=on_progress).run()
+        self._local = self._local or Local(self.home, self._clock)
+        if owner := self._owner():
+            return self._local.call_as(owner, method, params, on_progress)
+        return self._local.call(method, params, on_progress)
 
+    def _owner(self) -> Owner | None:
+        if sys.platform != "linux" or os.geteuid():
+            return None
+        from hermesd_tmp.settings.owner import owner_of
 
-def _wire_env(env: Mapping[str, str] | None) -> dict[str, str]:
-    return {escape(name): escape(value) for name, value in (os.environ if env is None else env).items()}
+        return owner_of(self.home)
+
+    def _env(self, env: Mapping[str, str] | None = None) -> dict[str, str]:
+        if env is None and (owner := self._owner()):
+            from hermesd_tmp.settings.owner import environment_of
+
+            env = environment_of(owner)
+        return {escape(name): escape(value) for name, value in (os.environ if env is None else env).items()}

@@ -30,6 +30,12 @@ class Topic(Enum):
         "Paths are still handed out from the last good settings, but nothing is removed. The message names the "
         "file, the line and the cause. Correct it; no restart is needed.",
     )
+    CONFIG_WARNING = About(
+        "e3b7a52d80c94f16a7d4916c2f0b58ae",
+        WARNING,
+        "Part of config.yaml does not count",
+        "A key is doubled, misplaced or overridden in a harmless way. The message has the line and a fix.",
+    )
     LOCATION_WARNING = About(
         "13efe16699b7438888c6fb354c39c033",
         WARNING,
@@ -100,8 +106,21 @@ class Topic(Enum):
         "7be61cc2f28f4732a3527ebef83c27ca",
         WARNING,
         "The ledger was damaged and has been set aside",
-        "Leases and history are lost; pins and the trash are not. Every session directory counts as active from "
-        "now. The .damaged file can be deleted.",
+        "The history is lost. Leases, pins and the trash are not. The .damaged file can be deleted.",
+    )
+    MOUNT_HUNG = About(
+        "5b0d6f0c1e2a4f7d9a3c8e61b47d20f5",
+        WARNING,
+        "A mount does not answer",
+        "Its server or FUSE process has stopped. An entry that holds it is kept, a temp directory on it is skipped, "
+        "and all else goes on. Bring the server back, or unmount it with umount -l.",
+    )
+    PROFILE_UNREADABLE = About(
+        "c8a1e4937f0b4d56b2e7d05a9136fc48",
+        WARNING,
+        "A profile cannot be read",
+        "Nothing in it is pruned or watched until it can be; the other profiles are not affected. Check its owner, its "
+        "mode and its mount.",
     )
     WATCHER_DEGRADED = About(
         "c49c30bd66204633a773c96952e29edb",

@@ -3,6 +3,7 @@ import ctypes
 import importlib
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -29,7 +30,8 @@ settings.load_profile("seeded")
 
 
 def pytest_configure():
-    """Mounts made by the tests stay in a namespace of their own."""
+    """Mounts made by the tests stay in a namespace of their own, and this machine's Hermes is not read."""
+    os.environ["HERMES_MANAGED_DIR"] = "/nonexistent"
     if IS_ROOT:
         if ctypes.CDLL(None).unshare(CLONE_NEWNS):
             pytest.exit("as root, the tests need a mount namespace of their own; run them as an ordinary user here")
@@ -71,6 +73,23 @@ def world(program):
     assert "Traceback" not in log, log
     assert str(world.top) not in Path("/proc/self/mountinfo").read_text()
     assert threading.active_count() <= threads
+
+
+@pytest.fixture(params=["alone", "with a daemon"])
+def either(request, world):
+    if request.param != "alone":
+        world.serve()
+    return world
+
+
+@pytest.fixture
+def datagrams(world):
+    """Stands in for systemd's notification socket, or the journal's."""
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as receiver:
+        receiver.bind(str(world.top / "datagrams"))
+        world.own(world.top / "datagrams")
+        receiver.settimeout(30)
+        yield receiver
 
 
 @pytest.fixture

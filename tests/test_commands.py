@@ -7,17 +7,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support.world import MIB, REPO, until
+from support.world import IS_ROOT, MIB, REPO, USER, require, until
 
 from hermesd_tmp import __version__
 from hermesd_tmp.cli.commands import COMMANDS
-
-
-@pytest.fixture(params=["alone", "with a daemon"])
-def either(request, world):
-    if request.param != "alone":
-        world.serve()
-    return world
 
 
 def test_help_and_version(world):
@@ -110,6 +103,39 @@ def test_run_keeps_the_terminal_and_ctrl_c_arrives_once(world):
         assert terminal.readline().endswith(b"got 128\r\n")
         running.terminate()
         assert (terminal.readline(), running.wait()) == (b"then 15\r\n", 0)
+
+
+@pytest.mark.parametrize("closed", [">&-", "<&- >&- 2>&-"])
+@pytest.mark.parametrize("flags", [[], ["--rm"], ["--detach"], ["--detach", "--rm"]])
+def test_run_with_closed_streams(either, flags, closed):
+    is_detached, shell = "--detach" in flags, ["sh", "-c", f'"$@" {closed}', "-"]
+    script = "echo out; exit 3" if is_detached else "test -e /proc/$$/fd/1 || exit 3"
+    either.cli("run", *flags, "--", "sh", "-c", script, prefix=shell, code=0 if is_detached else 3)
+    if is_detached:
+        assert until(lambda: [text for path in either.cache.glob("*.exit") if (text := path.read_text())]) == ["3\n"]
+        assert [path.read_text() for path in either.cache.glob("*.log")] == ["out\n"]
+    assert len(list(either.cache.glob("s-*"))) == ("--rm" not in flags)
+    for command in (["new"], ["ls", "--json"], ["prune"]):
+        either.cli(*command, prefix=shell)
+
+
+@pytest.mark.parametrize("own_proc", [[], ["--mount-proc"]])
+def test_a_holder_in_a_child_pid_namespace(world, own_proc):
+    require(IS_ROOT, "namespaces need root")
+    client = world.serve()
+    enter = ["unshare", "--pid", "--fork", "--kill-child", *own_proc, "setpriv", f"--reuid={USER}", f"--regid={USER}"]
+    script = 'sleep 600 & "$@" new --pid $!; "$@" new --pid $$; exec "$@" run -- sh -c "echo \\$TMPDIR; exec sleep 601"'
+    inside = world.spawn(
+        *enter, "--clear-groups", "sh", "-c", script, "-", *world.program, user=0, stdout=subprocess.PIPE
+    )
+    paths = [inside.stdout.readline().decode().strip() for _ in range(3)]
+    until(
+        lambda: (
+            [client.explain(path)["evidence"]["command"] for path in paths] == ["sleep 600", "sleep 601", "sleep 601"]
+        )
+    )
+    world.end(inside)
+    until(lambda: {client.explain(path)["reason"] for path in paths} == {"active"})
 
 
 def test_run_rm_spares_a_child_that_is_still_at_work(world):

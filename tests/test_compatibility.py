@@ -1,12 +1,14 @@
 """What was released keeps working: its interface, and what it stored."""
 
+import contextlib
 import json
+import sqlite3
 import subprocess
 import types
 
 import pytest
 from support.interface import interface_of
-from support.world import DAY, HOUR, IS_ROOT, REPO, USER
+from support.world import DAY, DIE, HOUR, IS_ROOT, REPO, SOAK, USER, snapshot
 
 RELEASED = REPO / "tests/released"
 
@@ -58,3 +60,29 @@ def test_format_1_opens_whole(world, format_1, profile, daemon):
     if daemon:
         world.serve()
     check_whole(world, format_1, profile)
+    state = world.state if profile == "default" else world.home / "profiles/work/cache/hermesd-tmp"
+    assert not [path for path in state.rglob("*") if path.is_symlink() or path.name.endswith((".db", "-wal", "-shm"))]
+    assert not (state / "trash").exists()
+    with contextlib.closing(sqlite3.connect(state / "ledger.sqlite")) as db:
+        assert db.execute("PRAGMA user_version").fetchone() == (2,)
+
+
+@pytest.mark.parametrize("point", range(0, 30, 1 if SOAK else 3))
+def test_a_migration_can_be_killed_anywhere(world, format_1, point):
+    killed = world.cli("ls", "--profile", "work", env={"TEST_PRELUDE": DIE.format(point=point)}, code=None)
+    assert killed.returncode == -9
+    check_whole(world, format_1, "work")
+
+
+def test_nothing_is_lost_while_a_migration_is_impossible(world, format_1):
+    """A daemon of format 1 keeps the ledger open."""
+    old = world.python(
+        "import sqlite3; db = sqlite3.connect('ledger.sqlite'); db.execute('SELECT * FROM meta').fetchall()",
+        cwd=world.state,
+    )
+    before = snapshot(world.state / "pins"), snapshot(world.state / "trash")
+    result = world.json("prune", "--older-than", "0", "--dry-run")
+    assert result["kept"] == {"pinned": 5, "unsure": 2, "user_owned": 1} and "ledger" in result["warnings"][0]
+    assert (snapshot(world.state / "pins"), snapshot(world.state / "trash")) == before
+    world.end(old)
+    check_whole(world, format_1, "default")

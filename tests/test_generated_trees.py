@@ -81,6 +81,6 @@ def test_prune_removes_exactly_what_has_expired(world):
             assert sorted(unescape(entry["name"]) for entry in real["entries"]) == sorted(expired)
             assert [entry["name"] for entry in dry["entries"]] == [entry["name"] for entry in real["entries"]]
             assert (dry["kept"], dry["freed_bytes"], real["errors"]) == (real["kept"], real["freed_bytes"], [])
-            assert not (world.state / "doomed").exists() or not os.listdir(world.state / "doomed")
+            assert not world.listed(world.doomed)
 
     check()

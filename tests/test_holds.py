@@ -6,7 +6,7 @@ import shutil
 import subprocess
 
 import pytest
-from support.world import HOUR, IS_ROOT, OTHER_USER, require, until
+from support.world import HOUR, IS_ROOT, OTHER_USER, USER, require, until
 
 from hermesd_tmp.cleanup.run import Actor
 from hermesd_tmp.cleanup.sweep import sweep
@@ -30,6 +30,17 @@ def goes(world):
 
 # The path is built at run time, so that it is in no process's arguments.
 AT = "os.chdir(os.environ['DIRECTORY']); "
+THREAD = """
+import ctypes, threading
+ready = threading.Event()
+def work():
+    assert ctypes.CDLL(None).unshare({flag}) == 0
+    {action}
+    ready.set()
+    time.sleep(600)
+threading.Thread(target=work).start()
+ready.wait()
+"""
 USES = {
     "open": (AT + "f = open('sub/file'); os.chdir('/')", "open"),
     "writing": (AT + "f = open('sub/file', 'a'); os.chdir('/')", "writing"),
@@ -43,6 +54,13 @@ USES = {
     ),
     "socket": (AT + "import socket; s = socket.socket(1); s.bind('sub/s'); s.listen(); os.chdir('/')", "socket"),
     "beyond-path-max": (AT + "[(os.mkdir('d' * 200), os.chdir('d' * 200)) for _ in range(30)]", "cwd"),
+    "thread-cwd": (THREAD.format(flag=0x200, action=AT + "os.chdir('sub')"), "cwd"),
+    "thread-descriptor": (THREAD.format(flag=0x400, action="os.open(os.environ['DIRECTORY'] + '/sub', 0)"), "open"),
+    "mapped-with-newline": (
+        AT + "import ctypes; f = os.open('sub/a\\nb', os.O_CREAT | os.O_RDWR); os.write(f, b'x')\n"
+        "ctypes.CDLL(None).mmap(0, 1, 1, 1, f, 0); os.close(f); os.chdir('/')",
+        "mapped",
+    ),
     "main-thread-gone": (
         AT + "import ctypes, threading; threading.Thread(target=time.sleep, args=[600]).start()\n"
         "print(flush=True); ctypes.CDLL(None).pthread_exit(0)",
@@ -58,10 +76,60 @@ def test_in_use(world, code, how):
     world.advance(100)
     evidence = kept(world, "work", "in_use")
     assert evidence["how"] == how
-    if how != "socket" and "pthread_exit" not in code:
+    if how != "socket":
         assert evidence["pid"] == user.pid and "python" in evidence["command"]
     world.end(user)
     goes(world)
+
+
+def test_a_mapped_file_in_an_entry_with_a_newline_in_its_name(world):
+    world.write("a\nb/file")
+    code = "import ctypes; f = os.open('a\\nb/file', 0); ctypes.CDLL(None).mmap(0, 2, 1, 1, f, 0); os.close(f)"
+    world.python(code, cwd=world.cache)
+    world.advance(100)
+    assert kept(world, "a\nb", "in_use")["how"] == "mapped"
+
+
+def test_arguments_count_after_the_main_thread_has_ended(world):
+    work = world.mkdir("work")
+    code = "import ctypes, threading, time; threading.Thread(target=time.sleep, args=[600]).start()\n"
+    user = world.spawn(world.program[0], "-c", f"{code}ctypes.CDLL(None).pthread_exit(0)", work)
+    until(lambda: not process.read_proc(f"/proc/{user.pid}/cmdline") and process.find(user.pid))
+    until(lambda: b") Z " in process.read_proc(f"/proc/{user.pid}/stat"))
+    world.advance(100)
+    assert kept(world, "work", "in_use")["pid"] == user.pid
+
+
+def test_a_root_directory_is_in_use(world):
+    require(IS_ROOT, "chroot needs root")
+    world.mkdir("jail")
+    world.python("os.chroot(os.environ['JAIL'])", env={"JAIL": str(world.cache / "jail")}, user=0)
+    os.chown(world.cache, 0, 0)
+    world.advance(100)
+    assert kept(world, "jail", "in_use", user=0)["how"] == "root"
+
+
+NOT_DUMPABLE = "import ctypes; ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)\n"
+
+
+@pytest.mark.parametrize("hidepid", [0, 1, 2])
+def test_what_a_non_dumpable_process_holds(world, hidepid):
+    require(IS_ROOT, "mounting needs root")
+    script = f"mount -t proc -o hidepid={hidepid} proc /proc && "
+    script += f'exec setpriv --reuid={USER} --regid={USER} --clear-groups "$@"'
+    inside = {"prefix": ["unshare", "--mount", "sh", "-c", script, "-"], "user": 0}
+    world.write("work/deep/file")
+    world.spawn("sleep", "600")  # so that /proc does not look empty
+    holder = world.python(NOT_DUMPABLE + "f = open('work/deep/file')", cwd=world.cache)
+    world.job("quiet", 0, pid=holder.pid, exit=None)
+    world.json("new", "--pid", holder.pid, **inside)
+    world.json("new", "--pid", holder.pid)
+    world.advance(100)
+    assert world.json("prune", **inside)["kept"] == {"in_use": 1, "leased": 2, "running": 1}
+    assert ("hidepid" in world.cli("doctor", **inside).stdout) == bool(hidepid)
+    world.end(holder)
+    world.advance(73)
+    assert world.json("prune", **inside)["removed"] == 4
 
 
 @pytest.mark.parametrize("how", ["exe", "tmpdir", "argument", "script"])
@@ -137,8 +205,8 @@ def test_leased_by_a_process_across_a_restart(world):
 def test_a_lease_does_not_pass_to_the_next_owner_of_the_pid(world, home):
     for change in (lambda who: who.replace(":", ":1", 1), lambda who: who + "-another-boot"):
         key = os.path.basename(open_session(home, str(world.cache), "", os.getpid(), None)[0])
-        session = home.ledger.session(key)
-        home.ledger.save(session._replace(holders=change(session.holders)))
+        session = home.leases.get(key)
+        home.leases.save(session._replace(holders=change(session.holders)))
     world.advance(73)
     assert sweep(home, Actor.PRUNE, Scope()).removed == 2
 
@@ -171,6 +239,37 @@ def test_pinned_for_a_time(world):
     assert "until" in kept(world, name, "pinned")
     goes(world)
     assert os.listdir(world.state / "pins/terminal") == []
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "hours"), [(None, "1h", None), ("9h", "1h", 9), ("1h", "9h", 9), ("1h", None, None)]
+)
+def test_a_pin_is_never_shortened(either, first, second, hours):
+    either.write("hermes_a.db")
+    for ttl in (first, second):
+        result = either.json("pin", "hermes_a.db", *(["--for", ttl] if ttl else []))
+    until = hours and pytest.approx(either.now() + hours * HOUR, abs=60)
+    assert result["until"] == either.json("explain", "hermes_a.db")["evidence"].get("until") == until
+    assert bool(result["warnings"]) == (second == "1h")
+    assert either.json("unpin", "hermes_a.db")["was_pinned"]
+    assert either.json("pin", "hermes_a.db", "--for", "1h")["until"] < either.now() + 2 * HOUR
+
+
+def test_a_program_that_calls_in_process_keeps_its_posix_locks(world):
+    world.job("a", 100, pid=world.spawn("sleep", "600").pid, exit=None)
+    for name in ("hermes_file", "hermes_dir/file"):
+        world.write(name, hours=100)
+    code = """
+import fcntl, os, hermesd_tmp
+files = [open(name, "r+") for name in ("hermes_file", "hermes_dir/file", "hermes_bg_a.pid")]
+for file in files:
+    fcntl.lockf(file, fcntl.LOCK_EX)
+with hermesd_tmp.Client() as client:
+    print(sorted(entry["reason"] for entry in client.list()["entries"]), client.prune()["removed"])
+    client.status(), client.status(), client.explain("hermes_file")
+print(["POSIX" in open(f"/proc/self/fdinfo/{file.fileno()}").read() for file in files])
+"""
+    assert world.library(code, cwd=world.cache) == "['in_use', 'in_use', 'running'] 0\n[True, True, True]\n"
 
 
 def test_pinned_by_a_marker(world):
@@ -276,5 +375,5 @@ def test_live_entries_are_kept_warm_for_hermes_and_no_others(world):
     session = world.json("new", "--ttl", "1d")["path"]
     world.age(session, 7)
     world.serve()
-    warm = {path.name for path in world.cache.iterdir() if path.stat().st_mtime > world.now() - HOUR}
+    warm = {path.name for path in map(world.cache.joinpath, world.names()) if path.stat().st_mtime > world.now() - HOUR}
     assert warm == {"hermes_bg_running.log", "hermes_pinned", "hermes_open", "hermes_cwd", os.path.basename(session)}

@@ -1,6 +1,7 @@
 """The rules of the house."""
 
 import ast
+import re
 import sys
 
 from support.world import REPO
@@ -43,6 +44,37 @@ def test_imports_only_go_down():
                 assert rank[rest.partition(".")[0]] <= rank[part], (path, rest)
             elif part in ("rules", "protocol"):
                 assert top not in ("time", "datetime", "socket", "asyncio", "pathlib"), path
+
+
+def sources(*folders):
+    return [path for folder in folders for path in (REPO / "hermesd_tmp" / folder).rglob("*.py")]
+
+
+def calls_in(path):
+    return {ast.unparse(node.func) for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Call)}
+
+
+def test_the_rules_touch_no_disk():
+    for path in sources("rules"):
+        modules = {name.partition(".")[0] for name in imports_of(path)}
+        assert modules <= {"collections", "dataclasses", "enum", "hermesd_tmp", "math", "os", "re", "typing"}, path
+        assert not [name for name in imports_of(path) if name.startswith("os.")] and "open" not in calls_in(path)
+        assert {call for call in calls_in(path) if call.startswith("os.")} <= {"os.fsencode", "os.fsdecode"}, path
+
+
+def test_only_the_door_deletes():
+    for path in sources(""):
+        name = str(path.relative_to(REPO / "hermesd_tmp"))
+        if calls_in(path) & {"Remover", "Staging", "Cleanup", "logs.trim"}:
+            assert name == "cleanup/run.py"
+        if "hermesd_tmp.linux.removal" in imports_of(path) or "disk.punch_hole" in calls_in(path):
+            assert name.startswith("cleanup/")
+
+
+def test_only_a_root_builds_a_path_into_a_cache():
+    for path in sources("cache", "survey", "cleanup", "report", "service", "daemon", "cli", "state"):
+        strings = [node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.JoinedStr | ast.Call)]
+        assert not [node for node in strings if re.search(r"\}/cache/|'cache/", ast.unparse(node))], path
 
 
 def test_the_pkgbuild_has_this_version():

@@ -2,10 +2,9 @@
 
 import os
 import signal
-import socket
 
 import pytest
-from support.world import REPO, request, until
+from support.world import REPO, request, until, wait_for
 
 from hermesd_tmp.daemon.journal import Log
 from hermesd_tmp.events import LOGGED, WARNING, Event, Topic
@@ -21,19 +20,9 @@ def hanging(*arguments):
     return look(*arguments)
 survey.Survey.batches = hanging
 """
-
-
-@pytest.fixture
-def datagrams(world):
-    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as receiver:
-        receiver.bind(str(world.top / "datagrams"))
-        world.own(world.top / "datagrams")
-        receiver.settimeout(30)
-        yield receiver
-
-
-def wait_for(datagrams, start):
-    return until(lambda: (text := datagrams.recv(65536).decode()).startswith(start) and text)
+HOLD_CLEANUP_LOCK = (
+    "from hermesd_tmp.linux import locks; assert locks.take(os.open('.hermes', 0), locks.Lock.CLEANUP, 9)"
+)
 
 
 def test_systemd_hears_of_each_stage(world, datagrams):
@@ -69,7 +58,7 @@ def test_a_hung_worker_starves_the_watchdog_but_not_the_clients(world, datagrams
 
 def test_it_is_ready_while_another_process_has_the_cache(world):
     world.job("old", 100)
-    sweeper = world.python("import fcntl; fcntl.flock(os.open('.hermes/cache', 0), fcntl.LOCK_EX)")
+    sweeper = world.python(HOLD_CLEANUP_LOCK, env={"PYTHONPATH": os.path.dirname(world.program[1])})
     assert world.serve(wait=False).status({})["entries"] == 1
     world.end(sweeper)
     until(lambda: not world.names())

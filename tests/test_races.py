@@ -72,6 +72,46 @@ def test_a_late_lease_holds(world, home, sweep_with):
     assert sweep_with(lambda _: open_session(home, str(world.cache), "build", None, 60))["kept"] == {"leased": 1}
 
 
+def test_no_pin_is_acknowledged_between_the_last_check_and_the_act(world, home, monkeypatch):
+    world.write("hermes_a", hours=100)
+    take, answers = Remover._take, []
+
+    def pin_first(self, entry, to_trash):
+        answers.append(world.json("pin", "hermes_a", code=None))
+        return take(self, entry, to_trash)
+
+    monkeypatch.setattr(Remover, "_take", pin_first)
+    assert sweep(home, Actor.PRUNE, Scope()).removed == 1 and answers[0]["error"]["name"] == "busy"
+
+
+def test_a_directory_that_goes_back_never_replaces_a_new_one(world, home, monkeypatch):
+    world.write("hermes_d/file", "old", hours=100)
+    finish = Remover._finish
+
+    def write_and_make_anew(self, *arguments):
+        with open(next(world.doomed.iterdir()) / "file", "a") as file:
+            file.write(" and more")
+        world.mkdir("hermes_d")
+        return finish(self, *arguments)
+
+    monkeypatch.setattr(Remover, "_finish", write_and_make_anew)
+    assert sweep(home, Actor.PRUNE, Scope()).kept == {"active": 1}
+    assert os.listdir(world.cache / "hermes_d") == []
+    assert [path.read_text() for path in world.cache.glob("hermes_d.kept-*/file")] == ["old and more"]
+
+
+def test_a_location_that_is_named_in_mid_sweep_is_the_users(world, sweep_with):
+    for name in "ab":
+        world.write(f"hermes_{name}/file", hours=100)
+
+    def name_both(_):
+        world.write(world.home / "profiles/work/.env", f"TMP={world.cache}/hermes_a\nTEMP={world.cache}/hermes_b\n")
+        changed = world.now()
+        until(lambda: world.now() > changed + 0.06)
+
+    assert sweep_with(name_both)["kept"] == {"user_owned": 1}
+
+
 def test_what_hermes_prunes_first_is_no_error_and_not_ours(world, sweep_with):
     world.job("a", 100)
     world.write("hermes_d/file", hours=100)

@@ -137,8 +137,12 @@ def test_windows_gets_the_same_default_without_any_linux_module(tmp_path):
         "import logging, socket, sys, yaml, dotenv\n"
         "sys.platform = 'win32'; del socket.AF_UNIX\n"
         "sys.modules.update(dict.fromkeys(['fcntl', 'pwd', 'resource', 'hermesd_tmp.linux']))\n"
-        "import hermesd_tmp; print(hermesd_tmp.resolve_temp_dir())"
+        "import os; del os.geteuid\n"
+        "import hermesd_tmp; print(hermesd_tmp.resolve_temp_dir())\n"
+        "for call in (hermesd_tmp.cleanup_terminal_temp_cache, hermesd_tmp.Client().status):\n"
+        "    try: call()\n"
+        "    except hermesd_tmp.Error as error: print(error.name)"
     )
     env = {"LOCALAPPDATA": f"{tmp_path}\\Local", "TEMP": str(tmp_path), "HOME": str(tmp_path)}
     printed = subprocess.check_output([sys.executable, "-c", code], env=env, text=True)
-    assert printed == f"{tmp_path}/Local/hermes/cache/terminal\n"
+    assert printed == f"{tmp_path}/Local/hermes/cache/terminal\nunsupported\nunsupported\n"

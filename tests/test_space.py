@@ -108,7 +108,7 @@ def test_max_size_counts_the_trash_and_evicts_the_oldest(world):
     world.configure(max_size="10M")
     client = world.serve()
     until(lambda: world.names() == ["hermes_1", "hermes_40", "hermes_50"])
-    assert client.explain("hermes_60")["reason"] == "budget" and os.listdir(world.state / "trash") == []
+    assert client.explain("hermes_60")["reason"] == "budget" and os.listdir(world.trash) == []
     world.configure(max_size="1M")
     world.logged("over max_size (1.0 MiB), and nothing more is safe")
     assert world.names() == ["hermes_1"]

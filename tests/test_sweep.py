@@ -79,10 +79,10 @@ def test_removal_copes_with_what_agents_leave(world, script, way):
     else:
         world.advance(73)
         world.serve(prefix=few_descriptors)
-        assert world.names() == [] and os.listdir(world.state / "trash")
+        assert world.names() == [] and os.listdir(world.trash)
         world.next_sweep(hours=25)
-        assert os.listdir(world.state / "trash") == []
-    assert world.names() == os.listdir(world.state / "doomed") == []
+        assert os.listdir(world.trash) == []
+    assert world.names() == world.listed(world.doomed) == []
 
 
 def test_removal_follows_no_link(world):

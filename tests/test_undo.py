@@ -2,10 +2,12 @@
 
 import contextlib
 import os
+import shutil
 import sqlite3
+from pathlib import Path
 
 import pytest
-from support.world import snapshot
+from support.world import snapshot, until
 
 
 def test_what_the_timer_expired_comes_back_byte_for_byte(world):
@@ -60,7 +62,7 @@ def test_the_trash_expires_and_prune_leaves_it_alone(world):
     world.next_sweep(hours=12)
     assert "cannot be restored" in client.explain(first)["message"]
     assert client.prune(empty_trash=True)["freed_bytes"] == 3 * 4096
-    assert os.listdir(world.state / "trash") == []
+    assert os.listdir(world.trash) == []
 
 
 @pytest.mark.parametrize("cause", ["undo off", "another file system"])
@@ -106,16 +108,45 @@ def test_a_ledger_from_a_newer_release_is_left_untouched(world):
     assert "newer release" in world.cli("new").stderr and ledger.read_bytes() == before
 
 
-def test_after_the_clock_jumps_a_week_the_live_stays_and_the_rest_can_be_restored(world):
-    client = world.serve()
-    world.job("running", 0, pid=world.spawn("sleep", "600").pid, exit=None)
-    client.session_open(pid=world.spawn("sleep", "600", cwd=world.mkdir("shell")).pid, env={})
-    live = world.names()
-    world.job("ended", 0)
-    world.write("notes/today.txt")
-    before = snapshot(world.cache)
-    world.next_sweep(hours=7 * 24)
-    assert world.names() == live
-    for entry in client.history()["entries"]:
-        client.restore(entry["name"])
-    assert snapshot(world.cache) == before
+def test_damaged_leases_cost_no_session(world):
+    leased, torn = (os.path.basename(world.json("new", "--ttl", "30d")["path"]) for _ in range(2))
+    leases = world.state / "leases"
+    leases.write_bytes(leases.read_bytes()[:-20])
+    later = os.path.basename(world.json("new", "--ttl", "30d")["path"])
+    world.advance(100)
+    reasons = {entry["name"]: entry["reason"] for entry in world.json("ls")["entries"]}
+    assert reasons == {leased: "leased", torn: "active", later: "leased"} and world.json("prune")["removed"] == 0
+    world.advance(73)
+    assert [entry["name"] for entry in world.json("prune")["entries"]] == [torn]
+
+
+def test_looking_stores_nothing(world):
+    world.job("old", 100)
+    for command in (["ls"], ["explain", "hermes_bg_old"], ["history"], ["status"], ["prune", "--dry-run"]):
+        world.cli(*command)
+    assert not world.state.exists() and len(os.listdir(world.cache)) == 3
+
+
+def test_a_profiles_trash_follows_a_rename_and_expires_after_the_profile(world):
+    profiles = world.home / "profiles"
+    for name in ("work", "play"):
+        world.write(profiles / name / "cache/terminal/hermes_a", name, hours=100)
+    world.serve()
+    until(lambda: not list(profiles.glob("*/cache/terminal/hermes_a")))
+    world.stop()
+    assert not list(profiles.rglob("hermes_a"))
+    (profiles / "work").rename(profiles / "job")
+    shutil.rmtree(profiles / "play")
+    assert Path(world.json("restore", "--profile", "job", "hermes_a")["paths"][0]).read_text() == "work"
+    world.advance(25)
+    world.cli("prune")
+    assert not list(world.state.rglob("*play*"))
+
+
+def test_a_profile_on_another_disk_has_its_own_trash(world):
+    work = world.home / "profiles/work"
+    world.small_disk("tmpfs", work)
+    old = world.write(work / "cache/terminal/hermes_a", hours=100)
+    world.serve()
+    until(lambda: not old.exists())
+    assert world.json("restore", "--profile", "work", "hermes_a") and old.exists()

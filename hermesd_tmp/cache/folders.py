@@ -3,8 +3,11 @@
 import os
 from typing import NamedTuple
 
+from hermesd_tmp.linux.mounts import remote_among
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.names import Folder
+
+_SPECIAL = (names.RESULTS, *names.MARKERS)
 
 
 class OpenFolder(NamedTuple):
@@ -15,12 +18,14 @@ class OpenFolder(NamedTuple):
     def listing(self) -> tuple[dict[str, int], list[str]]:
         """The entries here (stem to member mask), and what interrupted removals have left."""
         entries = names.group(os.listdir(self.fd))
-        others = [stem for stem in entries if (stem[0] == "." or stem == names.RESULTS) and not self.is_entry(stem)]
+        others = [stem for stem in entries if (stem[0] == "." or stem in _SPECIAL) and not self.is_entry(stem)]
         for child in others:
             del entries[child]
         return entries, [child for child in others if child.startswith(names.STAGING_PREFIX)]
 
     def is_entry(self, stem: str) -> bool:
-        if stem == names.RESULTS and not self.folder.is_results:
-            return os.path.islink(f"{self.path}/{stem}") or not os.path.isdir(f"{self.path}/{stem}")
-        return not stem.startswith(names.STAGING_PREFIX)
+        if stem not in _SPECIAL or self.folder.is_results:
+            return not stem.startswith(names.STAGING_PREFIX)
+        if stem in names.MARKERS or remote_among(self.fd, [stem]):
+            return False
+        return os.path.islink(f"{self.path}/{stem}") or not os.path.isdir(f"{self.path}/{stem}")

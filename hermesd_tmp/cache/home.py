@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -11,31 +12,46 @@ from hermesd_tmp.cache.runtime import Runtime
 from hermesd_tmp.cache.trash import Trash
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Event, Topic
-from hermesd_tmp.linux import locks, process
+from hermesd_tmp.linux import locks, mounts, process
+from hermesd_tmp.linux.locks import Lock
+from hermesd_tmp.linux.reach import Reach
+from hermesd_tmp.linux.waiting import may_wait
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.policy import Settings
 from hermesd_tmp.rules.text import escape
 from hermesd_tmp.settings.homes import area_path
 from hermesd_tmp.settings.live import LiveSettings
 from hermesd_tmp.settings.resolve import Candidate
+from hermesd_tmp.state import migrations
+from hermesd_tmp.state.directory import StateDirectory
+from hermesd_tmp.state.leases import Leases
 from hermesd_tmp.state.ledger import Ledger
 from hermesd_tmp.state.pins import Pins
 
 Env = Mapping[str, str] | None
-_CLEANUP_PATIENCE, _ENTRY_PATIENCE = 120.0, 2.0
+CLEANUP_PATIENCE, _ENTRY_PATIENCE = 120.0, 2.0
+_SYNC_DELAY = 0.5  # leases that are taken within this time share one fsync
 
 
 class Home:
-    def __init__(self, path: str, runtime: Runtime, record_locations: Callable[[Env], None]) -> None:
+    def __init__(
+        self, path: str, top: "Home | None", runtime: Runtime, reach: Reach, record_locations: Callable[[Env], None]
+    ) -> None:
+        """`top` is the root home, if this is a profile."""
         self.path, self.real_path = path, os.path.realpath(path)
-        self.runtime = runtime
+        self.runtime, self.reach = runtime, reach
         self.record_locations = record_locations  # those of every profile, since one may point into another's cache
-        self.live = LiveSettings(path, runtime.clock)
-        self.ledger = Ledger(path, runtime.clock, self.emit)
-        self.pins = Pins(path)
-        self.trash = Trash(path, runtime.heartbeat)
+        self.live = live = LiveSettings(path, runtime.clock, reach.check)
+        state = StateDirectory(path, top.state if top else None)
+        self.state: StateDirectory = state
+        self.ledger: Ledger = Ledger(
+            state, self.emit, lambda db: migrations.move_leases(db, self.leases, runtime.clock())
+        )
+        self.leases: Leases = Leases(state, runtime.clock, self.ledger.check)
+        self.pins = Pins(state)
+        self.trash = Trash(state, runtime)
         self.roots = {
-            area: Root(area_path(path, area), [f for f in names.FOLDERS if f.area == area], self.live, self.trash)
+            area: Root(area_path(path, area), [f for f in names.FOLDERS if f.area == area], live, self.trash, reach)
             for area in names.AREAS
         }
         self.cache = self.roots["terminal"]
@@ -43,7 +59,8 @@ class Home:
         self.last_sweep: dict[str, Any] | None = None
         self.chosen: tuple[str, ...] = ()  # locations of the user's that have been handed out, oldest first
         self._escaped = escape(path)
-        self._has_cleanup_lock = False
+        self._has_cleanup_lock = self._is_migrated = self._is_marked = False
+        self._sync_timer: threading.Timer | None = None
         self._boot_time = float("inf")
 
     @property
@@ -55,17 +72,24 @@ class Home:
         self.runtime.emit(Event(topic, message, fields | {"home": self._escaped}))
 
     def managed_roots(self) -> list[Root]:
-        return [self.roots[area] for area in self.settings.manage]
+        return [root for root in self.roots.values() if root.is_managed]
 
     def root_of(self, name: str) -> Root:
         return self.roots[names.split(name)[0].area]
 
-    def root_of_session(self, key: str) -> Root:
+    def root_of_session(self, key: str, spelt: str) -> Root:
         """A session in a directory of the user's gets a root of its own, in which its name is its key."""
         if not key.startswith("/") and not os.path.islink(self.root_of(key).path):
             return self.root_of(key)
         path = os.path.realpath(os.path.dirname(key if key.startswith("/") else self.path_of(key)))
-        return Root(path, [names.Folder("", "", key[: key.rfind("/") + 1])], self.live, self.trash)
+        return Root(
+            path,
+            [names.Folder("", "", key[: key.rfind("/") + 1])],
+            self.live,
+            self.trash,
+            self.reach,
+            [os.path.dirname(spelt)],
+        )
 
     def path_of(self, name: str) -> str:
         return self.root_of(name).path_of(name)
@@ -73,7 +97,12 @@ class Home:
     def entries_at(self, path: str) -> list[str]:
         """The entries that an absolute path lies in: as it is written, then with its symlinks resolved."""
         parent, last = os.path.split(path := os.path.normpath(path))
-        ways = (path, os.path.join(os.path.realpath(parent), last), os.path.realpath(path))
+        ways = [path]
+        with contextlib.suppress(OSError):
+            self.reach.check(parent)
+            ways.append(os.path.join(os.path.realpath(parent), last))
+            self.reach.check(path)
+            ways.append(os.path.realpath(path))
         return list({found[0]: None for found in map(Spellings(self.roots.values()).locate, ways) if found})
 
     def claim(self, named: Iterable[Candidate]) -> None:
@@ -84,10 +113,11 @@ class Home:
                     self.pins.claim(name)
 
     def session_key(self, path: str) -> str:
-        """How the ledger knows a session directory: by entry name in a root, by real path elsewhere."""
+        """How the leases know a session directory: by entry name in a root, by real path elsewhere."""
         parent, _, stem = path.rpartition("/")
         if parent == self.cache.path:
             return stem
+        self.reach.check(parent)
         real = os.path.join(os.path.realpath(parent or "/"), stem)
         found = Spellings(self.roots.values()).locate(real)
         return found[0] if found and found[0] == found[1] else real
@@ -95,10 +125,9 @@ class Home:
     def is_session(self, path: str) -> bool:
         if not names.is_session(os.path.basename(path)):
             return False
-        key = self.session_key(path)
         try:
-            return not key.startswith("/") or self.ledger.session(key) is not None
-        except Error:
+            return not (key := self.session_key(path)).startswith("/") or self.leases.get(key) is not None
+        except (OSError, Error):
             return False
 
     def boot_time(self) -> float:
@@ -109,13 +138,54 @@ class Home:
         seen = process.boot_time()
         if seen < self._boot_time - 1:
             self._boot_time = seen
-            with contextlib.suppress(Error):
-                stored = self.ledger.get("boot")
-                if stored and stored[0] == process.boot_id() and stored[1] < seen + 1:
-                    self._boot_time = min(stored[1], seen)
-                else:
-                    self.ledger.put("boot", [process.boot_id(), seen])
+            stored = self.ledger.get("boot")
+            if stored and stored[0] == process.boot_id() and stored[1] < seen + 1:
+                self._boot_time = min(stored[1], seen)
+            else:
+                self.ledger.put("boot", [process.boot_id(), seen])
         return self._boot_time
+
+    def migrate(self) -> None:
+        """Bring the state to this release's format, unless that has been done. What fails is tried again."""
+        if not self._is_migrated:
+            may_wait()
+            with contextlib.suppress(OSError, Error):
+                self.ledger.check()
+                self.state.follow_renames()
+                migrations.move_files(self.state, self.pins)
+                self._is_migrated = True
+
+    def mark(self) -> None:
+        """Once, when the cache is first handed out. Each sweep does it again."""
+        if not self._is_marked:
+            self._is_marked = True
+            self.cache.mark()
+
+    def tidy(self) -> None:
+        self._is_migrated = False
+        self.migrate()
+        self.live.remember()
+        self.state.fill_reserve()
+        for root in self.roots.values():
+            with contextlib.suppress(OSError):
+                self.reach.check(root.path)
+                root.mark()
+
+    def look_for_hung_mounts(self) -> None:
+        """Nothing touches a remote mount in an entry, so only asking shows that it hangs."""
+        for root in self.managed_roots():
+            for _, mount in mounts.table().within(root.real_path):
+                if mount.is_remote and not self.reach.is_prompt(mount):
+                    self.reach.answers(mount)
+
+    def sync_soon(self) -> None:
+        """Put the leases on the disk: in a daemon within a moment, else now."""
+        if not self.runtime.is_daemon:
+            self._sync()
+        elif self._sync_timer is None:
+            self._sync_timer = timer = threading.Timer(_SYNC_DELAY, self._sync)
+            timer.daemon = True
+            timer.start()
 
     @contextlib.contextmanager
     def cleanup_lock(self) -> Iterator[None]:
@@ -126,7 +196,8 @@ class Home:
         if self._has_cleanup_lock:
             yield
             return
-        with locks.holding(os.path.dirname(self.cache.path), _CLEANUP_PATIENCE, self.runtime.heartbeat):
+        patience = 0.02 if self.runtime.is_daemon else CLEANUP_PATIENCE  # the worker does other work meanwhile
+        with locks.holding(self.path, Lock.CLEANUP, patience, self.runtime.heartbeat):
             self._has_cleanup_lock = True
             try:
                 yield
@@ -138,8 +209,12 @@ class Home:
 
         So a lease or pin that has been acknowledged is never too late.
         """
-        return locks.holding(self.cache.path, _ENTRY_PATIENCE)
+        return locks.holding(self.path, Lock.ENTRIES, _ENTRY_PATIENCE)
 
     def close(self) -> None:
-        self.ledger.close()
+        self._sync()
         self.pins.close()
+
+    def _sync(self) -> None:
+        self._sync_timer = None
+        self.leases.sync(self.cache.path)

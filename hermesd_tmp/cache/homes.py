@@ -1,13 +1,17 @@
 """The homes that one process serves: a Hermes root and its profiles."""
 
+import contextlib
 import os
 
 from hermesd_tmp.cache.home import Env, Home
 from hermesd_tmp.cache.runtime import Runtime
 from hermesd_tmp.errors import Error
+from hermesd_tmp.events import Event, Topic
+from hermesd_tmp.linux.reach import Reach
 from hermesd_tmp.rules.names import AREAS
+from hermesd_tmp.rules.problems import Problem
 from hermesd_tmp.rules.text import shown
-from hermesd_tmp.settings.homes import profiles_of, root_of
+from hermesd_tmp.settings.homes import area_path, profile_paths, root_of
 from hermesd_tmp.settings.resolve import Candidate, candidates
 
 
@@ -15,21 +19,50 @@ class Homes:
     def __init__(self, default: str, runtime: Runtime) -> None:
         self.root = root_of(default)
         self._default, self._runtime = default, runtime
+        self.reach = Reach(area_path(self.root), lambda problem: runtime.emit(Event(Topic.MOUNT_HUNG, str(problem))))
+        self.problems: list[Problem] = []  # with the homes that `discover` last left out
         self._served: dict[str, Home] = {}
 
     def find(self, path: str | None = None) -> Home:
-        if home := self._served.get(path := path or self._default):
+        """Raises OSError if the home lies on a mount that hangs."""
+        if (path := path or self._default) != self.root:
+            self.reach.check(area_path(path))
+        if home := self._served.get(path):
             return home
         real = os.path.realpath(path)
         for known in self._paths():
-            if os.path.realpath(known) == real:
-                return self._served.setdefault(known, Home(known, self._runtime, self.record_locations))
+            with contextlib.suppress(OSError):
+                self.reach.check(known)
+                if os.path.realpath(known) == real and (known in (self._default, self.root) or os.path.isdir(known)):
+                    return self._serve(known)
         message = f"this daemon serves {shown(self.root)} and its profiles, not {shown(path)}"
         raise Error("wrong_home", message, "run another daemon for that home, with its own HERMESD_TMP_SOCKET")
 
     def discover(self) -> list[Home]:
-        """Every home that exists now. One that two names lead to is served once."""
-        return list(dict.fromkeys(map(self.find, self._paths())))
+        """Every home that exists now and can be read. One that two names lead to is served once."""
+        found: dict[Home, None] = {}
+        failures: dict[str, OSError] = {}
+        for path in (paths := self._paths(failures)):
+            try:
+                self.reach.check(area_path(path))
+                with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                    os.close(os.open(path, os.O_RDONLY | os.O_DIRECTORY))
+                    os.lstat(area_path(path))
+                if path == self.root or os.path.isdir(path):
+                    found[self.find(path)] = None
+            except OSError as error:
+                failures[path] = error
+            except Error:  # it went in this very moment
+                continue
+        for path in self._served.keys() - paths if not failures else ():
+            if gone := self._served.pop(path, None):
+                gone.close()
+        fix = "check its owner, mode and mount"
+        self.problems = [
+            Problem("profile", f"{shown(path)} cannot be read ({error.strerror}), so nothing in it is pruned", fix)
+            for path, error in failures.items()
+        ]
+        return list(found)
 
     def record_locations(self, env: Env = None) -> None:
         """Record what any home's settings, or the caller's environment, point to in any cache."""
@@ -37,21 +70,33 @@ class Homes:
             self.claim(candidates(home.live.current(), os.environ if env is None else env))
 
     def claim(self, named: list[Candidate]) -> None:
-        if named := [each for each in named if each.lasting and not each.flaw and _may_be_in_a_cache(each.path)]:
+        if named := [each for each in named if each.lasting and not each.flaw and self._may_be_in_a_cache(each.path)]:
             for home in self.discover():
                 home.claim(named)
-
-    def forget(self, home: Home) -> None:
-        self._served.pop(home.path, None)
 
     def close(self) -> None:
         for home in list(self._served.values()):
             home.close()
 
-    def _paths(self) -> list[str]:
-        return [self._default, self.root, *profiles_of(self.root)]
+    def _serve(self, path: str) -> Home:
+        if path not in self._served:
+            top = None if path == self.root else self._serve(self.root)
+            self._served.setdefault(path, Home(path, top, self._runtime, self.reach, self.record_locations))
+        return self._served[path]
 
+    def _paths(self, failures: dict[str, OSError] | None = None) -> list[str]:
+        profiles = []
+        try:
+            self.reach.check(f"{self.root}/profiles")
+            profiles = profile_paths(self.root)
+        except OSError as error:
+            if failures is not None:
+                failures[f"{self.root}/profiles"] = error
+        return list(dict.fromkeys([self._default, self.root, *profiles]))
 
-def _may_be_in_a_cache(path: str) -> bool:
-    spellings = f"{os.path.normpath(path)} {os.path.realpath(path)}"
-    return any(f"/{area}/" in spellings for area in AREAS)
+    def _may_be_in_a_cache(self, path: str) -> bool:
+        try:
+            self.reach.check(path)
+        except OSError:
+            return True
+        return any(f"/{area}/" in each for area in AREAS for each in (os.path.normpath(path), os.path.realpath(path)))

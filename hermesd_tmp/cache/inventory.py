@@ -18,6 +18,7 @@ from hermesd_tmp.cache.roots import Root, open_folders
 from hermesd_tmp.cache.runtime import Runtime
 from hermesd_tmp.events import Topic
 from hermesd_tmp.linux import tree
+from hermesd_tmp.linux.mounts import remote_among
 from hermesd_tmp.linux.probes import read_number
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.names import Kind
@@ -158,7 +159,10 @@ class Inventory:
     def _measure(self, opened: OpenFolder, stem: str, name: str) -> None:
         self._runtime.run_urgent_work()
         size, found = tree.Size(), {}
-        for member in names.possible_members(stem):
+        if remote_among(opened.fd, members := names.possible_members(stem)):
+            self._put(name, Record(names.PLAIN, Kind.DIRECTORY))
+            return
+        for member in members:
             with contextlib.suppress(FileNotFoundError):
                 # Relief cannot wait for the end of a large tree, and may remove this very one meanwhile.
                 top = tree.measure(opened.fd, member, size, self._runtime.run_urgent_work)
@@ -174,7 +178,7 @@ class Inventory:
         if (old := self.records.get(name)) and old.measured:
             self._note_growth(name, old, record)
         self._put(name, record)
-        if not self.is_loaded:
+        if not (self.is_loaded and self._runtime.is_daemon):
             return
         if old is None:
             self._emit(Topic.ENTRY_CREATED, name=escape(name), kind=kind)

@@ -9,12 +9,14 @@ from dataclasses import dataclass
 from hermesd_tmp.cache.folders import OpenFolder
 from hermesd_tmp.cache.trash import Trash
 from hermesd_tmp.linux import mounts
+from hermesd_tmp.linux.reach import Reach
 from hermesd_tmp.linux.tree import DIRECTORY
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.names import Folder
 from hermesd_tmp.settings.live import LiveSettings
+from hermesd_tmp.state import markers
 
-_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)  # a symlink is the user's, and counts as absent
+_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ETIMEDOUT)  # a symlink is the user's; a hung mount is named
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -23,6 +25,8 @@ class Root:
     folders: Sequence[Folder]  # the directory itself comes first
     live: LiveSettings
     trash: Trash
+    reach: Reach
+    aliases: Sequence[str] = ()
 
     @property
     def prefix(self) -> str:
@@ -34,15 +38,39 @@ class Root:
         return os.path.join(os.path.realpath(parent), name)
 
     @property
+    def is_managed(self) -> bool:
+        return self.folders[0].area in self.live.current().settings.manage
+
+    @property
+    def mount(self) -> mounts.Mount:
+        self.reach.check(self.path)
+        return mounts.mount_at(self.path)
+
+    @property
     def file_system(self) -> str:
-        return mounts.mount_at(self.path).device
+        return self.mount.device
 
     def path_of(self, name: str) -> str:
         """Of an entry, or of a folder, given its prefix."""
         return f"{self.path}/{name.removeprefix(self.prefix)}".rstrip("/")
 
+    def mark(self) -> None:
+        if self.is_managed and not os.path.islink(self.path):
+            markers.mark(self.path)
+
+    def is_remote_mount(self, folder: Folder) -> bool:
+        mounts_now = mounts.table()
+        if (name := names.RESULTS if folder.is_results else os.path.basename(self.path)) not in mounts_now.remote_names:
+            return False
+        mount = mounts_now.at.get(f"{self.real_path}/{name}" if folder.is_results else self.real_path)
+        return mount is not None and mount.is_remote and not self.reach.is_prompt(mount)
+
     def open(self, folder: Folder) -> OpenFolder | None:
         try:
+            if self.is_remote_mount(self.folders[0]):
+                self.reach.check(self.path)
+            if folder.is_results and self.is_remote_mount(folder):
+                return None  # all that is in it would be kept as a mount
             fd = os.open(self.path, DIRECTORY)
             if folder.is_results:
                 top = fd
@@ -61,7 +89,7 @@ class Spellings:
     """The way from a path to the entry that it lies in. A root has two spellings if a symlink leads to it."""
 
     def __init__(self, roots: Iterable[Root]) -> None:
-        self.roots = {spelling: root for root in roots for spelling in (root.path, root.real_path)}
+        self.roots = {spelling: root for root in roots for spelling in (root.path, root.real_path, *root.aliases)}
 
     def locate(self, path: str) -> tuple[str, str] | None:
         """For a normalised path: the entry's name, and the path in the form of such a name."""

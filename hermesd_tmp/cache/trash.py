@@ -1,22 +1,27 @@
 """What is in the trash: `trash/<unix ms>.<folder>.<random>/<the entry's own names>`, one batch a sweep and folder.
 
-The layout says all that a restore needs, so the trash outlives the ledger.
+The layout says all that a restore needs, so the trash outlives the ledger. A batch that a wrong clock has dated in
+the future gets one more part, `.<unix ms>`, which counts for as long as the first cannot be believed.
 """
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from hermesd_tmp.cache.folders import OpenFolder
+from hermesd_tmp.cache.runtime import Runtime
 from hermesd_tmp.linux import tree
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.names import Folder
 from hermesd_tmp.rules.relief import Item
-from hermesd_tmp.settings.homes import STATE
-from hermesd_tmp.state.files import open_state
+from hermesd_tmp.rules.units import MINUTE
+from hermesd_tmp.state.directory import StateDirectory
 
 _FOLDERS = {folder.key: folder for folder in names.FOLDERS}
+_SLACK = 10 * MINUTE
+_is_batch = re.compile(r"([0-9]{1,20})\.([a-z-]+)(?:\.[^.]*(?:\.([0-9]{1,20}))?)?").fullmatch
 
 
 class Batch(NamedTuple):
@@ -31,23 +36,38 @@ class Batch(NamedTuple):
 
 
 class Trash:
-    def __init__(self, home: str, heartbeat: Callable[[], None]) -> None:
-        self._home, self._heartbeat = home, heartbeat
+    def __init__(self, state: StateDirectory, runtime: Runtime) -> None:
+        self._state, self._clock, self._heartbeat = state, runtime.clock, runtime.heartbeat
         self._measured: dict[str, tuple[int, list[Item]]] = {}
 
-    def batches(self) -> list[Batch]:
+    def places(self, with_orphans: bool = True) -> list[str]:
+        """The directories that may hold a trash/ and a doomed/. Format 1 had them in the state directory itself."""
+        return [*self._state.places, self._state.path, *(self._state.orphans() if with_orphans else ())]
+
+    def batches(self, with_orphans: bool = False) -> list[Batch]:
         """Oldest first. Whatever else lies in the trash is not ours to remove."""
-        found = []
-        with open_directory(trash := f"{self._home}/{STATE}/trash") as fd:
-            for name in [] if fd is None else os.listdir(fd):
-                stamp, key, *_ = *name.split("."), ""
-                if stamp.isascii() and stamp.isdigit() and key in _FOLDERS:
-                    found.append(Batch(int(stamp) / 1000, _FOLDERS[key], f"{trash}/{name}"))
+        found, limit = [], self._clock() + _SLACK
+        for place in self.places(with_orphans):
+            with contextlib.suppress(PermissionError), open_directory(f"{place}/trash") as fd:
+                for match in map(_is_batch, [] if fd is None else os.listdir(fd)):
+                    if match and match[2] in _FOLDERS:
+                        stamp = int(match[3] if match[3] and int(match[1]) > limit * 1000 else match[1]) / 1000
+                        found.append(Batch(stamp, _FOLDERS[match[2]], f"{place}/trash/{match[0]}"))
         return sorted(found)
 
-    def open_new_batch(self, folder: Folder, now: float) -> int:
-        os.close(open_state(self._home, "trash"))
-        return open_state(self._home, f"trash/{int(now * 1000)}.{folder.key}.{os.urandom(2).hex()}")
+    def date_future_batches(self) -> None:
+        now = self._clock()
+        for batch in self.batches(with_orphans=True):
+            if batch.time > now + _SLACK:
+                directory, name = os.path.split(batch.path)
+                with contextlib.suppress(OSError):
+                    seen = int(min(os.lstat(batch.path).st_ctime, now) * 1000)
+                    os.rename(batch.path, f"{directory}/{'.'.join([*name.split('.'), '0'][:3])}.{seen}")
+
+    @staticmethod
+    def new_batch(folder: Folder, now: float) -> str:
+        """Its path below a place."""
+        return f"trash/{int(now * 1000)}.{folder.key}.{os.urandom(2).hex()}"
 
     def find(self, name: str) -> dict[str, Batch]:
         """The newest copy of each of an entry's members. A crash can leave a job's members in two batches."""
@@ -63,7 +83,7 @@ class Trash:
     def items(self) -> list[Item]:
         """All that is in it. A batch is measured again only when it has changed."""
         measured = {}
-        for batch in self.batches():
+        for batch in self.batches(with_orphans=True):
             with contextlib.suppress(FileNotFoundError):
                 stamp = os.stat(batch.path).st_mtime_ns
                 old = self._measured.get(batch.path)

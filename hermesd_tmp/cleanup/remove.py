@@ -13,7 +13,7 @@ import stat
 from enum import Enum, auto
 
 from hermesd_tmp.cache.home import Home
-from hermesd_tmp.cleanup.staging import Aside, Staging
+from hermesd_tmp.cleanup.staging import Aside, Destination, Staging
 from hermesd_tmp.linux import disk, removal, tree
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.names import Folder
@@ -35,11 +35,11 @@ class Outcome(Enum):
 class Remover:
     def __init__(self, home: Home, survey: Survey, staging: Staging) -> None:
         self._home, self._survey, self._staging = home, survey, staging
-        self._batches: dict[Folder, int] = {}
+        self._batches: dict[Folder, Destination] = {}
 
     def close(self) -> None:
         while self._batches:
-            os.close(self._batches.popitem()[1])
+            self._batches.popitem()[1].close()
 
     def remove(self, entries: list[Entry], to_trash: bool) -> list[Outcome | OSError]:
         """The entries are of one folder."""
@@ -142,8 +142,10 @@ class Remover:
     def _into_trash(self, folder: Folder, source: Aside, member: str, retry: bool = True) -> bool:
         try:
             if folder not in self._batches:
-                self._batches[folder] = self._home.trash.open_new_batch(folder, self._survey.now)
-            removal.move(*source, self._batches[folder], member)
+                self._batches[folder] = Destination(
+                    self._home.state, self._home.trash.new_batch(folder, self._survey.now)
+                )
+            self._batches[folder].take(source, member)
         except OSError as error:
             if error.errno in _NO_TRASH:
                 return False

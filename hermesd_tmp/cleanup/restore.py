@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+from pathlib import Path
 
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.roots import open_folders
@@ -12,17 +13,18 @@ from hermesd_tmp.events import Topic
 from hermesd_tmp.linux import disk, removal
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.text import escape, shown
-from hermesd_tmp.settings.homes import STATE
 from hermesd_tmp.settings.resolve import make_private
-from hermesd_tmp.state.ledger import Action, Record, Session
+from hermesd_tmp.state.leases import Lease
+from hermesd_tmp.state.ledger import Action, Record
 
-# A symlink to the name of a job that is being restored. Its three renames are not one step.
+# A file with the name of a job that is being restored. Its three renames are not one step. Format 1 had a symlink.
 _RESTORING = "restoring"
 
 
 def restore(home: Home, name: str) -> list[str]:
     """Its clock starts again. Returns its paths."""
     with home.cleanup_lock():
+        home.migrate()
         if finish_restore(home) != name:
             if not (found := home.trash.find(name)):
                 raise Error("not_found", f"{shown(name)} is not in the trash", "hermesd-tmp history shows what is")
@@ -32,9 +34,9 @@ def restore(home: Home, name: str) -> list[str]:
 
 def finish_restore(home: Home) -> str | None:
     """Complete a restore that a crash has cut short, and say whose it was."""
-    marker = f"{home.path}/{STATE}/{_RESTORING}"
+    marker = f"{home.state.path}/{_RESTORING}"
     try:
-        name = os.readlink(marker)
+        name = os.readlink(marker) if os.path.islink(marker) else os.fsdecode(Path(marker).read_bytes())
     except OSError:
         return None
     back = [os.path.basename(path) for path in _paths(home, name)]
@@ -47,7 +49,7 @@ def finish_restore(home: Home) -> str | None:
 
 def _bring_back(home: Home, name: str, found: dict[str, Batch]) -> None:
     folder, stem = names.split(name)
-    marker, now = f"{home.path}/{STATE}/{_RESTORING}", home.runtime.clock()
+    marker, now = f"{home.state.path}/{_RESTORING}", home.runtime.clock()
     make_private(home.path, directory := home.path_of(folder.prefix))
     with home.entry_lock(), open_folders([home.root_of(name)]) as folders:
         if (opened := folders.get(folder)) is None:
@@ -57,8 +59,8 @@ def _bring_back(home: Home, name: str, found: dict[str, Batch]) -> None:
                 message = f"{shown(opened.path)}/{shown(member)} exists, and a restore never overwrites"
                 raise Error("exists", message, "move it away, then restore again")
         if len(found) > 1:
-            with contextlib.suppress(FileExistsError):
-                os.symlink(name, marker)
+            home.state.ensure(insist=True)
+            home.state.write(marker, os.fsencode(name))
         for member, batch in found.items():
             with open_directory(batch.path) as source:
                 if source is None:
@@ -70,8 +72,8 @@ def _bring_back(home: Home, name: str, found: dict[str, Batch]) -> None:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(marker)
         if names.is_session(stem):
-            with contextlib.suppress(Error):
-                home.ledger.save(home.ledger.session(name) or Session(name, "", now, 0, ""))
+            with contextlib.suppress(OSError, Error):
+                home.leases.add(Lease(name, "", now, 0, ""))
     home.inventory.welcome_back(name)
     home.ledger.record(Record(now, name, "", Action.RESTORED, "restore", "restore", 0, 0))
     home.ledger.flush()

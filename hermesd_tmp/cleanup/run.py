@@ -95,6 +95,7 @@ class Cleanup:
         self._actor, self._dry_run = actor, dry_run
         self._staging = Staging(home)
         self._remover = Remover(home, survey, self._staging)
+        self._has_records = False
         self._names_left: dict[int, int] = {}
         self._settings_due = time.monotonic() + _SETTINGS_CHECK
 
@@ -102,7 +103,8 @@ class Cleanup:
         self._remover.close()
         self._staging.close()
         self.home.inventory.publish()
-        self.home.ledger.flush()
+        if self._has_records:
+            self.home.ledger.flush()
 
     def remove(self, entries: list[Entry]) -> int:
         """Remove those of one folder's entries that nothing keeps. Returns how many went."""
@@ -166,7 +168,11 @@ class Cleanup:
     def record(self, item: Item, action: Action) -> None:
         kind = names.Kind.JOB if action is Action.TRIMMED else ""
         reason = _REASONS[self._actor]
-        self.home.ledger.record(Record(self.survey.now, item.name, kind, action, reason, self._actor, item.bytes, 0))
+        self._write_down(Record(self.survey.now, item.name, kind, action, reason, self._actor, item.bytes, 0))
+
+    def _write_down(self, record: Record) -> None:
+        self.home.ledger.record(record)
+        self._has_records = True
 
     def _check_settings(self) -> None:
         if time.monotonic() >= self._settings_due:
@@ -202,7 +208,7 @@ class Cleanup:
             result.entries.append(Removal(name, facts.kind, size, result.time - idle, reason))
         if self._dry_run or not entry.opened.folder.key:
             return
-        self.home.ledger.record(Record(result.time, facts.name, facts.kind, action, reason, self._actor, size, idle))
+        self._write_down(Record(result.time, facts.name, facts.kind, action, reason, self._actor, size, idle))
         self.home.inventory.drop(facts.name)
         message = ""
         if result.removed <= LISTED and reason is not Reason.RELEASED:

@@ -1,6 +1,10 @@
-"""`doomed/`: where a directory goes before it is taken apart, so that in its old place it is whole or gone."""
+"""Where entries are renamed to: the trash, and `doomed/`.
+
+A directory goes to doomed/ before it is taken apart, so that in its old place it is whole or gone.
+"""
 
 import contextlib
+import errno
 import os
 import stat
 from typing import NamedTuple
@@ -10,8 +14,7 @@ from hermesd_tmp.cache.trash import open_directory
 from hermesd_tmp.linux import removal
 from hermesd_tmp.linux.disk import FULL
 from hermesd_tmp.rules.names import STAGING_PREFIX
-from hermesd_tmp.settings.homes import STATE
-from hermesd_tmp.state.files import open_state
+from hermesd_tmp.state.directory import StateDirectory
 
 
 class Aside(NamedTuple):
@@ -19,23 +22,46 @@ class Aside(NamedTuple):
     name: str
 
 
-class Staging:
-    def __init__(self, home: Home) -> None:
-        self._home, self._heartbeat = home.path, home.runtime.heartbeat
-        self._fd: int | None = None
+class Destination:
+    """A directory of one name, in the first of the state's places that a rename can reach."""
+
+    def __init__(self, state: StateDirectory, below: str) -> None:
+        self._state, self._paths = state, [f"{place}/{below}" for place in state.places]
+        self._open: dict[str, int] = {}
 
     def close(self) -> None:
-        if self._fd is not None:
-            os.close(self._fd)
+        while self._open:
+            path, fd = self._open.popitem()
+            os.close(fd)
+            removal.remove_if_empty(path)
+
+    def take(self, source: Aside, name: str) -> Aside:
+        while True:
+            path = self._paths[0]
+            try:
+                if path not in self._open:
+                    self._open[path] = self._state.open(path)
+                removal.move(*source, self._open[path], name)
+                return Aside(self._open[path], name)
+            except OSError as error:
+                if len(self._paths) == 1 or (path in self._open and error.errno != errno.EXDEV):
+                    raise
+                del self._paths[0]
+
+
+class Staging:
+    def __init__(self, home: Home) -> None:
+        self._trash, self._heartbeat = home.trash, home.runtime.heartbeat
+        self._doomed = Destination(home.state, "doomed")
+
+    def close(self) -> None:
+        self._doomed.close()
 
     def set_aside(self, parent: int, name: str) -> Aside:
         """Take something away from its name in one step."""
         alias = STAGING_PREFIX + os.urandom(6).hex()
         with contextlib.suppress(OSError):
-            if self._fd is None:
-                self._fd = open_state(self._home, "doomed")
-            removal.move(parent, name, self._fd, alias)
-            return Aside(self._fd, alias)
+            return self._doomed.take(Aside(parent, name), alias)
         # doomed/ is on another file system, cannot be made on a full one, or has been deleted.
         try:
             removal.move(parent, name, parent, alias)
@@ -63,7 +89,9 @@ class Staging:
 
     def empty(self) -> list[str]:
         """Finish the removals that were interrupted."""
-        with open_directory(f"{self._home}/{STATE}/doomed") as fd:
-            if fd is None:
-                return []
-            return [failure for name in os.listdir(fd) for failure in removal.remove(fd, name, self._heartbeat)]
+        failures = []
+        for place in self._trash.places():
+            with contextlib.suppress(PermissionError), open_directory(f"{place}/doomed") as fd:
+                if fd is not None:
+                    failures += [each for name in os.listdir(fd) for each in removal.remove(fd, name, self._heartbeat)]
+        return failures

@@ -10,18 +10,18 @@ from hermesd_tmp.cleanup import restore
 from hermesd_tmp.cleanup.run import Actor, Cleanup, Result, cleaning
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Topic
+from hermesd_tmp.linux import disk
 from hermesd_tmp.protocol import plain
 from hermesd_tmp.rules.text import counted
 from hermesd_tmp.rules.units import format_size
 from hermesd_tmp.rules.verdict import KEPT_WARM, WARM_AFTER, Reason
-from hermesd_tmp.state.files import fill_reserve
 from hermesd_tmp.survey.entry import Entry
 from hermesd_tmp.survey.holds import lease_of
 from hermesd_tmp.survey.scan import Scope, Survey
 
 Progress = Callable[[dict[str, int]], None] | None
 _PROGRESS_EVERY = 0.1
-_BEING_OPENED = 1.0  # a new session is in the ledger a moment before it is on disk
+_BEING_OPENED = 1.0  # a new session has its lease a moment before it is on disk
 _SUMMARY = ("time", "removed", "freed_bytes", "trashed_bytes", "kept", "failed", "complete", "seconds")
 
 
@@ -33,8 +33,9 @@ def sweep(
         if not dry_run:
             with contextlib.suppress(OSError, Error):
                 restore.finish_restore(home)
+            home.trash.date_future_batches()
         run.finish_interrupted()
-        for batch in home.trash.batches():
+        for batch in home.trash.batches(with_orphans=True):
             if empty_trash or run.survey.now - batch.time >= run.survey.settings.undo:
                 run.purge_batch(batch)
                 home.runtime.run_urgent_work()
@@ -44,10 +45,15 @@ def sweep(
     result.kept = type(result.kept)(dict(sorted((+result.kept).items())))
     result.seconds = round(time.monotonic() - start, 4)
     if not dry_run:
-        _tidy_holds(home, run.survey)
-        home.live.remember()
-        fill_reserve(home.path)
-        _announce(home, actor, result)
+        summary = {key: plain(getattr(result, key)) for key in _SUMMARY}
+        if os.path.isdir(os.path.dirname(home.cache.path)):
+            _tidy_holds(home, run.survey)
+            home.ledger.put("last_sweep", summary)
+            home.ledger.flush(run.survey.times.changes() if result.complete and scope.max_age is None else {})
+            home.tidy()
+        _announce(home, actor, result, summary)
+        home.last_sweep = summary
+    home.look_for_hung_mounts()
     return result
 
 
@@ -62,20 +68,22 @@ def _sweep_folders(run: Cleanup, actor: Actor, progress: Progress) -> None:
             run.remove(batch)
             for entry in batch if actor is Actor.TIMER else ():
                 if entry.facts.holds.keys() & KEPT_WARM:
-                    _keep_warm(entry, survey.now)
+                    _keep_warm(entry, survey)
             if progress and time.monotonic() >= progress_due:
                 done = survey.plainly_active + result.removed + result.failed + result.kept.total()
                 progress({"done": done, "total": total, "removed": result.removed, "freed_bytes": result.freed_bytes})
                 progress_due = time.monotonic() + _PROGRESS_EVERY
 
 
-def _keep_warm(entry: Entry, now: float) -> None:
+def _keep_warm(entry: Entry, survey: Survey) -> None:
     """Hermes's own pruner spares an entry with a fresh mtime at its top, or on any one member of a job."""
     member, found = next(iter(entry.members.items()), ("", None))  # a job's log comes first
+    now = survey.now
     if found is None or found.st_mtime > now - WARM_AFTER:
         return
     with contextlib.suppress(OSError):
         os.utime(member, (found.st_atime, now), dir_fd=entry.opened.fd, follow_symlinks=False)
+        survey.times.note_refresh(entry.facts.name, found, os.lstat(member, dir_fd=entry.opened.fd))
         if entry.opened.folder.is_results:
             os.utime(entry.opened.fd, (now, now))
 
@@ -83,15 +91,16 @@ def _keep_warm(entry: Entry, now: float) -> None:
 def _tidy_holds(home: Home, survey: Survey) -> None:
     """Note which sessions are still held; forget those whose directory is gone, and pins that have run out."""
     held, gone = [], []
-    with contextlib.suppress(OSError, Error):
-        for key, session in survey.holds.sessions.items():
-            home.runtime.heartbeat()
+    for key, session in survey.holds.sessions.items():
+        home.runtime.heartbeat()
+        with contextlib.suppress(OSError):
             if lease := lease_of(session, survey.now):
                 held += [key] if lease.pid else []
-            elif session.seen < survey.now - _BEING_OPENED:
-                gone += [] if os.path.lexists(key if key.startswith("/") else home.path_of(key)) else [session]
-        home.ledger.mark_held(held, survey.now)
-        home.ledger.forget(gone)
+            elif abs(session.seen - survey.now) > _BEING_OPENED:
+                if key.startswith("/"):
+                    home.reach.check(key)
+                gone += [] if disk.exists(None, key if key.startswith("/") else home.path_of(key)) else [session]
+    home.leases.tidy(held, gone)
     for name, pin in survey.holds.pins.items():
         if pin.until <= survey.now:
             with contextlib.suppress(OSError, Error), home.entry_lock():
@@ -99,10 +108,7 @@ def _tidy_holds(home: Home, survey: Survey) -> None:
                     home.pins.drop(name)
 
 
-def _announce(home: Home, actor: Actor, result: Result) -> None:
-    home.last_sweep = summary = {key: plain(getattr(result, key)) for key in _SUMMARY}
-    with contextlib.suppress(Error):
-        home.ledger.put("last_sweep", summary)
+def _announce(home: Home, actor: Actor, result: Result, summary: dict[str, object]) -> None:
     kept = ", ".join(f"{count:,} {reason}" for reason, count in result.kept.items()) or "none"
     message = (
         f"Swept: removed {counted(result.removed, 'entry')}, freed {format_size(result.freed_bytes)}, "

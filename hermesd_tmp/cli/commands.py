@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 PROGRAM = "hermesd-tmp"
+PATIENCE = 20.0  # seconds for which a command waits on a daemon that shows no progress
 SUMMARY = "keep Hermes Agent's temp files on real disk, and prune only what is dead"
 EXAMPLES = """\
 hermesd-tmp install --hermes     set up the daemon and the Hermes plugin

@@ -13,8 +13,11 @@ from hermesd_tmp.cli.findings import Finding
 from hermesd_tmp.cli.install import lingering
 from hermesd_tmp.client import Client
 from hermesd_tmp.errors import Error
+from hermesd_tmp.linux.reach import Reach
 from hermesd_tmp.rules.text import unescape
 from hermesd_tmp.rules.units import HOUR, format_duration, format_size
+from hermesd_tmp.service.locations import reachable
+from hermesd_tmp.settings.homes import area_path, root_of
 from hermesd_tmp.settings.live import Current, LiveSettings
 from hermesd_tmp.settings.resolve import LONGEST_PATH, candidates, unusable
 
@@ -27,15 +30,17 @@ _ORIGINS = {
 
 
 def examine(home: str, args: Namespace) -> Iterator[Finding]:
-    current = LiveSettings(home, args.clock).current()
+    reach = Reach(area_path(root_of(home)), lambda _: None)
+    current = LiveSettings(home, args.clock, reach.check).current()
     yield from _config(current)
     try:
         with Client(home, timeout=10, clock=args.clock) as client:
+            client.resolve()  # makes the cache, which is tried below
             status, version = client.status(), client.ping()["version"]
     except Error as error:
         yield Finding("fail", "daemon", error.message, error.hint)
         return
-    yield from _location(current, status)
+    yield from _location(reach, current, status)
     yield from _disk(status)
     yield from _daemon(status, version)
     yield from _sight(status)
@@ -48,18 +53,19 @@ def _config(current: Current) -> Iterator[Finding]:
     else:
         age, interval = format_duration(current.settings.max_age), format_duration(current.settings.interval)
         yield Finding("ok", "config", f"what is idle for {age} goes; sweeps are {interval} apart")
-    for warning in current.envfile.warnings:
-        message, _, fix = warning.partition("; ")
+    for message, fix in current.warnings:
+        yield Finding("warn", "config", message, fix)
+    for message, fix in current.envfile.warnings:
         yield Finding("fail", "config", message, fix)
 
 
-def _location(current: Current, status: Json) -> Iterator[Finding]:
+def _location(reach: Reach, current: Current, status: Json) -> Iterator[Finding]:
     path, source = unescape(status["path"]), status["source"]
     for each in candidates(current, os.environ):
-        if each.source == source:
+        if each.source == source or not each.offered:
             break
-        if flaw := each.flaw or unusable(each.path):
-            cause, _, fix = flaw.rpartition("; ")
+        if flaw := reachable(reach, each).flaw or unusable(each.path):
+            cause, fix = flaw
             level = "fail" if each.lasting else "warn"
             yield Finding(level, "location", f'{each.label} "{each.value}" is skipped: {cause}', fix)
     where = f"temp files go to {path}, because {_ORIGINS.get(source, f'{source} is set')}"
@@ -136,6 +142,9 @@ def _sight(status: Json) -> Iterator[Finding]:
     if status["proc_hidden"]:
         message = "a user namespace hides the processes outside it: open files are seen, working directories are not"
         yield Finding("warn", "/proc", message, "remove PrivateUsers= and Protect*= from the user unit's drop-ins")
+    elif status.get("hidepid"):
+        message = "hidepid hides your non-dumpable processes: their open files are found, their directories are not"
+        yield Finding("warn", "/proc", message, "pin what such a process works in, or mount /proc without hidepid")
     else:
         yield Finding("ok", "/proc", "your processes' open files and working directories can be seen")
 
@@ -147,7 +156,7 @@ def _hermes(home: str, current: Current, status: Json) -> Iterator[Finding]:
     elif is_active:
         yield Finding("warn", "plugin", "it is from another version", "hermesd-tmp install --hermes")
     elif plugin.directory(home).is_dir():
-        yield Finding("warn", "plugin", "installed, but not enabled", f"hermes plugins enable {plugin.NAME}")
+        yield Finding("warn", "plugin", "installed, but not enabled", "hermesd-tmp install --hermes")
     elif shutil.which("hermes"):
         message = "not installed, so Hermes writes to /tmp or its scratch directory"
         yield Finding("warn", "plugin", message, "hermesd-tmp install --hermes")

@@ -8,11 +8,11 @@ import sys
 import time
 
 from hermesd_tmp.cli import output
-from hermesd_tmp.cli.commands import parse
+from hermesd_tmp.cli.commands import PATIENCE, parse
 from hermesd_tmp.client import Client
 from hermesd_tmp.errors import Error
 from hermesd_tmp.rules.text import unescape
-from hermesd_tmp.settings.homes import active_home, configured_home
+from hermesd_tmp.settings.homes import active_home, area_path, configured_home
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ _FRESH_FIGURES = 0.5  # how long `status` waits for them
 
 
 def main(argv: list[str] | None = None, clock: Callable[[], float] = time.time) -> int:
+    _fill_closed_streams()
     args = parse(sys.argv[1:] if argv is None else argv)
     args.clock = clock
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -46,6 +47,23 @@ def main(argv: list[str] | None = None, clock: Callable[[], float] = time.time) 
     return status
 
 
+def _fill_closed_streams() -> None:
+    """Else the next file to be opened would become a standard stream. A command that is run finds them closed again."""
+    for fd, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:
+            if (null := os.open(os.devnull, os.O_RDWR)) != fd:
+                os.dup2(null, fd, inheritable=False)
+                os.close(null)
+            setattr(sys, name, os.fdopen(fd, "w" if fd else "r", closefd=False))
+
+
+def _act_as_owner(home: str) -> None:
+    from hermesd_tmp.settings.owner import become, owner_of
+
+    if owner := owner_of(home):
+        become(owner)
+
+
 def _dispatch(args: Namespace) -> int:
     if args.command == "serve":
         return _serve(active_home(args.profile) if args.profile else configured_home(), args.clock)
@@ -55,11 +73,13 @@ def _dispatch(args: Namespace) -> int:
 
         return run(home, args)
     if args.command in ("install", "uninstall", "doctor"):
+        import hermesd_tmp.service.local  # noqa: F401 (the owner may be unable to read it)
         from hermesd_tmp.cli import doctor, findings, install
 
+        _act_as_owner(home)
         work = {"install": install.install, "uninstall": install.uninstall, "doctor": doctor.examine}[args.command]
         return findings.present(work(home, args), args.json)
-    with Client(home, in_process=args.command != "watch", clock=args.clock) as client:
+    with Client(home, in_process=args.command != "watch", timeout=PATIENCE, clock=args.clock) as client:
         if args.command == "watch":
             return _watch(client, args.json)
         result = _call(client, args)
@@ -102,18 +122,25 @@ def _call(client: Client, args: Namespace) -> Json:
 
 def _path(client: Client, text: str, is_name_ok: bool = True) -> str:
     """What a person typed: an entry's name (perhaps pasted with its escapes), or a path from here."""
-    in_cache = os.path.join(client.home, "cache/terminal", text)
-    if not (os.path.lexists(text) or os.path.lexists(in_cache)):
+    in_cache = os.path.join(cache := area_path(client.home), text)
+    if text != unescape(text) and not (_is_listed(text) or _is_listed(in_cache)):
         text = unescape(text)
     if not text or text.startswith("/"):
         return text
     cwd = os.getcwd()
-    is_here = os.path.lexists(text) and (
-        "/" in text or f"{cwd}/".startswith(os.path.realpath(f"{client.home}/cache") + "/")
-    )
-    if is_here or text.partition("/")[0] in (".", "..") or (not is_name_ok and os.path.lexists(text)):
+    is_here = _is_listed(text) and ("/" in text or f"{cwd}/".startswith(os.path.realpath(os.path.dirname(cache)) + "/"))
+    if is_here or text.partition("/")[0] in (".", "..") or (not is_name_ok and _is_listed(text)):
         return os.path.join(cwd, text)
     return text if is_name_ok else in_cache
+
+
+def _is_listed(path: str) -> bool:
+    """Whether it exists, without touching it: it may be a mount that hangs."""
+    directory, name = os.path.split(path.rstrip("/"))
+    try:
+        return name in (".", "..") or name in os.listdir(directory or ".")
+    except OSError:
+        return os.path.lexists(path)
 
 
 def _status(client: Client) -> Json:
@@ -166,5 +193,6 @@ def _serve(home: str, clock: Callable[[], float]) -> int:
     sys.modules.setdefault("ssl", None)  # type: ignore[arg-type]
     from hermesd_tmp.daemon.main import serve
 
+    _act_as_owner(home)
     serve(home, clock)
     return 0

@@ -7,15 +7,15 @@ import signal
 from argparse import Namespace
 
 from hermesd_tmp.cli import output
+from hermesd_tmp.cli.commands import PATIENCE
 from hermesd_tmp.client import Client
 from hermesd_tmp.errors import Error
 from hermesd_tmp.rules.text import escape, shown, unescape
 
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
-_FORWARDED = {
-    *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM),
-    *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGWINCH),
-}
+_STOPPING = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
+_PATIENCE_AFTER_SIGNAL = 3.0  # whoever sent it is waiting for the end
+_FORWARDED = {*_STOPPING, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGWINCH}
 
 
 def run(home: str, args: Namespace) -> int:
@@ -31,10 +31,10 @@ def run(home: str, args: Namespace) -> int:
             for number in _IGNORED_BY_PYTHON:
                 signal.signal(number, signal.SIG_DFL)
             os.execvpe(argv[0], argv, env)
-        code = _wait(_spawn(argv, env))
+        code, was_signalled = _wait(_spawn(argv, env))
     except OSError as error:
         return _cannot_run(home, args, path, argv, error)
-    _close_session(home, args, path, delete=True)
+    _close_session(home, args, path, delete=True, patience=_PATIENCE_AFTER_SIGNAL if was_signalled else PATIENCE)
     if code < 0:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         with contextlib.suppress(OSError):
@@ -45,16 +45,16 @@ def run(home: str, args: Namespace) -> int:
 
 
 def _open_session(home: str, args: Namespace) -> tuple[str, dict[str, str]]:
-    with Client(home, clock=args.clock) as client:
+    with Client(home, timeout=PATIENCE, clock=args.clock) as client:
         session = client.session_open(pid=os.getpid(), need=args.need)
     output.warn(session["warnings"])
     path = unescape(session["path"])
     return path, {**os.environ, "TMPDIR": path, "TMP": path, "TEMP": path}
 
 
-def _close_session(home: str, args: Namespace, path: str, delete: bool) -> None:
+def _close_session(home: str, args: Namespace, path: str, delete: bool, patience: float = PATIENCE) -> None:
     try:
-        with Client(home, clock=args.clock) as client:
+        with Client(home, timeout=patience, clock=args.clock) as client:
             client.session_close(path, delete)
     except Error as error:
         output.warn([str(error)])
@@ -73,17 +73,27 @@ def _spawn(argv: list[str], env: dict[str, str], log: int | None = None) -> int:
     return os.posix_spawnp(argv[0], argv, env, file_actions=redirections, setsigmask=mask, setsigdef=_IGNORED_BY_PYTHON)
 
 
-def _wait(pid: int) -> int:
-    """Pass signals on until the child ends. Returns its exit code, or minus the signal that killed it."""
+def _wait(pid: int) -> tuple[int, bool]:
+    """Pass signals on until the child ends, and then take them ourselves again.
+
+    Returns its exit code, or minus the signal that killed it, and whether it was told to stop.
+    """
+    was_signalled = False
     while True:
         received = signal.sigwaitinfo(_FORWARDED | {signal.SIGCHLD})
         if received.si_signo == signal.SIGCHLD:
             ended, status = os.waitpid(pid, os.WNOHANG)
             if ended:
-                return os.waitstatus_to_exitcode(status)
+                break
+            continue
+        was_signalled |= received.si_signo in _STOPPING
         # What the terminal sends, such as Ctrl-C, has reached the child already. A hang-up has not.
-        elif received.si_pid != pid and (received.si_code <= 0 or received.si_signo == signal.SIGHUP):
+        if received.si_pid != pid and (received.si_code <= 0 or received.si_signo == signal.SIGHUP):
             os.kill(pid, received.si_signo)
+    while signal.sigtimedwait(_FORWARDED, 0):  # these were meant for the child
+        was_signalled = True
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOPPING)
+    return os.waitstatus_to_exitcode(status), was_signalled
 
 
 def _detach(home: str, argv: list[str], args: Namespace) -> int:
@@ -108,7 +118,7 @@ def _detach(home: str, argv: list[str], args: Namespace) -> int:
 
 def _supervise(home: str, argv: list[str], args: Namespace, tell: int) -> int:
     path, env = _open_session(home, args)
-    with Client(home, clock=args.clock) as client:
+    with Client(home, timeout=PATIENCE, clock=args.clock) as client:
         job = client.job_open()
     log = os.open(unescape(job["log"]), os.O_WRONLY | os.O_APPEND)  # open here until the exit code is written
     null = os.open(os.devnull, os.O_RDWR)
@@ -118,8 +128,8 @@ def _supervise(home: str, argv: list[str], args: Namespace, tell: int) -> int:
     except OSError as error:
         os.unlink(unescape(job["log"]))
         return _cannot_run(home, args, path, argv, error)
-    _write_number(job["pid"], pid)
-    with contextlib.suppress(BrokenPipeError):
+    _write_number(job["pid"], pid, log)
+    with contextlib.suppress(OSError):
         if args.json:
             output.print_json(job | {"session": escape(path)})
         else:
@@ -128,12 +138,15 @@ def _supervise(home: str, argv: list[str], args: Namespace, tell: int) -> int:
     os.dup2(log, 2)
     with contextlib.suppress(OSError):
         os.write(tell, b"\0")
-    code = _wait(pid)
-    _close_session(home, args, path, args.rm)
-    _write_number(job["exit"], code if code >= 0 else 128 - code)
+    code, _ = _wait(pid)
+    signal.pthread_sigmask(signal.SIG_BLOCK, _STOPPING)  # the exit code is written, whatever comes
+    _close_session(home, args, path, args.rm, _PATIENCE_AFTER_SIGNAL)
+    _write_number(job["exit"], code if code >= 0 else 128 - code, log)
     return 0
 
 
-def _write_number(path: str, number: int) -> None:
+def _write_number(path: str, number: int, log: int) -> None:
     with open(os.open(unescape(path), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
         file.write(f"{number}\n")
+        if os.geteuid() == 0:  # the log belongs to the home's owner
+            os.fchown(file.fileno(), os.fstat(log).st_uid, os.fstat(log).st_gid)

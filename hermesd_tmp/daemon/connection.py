@@ -7,8 +7,10 @@ import traceback
 from typing import TYPE_CHECKING, Any, cast
 
 from hermesd_tmp import protocol
+from hermesd_tmp.daemon.aside import run_aside
 from hermesd_tmp.errors import Cancelled, Error
 from hermesd_tmp.events import Event, Topic
+from hermesd_tmp.linux.waiting import WouldWait
 from hermesd_tmp.rules.text import escape
 from hermesd_tmp.rules.units import MIB
 from hermesd_tmp.service.methods import Call, Json, prepare
@@ -112,32 +114,39 @@ class Connection(asyncio.BufferedProtocol):
             self._send(step)
 
     def _begin(self, request: Any) -> Json | Call | None:
-        """The response, or a call for the worker, or None for a notification."""
+        """The response, or a call that the loop cannot run, or None for a notification."""
         try:
             protocol.check_request(request)
         except Error as error:
             return protocol.failure(protocol.id_of(request), error)
         try:
-            params = request.get("params")
-            call = prepare(self._server.service, request["method"], params, self._pid, self._send_progress)
-            if call.needs_worker:
-                return call
-            result = call.run()
+            call = prepare(
+                self._server.service, request["method"], request.get("params"), self._pid, self._send_progress
+            )
+            return call if call.needs_worker else self._success(request, call, call.run())
+        except WouldWait:
+            return call
         except Exception as error:
             return self._failure(request, error)
-        if request["method"] == "subscribe":
-            self._server.subscribers[self] = escape(call.home.path) if params and params.get("home") else None
-        return protocol.success(request["id"], result) if "id" in request else None
 
     async def _finish(self, request: Any, step: Json | Call | None) -> Json | None:
         if not isinstance(step, Call):
             return step
-        try:
+
+        def work() -> Json:
             # A queue of questions from clients that have left would hold up everybody else.
-            is_question = step.method.is_question
-            result = await self._server.worker.submit(lambda: {} if is_question and self.has_left() else step.run())
+            return {} if step.method.is_question and self.has_left() else step.run()
+
+        try:
+            return self._success(
+                request, step, await (self._server.worker.run if step.needs_worker else run_aside)(work)
+            )
         except Exception as error:
             return self._failure(request, error)
+
+    def _success(self, request: Json, call: Call, result: Json) -> Json | None:
+        if request["method"] == "subscribe" and not self.is_gone:
+            self._server.subscribers[self] = escape(call.home.path) if "home" in call.params else None
         return protocol.success(request["id"], result) if "id" in request else None
 
     async def _answer_later(self, message: Any, step: Call | list[Any]) -> None:

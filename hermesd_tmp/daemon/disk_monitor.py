@@ -5,19 +5,20 @@ import collections
 import contextlib
 import dataclasses
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from hermesd_tmp.cache.disks import Disk
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cleanup.relief import Relief
+from hermesd_tmp.daemon.aside import run_aside
 from hermesd_tmp.daemon.jobs import Job
 from hermesd_tmp.daemon.worker import EVENTS, RELIEF, Worker
-from hermesd_tmp.events import Emit, Topic
+from hermesd_tmp.errors import Error
+from hermesd_tmp.events import Topic
 from hermesd_tmp.linux.disk import space_at
 from hermesd_tmp.protocol import plain
 from hermesd_tmp.report.alerts import Alert, diagnose, measure_growth
 from hermesd_tmp.rules import space as rules
-from hermesd_tmp.rules.policy import MinFree
 from hermesd_tmp.rules.relief import total
 from hermesd_tmp.rules.space import Amount, Episode, Space
 from hermesd_tmp.rules.text import escape, shown
@@ -30,14 +31,12 @@ _IN_VAIN = (0.002, 2.0)  # the share of the time, and the shortest rest, for rel
 
 
 class DiskMonitor:
-    _disk: Disk
-
-    def __init__(self, worker: Worker, relief: Relief, emit: Emit) -> None:
+    def __init__(self, disk: Disk, worker: Worker, relief: Relief, emit: Callable[..., None]) -> None:
         self.alerts: dict[Home, Alert] = {}  # replaced, never changed
         self._relief, self._loop = relief, asyncio.get_running_loop()
         self._relieving = Job("Freeing space", worker, RELIEF, emit)
         self._diagnosis = Job("Finding what fills the disk", worker, EVENTS, emit)
-        self._min_free: dict[Home, MinFree] = {}
+        self._disk = disk
         self._samples: collections.deque[tuple[float, int]] = collections.deque(maxlen=400)
         self._episode = Episode()
         self._rate = self._forecast_until = self._announced_at = 0.0
@@ -45,34 +44,49 @@ class DiskMonitor:
         self._worst: Space | None = None  # what started the episode
         self._freed = Amount(0, 0)
         self._after_relief: Space | None = None
-        self._timer: asyncio.Handle | None = None
+        self._space = Space(0, 0, 0, 0)
+        self._is_stopped = False
+        self._timer = self._loop.call_soon(self._poll)
 
     def watch(self, disk: Disk) -> None:
-        self._disk, before = disk, self._min_free
-        self._min_free = {home: home.settings.min_free for home in disk.paths}
-        if self._min_free != before:
+        before, self._disk = self._disk, disk
+        if disk.min_free != before.min_free:
             self._poll()
 
     def stop(self) -> None:
-        if self._timer:
-            self._timer.cancel()
+        self._is_stopped = True
+        self._timer.cancel()
 
     def update_alert(self) -> None:
         """Once sizes have been measured again."""
         if self._announced and not self._diagnosis.is_running:
-            self._diagnose(space_at(self._disk.path), list(self.alerts), None)
+            self._diagnose(self._space, self.alerts.keys() & self._disk.paths.keys(), None)
 
     def _poll(self) -> None:
-        self.stop()
+        disk = self._disk
+
+        def read() -> Space:
+            next(iter(disk.paths)).reach.check(disk.path)
+            return space_at(disk.path)
+
+        if disk.is_prompt:
+            self._after_poll(lambda: space_at(disk.path))
+        else:
+            run_aside(read).add_done_callback(lambda future: self._after_poll(future.result))
+
+    def _after_poll(self, reading: Callable[[], Space]) -> None:
+        self._timer.cancel()
         delay = rules.MAX_POLL
         try:
-            with contextlib.suppress(OSError):
-                delay = self._observe(space_at(self._disk.path))
+            with contextlib.suppress(OSError, Error):
+                self._space = reading()
+                delay = delay if self._is_stopped else self._observe(self._space)
         finally:
-            self._timer = self._loop.call_later(delay, self._poll)
+            if not self._is_stopped:
+                self._timer = self._loop.call_later(delay, self._poll)
 
     def _mark(self, space: Space) -> Amount:
-        return max(rules.marks(space, min_free) for min_free in self._min_free.values())
+        return max(rules.marks(space, min_free) for min_free in self._disk.min_free.values())
 
     def _observe(self, space: Space) -> float:
         now, mark = time.monotonic(), self._mark(space)
@@ -86,7 +100,7 @@ class DiskMonitor:
         if self._announced is Topic.SPACE_LOW and state is Topic.SPACE_FILLING:
             state, self._forecast_until = None, 0.0  # that forecast was about the episode that has just ended
         worst = self._worst or space
-        marks = {home: rules.marks(worst, min_free) for home, min_free in self._min_free.items()}
+        marks = {home: rules.marks(worst, min_free) for home, min_free in self._disk.min_free.items()}
         concerned = {h for h, m in marks.items() if (rules.is_short(worst, m) if self._episode.low else m.bytes)}
         is_due = state is not self._announced or now - self._announced_at >= _REMIND or concerned - self.alerts.keys()
         if self._diagnosis.is_running:

@@ -8,13 +8,13 @@ from typing import Any
 
 from hermesd_tmp.daemon.worker import Worker
 from hermesd_tmp.errors import Error
-from hermesd_tmp.events import Emit, Event, Topic
+from hermesd_tmp.events import Topic
 
 
 class Job:
     """One kind of work. At most one run is under way; a failure is logged once, not at every try."""
 
-    def __init__(self, name: str, worker: Worker, level: int, emit: Emit) -> None:
+    def __init__(self, name: str, worker: Worker, level: int, emit: Callable[..., None]) -> None:
         self.is_running = False
         self.failure = ""
         self._name, self._worker, self._level, self._emit = name, worker, level, emit
@@ -44,10 +44,11 @@ class Job:
             failure = f"{self._name} failed: {error}" if error else ""
             if error and failure != self.failure and not (isinstance(error, Error) and error.name == "bad_config"):
                 trace = None if isinstance(error, Error | OSError) else "".join(traceback.format_exception(error))
-                self._emit(Event(Topic.TASK_FAILED, failure, {"traceback": trace}))
+                self._emit(Topic.TASK_FAILED, failure, traceback=trace)
             self.failure = failure
             if then:
                 then(None if error else future.result())
 
         self.is_running = True
-        self._worker.submit(timed, self._level).add_done_callback(done)
+        self._task = asyncio.ensure_future(self._worker.run(timed, self._level))
+        self._task.add_done_callback(done)

@@ -10,16 +10,15 @@ from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import locks, probes
 from hermesd_tmp.linux.disk import FULL
 from hermesd_tmp.rules.text import shown
-from hermesd_tmp.settings.homes import STATE, socket_paths
-from hermesd_tmp.settings.resolve import make_private
-from hermesd_tmp.state.files import spend_reserve
+from hermesd_tmp.settings.homes import UNSAVED, socket_paths
+from hermesd_tmp.state.directory import StateDirectory
 
 BACKLOG = 1024
 _ACTIVATED_FD = 3
 
 
 class DaemonLock:
-    """A flock on the root home's directory: one daemon for a home, whatever socket each would listen on."""
+    """One daemon for a home, whatever socket each would listen on."""
 
     def __init__(self, root: str) -> None:
         self._root = root
@@ -33,13 +32,15 @@ class DaemonLock:
             fd = os.open(self._root, os.O_RDONLY | os.O_DIRECTORY)
         except OSError:
             return
-        if not locks.try_lock(fd):
+        is_first, pid = self._fd is None, None
+        has_lock = locks.take(fd, locks.Lock.DAEMON, 0.05)
+        if is_first and not is_activated():  # a daemon of format 1 holds another kind of lock, but it answers
+            with contextlib.suppress(Error), Client(self._root, timeout=1, in_process=False) as client:
+                pid = client.ping()["pid"]
+        if pid or not has_lock:
             os.close(fd)
-            who = ""
-            if not is_activated():
-                with contextlib.suppress(Error), Client(self._root, timeout=1, in_process=False) as client:
-                    who = f" (pid {client.ping()['pid']})"
             hint = "use it, or stop it first (systemctl --user stop hermesd-tmp.socket hermesd-tmp)"
+            who = f" (pid {pid})" if pid else ""
             raise Error("already_running", f"a daemon{who} is already running for {shown(self._root)}", hint)
         if self._fd is not None:
             os.close(self._fd)
@@ -51,14 +52,20 @@ def is_activated() -> bool:
 
 
 class Listener:
-    def __init__(self, root: str) -> None:
+    def __init__(self, state: StateDirectory) -> None:
         self.socket: socket.socket | None = None
         self.path = ""
-        self._root = root
+        self._state, self._root = state, state.home
+        # The socket of last resort is a link to one that backups skip: a socket would make them incomplete.
+        self._link, self._target = f"{state.path}/sock", f"{UNSAVED}/daemon.sock"
         self._bound: os.stat_result | None = None  # None for systemd's socket, which is systemd's to mind
 
     def is_lost(self) -> bool:
         return self.socket is None or (self._bound is not None and not self._is_in_place())
+
+    @property
+    def is_in_home(self) -> bool:
+        return self.path.startswith(f"{self._root}/")
 
     def open(self) -> None:
         """Leaves `socket` None on a disk too full for it: freeing space comes first, and the next tick retries."""
@@ -74,7 +81,7 @@ class Listener:
                 try:
                     self._bind(path)
                 except OSError as error:
-                    if not spend_reserve(self._root, error):
+                    if not self._state.spend_reserve(error):
                         raise
                     self._bind(path)
             except OSError as error:
@@ -88,27 +95,34 @@ class Listener:
     def close(self) -> None:
         if self._is_in_place():
             with contextlib.suppress(OSError):
-                os.unlink(self.path)
+                os.unlink(os.path.realpath(self.path))
+                if self.path == self._link:
+                    os.unlink(self._link)
         if self.socket is not None:
             self.socket.close()
         self.socket = self._bound = None
 
     def _is_in_place(self) -> bool:
         try:
-            return self._bound is not None and os.path.samestat(os.lstat(self.path), self._bound)
+            return self._bound is not None and os.path.samestat(os.stat(self.path), self._bound)
         except OSError:
             return False
 
     def _bind(self, path: str) -> None:
-        if path == f"{self._root}/{STATE}/sock":
-            make_private(self._root, os.path.dirname(path))
-        _clear_stale(path)
+        real = f"{self._state.path}/{self._target}" if path == self._link else path
+        if real != path:
+            self._state.ensure(insist=True)
+            os.close(self._state.open(os.path.dirname(real)))
+        _clear_stale(real)
+        if real != path and not os.path.islink(path):
+            _clear_stale(path)
+            os.symlink(self._target, path)
         listener = socket.socket(socket.AF_UNIX)
         try:
             os.fchmod(listener.fileno(), 0o600)  # the file takes this mode from the start
-            at_address(path, listener.bind)
+            at_address(real, listener.bind)
             listener.listen(BACKLOG)
-            self.socket, self.path, self._bound = listener, path, os.lstat(path)
+            self.socket, self.path, self._bound = listener, path, os.stat(path)
         except OSError:
             listener.close()
             raise

@@ -10,14 +10,15 @@ import traceback
 from collections.abc import Callable
 
 from hermesd_tmp import __version__
-from hermesd_tmp.cache.disks import disks_of
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.homes import Homes
 from hermesd_tmp.cache.runtime import Runtime
 from hermesd_tmp.cleanup.relief import Relief
+from hermesd_tmp.daemon.aside import run_aside
 from hermesd_tmp.daemon.disk_monitor import DiskMonitor
 from hermesd_tmp.daemon.journal import Log, journal_socket
 from hermesd_tmp.daemon.listener import DaemonLock, Listener
+from hermesd_tmp.daemon.observer import Observation, Observer
 from hermesd_tmp.daemon.schedule import Schedule
 from hermesd_tmp.daemon.server import Server, raise_descriptor_limit
 from hermesd_tmp.daemon.systemd import Notifier
@@ -25,6 +26,7 @@ from hermesd_tmp.daemon.watcher import Watcher
 from hermesd_tmp.daemon.worker import Worker
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import PUBLISHED, Event, Topic
+from hermesd_tmp.linux.waiting import forbid_waiting
 from hermesd_tmp.report.status import Upkeep
 from hermesd_tmp.rules.text import counted, printable, shown
 from hermesd_tmp.rules.units import format_size
@@ -69,17 +71,20 @@ class Daemon:
         self._worker = Worker(self._loop)
         self._watcher = Watcher(self._emit)
         self._notifier = Notifier()
-        self._homes = Homes(home, Runtime(clock, self._emit, self._worker.heartbeat, self._worker.run_urgent_work))
+        runtime = Runtime(clock, True, self._emit, self._worker.heartbeat, self._worker.run_urgent_work)
+        self._homes = Homes(home, runtime)
+        self._top = self._homes.find(self._homes.root)
+        self._observer = Observer(self._homes, self._emit)
         self._relief = Relief()
         self._schedules: dict[Home, Schedule] = {}
         self._monitors: dict[str, DiskMonitor] = {}
-        self._listener = Listener(self._homes.root)
-        self._server = Server(Service(self._homes, self._upkeep), self._worker, self._emit)
+        self._listener = Listener(self._top.state)
+        self._server = Server(Service(self._homes, self._upkeep, self._worker.silent_for), self._worker, self._emit)
         self._stopped: asyncio.Future[None] = self._loop.create_future()
         self._timer: asyncio.Handle | None = None
         self._is_ready = False  # as far as systemd has been told
-        self._is_open = False
-        self._fed_at = 0.0
+        self._is_open = self._must_reload = self._is_observing = False
+        self._observed = asyncio.Event()
         self._failure = ""
 
     async def run(self) -> None:
@@ -91,19 +96,23 @@ class Daemon:
             where = shown(self._listener.path) or "no socket yet, as the disk is full"
             message = f"hermesd-tmp {__version__} serves {shown(self._homes.root)} on {where}"
             self._emit(Event(Topic.DAEMON_STARTED, message))
+            forbid_waiting()
             self._tick()
+            await self._observed.wait()
             # Clients wait in the backlog until the entries are listed, so that a subscriber misses nothing.
             while not self._stopped.done() and not all(each.measuring.has_listed for each in self._schedules.values()):
                 await asyncio.sleep(0.002)
             self._is_open = True
             self._server.listen(self._listener.socket)
+            self._tell_systemd()
             self._tick()
+            self._feed_watchdog()
             await self._stopped
         finally:
             self._notifier.send("STOPPING=1")
             if self._timer:
                 self._timer.cancel()
-            self._follow([])
+            self._follow(Observation({}, {}))
             self._server.listen(None)
             self._listener.close()
             self._worker.stop(self._homes.close, 0.4)
@@ -120,84 +129,99 @@ class Daemon:
 
     def _reload(self) -> None:
         self._notifier.send(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")
-        self._is_ready = False
-        self._tick(reload=True)
+        self._is_ready, self._must_reload = False, True
+        self._tick()
 
-    def _tick(self, reload: bool = False) -> None:
+    def _tick(self) -> None:
+        if self._is_observing:
+            return
         if self._timer:
             self._timer.cancel()
-        delay = TICK if time.monotonic() - self._server.last_heard < QUIET_AFTER else QUIET_TICK
-        delay = min(delay, self._notifier.watchdog_seconds / 4 or delay)
-        try:
+        self._is_observing, reload, self._must_reload = True, self._must_reload, False
+
+        def observe() -> tuple[Observation, bool]:
             self._lock.renew()
-        except Error as error:
-            self._stop(error)
-            return
+            is_lost = self._listener.is_lost()
+            return self._observer.observe(reload, is_lost and self._listener.is_in_home), is_lost
+
+        run_aside(observe).add_done_callback(self._act)
+
+    def _act(self, observed: "asyncio.Future[tuple[Observation, bool]]") -> None:
+        self._is_observing = False
+        self._observed.set()
+        delay = TICK if time.monotonic() - self._server.last_heard < QUIET_AFTER else QUIET_TICK
         try:
-            homes = self._homes.discover()
-            if reload:
-                for home in homes:
-                    home.live.current(force=True)
-            self._follow(homes)
-            for schedule in self._schedules.values():
-                delay = min(delay, schedule.tick())
-            self._server.tick()
-            if self._is_open:
-                self._tell_systemd()
-                if self._listener.is_lost():
-                    self._server.listen(None)
-                    self._listener.open()
-                    self._server.listen(self._listener.socket)
+            observation, socket_is_lost = observed.result()
+            if self._stopped.done():
+                return
+            self._follow(observation)
+            for home, schedule in self._schedules.items():
+                delay = min(delay, schedule.tick(observation.homes[home]))
+            top = observation.homes.get(self._top)
+            if socket_is_lost and self._is_open and not (self._listener.is_in_home and top and top.is_left_alone):
+                self._server.listen(None)
+                self._listener.open()
+                self._server.listen(self._listener.socket)
             self._failure = ""
         except Exception as error:
-            if str(error) != self._failure:
-                self._emit(Event(Topic.TASK_FAILED, f"Upkeep failed: {error}", {"traceback": traceback.format_exc()}))
+            if isinstance(error, Error) and error.name == "already_running":
+                self._stop(error)
+            elif str(error) != self._failure:
+                trace = None if isinstance(error, Error | OSError) else traceback.format_exc()
+                self._emit(Event(Topic.TASK_FAILED, f"Upkeep failed: {error}", {"traceback": trace}))
             self._failure = str(error)
-        self._timer = self._loop.call_later(delay, self._tick)
+        self._server.tick()
+        if self._is_open and not self._must_reload:
+            self._tell_systemd()
+        self._timer = self._loop.call_later(0 if self._must_reload else delay, self._tick)
 
-    def _follow(self, homes: list[Home]) -> None:
+    def _follow(self, observation: Observation) -> None:
         """Keep one schedule for each home, and one monitor for each file system."""
-        for home in self._schedules.keys() - homes:
+        homes, disks = observation
+        for home in self._schedules.keys() - homes.keys():
             self._schedules.pop(home).measuring.stop()
-            self._homes.forget(home)
-            self._worker.submit(home.close)
-        for home in homes:
+        for home, condition in homes.items():
             if home not in self._schedules:
-                self._schedules[home] = Schedule(self._homes, home, self._worker, self._watcher, self._relief)
-        disks = disks_of(homes)
+                self._schedules[home] = Schedule(home, condition, self._worker, self._watcher, self._relief)
         for device in self._monitors.keys() - disks.keys():
             self._monitors.pop(device).stop()
         for device, disk in disks.items():
             if device not in self._monitors:
-                self._monitors[device] = DiskMonitor(self._worker, self._relief, self._emit)
+                self._monitors[device] = DiskMonitor(disk, self._worker, self._relief, self._top.emit)
             self._monitors[device].watch(disk)
 
     def _upkeep(self, home: Home) -> Upkeep:
-        if home not in self._schedules:
-            self._tick()
-        monitors = [monitor for monitor in self._monitors.values() if home in monitor.alerts]
+        """From any thread."""
+        if (schedule := self._schedules.get(home)) is None:  # it is new, or cannot be read
+            self._loop.call_soon_threadsafe(self._tick)
+            return Upkeep({"pid": os.getpid()}, self._clock(), refreshing=True)
+        alerts = {each: alert for each in list(self._monitors.values()) if (alert := each.alerts.get(home))}
 
         def update_alerts() -> None:
-            for monitor in monitors:
+            for monitor in alerts:
                 monitor.update_alert()
 
-        return self._schedules[home].upkeep([monitor.alerts[home] for monitor in monitors], update_alerts)
+        return schedule.upkeep(list(alerts.values()), update_alerts)
 
     def _tell_systemd(self) -> None:
         totals = [home.inventory.summary.total for home in self._schedules]
         entries = counted(sum(total.entries for total in totals), "entry")
         status = f"{entries}, {format_size(sum(total.bytes for total in totals))}"
         for home, schedule in self._schedules.items():
-            if schedule.is_paused:
+            if schedule.condition.current.problem:
                 status += f"; removal paused by a bad config in {shown(home.path)}"
+        status += "".join(f"; {problem.message}" for problem in self._homes.problems)
         if any(monitor.alerts for monitor in self._monitors.values()):
             status += "; a disk is filling"
         self._notifier.set_status(printable(status))
         self._is_ready = self._is_ready or self._notifier.send("READY=1")
-        # A hung loop never gets here. A hung worker is seen by its silence.
-        period, now = self._notifier.watchdog_seconds, time.monotonic()
-        if period and now - self._fed_at >= period / 5 and self._worker.silent_for() < period:
-            self._fed_at = now if self._notifier.send("WATCHDOG=1") else 0.0
+
+    def _feed_watchdog(self) -> None:
+        """A hung loop never gets here. A hung worker is seen by its silence."""
+        if period := self._notifier.watchdog_seconds:
+            if self._worker.silent_for() < period:
+                self._notifier.send("WATCHDOG=1")
+            self._loop.call_later(period / 5, self._feed_watchdog)
 
     def _emit(self, event: Event) -> None:
         """From any thread."""

@@ -10,14 +10,13 @@ from typing import Any
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cleanup.relief import Relief
 from hermesd_tmp.daemon.jobs import Job
+from hermesd_tmp.daemon.observer import Condition
 from hermesd_tmp.daemon.watcher import Watcher
 from hermesd_tmp.daemon.worker import EVENTS, ORDINARY, Worker
 from hermesd_tmp.events import Topic
-from hermesd_tmp.linux.disk import space_at
 from hermesd_tmp.report import status
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.names import Folder
-from hermesd_tmp.rules.policy import Settings
 from hermesd_tmp.rules.problems import Problem
 from hermesd_tmp.rules.units import format_size
 
@@ -35,8 +34,8 @@ class Measuring:
         self.over_budget: Problem | None = None
         self._home, self._watcher, self._relief = home, watcher, relief
         self._loop = asyncio.get_running_loop()
-        self._listing = Job("Reading the cache", worker, EVENTS, home.runtime.emit)
-        self._measuring = Job("Measuring the cache", worker, ORDINARY, home.runtime.emit)
+        self._listing = Job("Reading the cache", worker, EVENTS, home.emit)
+        self._measuring = Job("Measuring the cache", worker, ORDINARY, home.emit)
         self._areas: tuple[str, ...] = ()
         self._is_muted = False
         self._measured_when: object = None
@@ -47,7 +46,8 @@ class Measuring:
         self._is_scheduled = False
         self._events = 0
 
-    def tick(self, settings: Settings) -> None:
+    def tick(self, condition: Condition) -> None:
+        settings = condition.current.settings
         if settings.manage != self._areas:
             self._areas, self._must_rescan = settings.manage, True
         self._events = 0
@@ -56,7 +56,7 @@ class Measuring:
         if self._must_rescan and is_rested:
             self._catch_up()
         # Writes inside an entry give no event. But while free space stands still, nothing can have grown.
-        when = space_at(self._home.cache.path), settings
+        when = condition.space, settings
         pace = _UNASKED if settings.max_size == math.inf else _FOR_BUDGET
         if settings.max_size < self._size() != self._size_measured:
             pace = _WANTED
@@ -64,11 +64,13 @@ class Measuring:
             self._measured_when = when
             self._measure(with_reasons=False)
 
-    def refresh(self, afterwards: Callable[[], None]) -> bool:
-        """Somebody is looking, so measure again. True while newer figures are on their way."""
+    @property
+    def will_refresh(self) -> bool:
+        return self._measuring.is_running or self._measuring.is_rested(*_WANTED)
+
+    def refresh(self, afterwards: Callable[[], None]) -> None:
         if self._measuring.is_rested(*_WANTED):
             self._measure(True, afterwards)
-        return self._measuring.is_running
 
     def health(self) -> dict[str, Any]:
         failure = self._watcher.failure
@@ -77,6 +79,7 @@ class Measuring:
         )
 
     def stop(self) -> None:
+        self._areas = ()
         self._watch(muted=True)
 
     def _size(self) -> int:
@@ -110,7 +113,8 @@ class Measuring:
         for area, root in self._home.roots.items():
             for folder in root.folders:
                 path = root.path_of(folder.prefix)
-                if area not in self._areas or muted or (folder.is_results and not self._watcher.is_watching(root.path)):
+                is_wanted = area in self._areas and not muted and not root.is_remote_mount(folder)
+                if not is_wanted or (folder.is_results and not self._watcher.is_watching(root.path)):
                     self._watcher.release(path)
                 elif self._watcher.ensure(path, functools.partial(self._on_change, folder)):
                     self._must_rescan = True

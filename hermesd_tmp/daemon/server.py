@@ -9,6 +9,7 @@ import time
 
 from hermesd_tmp import protocol
 from hermesd_tmp.client import peer_of
+from hermesd_tmp.daemon.aside import on_loop
 from hermesd_tmp.daemon.connection import Connection
 from hermesd_tmp.daemon.worker import Worker
 from hermesd_tmp.errors import Error
@@ -52,8 +53,7 @@ class Server:
     def publish(self, fields: dict[str, object]) -> None:
         """From any thread."""
         line = protocol.encode(protocol.notification("event", fields))
-        with contextlib.suppress(RuntimeError):  # the loop has closed
-            self._loop.call_soon_threadsafe(self._deliver, fields.get("home"), line)
+        on_loop(self._loop, self._deliver, fields.get("home"), line)
 
     def tick(self) -> None:
         """A subscriber that has only closed its sending side stays. Drop those who have really gone."""

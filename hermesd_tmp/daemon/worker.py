@@ -2,15 +2,18 @@
 
 import asyncio
 import collections
-import contextlib
 import threading
 import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from hermesd_tmp.cache.home import CLEANUP_PATIENCE
+from hermesd_tmp.daemon.aside import on_loop, run_for
 from hermesd_tmp.errors import Cancelled
+from hermesd_tmp.linux.locks import Locked
 
 RELIEF, EVENTS, ORDINARY = range(3)
+_RETRY = 0.2
 _T = TypeVar("_T")
 _Job = tuple[Callable[[], Any], "asyncio.Future[Any]"]
 
@@ -26,11 +29,19 @@ class Worker:
         self._thread = threading.Thread(target=self._run, name="worker", daemon=True)
         self._thread.start()
 
-    def submit(self, work: Callable[[], _T], level: int = ORDINARY) -> "asyncio.Future[_T]":
-        future: asyncio.Future[_T] = self._loop.create_future()
-        self._queues[level].append((work, future))
-        self._wake.set()
-        return future
+    async def run(self, work: Callable[[], _T], level: int = ORDINARY) -> _T:
+        """Work that finds its home locked by another process makes way for the rest, and is tried again."""
+        deadline = time.monotonic() + CLEANUP_PATIENCE
+        while True:
+            future: asyncio.Future[_T] = self._loop.create_future()
+            self._queues[level].append((work, future))
+            self._wake.set()
+            try:
+                return await future
+            except Locked:
+                if time.monotonic() > deadline:
+                    raise
+            await asyncio.sleep(_RETRY)
 
     def heartbeat(self) -> None:
         if self._last_act:
@@ -69,24 +80,9 @@ class Worker:
         outer, self._level = self._level, level
         self._last_heartbeat = time.monotonic()
         try:
-            self._on_loop(_settle, future, work(), None)
+            run_for(future, work)
         except Cancelled:
-            self._on_loop(future.cancel)
-        except Exception as error:
-            self._on_loop(_settle, future, None, error)
+            on_loop(self._loop, future.cancel)
         finally:
             self._level = outer
         return True
-
-    def _on_loop(self, callback: Callable[..., object], *arguments: object) -> None:
-        with contextlib.suppress(RuntimeError):  # the loop has closed
-            self._loop.call_soon_threadsafe(callback, *arguments)
-
-
-def _settle(future: "asyncio.Future[Any]", result: object, error: Exception | None) -> None:
-    if future.done():
-        return
-    if error is None:
-        future.set_result(result)
-    else:
-        future.set_exception(error)

@@ -66,7 +66,7 @@ def rename_noreplace(source_dir: int, source: str, target_dir: int, target: str)
     os.rename(source, target, src_dir_fd=source_dir, dst_dir_fd=target_dir)
 
 
-def exists(directory: int, name: str) -> bool:
+def exists(directory: int | None, name: str) -> bool:
     """Raises where the answer is not known."""
     try:
         os.lstat(name, dir_fd=directory)

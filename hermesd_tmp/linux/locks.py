@@ -1,36 +1,74 @@
-"""Locks between threads and processes.
+"""Locks between threads and processes: each is one byte of a home's directory.
 
-They are flocks on directories that exist anyway, so that taking one needs no free inode, and none is ever stale.
+So taking one needs no free inode, none is ever stale, and a flock that somebody holds on the same directory has no
+effect. A directory only takes read locks, so the holder is whoever set one and then found nobody else's.
 """
 
 import contextlib
 import fcntl
 import os
+import struct
 import time
 from collections.abc import Callable, Iterator
+from enum import IntEnum
 
 from hermesd_tmp.errors import Error
+from hermesd_tmp.linux.process import read_proc
+from hermesd_tmp.linux.waiting import may_wait
 from hermesd_tmp.rules.text import shown
 
+_RANGE = struct.Struct("hhqqi0q")  # struct flock
 
-def try_lock(fd: int) -> bool:
-    try:
-        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
+
+class Lock(IntEnum):
+    DAEMON = 0x4845_5200
+    CLEANUP = 0x4845_5202
+    ENTRIES = 0x4845_5204
+    LEASES = 0x4845_5206
+
+
+class Locked(Error):
+    """Another process has the lock, and nothing has been done."""
+
+
+def take(fd: int, lock: Lock, patience: float, waiting: Callable[[], None] = lambda: None) -> bool:
+    """Wait for the lock, but not for ever: its holder may have been stopped. Closing `fd` gives it back."""
+    start = time.monotonic()
+    while not _try(fd, lock):
+        may_wait()
+        if (waited := time.monotonic() - start) > patience:
+            return False
+        waiting()
+        time.sleep(min(waited / 8, 0.05) * os.urandom(1)[0] / 128)  # uneven, as two takers both step back
     return True
 
 
 @contextlib.contextmanager
-def holding(directory: str, patience: float, waiting: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """Wait for the lock, but not for ever: its holder may have been stopped."""
-    with contextlib.ExitStack() as stack:
-        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-            stack.callback(os.close, fd := os.open(directory, os.O_RDONLY | os.O_DIRECTORY))
-            start = time.monotonic()
-            while not try_lock(fd):
-                if (waited := time.monotonic() - start) > patience:
-                    raise Error("busy", f"another process holds a lock on {shown(directory)}", "try again later")
-                waiting()
-                time.sleep(min(waited / 8, 0.05))
+def holding(home: str, lock: Lock, patience: float, waiting: Callable[[], None] = lambda: None) -> Iterator[None]:
+    try:
+        fd = os.open(home, os.O_RDONLY | os.O_DIRECTORY)
+    except FileNotFoundError:
+        fd = None
+    try:
+        if fd is not None and not take(fd, lock, patience, waiting):
+            message = f"another hermesd-tmp process is at work in {shown(home)}"
+            raise Locked("busy", message, "try again; if it has been stopped, let it go on or end it")
         yield
+    finally:
+        if fd is not None:
+            os.close(fd)
+
+
+def _try(fd: int, lock: Lock) -> bool:
+    fcntl.fcntl(fd, fcntl.F_OFD_SETLK, _RANGE.pack(fcntl.F_RDLCK, 0, lock, 1, 0))
+    other = _RANGE.unpack(fcntl.fcntl(fd, fcntl.F_OFD_GETLK, _RANGE.pack(fcntl.F_WRLCK, 0, lock, 1, 0)))
+    if other[0] == fcntl.F_UNLCK:
+        return True
+    # Another program's lock on the whole directory is all that the kernel reports, so count ours in its list.
+    if (
+        other[2:4] != (lock, 1)
+        and read_proc("/proc/locks").count(b":%d %d %d\n" % (os.fstat(fd).st_ino, lock, lock)) < 2
+    ):
+        return True
+    fcntl.fcntl(fd, fcntl.F_OFD_SETLK, _RANGE.pack(fcntl.F_UNLCK, 0, lock, 1, 0))
+    return False

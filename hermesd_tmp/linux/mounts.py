@@ -1,9 +1,15 @@
-"""The mount table of this process. Only it shows a bind mount on the same device."""
+"""The mount table of this process. Only it shows a bind mount on the same device, and reading it never hangs."""
 
 import os
 import re
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
+
+from hermesd_tmp.linux.process import read_proc
+
+IN_RAM = frozenset({"tmpfs", "ramfs", "devtmpfs", "rootfs", "proc", "sysfs"})
+_LOCAL = IN_RAM | {"ext2", "ext3", "ext4", "xfs", "btrfs", "bcachefs", "f2fs", "zfs", "vfat", "overlay", "squashfs"}
 
 
 class Mount(NamedTuple):
@@ -11,33 +17,70 @@ class Mount(NamedTuple):
     root: str  # the directory of its file system that it shows
     point: str
     type: str
+    options: str = ""
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether a server or a FUSE process may stand behind it. If that stops, even an lstat of the point hangs."""
+        return self.type not in _LOCAL
 
 
-def read_mounts() -> list[Mount]:
-    with open("/proc/self/mountinfo", "rb") as file:
-        rows = [line.split(b" ") for line in file.read().split(b"\n") if line]
-    return [Mount(_text(row[2]), _text(row[3]), _text(row[4]), _text(row[row.index(b"-", 6) + 1])) for row in rows]
+class Table:
+    def __init__(self, text: bytes) -> None:
+        self.text, self.stale_at = text, 0.0
+        self.mounts = [_parse(line.split(b" ")) for line in text.split(b"\n") if line]
+        self.at = {mount.point: mount for mount in self.mounts}  # of several on one point, the last covers the others
+        self.remote_names = {os.path.basename(mount.point) for mount in self.mounts if mount.is_remote}
+
+    def holding(self, path: str) -> Mount:
+        """The mount that a real path lies on, or will."""
+        while path not in self.at and path != (parent := os.path.dirname(path)):
+            path = parent
+        return self.at.get(path) or Mount("", "/", "/", "")
+
+    def within(self, directory: str) -> Iterator[tuple[str, Mount]]:
+        """Paths below a real directory, relative to it, that are mounted on or are bind-mounted elsewhere."""
+        host = self.holding(directory)
+        inside = os.path.normpath(f"{host.root.rstrip('/')}/{_below(directory, host.point)}")
+        for mount in self.mounts:
+            shown_elsewhere = _below(mount.root, inside) if mount.device == host.device else None
+            for path in filter(None, (_below(mount.point, directory), shown_elsewhere)):
+                yield path, mount
 
 
-def mount_holding(mounts: list[Mount], path: str) -> Mount | None:
-    """The mount that a real path lies on. Of several on one point, the last covers the others."""
-    holding = (mount for mount in reversed(mounts) if _below(path, mount.point) is not None)
-    return max(holding, key=lambda mount: len(mount.point), default=None)
+_last = Table(b"")
+
+
+def table(fresh: bool = False) -> Table:
+    """At most 20 ms old, or on a machine with very many mounts fifty times as old as it takes to read."""
+    global _last
+    start = time.monotonic()
+    if fresh or start >= _last.stale_at:
+        if (text := read_proc("/proc/self/mountinfo")) != _last.text:
+            _last = Table(text)
+        _last.stale_at = start + min(max(0.02, 50 * (time.monotonic() - start)), 0.5)
+    return _last
 
 
 def mount_at(path: str) -> Mount:
-    """The mount that a path lies on, or will."""
-    return mount_holding(read_mounts(), os.path.realpath(path)) or Mount("", "/", "/", "")
+    return table().holding(os.path.realpath(path))
 
 
-def mounts_within(mounts: list[Mount], directory: str) -> Iterator[tuple[str, Mount]]:
-    """Paths below a real directory, relative to it, that are mounted on or are bind-mounted elsewhere."""
-    host = mount_holding(mounts, directory)
-    inside = os.path.normpath(f"{host.root.rstrip('/')}/{_below(directory, host.point)}") if host else ""
-    for mount in mounts:
-        shown_elsewhere = _below(mount.root, inside) if host and mount.device == host.device else None
-        for path in filter(None, (_below(mount.point, directory), shown_elsewhere)):
-            yield path, mount
+def remote_among(directory: int, children: Iterable[str]) -> set[str]:
+    """Those children of an open directory that must not be touched, as they are remote mount points."""
+    mounts = table()
+    if not (suspects := mounts.remote_names.intersection(children)):
+        return suspects
+    try:
+        path = os.readlink(f"/proc/self/fd/{directory}").rstrip("/")
+    except OSError:  # it lies beyond PATH_MAX
+        return suspects
+    return {name for name in suspects if (mount := mounts.at.get(f"{path}/{name}")) and mount.is_remote}
+
+
+def _parse(row: list[bytes]) -> Mount:
+    dash = row.index(b"-", 6)
+    return Mount(*map(_text, (row[2], row[3], row[4], row[dash + 1], row[-1])))
 
 
 def _below(path: str, directory: str) -> str | None:

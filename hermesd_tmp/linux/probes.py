@@ -3,13 +3,15 @@
 Each probe raises OSError when it cannot tell.
 """
 
+import contextlib
 import errno
 import fcntl
 import os
+import re
 import signal
 import socket
 
-from hermesd_tmp.linux.locks import try_lock
+from hermesd_tmp.linux.process import read_proc
 
 _NO_SIDE_EFFECTS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 _SIGURG = int(signal.SIGURG)
@@ -32,7 +34,9 @@ def is_open(directory: int, name: str) -> bool:
 
 def is_locked(fd: int) -> bool:
     """Whether anyone holds a flock on this open directory."""
-    if not try_lock(fd):
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
         return True
     fcntl.flock(fd, fcntl.LOCK_UN)
     return False
@@ -51,15 +55,29 @@ def is_listening(directory: int, name: str) -> bool:
     return code != errno.ECONNREFUSED
 
 
-def read_number(directory: int, name: str) -> int | None:
+def read_number(directory: int, name: str, open_as: int | None = None) -> int | None:
     """The number in a `.pid` or `.exit` file, if it holds one. The caller has seen that it is a regular file."""
     try:
-        fd = os.open(name, _NO_SIDE_EFFECTS | os.O_NOATIME, dir_fd=directory)
+        fd = open_as or os.open(name, _NO_SIDE_EFFECTS | os.O_NOATIME, dir_fd=directory)
     except PermissionError:
         fd = os.open(name, _NO_SIDE_EFFECTS, dir_fd=directory)
     try:
-        return int(os.read(fd, 32))
+        return int(os.pread(fd, 32, 0))
     except ValueError:
         return None
     finally:
-        os.close(fd)
+        if not open_as:
+            os.close(fd)
+
+
+def own_locks() -> dict[int, int]:
+    """Inode to descriptor, of the files on which this process has a POSIX lock.
+
+    These must not be opened: closing any descriptor of a file drops the process's locks on it.
+    """
+    found = {}
+    for fd in os.listdir("/proc/self/fdinfo"):
+        with contextlib.suppress(FileNotFoundError):
+            for inode in re.findall(rb"(?m)^lock:.* POSIX .*:(\d+) ", read_proc(f"/proc/self/fdinfo/{fd}")):
+                found[int(inode)] = int(fd)
+    return found

@@ -1,5 +1,6 @@
 """One process: who it is, and whether it is still the one that was meant."""
 
+import contextlib
 import functools
 import os
 import time
@@ -13,7 +14,7 @@ _KERNEL_THREAD = 0x00200000
 class Process(NamedTuple):
     pid: int
     parent: int
-    start_ticks: int  # since boot
+    start_ticks: int  # since boot; 0 if /proc hides the process
     is_kernel: bool
 
     @property
@@ -45,8 +46,8 @@ def find(pid: int) -> Process | None:
             fields = os.read(fd, 2048).rpartition(b")")[2].split(None, 20)
         finally:
             os.close(fd)
-    except GONE:
-        return None
+    except (*GONE, PermissionError):
+        return Process(pid, 0, 0, False) if _is_hidden(pid) else None
     # A main thread that has left while others work on shows as a zombie too.
     if len(fields) < 20 or (fields[0] in b"ZX" and int(fields[17]) <= 1):
         return None
@@ -54,16 +55,40 @@ def find(pid: int) -> Process | None:
 
 
 def pid_if_alive(identity: str) -> int | None:
-    found = find(int(identity.partition(":")[0]))
-    return found.pid if found and found.identity == identity else None
+    pid, ticks, boot = identity.split(":")
+    found = find(int(pid)) if boot == boot_id() else None
+    return found.pid if found and (found.start_ticks == int(ticks) or 0 in (found.start_ticks, int(ticks))) else None
 
 
 def is_ours(pid: int) -> bool:
     try:
-        status = read_proc(f"/proc/{pid}/status")
-    except GONE:
-        return False
-    return str(os.geteuid()).encode() in status.partition(b"\nUid:")[2].split()[:2]
+        return str(os.geteuid()).encode() in _status(pid, b"Uid")[:2]
+    except (*GONE, PermissionError):
+        return _is_hidden(pid, ours=True)
+
+
+def own_pid() -> int:
+    """As /proc has it, which may be that of an outer pid namespace."""
+    return int(os.readlink("/proc/self"))
+
+
+def as_seen_here(pid: int, by: int) -> int | None:
+    """The process that the process `by` knows as `pid`. The two numbers differ if it is in a child pid namespace."""
+    try:
+        level = len(_status(by, b"NSpid")) - 1
+    except (*GONE, PermissionError):
+        return pid
+    if level < 1:
+        return pid
+    # Its ancestors share its namespace as far as they have that level. Another process has to prove it.
+    family = lineage(by)
+    for each in (*family, *(int(name) for name in os.listdir("/proc") if name.isdigit())):
+        with contextlib.suppress(OSError):
+            if _status(each, b"NSpid")[level : level + 1] == [b"%d" % pid] and (
+                each in family or os.readlink(f"/proc/{each}/ns/pid") == os.readlink(f"/proc/{by}/ns/pid")
+            ):
+                return each
+    return None
 
 
 def command_of(pid: int) -> str:
@@ -86,6 +111,21 @@ def lineage(pid: int) -> frozenset[int]:
             break
         pid = found.parent if found else 0
     return frozenset(pids)
+
+
+def _status(pid: int, field: bytes) -> list[bytes]:
+    return read_proc(f"/proc/{pid}/status").partition(b"\n%s:" % field)[2].partition(b"\n")[0].split()
+
+
+def _is_hidden(pid: int, ours: bool = False) -> bool:
+    """Whether a process that /proc does not show is there all the same, as under hidepid."""
+    try:
+        os.kill(pid, 0)
+    except PermissionError:
+        return not ours
+    except (ProcessLookupError, OverflowError):
+        return False
+    return True
 
 
 @functools.cache

@@ -11,6 +11,8 @@ import stat
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
+from hermesd_tmp.linux.mounts import remote_among
+
 DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 HEARTBEAT_EVERY = 512  # files
 
@@ -119,8 +121,13 @@ class Size:
 
 
 def children(directory: int, heartbeat: Callable[[], None]) -> Iterator[dict[str, os.stat_result]]:
-    """Name and lstat of each child that is still there, in batches that grow: the first few often settle it."""
+    """Name and lstat of each child that is still there, in batches that grow: the first few often settle it.
+
+    Remote mount points are left out. The mount table says where they are.
+    """
     names, start, count = os.listdir(directory), 0, 4
+    if remote := remote_among(directory, names):
+        names = [name for name in names if name not in remote]
     heartbeat()
     while start < len(names):
         batch = {}

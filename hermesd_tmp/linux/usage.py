@@ -1,14 +1,18 @@
 """What all processes are using, read from /proc."""
 
+import contextlib
+import ctypes
 import errno
 import os
 import re
 import stat
+import sys
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from hermesd_tmp.linux.process import GONE, read_proc
+from hermesd_tmp.linux import mounts
+from hermesd_tmp.linux.process import GONE, own_pid, read_proc
 
 # Some processes are always closed to us, such as (sd-pam) and those of other users. Any other error is raised,
 # since a scan that skipped what it could not read would find nothing in use.
@@ -16,11 +20,15 @@ _UNSEEN = (*GONE, PermissionError)
 _DELETED = " (deleted)"
 _WORD_END = re.compile(rb"""[\s'";:,&|<>()]""")
 _TEMP_VARIABLE = re.compile(rb"(?:^|\0)(?:TMPDIR|TMP|TEMP)=([^\0]*)")
+_ALWAYS_CLOSED = (b"(sd-pam)\n", b"systemd\n")  # of each user, and they use no temp file
+_KCMP = {"x86_64": 312, "aarch64": 272, "riscv64": 272}.get(os.uname().machine) if sys.maxsize > 1 << 32 else None
+_KCMP_FILES = 2
+_syscall = ctypes.CDLL(None).syscall
 
 
 class Use(NamedTuple):
     pid: int  # 0 if not known
-    how: str  # writing, open, cwd, exe, mapped, tmpdir, argument or socket
+    how: str  # writing, open, cwd, root, exe, mapped, tmpdir, argument or socket
     path: str
 
 
@@ -31,16 +39,16 @@ class Usage:
     nameless: dict[tuple[int, int], Use] = field(default_factory=dict)
     others_seen: int = 0  # other processes of this user whose descriptors could be read
     confined: bool = False  # in a user namespace, from which the processes outside cannot be read
+    has_gaps: bool = False  # a process of this user is closed to us, or hidepid may be hiding one
 
     @property
     def blind(self) -> bool:
-        return self.confined or not self.others_seen
+        return self.confined or self.has_gaps or not self.others_seen
 
 
 class OpenFile(NamedTuple):
     pid: int
     path: str
-    device: int
     bytes: int
     deleted: bool
 
@@ -49,14 +57,17 @@ def scan(directories: Collection[str], heartbeat: Callable[[], None]) -> Usage:
     """Every use of a path below these directories."""
     prefixes = tuple(directory.rstrip("/") + "/" for directory in directories)
     needles = [os.fsencode(prefix) for prefix in prefixes]
-    view = Usage(confined=is_confined())
+    view, own = Usage(confined=is_confined(), has_gaps=has_hidepid()), own_pid()
     for pid in _pids():
         heartbeat()
         try:
-            arguments = read_proc(f"/proc/{pid}/cmdline")
-            view.uses += [Use(pid, "argument", path) for path in _mentions(arguments, needles, b"\0")]
-            _scan_process(pid, prefixes, needles, view)
-        except _UNSEEN:
+            if _scan_process(pid, prefixes, needles, view) and pid != own and _is_ours(pid):
+                view.others_seen += 1
+        except PermissionError:
+            with contextlib.suppress(*_UNSEEN):
+                if not view.has_gaps and _is_ours(pid) and read_proc(f"/proc/{pid}/cmdline"):
+                    view.has_gaps = read_proc(f"/proc/{pid}/comm") not in _ALWAYS_CLOSED
+        except GONE:
             continue
     if os.path.exists("/proc/net/unix"):
         view.uses += [Use(0, "socket", path) for path in _mentions(read_proc("/proc/net/unix"), needles, b"\n")]
@@ -70,12 +81,17 @@ def is_confined() -> bool:
         return False
 
 
+def has_hidepid() -> bool:
+    """Then /proc lacks one's own non-dumpable processes too."""
+    return re.search(r"\bhidepid=(?!0|off)", mounts.table().holding("/proc").options) is not None
+
+
 def open_files(wanted: Callable[[str], bool]) -> list[OpenFile]:
     """Regular files with a wanted path that are being written, or are deleted but still open. Largest first."""
     found: dict[tuple[int, int], OpenFile] = {}
     for pid in _pids():
         try:
-            links = _descriptors(pid)
+            links = _descriptors(f"/proc/{pid}")
         except OSError:
             continue
         for link in links:
@@ -87,7 +103,7 @@ def open_files(wanted: Callable[[str], bool]) -> list[OpenFile]:
             except OSError:
                 continue
             if stat.S_ISREG(file.st_mode) and (writing or not file.st_nlink):
-                entry = OpenFile(pid, path.removesuffix(_DELETED), file.st_dev, file.st_blocks * 512, not file.st_nlink)
+                entry = OpenFile(pid, path.removesuffix(_DELETED), file.st_blocks * 512, not file.st_nlink)
                 found[file.st_dev, file.st_ino] = entry
     return sorted(found.values(), key=lambda file: -file.bytes)
 
@@ -96,15 +112,26 @@ def _pids() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 
 
-def _descriptors(pid: int) -> list[str]:
-    return [f"/proc/{pid}/fd/{fd}" for fd in os.listdir(f"/proc/{pid}/fd")]
+def _descriptors(task: str) -> list[str]:
+    return [f"{task}/fd/{fd}" for fd in os.listdir(f"{task}/fd")]
+
+
+def _is_ours(pid: int) -> bool:
+    return os.stat(f"/proc/{pid}").st_uid == os.geteuid()
+
+
+def _share_descriptors(thread: int, other: int) -> bool:
+    """False where the kernel will not say, too."""
+    return _KCMP is not None and _syscall(*map(ctypes.c_long, (_KCMP, thread, other, _KCMP_FILES, 0, 0))) == 0
 
 
 def _is_writing(link: str) -> bool:
     return bool(os.lstat(link).st_mode & stat.S_IWUSR)
 
 
-def _scan_process(pid: int, prefixes: tuple[str, ...], needles: list[bytes], view: Usage) -> None:
+def _scan_process(pid: int, prefixes: tuple[str, ...], needles: list[bytes], view: Usage) -> bool:
+    """False for a kernel thread or a zombie."""
+
     def follow(link: str, how: str) -> bool:
         try:
             try:
@@ -121,21 +148,34 @@ def _scan_process(pid: int, prefixes: tuple[str, ...], needles: list[bytes], vie
             return False
         return True
 
-    base = f"/proc/{pid}"
-    if not follow(f"{base}/exe", "exe"):
-        # A kernel thread, a zombie, or a main thread that has left its work to other threads.
-        threads = [thread for thread in os.listdir(f"{base}/task") if thread != str(pid)]
-        if not threads:
-            return
-        pid = int(threads[0])
-        base = f"/proc/{pid}"
-    follow(f"{base}/cwd", "cwd")
-    for link in _descriptors(pid):
-        follow(link, "open")
-    if pid != os.getpid() and os.stat(base).st_uid == os.geteuid():
-        view.others_seen += 1
-    view.uses += [Use(pid, "mapped", path) for path in _mentions(read_proc(f"{base}/maps"), needles, b"\n")]
-    environment = read_proc(f"{base}/environ")
+    # The main thread may have ended, and any thread may have its own directories and descriptors.
+    has_threads = os.stat(f"/proc/{pid}/task").st_nlink > 3
+    threads = [int(name) for name in os.listdir(f"/proc/{pid}/task")] if has_threads else [pid]
+    first = 0
+    for thread in threads:
+        task = f"/proc/{pid}/task/{thread}" if thread != pid else f"/proc/{pid}"
+        with contextlib.suppress(*GONE):
+            if not first:
+                if not (arguments := read_proc(f"{task}/cmdline")) and thread == pid and has_threads:
+                    continue
+                view.uses += [Use(pid, "argument", path) for path in _mentions(arguments, needles, b"\0")]
+                if not follow(f"{task}/exe", "exe"):
+                    continue
+                _scan_memory(pid, task, needles, view)
+                first = thread
+            follow(f"{task}/cwd", "cwd")
+            follow(f"{task}/root", "root")
+            for link in _descriptors(task) if thread == first or not _share_descriptors(first, thread) else ():
+                follow(link, "open")
+    return bool(first)
+
+
+def _scan_memory(pid: int, task: str, needles: list[bytes], view: Usage) -> None:
+    # `maps` writes a newline as \012, and those four characters as themselves.
+    escaped = [needle.replace(b"\n", rb"\012") for needle in needles]
+    for path in _mentions(read_proc(f"{task}/maps"), escaped, b"\n"):
+        view.uses += [Use(pid, "mapped", each) for each in {path, path.replace(r"\012", "\n")}]
+    environment = read_proc(f"{task}/environ")
     if any(needle in environment for needle in needles):
         values = b"\0".join(_TEMP_VARIABLE.findall(environment))
         view.uses += [Use(pid, "tmpdir", path) for path in _mentions(values, needles, b"\0")]

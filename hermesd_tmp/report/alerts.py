@@ -131,11 +131,10 @@ def _writer(file: usage.OpenFile) -> Suspect:
 
 def _open_files(path: str) -> list[usage.OpenFile]:
     def is_here(file: str) -> bool:  # told by name, since a stat on another file system may hang
-        mount = mounts.mount_holding(table, file)
-        return bool(mount and mount.device == device) and not file.startswith("/memfd:")
+        return table.holding(file).device == device and not file.startswith("/memfd:")
 
     try:
-        table, device = mounts.read_mounts(), mounts.mount_at(path).device
+        table, device = mounts.table(), mounts.mount_at(path).device
         return [file for file in usage.open_files(is_here) if file.bytes >= MIB]
     except OSError:
         return []

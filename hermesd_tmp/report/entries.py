@@ -62,6 +62,8 @@ def explain(home: Home, path: str, scope: Scope) -> Row:
     name = entry_named(home, path)
     with surveying(home, scope) as survey:
         entry, is_managed = survey.entry(name), names.split(name)[0] in survey.folders
+    if entry is None:
+        home.reach.check(home.path_of(name))
     if entry is None and os.path.lexists(home.path_of(name)):
         if is_managed:
             raise Error("not_managed", f"{shown(name)} itself always stays", "it is no entry; see hermesd-tmp ls")

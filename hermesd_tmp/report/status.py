@@ -10,8 +10,8 @@ from hermesd_tmp.cache.disks import disks_of
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.inventory import Total
 from hermesd_tmp.cache.trash import open_directory
-from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import disk, mounts, tree, usage
+from hermesd_tmp.linux.locks import Locked
 from hermesd_tmp.protocol import plain
 from hermesd_tmp.report.alerts import Alert, diagnose
 from hermesd_tmp.rules.problems import Problem
@@ -33,19 +33,19 @@ class Upkeep:
 
 
 def measure(home: Home, with_reasons: bool = False) -> None:
+    home.migrate()
     home.inventory.rescan(measure=True)
     measure_trash(home)
     reasons = dict(home.inventory.summary.reasons)
     if with_reasons and (largest := home.inventory.summary.largest):
-        with surveying(home, Scope()) as survey:  # not thorough, as these are the largest
+        with contextlib.suppress(Locked), surveying(home, Scope()) as survey:  # not thorough: these are large
             reasons.clear()
             for line in largest:
                 home.runtime.run_urgent_work()
                 if entry := survey.entry(line.name):
                     reasons[line.name] = survey.judge(entry).reason
-    with contextlib.suppress(Error):
-        if os.path.exists(home.ledger.path):
-            home.last_sweep = home.ledger.get("last_sweep") or home.last_sweep  # another process may have swept
+    home.last_sweep = home.ledger.get("last_sweep") or home.last_sweep  # another process may have swept
+    home.look_for_hung_mounts()
     home.inventory.publish(reasons=reasons, scratch=_scratch(home), measured_at=home.runtime.clock())
 
 
@@ -65,7 +65,7 @@ def without_daemon(home: Home) -> Upkeep:
     return Upkeep(alerts=alerts)
 
 
-def status(home: Home, temp_dir: str, upkeep: Upkeep) -> dict[str, Any]:
+def status(home: Home, temp_dir: str, upkeep: Upkeep, problems: list[Problem]) -> dict[str, Any]:
     settings, summary = home.settings, home.inventory.summary
     space, there = disk.space_at(home.cache.path), disk.space_at(temp_dir)
     mark = marks(space, settings.min_free)
@@ -92,11 +92,12 @@ def status(home: Home, temp_dir: str, upkeep: Upkeep) -> dict[str, Any]:
         "total_inodes": space.total_inodes,
         "min_free_bytes": mark.bytes,
         "pressure": is_short(space, mark) or any(not alert.forecast for alert in upkeep.alerts),
-        "problems": plain([*upkeep.problems, *problems_of(home)]),
+        "problems": plain(problems),
         "filesystem": {"type": mounts.mount_at(temp_dir).type or None, "ram": disk.is_ram(temp_dir)}
         | {"free_bytes": there.free, "total_bytes": there.total},
         "last_sweep": home.last_sweep,
         "proc_hidden": usage.is_confined(),
+        "hidepid": usage.has_hidepid(),
         "settings": {"max_age": settings.max_age, "interval": settings.interval, "undo": settings.undo}
         | {"manage": list(settings.manage)},
         "time": home.runtime.clock(),
@@ -107,17 +108,19 @@ def problems_of(home: Home) -> list[Problem]:
     found = [Problem("ledger", error.message, error.hint)] if (error := home.ledger.problem) else []
     if os.path.exists(damaged := home.ledger.damaged_path):
         found.append(Problem("ledger", f"a damaged ledger was set aside as {shown(damaged)}", "delete it to end this"))
-    return found
+    return found + home.reach.problems()
 
 
 def _scratch(home: Home) -> dict[str, Any] | None:
     root, size = home.roots["scratch"], tree.Size()
-    if root in home.managed_roots():
+    if root.is_managed:
         total = sum(each.all_bytes for name, each in home.inventory.records.items() if name.startswith(root.prefix))
         return {"path": escape(root.path), "managed": True, "bytes": total}
-    with contextlib.suppress(OSError), open_directory(os.path.realpath(root.path)) as fd:
-        if fd is not None:
-            with contextlib.suppress(OSError):
-                tree.stats_below(fd, ".", size.add, home.runtime.run_urgent_work)
-            return {"path": escape(root.path), "managed": False, "bytes": size.bytes}
+    with contextlib.suppress(OSError):
+        home.reach.check(root.path)
+        with open_directory(os.path.realpath(root.path)) as fd:
+            if fd is not None:
+                with contextlib.suppress(OSError):
+                    tree.stats_below(fd, ".", size.add, home.runtime.run_urgent_work)
+                return {"path": escape(root.path), "managed": False, "bytes": size.bytes}
     return None

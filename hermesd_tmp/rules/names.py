@@ -12,6 +12,7 @@ from typing import NamedTuple
 RESULTS = "hermes-results"
 SECRET_PREFIX = "hermes-snap-"
 KEEP_MARKER = ".hermes-keep"
+MARKERS = (".gitignore", "CACHEDIR.TAG")  # at the top of a root; they are no entries
 # Where doomed/ cannot be reached (a full disk, another file system), a directory takes this prefix in place.
 STAGING_PREFIX = ".hermesd-tmp-doomed-"
 SESSION_ALPHABET = "abcdefghijklmnopqrstuvwxyz234567"

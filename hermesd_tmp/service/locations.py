@@ -7,17 +7,20 @@ import time
 from hermesd_tmp.cache.home import Env, Home
 from hermesd_tmp.cache.homes import Homes
 from hermesd_tmp.linux.disk import is_ram
+from hermesd_tmp.linux.reach import Reach
 from hermesd_tmp.rules.text import shown
 from hermesd_tmp.settings.live import Current
-from hermesd_tmp.settings.resolve import LONGEST_PATH, Resolution, candidates, resolve
+from hermesd_tmp.settings.resolve import LONGEST_PATH, Candidate, Resolution, candidates, resolve
 
 _WATCHED = 8  # how many of the user's locations are watched for space
 
 
-def locate(homes: Homes, home: Home, env: Env) -> Resolution:
+def locate(homes: Homes, home: Home, env: Env, create: bool = True) -> Resolution:
     current = home.live.current()
     homes.claim(named := candidates(current, os.environ if env is None else env))
-    found = resolve(home.path, current, named, home.is_session)
+    found = resolve(home.path, current, [reachable(home.reach, each) for each in named], home.is_session, create)
+    if create and found.managed:
+        home.mark()
     found.warnings[:0] = config_warnings(current)
     if _is_ram(found.path, int(time.monotonic())):
         found.warnings.append(f"{shown(found.path)} is in RAM (tmpfs or ramfs); point terminal.temp_dir at a real disk")
@@ -26,13 +29,23 @@ def locate(homes: Homes, home: Home, env: Env) -> Resolution:
     return found
 
 
+def reachable(reach: Reach, candidate: Candidate) -> Candidate:
+    try:
+        if candidate.offered and not candidate.flaw:
+            reach.check(candidate.path)
+    except OSError as error:
+        return candidate._replace(flaw=(str(error.strerror), "bring its server back, or unmount it with umount -l"))
+    return candidate
+
+
 @functools.lru_cache(maxsize=_WATCHED)
 def _is_ram(path: str, _second: int) -> bool:
     return is_ram(path)
 
 
 def config_warnings(current: Current) -> list[str]:
-    return [f"{current.problem}. Nothing is removed until this is fixed"] if current.problem else []
+    fatal = [f"{current.problem}. Nothing is removed until this is fixed"] if current.problem else []
+    return fatal + [f"{message}; {fix}" for message, fix in current.warnings]
 
 
 def too_long(path: str) -> list[str]:

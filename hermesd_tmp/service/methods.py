@@ -13,7 +13,7 @@ from hermesd_tmp.cleanup.restore import restore
 from hermesd_tmp.cleanup.run import Actor
 from hermesd_tmp.cleanup.sweep import sweep
 from hermesd_tmp.errors import Error
-from hermesd_tmp.linux import disk
+from hermesd_tmp.linux import disk, process
 from hermesd_tmp.report import alerts, entries, status
 from hermesd_tmp.rules.text import escape, quoted, shown
 from hermesd_tmp.rules.units import format_size
@@ -25,11 +25,13 @@ from hermesd_tmp.settings.resolve import Resolution
 from hermesd_tmp.survey.scan import Scope
 
 Json = dict[str, Any]
+_CHECK_PATH = "check that path, its permissions and its file system"
 
 
 class Service(NamedTuple):
     homes: Homes
     upkeep: Callable[[Home], status.Upkeep] | None = None  # in a daemon
+    stalled_for: Callable[[], float] = lambda: 0.0  # seconds for which work in hand has shown no progress
 
 
 @dataclass(slots=True)
@@ -39,7 +41,7 @@ class Call:
     method: "Method"
     params: Json
     service: Service
-    asker: int  # the caller's pid, or 0 for this process
+    asker: int  # the caller's pid as /proc has it, or 0 if it cannot be seen from here
     notify: Callable[[Json], None] | None  # sends the caller a progress report
     home: Home = field(init=False)
 
@@ -50,7 +52,10 @@ class Call:
 
     def run(self) -> Json:
         params = dict(self.params)
-        self.home = self.service.homes.find(params.pop("home", None))
+        try:
+            self.home = self.service.homes.find(path := params.pop("home", None))
+        except OSError as error:
+            raise Error("io_error", f"{shown(path or 'the home')}: {error.strerror}", _CHECK_PATH) from None
         try:
             return self.method.handler(self, **params)
         except OSError as error:
@@ -71,7 +76,7 @@ _ENTRY = Param(types.PATH, "an absolute path in an entry, or the entry's name", 
 
 
 def prepare(
-    service: Service, name: str, given: object, asker: int = 0, notify: Callable[[Json], None] | None = None
+    service: Service, name: str, given: object, asker: int, notify: Callable[[Json], None] | None = None
 ) -> Call:
     method = METHODS.get(name)
     if method is None:
@@ -91,7 +96,8 @@ def _method(
 @_method("ping")
 def _ping(call: Call) -> Json:
     """Say who is answering."""
-    return {"version": __version__, "protocol": protocol.VERSION, "pid": os.getpid(), "home": escape(call.home.path)}
+    who = {"version": __version__, "protocol": protocol.VERSION, "pid": os.getpid(), "home": escape(call.home.path)}
+    return who | {"stalled_for": round(call.service.stalled_for(), 1)}
 
 
 @_method("describe")
@@ -130,8 +136,15 @@ def _session_open(
     found = locations.locate(call.service.homes, call.home, env)
     if need and (space := disk.space_at(found.path)).total and space.free < need:
         raise _no_space(call, found.path, f"{format_size(need)} do not fit")
+    holder = process.as_seen_here(pid, by=call.asker) if pid and call.asker else None
+    if pid and not call.asker:
+        found.warnings.append(
+            f"pid {pid} is outside the daemon's pid namespace and cannot hold the session; give a ttl"
+        )
+    elif pid and not holder:
+        raise Error("not_found", f"there is no process {pid} to hold the session", "give a live pid, or a ttl")
     try:
-        path, warnings = sessions.open_session(call.home, found.path, name, pid, ttl)
+        path, warnings = sessions.open_session(call.home, found.path, name, holder, ttl)
     except OSError as error:
         raise _named(call, error, found.path) from None
     except Error as error:
@@ -171,11 +184,14 @@ def _job_open(call: Call, env: Env = None) -> Json:
 @_method("status", env=_ENV)
 def _status(call: Call, env: Env = None) -> Json:
     """Report on the cache, the disk and the daemon, from what is already known."""
-    found = locations.locate(call.service.homes, call.home, env)
+    homes = call.service.homes
+    found = locations.locate(homes, call.home, env, create=False)
+    if call.service.upkeep is None:
+        homes.discover()
     upkeep = (call.service.upkeep or status.without_daemon)(call.home)
-    result = _located(found, found.path) | status.status(call.home, found.path, upkeep)
-    result["warnings"] += [alert.message for alert in upkeep.alerts]
-    result["warnings"] += map(str, [*upkeep.problems, *status.problems_of(call.home)])
+    problems = [*upkeep.problems, *status.problems_of(call.home), *homes.problems]
+    result = _located(found, found.path) | status.status(call.home, found.path, upkeep, problems)
+    result["warnings"] += [*(alert.message for alert in upkeep.alerts), *map(str, problems)]
     return result
 
 
@@ -233,6 +249,7 @@ def _unpin(call: Call, path: str) -> Json:
 @_method("history", on_worker=True, is_question=True, limit=Param(types.COUNT, "at most this many; by default 100"))
 def _history(call: Call, limit: int = 100) -> Json:
     """List what was removed, newest first."""
+    call.home.migrate()
     return _warned(call, {"entries": entries.history(call.home, limit), "time": call.home.runtime.clock()})
 
 
@@ -273,4 +290,4 @@ def _named(call: Call, error: OSError, directory: str) -> Error:
     if error.errno in (errno.EMFILE, errno.ENFILE):
         return Error("busy", "out of file descriptors", "close idle connections, or raise LimitNOFILE")
     where = shown(error.filename if isinstance(error.filename, str) else directory)
-    return Error("io_error", f"{where}: {error.strerror}", "check that path, its permissions and its file system")
+    return Error("io_error", f"{where}: {error.strerror}", _CHECK_PATH)

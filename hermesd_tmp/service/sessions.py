@@ -12,7 +12,7 @@ from hermesd_tmp.linux import process
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.text import escape, printable, shown
 from hermesd_tmp.rules.units import format_size
-from hermesd_tmp.state.ledger import Session
+from hermesd_tmp.state.leases import Lease
 from hermesd_tmp.survey.scan import Scope
 
 _ATTEMPTS = 20
@@ -27,9 +27,10 @@ def open_session(home: Home, directory: str, name: str, pid: int | None, ttl: fl
     now = home.runtime.clock()
     for attempt in range(_ATTEMPTS):
         path = f"{directory.rstrip('/')}/{_stem(home, name, attempt)}"
-        session = Session(home.session_key(path), name, now, now + ttl if ttl else 0, holder.identity if holder else "")
+        session = Lease(home.session_key(path), name, now, now + ttl if ttl else 0, holder.identity if holder else "")
         try:
             if _open_named(home, path, session) if name else _open_new(home, path, session):
+                home.sync_soon()
                 return path, []
         except Error as error:
             if not error.data.get("newer"):
@@ -39,28 +40,28 @@ def open_session(home: Home, directory: str, name: str, pid: int | None, ttl: fl
     raise Error("exists", f"every name tried in {shown(directory)} is taken", "use another session name")
 
 
-def _open_new(home: Home, path: str, session: Session) -> bool:
+def _open_new(home: Home, path: str, session: Lease) -> bool:
     """The lease is there before the directory is, so no sweep can come between them."""
-    if not home.ledger.add(session):
+    if not home.leases.add(session):
         return False
     is_made = False
     try:
         is_made = _make(path)
     finally:
         if not is_made:
-            home.ledger.forget([session])
+            home.leases.tidy(gone=[session])
     return is_made
 
 
-def _open_named(home: Home, path: str, session: Session) -> bool:
+def _open_named(home: Home, path: str, session: Lease) -> bool:
     with home.entry_lock():
-        old = home.ledger.session(session.key)
+        old = home.leases.get(session.key)
         if not (_make(path) or (_is_own_directory(path) and (old is None or old.name in (session.name, "")))):
             return False
         if old:
             holders = {*filter(process.pid_if_alive, old.holders.split()), *session.holders.split()}
             session = session._replace(until=max(session.until, old.until), holders=" ".join(holders))
-        home.ledger.save(session)
+        home.leases.save(session)
     return True
 
 
@@ -85,23 +86,25 @@ def open_job(directory: str) -> tuple[str, str]:
     return job_id, base
 
 
-def close_session(home: Home, path: str) -> Session:
+def close_session(home: Home, path: str) -> Lease:
+    home.reach.check(path)
     key = home.session_key(path)
     with home.entry_lock():
-        session = home.ledger.session(key) if names.is_session(os.path.basename(path)) else None
+        session = home.leases.get(key) if names.is_session(os.path.basename(path)) else None
         if session is None:
             name = "not_managed" if os.path.lexists(path) else "not_found"
             hint = "give a path that hermesd-tmp new printed"
             raise Error(name, f"{shown(path)} is not a session directory that was handed out here", hint)
         session = session._replace(seen=home.runtime.clock(), until=0, holders="")
-        home.ledger.save(session)
+        home.leases.end(session)
+    home.sync_soon()
     return session
 
 
 def delete_session(home: Home, path: str, asker: int) -> int:
     """End a session and delete its directory, unless something other than its asker holds it. Returns its bytes."""
     session = close_session(home, path)
-    scope = Scope(asker, max_age=-math.inf, roots=[home.root_of_session(session.key)], is_owner=True)
+    scope = Scope(asker, max_age=-math.inf, roots=[home.root_of_session(session.key, path)], is_owner=True)
     with cleaning(home, Actor.RELEASE, scope) as run:
         if entry := run.survey.entry(session.key):
             if not entry.has_directory and not entry.facts.holds:
@@ -113,7 +116,7 @@ def delete_session(home: Home, path: str, asker: int) -> int:
         hold = entry.facts.holds.get(run.survey.judge(entry).reason)
         cause = printable(hold.detail) if hold else "it, or the config, has just changed"
         raise Error("busy", f"{shown(path)} was not deleted: {cause}", "its lease has ended, and its files stay")
-    home.ledger.forget([session])
+    home.leases.tidy(gone=[session])
     for removal in run.result.entries:
         message = f"Deleted the session {shown(path)} ({format_size(removal.bytes)}) at its owner's request"
         home.emit(Topic.SESSION_DELETED, message, name=escape(session.key), bytes=removal.bytes)
@@ -121,7 +124,7 @@ def delete_session(home: Home, path: str, asker: int) -> int:
 
 
 def _stem(home: Home, name: str, attempt: int) -> str:
-    """Random, or worked out from the name, so that a name finds its directory even after the ledger is lost."""
+    """Random, or worked out from the name, so that a name finds its directory even after its lease is lost."""
     if not name:
         return names.session_stem(os.urandom(8))
     number = int.from_bytes(os.fsencode(f"{attempt} {home.real_path} {name}")) * 0x9E3779B97F4A7C15 % _PRIME

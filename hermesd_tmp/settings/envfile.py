@@ -15,7 +15,7 @@ VARIABLES = ("TERMINAL_TEMP_DIR", *TEMP_VARIABLES)
 
 class EnvFile(NamedTuple):
     bindings: tuple[tuple[str, str], ...] = ()
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[tuple[str, str], ...] = ()  # message and fix
     managed: frozenset[str] = frozenset()  # the names that the managed scope sets
 
     def under(self, managed: "EnvFile") -> "EnvFile":
@@ -60,6 +60,7 @@ def read_envfile(data: bytes, label: str = ".env") -> EnvFile:
             line = binding.original.line + source[: len(source) - len(source.lstrip())].count("\n")
             # The line is never quoted: its neighbours hold API keys.
             if name := next((name for name in VARIABLES if name in source.partition("=")[0]), None):
-                fix = f'write {name}="/the/path"'
-                warnings.append(f"{label} line {line}: {name} cannot be parsed and is skipped; {fix}")
+                warnings.append(
+                    (f"{label} line {line}: {name} cannot be parsed and is skipped", f'write {name}="/the/path"')
+                )
     return EnvFile(tuple(bindings), tuple(warnings))

@@ -10,6 +10,7 @@ from hermesd_tmp.errors import Error
 from hermesd_tmp.rules.text import quoted, shown
 
 STATE = "cache/hermesd-tmp"
+UNSAVED = ".cache"  # in the state directory; `hermes backup` skips directories of this name
 _PROFILE = r"[a-z0-9][a-z0-9_-]{0,63}"
 
 
@@ -32,12 +33,20 @@ def area_path(home: str, area: str = "terminal") -> str:
     return f"{home}/cache/{area}"
 
 
-def profiles_of(root: str) -> list[str]:
+def profile_paths(root: str) -> list[str]:
+    """From their names alone, since one may be a mount that hangs. Raises OSError if they cannot be listed."""
     try:
         names = sorted(os.listdir(f"{root}/profiles"))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    return [f"{root}/profiles/{name}" for name in names if re.fullmatch(_PROFILE, name)]
+
+
+def profiles_of(root: str) -> list[str]:
+    try:
+        return [path for path in profile_paths(root) if os.path.isdir(path)]
     except OSError:
         return []
-    return [path for name in names if re.fullmatch(_PROFILE, name) and os.path.isdir(path := f"{root}/profiles/{name}")]
 
 
 def active_home(profile: str | None = None) -> str:
@@ -62,22 +71,23 @@ def active_home(profile: str | None = None) -> str:
     return f"{root}/profiles/{profile}"
 
 
-def user_name() -> str:
+def user_name(uid: int | None = None) -> str:
     import pwd  # Windows has none
 
+    uid = os.geteuid() if uid is None else uid
     try:
-        return pwd.getpwuid(os.geteuid()).pw_name
+        return pwd.getpwuid(uid).pw_name
     except KeyError:
-        return str(os.geteuid())
+        return str(uid)
 
 
-def socket_paths(home: str, as_client: bool = False) -> list[str]:
-    """Where a daemon for this home may listen, in the order to try."""
+def socket_paths(home: str, as_client: bool = False, owner: int | None = None) -> list[str]:
+    """Where a daemon for this home may listen, in the order to try. Root names the `owner` that it acts for."""
     if chosen := os.environ.get("HERMESD_TMP_SOCKET"):
         return [os.path.abspath(chosen)]
     paths = []
     if (runtime := os.environ.get("XDG_RUNTIME_DIR", "")).startswith("/"):
         paths.append(f"{runtime}/hermesd-tmp.sock")
     # Under cron or a system service the variable is not set, but the user unit may be there all the same.
-    last = [f"/run/user/{os.geteuid()}/hermesd-tmp.sock"] if as_client and not paths else []
-    return [*paths, f"/run/hermesd-tmp/{user_name()}.sock", f"{root_of(home)}/{STATE}/sock", *last]
+    last = [f"/run/user/{owner or os.geteuid()}/hermesd-tmp.sock"] if as_client and (owner or not paths) else []
+    return [*paths, f"/run/hermesd-tmp/{user_name(owner)}.sock", f"{root_of(home)}/{STATE}/sock", *last]

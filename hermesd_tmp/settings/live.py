@@ -48,9 +48,12 @@ class _Files(NamedTuple):
 
 
 class LiveSettings:
-    def __init__(self, home: str, clock: Callable[[], float] = time.time) -> None:
+    def __init__(
+        self, home: str, clock: Callable[[], float] = time.time, reach: Callable[[str], None] = lambda _: None
+    ) -> None:
+        """`reach` is asked before a symlink is followed, and raises OSError if that would hang."""
         self._home = home
-        self._clock = clock
+        self._clock, self._reach = clock, reach
         self._files = _files(home, EnvFile())
         self._memory = f"{home}/{STATE}/settings.json"
         self._lock = threading.Lock()
@@ -63,7 +66,7 @@ class LiveSettings:
         self._trusted = self._stored = self._recall()
 
     def current(self, force: bool = False) -> Current:
-        seen = [_signature(path) for path in self._files]
+        seen = [_signature(path, self._reach) for path in self._files]
         with self._lock:
             if force or seen != self._seen or time.monotonic() >= self._reread_at or self._clock() >= self._grace_ends:
                 self._seen = seen
@@ -134,7 +137,9 @@ class LiveSettings:
     def _with_grace(self, config: Config, contents: list[bytes]) -> Settings:
         settings = settings_from(config.temp_dir, config.written)
         if self._looks_cut(config, contents):
-            grace_ends = max(_changed_at(self._files.config), _changed_at(self._files.managed_config)) + GRACE
+            grace_ends = (
+                max(_changed_at(path, self._reach) for path in (self._files.config, self._files.managed_config)) + GRACE
+            )
             if self._clock() < grace_ends:
                 self._grace_ends = grace_ends
                 return gentler(settings, settings_from("", self._trusted))
@@ -152,6 +157,8 @@ class LiveSettings:
 
     def _read(self, path: str) -> bytes:
         try:
+            if os.path.islink(path):
+                self._reach(path)
             if not stat.S_ISREG(os.stat(path).st_mode):
                 raise Error("bad_config", f"{shown(path)} is not a regular file", "replace it with one")
             with open(path, "rb") as file:
@@ -187,19 +194,20 @@ def _comparable(current: Current) -> tuple[object, ...]:
     return current._replace(problem=None), str(current.problem)
 
 
-def _changed_at(path: str) -> float:
+def _changed_at(path: str, reach: Callable[[str], None]) -> float:
     """A missing file went when the nearest directory that is left last changed."""
-    while not (found := _signature(path)) and path != (parent := os.path.dirname(path)):
+    while not (found := _signature(path, reach)) and path != (parent := os.path.dirname(path)):
         path = parent
     return found[3] if found else 0
 
 
-def _signature(path: str) -> _Signature:
+def _signature(path: str, reach: Callable[[str], None]) -> _Signature:
     try:
         found = os.lstat(path)
     except OSError:
         return None
     if stat.S_ISLNK(found.st_mode):
         with contextlib.suppress(OSError):
+            reach(path)
             found = os.stat(path)
     return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime

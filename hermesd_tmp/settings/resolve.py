@@ -21,6 +21,7 @@ from hermesd_tmp.settings.references import expand
 
 # sun_path holds 107 bytes, and Hermes appends /hermes_rpc_<32 hex>.sock.
 LONGEST_PATH = 58
+Flaw = tuple[str, str] | None  # a cause, and its fix
 
 
 class Candidate(NamedTuple):
@@ -28,7 +29,7 @@ class Candidate(NamedTuple):
     label: str  # how a message names it
     value: str  # as written
     path: str
-    flaw: str  # why it cannot be a path at all
+    flaw: Flaw  # why it cannot be a path at all
     lasting: bool  # a setting, as opposed to one process's TMPDIR
     offered: bool = True  # false for a setting that does not count: it is still the user's, but is never handed out
 
@@ -60,13 +61,15 @@ def candidates(current: Current, env: Mapping[str, str]) -> list[Candidate]:
         path, flaw = _expand(value, scope)
         if not flaw:
             label = "an unused terminal.temp_dir" if source == "config" else f"an overridden {source} in .env"
-            found.append(Candidate(source, label, value, path, "", lasting=True, offered=False))
+            found.append(Candidate(source, label, value, path, None, lasting=True, offered=False))
     scratch = env.get("HERMES_SCRATCH_DIR", "").rstrip("/")
     return [each for each in found if each.source == "config" or each.path != scratch or not scratch]
 
 
-def resolve(home: str, current: Current, named: list[Candidate], is_session: Callable[[str], bool]) -> Resolution:
-    warnings = list(current.envfile.warnings)
+def resolve(
+    home: str, current: Current, named: list[Candidate], is_session: Callable[[str], bool], create: bool = True
+) -> Resolution:
+    warnings = ["; ".join(warning) for warning in current.envfile.warnings]
     cache = area_path(home)
     manage = current.settings.manage
     for each in named:
@@ -75,7 +78,7 @@ def resolve(home: str, current: Current, named: list[Candidate], is_session: Cal
         if not each.lasting and _is_sibling_cache(home, each.path):
             continue
         if flaw := each.flaw or unusable(each.path):
-            warnings.append(f'{each.label} "{printable(each.value[:300])}" is skipped: {flaw}')
+            warnings.append(f'{each.label} "{printable(each.value[:300])}" is skipped: {"; ".join(flaw)}')
             continue
         real = os.path.realpath(each.path)
         areas = [os.path.join(os.path.realpath(os.path.dirname(cache)), area) for area in manage]
@@ -86,32 +89,32 @@ def resolve(home: str, current: Current, named: list[Candidate], is_session: Cal
             )
         return Resolution(each.path, each.source, real in areas, warnings)
 
-    flaw, is_link = _make_cache(home)
+    flaw, is_link = _make_cache(home, create)
     if not flaw:
         if is_link:
             warnings.append(f"{shown(cache)} is a symlink, so it is yours and is never pruned; remove the link to undo")
         return Resolution(cache, "default", "terminal" in manage and not is_link, warnings)
-    warnings.append(f"{shown(cache)} is skipped: {flaw}")
+    warnings.append(f"{shown(cache)} is skipped: {'; '.join(flaw)}")
     if flaw := unusable("/tmp"):
-        raise Error("no_temp_dir", f"{warnings[-1]}, and so is /tmp: {flaw}", "set terminal.temp_dir")
+        raise Error("no_temp_dir", f"{warnings[-1]}, and so is /tmp: {'; '.join(flaw)}", "set terminal.temp_dir")
     return Resolution("/tmp", "fallback", False, warnings)
 
 
-def unusable(path: str) -> str:
-    """Why temp files cannot go there, with the fix; empty if they can."""
+def unusable(path: str) -> Flaw:
+    """Why temp files cannot go there, if they cannot."""
     try:
         if not stat.S_ISDIR(os.stat(path).st_mode):
-            return "it is not a directory; name a directory"
+            return ("it is not a directory", "name a directory")
     except FileNotFoundError:
-        return "it does not exist; create it with mkdir -p"
+        return ("it does not exist", "create it with mkdir -p")
     except OSError as error:
-        return f"it cannot be reached ({error.strerror}); check the path"
-    return "" if os.access(path, os.W_OK | os.X_OK) else "it is not writable; check its owner, mode and mount"
+        return (f"it cannot be reached ({error.strerror})", "check the path")
+    return None if os.access(path, os.W_OK | os.X_OK) else ("it is not writable", "check its owner, mode and mount")
 
 
-def make_private(home: str, directory: str) -> None:
+def make_private(home: str, directory: str, with_home: bool = True) -> None:
     """Create a directory in a home, and its parents, with mode 0700. A deleted profile is not brought back."""
-    if root_of(home) == home:
+    if with_home and root_of(home) == home:
         os.makedirs(home, 0o700, exist_ok=True)
     path = home
     for part in directory.removeprefix(f"{home}/").split("/"):
@@ -119,19 +122,21 @@ def make_private(home: str, directory: str) -> None:
             os.mkdir(path := f"{path}/{part}", 0o700)
 
 
-def _make_cache(home: str) -> tuple[str, bool]:
+def _make_cache(home: str, create: bool) -> tuple[Flaw, bool]:
     """What is wrong with the default location, if anything, and whether it is a symlink."""
     cache = area_path(home)
     try:
         try:
             mode = os.lstat(cache).st_mode
         except FileNotFoundError:
+            if not create:
+                return None, False
             make_private(home, cache)
             mode = os.lstat(cache).st_mode
     except OSError as error:
-        return f"it cannot be created ({error.strerror}); check {shown(home)}", False
+        return (f"it cannot be created ({error.strerror})", f"check {shown(home)}"), False
     if stat.S_ISDIR(mode) and os.access(cache, os.W_OK | os.X_OK):
-        return "", False
+        return None, False
     return unusable(cache), stat.S_ISLNK(mode)
 
 
@@ -141,24 +146,24 @@ def _is_sibling_cache(home: str, path: str) -> bool:
     return other not in (path, home) and root_of(other) == root_of(home)
 
 
-def _expand(value: str, env: Mapping[str, str]) -> tuple[str, str]:
+def _expand(value: str, env: Mapping[str, str]) -> tuple[str, Flaw]:
     """The path that a value stands for, and why it is none."""
     path, unset = expand(value, env)
     if unset is not None:
-        return value, f"the variable {quoted(unset)} is not set; set it, or write the path out"
+        return value, (f"the variable {quoted(unset)} is not set", "set it, or write the path out")
     if "\0" in path:
-        return value, "it holds a NUL character; remove that"
+        return value, ("it holds a NUL character", "remove that")
     try:
         if sys.getfilesystemencoding() == "ascii":  # the C locale says nothing of file names; they are UTF-8
             path = os.fsdecode(path.encode("utf-8", "surrogateescape"))
         os.fsencode(path)
     except UnicodeError:
-        return value, "it is not valid text in this locale; retype it"
+        return value, ("it is not valid text in this locale", "retype it")
     if path.partition("/")[0] == "~" and env.get("HOME"):
         path = env["HOME"] + path[1:]
     path = os.path.expanduser(path)
     if sys.platform == "win32":
         path = path.replace("\\", "/")
     if not os.path.isabs(path):
-        return path, "it is a relative path; write an absolute one"
-    return (path if path.endswith(":/") else path.rstrip("/") or "/"), ""
+        return path, ("it is a relative path", "write an absolute one")
+    return (path if path.endswith(":/") else path.rstrip("/") or "/"), None

@@ -1,20 +1,24 @@
-"""Pins, as one marker each, so that they hold without the ledger.
+"""Pins, as one file each, so that they hold without the ledger.
 
-A marker is the symlink `pins/<folder>/<stem>`, whose target is text: `pinned`, `pinned <unix time>` or
-`user_owned`. A short symlink lives in its inode: it appears atomically and needs no free block.
+The file `pins/<folder>/<stem>` holds `pinned <unix time>` or `user_owned`. An empty one, which needs no free block,
+is a lasting pin. A symlink with such a text as its target, as format 1 had them, is read too.
 """
 
 import contextlib
 import errno
 import math
 import os
+import re
 import threading
 from typing import NamedTuple
 
+from hermesd_tmp.linux.waiting import may_wait
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.verdict import Reason
-from hermesd_tmp.settings.homes import STATE
-from hermesd_tmp.state.files import open_state, spend_reserve
+from hermesd_tmp.state.directory import StateDirectory, sync
+
+# `hermes backup` opens every *.db as SQLite, and is incomplete if that fails. So such a name gets one more `%`.
+_needs_escape = re.compile(r"\.db%*\Z").search
 
 
 class Pin(NamedTuple):
@@ -23,11 +27,10 @@ class Pin(NamedTuple):
 
 
 class Pins:
-    """Methods raise OSError when the markers cannot be read or written."""
+    """Methods raise OSError when the files cannot be read or written."""
 
-    def __init__(self, home: str) -> None:
-        self._home = home
-        self._path = f"{home}/{STATE}/pins"
+    def __init__(self, state: StateDirectory) -> None:
+        self._state, self._path = state, f"{state.path}/pins"
         self._lock = threading.RLock()
         self._known: dict[str, Pin] = {}  # as last seen, to rebuild from
         self._unsaved: dict[str, Pin] = {}
@@ -35,13 +38,10 @@ class Pins:
 
     def all(self) -> dict[str, Pin]:
         with self._lock:
-            self.keep_up()
-            found = {}
-            for folder in names.FOLDERS:
-                with contextlib.suppress(FileNotFoundError):
-                    for stem in os.listdir(f"{self._path}/{folder.key}"):
-                        if pin := self._read(f"{self._path}/{folder.key}/{stem}"):
-                            found[folder.prefix + stem] = pin
+            found: dict[str, Pin] = {}
+            for name, file in self._files():
+                if pin := _read(file.path):
+                    found[name] = longer(pin, found.get(name))
             if found:
                 self._hold_directory()
             self._notice_loss()
@@ -50,51 +50,86 @@ class Pins:
 
     def get(self, name: str) -> Pin | None:
         """What is on disk now, else what was when `all` last looked."""
-        return self._read(self._marker(name)) or self._known.get(name)
+        return _read(self._file(name)) or self._known.get(name)
 
     def put(self, name: str, pin: Pin) -> None:
+        may_wait()
         with self._lock:
-            self.keep_up()
-            try:
-                self._write(name, pin)
-            except OSError as error:
-                if not spend_reserve(self._home, error):
-                    raise
-                self._write(name, pin)
+            self._state.ensure(insist=True)
+            self.repair()
+            self._write(name, pin)
             self._known[name] = pin
 
     def claim(self, name: str) -> None:
         """Record an entry as the user's. This holds in memory for as long as it cannot be written."""
         pin = Pin(Reason.USER_OWNED)
+        with contextlib.suppress(OSError):
+            if _read(self._file(name)) == pin:
+                return
+        may_wait()
         with self._lock:
             try:
-                if self._read(self._marker(name)) != pin:
-                    self.put(name, pin)
+                if not self.is_lost:
+                    self._write(name, pin)
+                    self._known[name] = pin
+                    return
             except OSError as error:
-                if error.errno != errno.ENAMETOOLONG:  # no entry can have that name
-                    self._known[name] = self._unsaved[name] = pin
+                if error.errno == errno.ENAMETOOLONG:  # no entry can have that name
+                    return
+            self._known[name] = self._unsaved[name] = pin
 
     def drop(self, name: str) -> bool:
+        may_wait()
         with self._lock:
-            self.keep_up()
+            self._notice_loss()
             self._known.pop(name, None)
-            try:
-                os.unlink(self._marker(name))
-            except FileNotFoundError:
-                return self._unsaved.pop(name, None) is not None
-            return True
+            was_pinned = self._unsaved.pop(name, None) is not None
+            for path in {self._file(name), *(file.path for each, file in self._links() if each == name)}:
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(path)
+                    sync(os.path.dirname(path))
+                    was_pinned = True
+            return was_pinned
 
-    def keep_up(self) -> None:
-        """Write the markers again if pins/ has been deleted under us."""
+    @property
+    def is_lost(self) -> bool:
+        """Whether some are known only here, as when pins/ has been deleted under us."""
+        with self._lock:
+            self._notice_loss()
+            return bool(self._unsaved)
+
+    def repair(self) -> None:
         with self._lock, contextlib.suppress(OSError):
             self._notice_loss()
             for name, pin in list(self._unsaved.items()):
                 self._write(name, pin)
 
+    def replace_links(self) -> None:
+        """Those of format 1. Hermes refuses to import a profile that has one."""
+        with self._lock:
+            for name, file in self._links():
+                if pin := _read(file.path):
+                    self._write(name, longer(pin, _read(self._file(name))))
+                    if file.path != self._file(name):
+                        os.unlink(file.path)
+
     def close(self) -> None:
         if self._directory is not None:
             os.close(self._directory)
             self._directory = None
+
+    def _files(self) -> list[tuple[str, os.DirEntry[str]]]:
+        found = []
+        for folder in names.FOLDERS:
+            with contextlib.suppress(FileNotFoundError), os.scandir(f"{self._path}/{folder.key}") as files:
+                for file in files:
+                    is_escaped = _needs_escape(file.name) and not file.is_symlink()
+                    found.append((folder.prefix + (file.name.removesuffix("%") if is_escaped else file.name), file))
+        return found
+
+    def _links(self) -> list[tuple[str, os.DirEntry[str]]]:
+        """Longest name first, since `a.db` moves to where `a.db%` was."""
+        return sorted((each for each in self._files() if each[1].is_symlink()), key=lambda each: -len(each[0]))
 
     def _notice_loss(self) -> None:
         if self._directory is not None:
@@ -104,38 +139,47 @@ class Pins:
             self._unsaved |= self._known
             self.close()
 
-    def _hold_directory(self) -> int:
+    def _hold_directory(self) -> None:
         if self._directory is None:
-            self._directory = open_state(self._home, "pins")
-        return self._directory
+            self._directory = self._state.open(self._path)
 
-    def _marker(self, name: str) -> str:
+    def _file(self, name: str) -> str:
         folder, stem = names.split(name)
-        return f"{self._path}/{folder.key}/{stem}"
+        return f"{self._path}/{folder.key}/{stem}{'%' if _needs_escape(stem) else ''}"
 
     def _write(self, name: str, pin: Pin) -> None:
-        folder, stem = names.split(name)
-        directory = open_state(self._home, f"pins/{folder.key}")
-        try:
-            pins = self._hold_directory()
-            text = pin.reason if pin.until == math.inf else f"{pin.reason} {pin.until:.3f}"
+        path = self._file(name)
+        text = f"{pin.reason} {pin.until:.3f}" if pin.until != math.inf else pin.reason.removeprefix(Reason.PINNED)
+        while True:
             try:
-                os.symlink(text, stem, dir_fd=directory)
-            except FileExistsError:
-                os.symlink(text, fresh := f"new-{os.urandom(4).hex()}", dir_fd=pins)
-                os.replace(fresh, stem, src_dir_fd=pins, dst_dir_fd=directory)
-            os.fsync(directory)
-        finally:
-            os.close(directory)
+                os.close(self._state.open(os.path.dirname(path)))
+                self._hold_directory()
+                self._state.write(path, text.encode())
+                break
+            except OSError as error:
+                if not self._state.spend_reserve(error):
+                    raise
         self._unsaved.pop(name, None)
 
-    @staticmethod
-    def _read(marker: str) -> Pin | None:
+
+def longer(pin: Pin, other: Pin | None) -> Pin:
+    """What the user owns counts as longer than any pin."""
+    return max(pin, other or pin, key=lambda each: (each.until, each.reason is Reason.USER_OWNED))
+
+
+def _read(path: str) -> Pin | None:
+    try:
         try:
-            reason, _, until = os.readlink(marker).partition(" ")
-            return Pin(Reason.USER_OWNED if reason == Reason.USER_OWNED else Reason.PINNED, float(until or "inf"))
-        except FileNotFoundError:
-            return None
-        except (OSError, ValueError):
-            os.lstat(marker)
-            return Pin(Reason.PINNED)  # a marker that cannot be understood still means keep
+            text = os.readlink(path)
+        except OSError as error:
+            if error.errno != errno.EINVAL:
+                raise
+            with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK)) as file:
+                text = file.read(64)
+        reason, _, until = text.strip().partition(" ")
+        return Pin(Reason.USER_OWNED if reason == Reason.USER_OWNED else Reason.PINNED, float(until or "inf"))
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError):
+        os.lstat(path)
+        return Pin(Reason.PINNED)  # one that cannot be understood still means keep

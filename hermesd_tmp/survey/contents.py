@@ -10,9 +10,10 @@ from hermesd_tmp.linux.tree import Trail, spell
 from hermesd_tmp.linux.usage import Use
 from hermesd_tmp.rules.names import SECRET_PREFIX
 from hermesd_tmp.rules.text import escape
-from hermesd_tmp.rules.verdict import FUTURE_LIMIT, Evidence, Reason
+from hermesd_tmp.rules.verdict import Evidence, Reason
 from hermesd_tmp.survey.entry import Entry
 from hermesd_tmp.survey.processes import Processes
+from hermesd_tmp.survey.times import Times
 
 _NO_LEASE = (errno.EACCES, errno.EPERM, errno.EINVAL, errno.ENOSYS)  # not our file, or not on this file system
 
@@ -23,10 +24,10 @@ class _Decided(Exception):
 
 class Contents:
     def __init__(
-        self, processes: Processes, now: float, cutoff: float, thorough: bool, heartbeat: Callable[[], None]
+        self, processes: Processes, times: Times, cutoff: float, thorough: bool, heartbeat: Callable[[], None]
     ) -> None:
         self._processes, self._cutoff, self._thorough, self._heartbeat = processes, cutoff, thorough, heartbeat
-        self._unbelievable = now + FUTURE_LIMIT
+        self._times = times
         self._uid = os.geteuid()
 
     def read(self, entry: Entry, by_ctime: bool) -> None:
@@ -37,7 +38,7 @@ class Contents:
             for member, found in entry.members.items():
                 if not stat.S_ISDIR(found.st_mode):
                     if probe_files or stat.S_ISSOCK(found.st_mode):
-                        self._probe(entry, fd, None, member, found.st_mode)
+                        self._probe(entry, fd, None, member, found)
                 elif self._may_enter(entry, fd, (None, member), found, os.fstat(fd).st_dev):
                     self._read_tree(entry, member, by_ctime, idle)
         except _Decided:
@@ -45,10 +46,12 @@ class Contents:
         except OSError as error:
             entry.unsure(entry.stem, error)
 
-    def _probe(self, entry: Entry, directory: int, trail: Trail | None, name: str, mode: int) -> None:
+    def _probe(self, entry: Entry, directory: int, trail: Trail | None, name: str, found: os.stat_result) -> None:
+        mode = found.st_mode
         try:
             if stat.S_ISREG(mode):
-                if self._processes.has_leases and probes.is_open(directory, name):
+                is_locked = found.st_ino in self._processes.own_locks  # by the program that is calling us
+                if is_locked or (self._processes.has_leases and probes.is_open(directory, name)):
                     self._in_use(entry, Use(0, "lease", spell((trail, name))))
             elif stat.S_ISSOCK(mode) and probes.is_listening(directory, name):
                 self._in_use(entry, Use(0, "socket", spell((trail, name))))
@@ -83,11 +86,11 @@ class Contents:
         return True
 
     def _read_tree(self, entry: Entry, top: str, by_ctime: bool, idle: bool) -> None:
-        facts, view = entry.facts, self._processes.view
+        facts, view, times = entry.facts, self._processes.view, self._times
         device = entry.members[top].st_dev
         # With /proc hidden, only probes can tell whether an active entry needs keeping warm.
         read_on = self._thorough or view.confined
-        probe_files = view.confined or (view.blind and idle)
+        probe_files = view.confined or (view.blind and (idle or self._thorough))
         newest: Trail | None = None
 
         def enter(parent: int, trail: Trail) -> int | None:
@@ -106,7 +109,7 @@ class Contents:
                 entry.fingerprint += tree.fingerprint_of(children.values())
                 for name, found in children.items():
                     if found.st_mtime > facts.modified:
-                        modified = found.st_mtime if found.st_mtime < self._unbelievable else found.st_ctime
+                        modified = found.st_mtime if found.st_mtime < times.limit else times.of(facts.name, found)[0]
                         if modified > facts.modified:
                             facts.modified, newest = modified, (trail, name)
                             if modified > self._cutoff and not read_on:
@@ -115,14 +118,14 @@ class Contents:
                         self._in_use(entry, use)
                     if stat.S_ISDIR(mode := found.st_mode):
                         if by_ctime and found.st_ctime > facts.arrived:
-                            facts.arrived = found.st_ctime
+                            facts.arrived = max(facts.arrived, times.believed(facts.name, found.st_ctime))
                         if self._may_enter(entry, directory, (trail, name), found, device):
                             subdirectories.append(name)
                         continue
                     if name.startswith(SECRET_PREFIX):
                         entry.may_hold_secrets = True
                     if probe_files or stat.S_ISSOCK(mode):
-                        self._probe(entry, directory, trail, name, mode)
+                        self._probe(entry, directory, trail, name, found)
             return subdirectories
 
         try:

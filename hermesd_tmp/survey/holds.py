@@ -8,14 +8,15 @@ from hermesd_tmp.linux import disk, process
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.units import format_duration
 from hermesd_tmp.rules.verdict import Evidence, Facts, Reason
-from hermesd_tmp.state.ledger import Session
+from hermesd_tmp.state.leases import Lease
 from hermesd_tmp.state.pins import Pin
 from hermesd_tmp.survey.entry import Entry
+from hermesd_tmp.survey.times import Times
 
 KEEP_MARKER_EVIDENCE = Evidence(f"it holds a {names.KEEP_MARKER} file", names.KEEP_MARKER)
 
 
-def lease_of(session: Session, now: float) -> Evidence | None:
+def lease_of(session: Lease, now: float) -> Evidence | None:
     """Why a session is leased, if it is. Raises OSError if that cannot be told."""
     for holder in session.holders.split():
         if pid := process.pid_if_alive(holder):
@@ -27,21 +28,19 @@ def lease_of(session: Session, now: float) -> Evidence | None:
 
 
 class Holds:
-    def __init__(self, home: Home, now: float) -> None:
-        self._home, self._now = home, now
+    def __init__(self, home: Home, now: float, times: Times) -> None:
+        self._home, self._now, self._times = home, now, times
         self._pins_failure = self._ledger_failure = ""
         self.pins: dict[str, Pin] = {}
-        self.sessions: dict[str, Session] = {}
-        self._born = now
+        self.sessions: dict[str, Lease] = {}
         try:
             self.pins = home.pins.all()
         except OSError as error:
             self._pins_failure = f"its pins could not be checked ({error})"
         try:
-            self.sessions = home.ledger.sessions()
-            self._born = home.ledger.get("born") or now
-        except Error as error:
-            self._ledger_failure = error.message
+            self.sessions = home.leases.all()
+        except (OSError, Error) as error:
+            self._ledger_failure = f"its lease could not be checked ({error})"
         self.names = self.pins.keys() | self.sessions.keys()
 
     def add_to(self, entries: list[Entry], latest: bool = False) -> None:
@@ -84,12 +83,14 @@ class Holds:
         if self._ledger_failure:
             facts.holds[Reason.UNSURE] = Evidence(self._ledger_failure)
             return
-        session = self._home.ledger.session(facts.name) if latest else self.sessions.get(facts.name)
+        session = self._home.leases.get(facts.name) if latest else self.sessions.get(facts.name)
         if session is None:
-            # Its record may have gone with an earlier ledger, so it counts as active when this one began.
-            facts.held = self._born
-        elif lease := lease_of(session, self._now):
+            # Its record may have been lost, so it counts as active when the records began.
+            facts.held = self._times.believed(facts.name, self._home.leases.born or self._now)
+            return
+        facts.held = self._times.believed(facts.name, session.seen)
+        until = session.until and session.until + facts.held - session.seen  # the same clock set both
+        if lease := lease_of(session._replace(until=until), self._now):
             facts.holds[Reason.LEASED] = lease
-            facts.held = session.seen
         else:
-            facts.held = max(session.seen, session.until)
+            facts.held = max(facts.held, until)

@@ -1,11 +1,11 @@
 """Which processes are using which entries, and which entries have a mount: one recent view of /proc."""
 
+import functools
 import time
 from collections.abc import Callable, Collection, Iterable
 
 from hermesd_tmp.cache.roots import Root, Spellings
-from hermesd_tmp.linux import process, usage
-from hermesd_tmp.linux.mounts import mount_holding, mounts_within, read_mounts
+from hermesd_tmp.linux import mounts, probes, process, usage
 from hermesd_tmp.linux.usage import Usage, Use
 from hermesd_tmp.rules.text import escape
 from hermesd_tmp.rules.verdict import Evidence
@@ -17,6 +17,7 @@ _HOW = {
     "exe": "is executing {}",
     "mapped": "has {} mapped",
     "cwd": "has its working directory in {}",
+    "root": "has its root directory in {}",
     "tmpdir": "has its TMPDIR in {}",
     "argument": "has {} as an argument",
     "socket": "has a live socket at {}",
@@ -54,6 +55,11 @@ class Processes:
         self._spellings, self._askers, self._owners, self._heartbeat = Spellings(roots), askers, owners, heartbeat
         self._stale_at = 0.0
 
+    @functools.cached_property
+    def own_locks(self) -> dict[int, int]:
+        """Inode to descriptor, of the files that a program which calls us in-process has locked."""
+        return probes.own_locks()
+
     def fresh(self) -> "Processes":
         """A view at most a second old, and younger where /proc is quick to read."""
         start = time.monotonic()
@@ -68,6 +74,7 @@ class Processes:
         return self
 
     def _read(self) -> None:
+        self.__dict__.pop("own_locks", None)
         self.view = usage.scan(self._spellings.roots, self._heartbeat)
         self.uses, self.mounts, self.has_leases = {}, {}, True
         for use in sorted(self.view.uses, key=lambda use: _RANK[use.how]):
@@ -77,9 +84,9 @@ class Processes:
                 self.excused.update([found[1]] if use.how in ("writing", "open", "exe", "mapped") else [])
             else:
                 self.uses.setdefault(found[0], use._replace(path=found[1]))
-        table = read_mounts()
+        table = mounts.table(fresh=True)
         for top in {root.real_path for root in self._spellings.roots.values()}:
-            for path, mount in mounts_within(table, top):
+            for path, mount in table.within(top):
                 if found := self._spellings.locate(f"{top}/{path}"):
                     self.mounts[found[0]] = mount.point
-            self.has_leases &= not ((host := mount_holding(table, top)) and host.type in _WITHOUT_LEASES)
+            self.has_leases &= table.holding(top).type not in _WITHOUT_LEASES

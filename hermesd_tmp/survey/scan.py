@@ -16,19 +16,21 @@ from dataclasses import dataclass
 from hermesd_tmp.cache.folders import OpenFolder
 from hermesd_tmp.cache.home import Env, Home
 from hermesd_tmp.cache.roots import Root, open_folders
-from hermesd_tmp.linux import disk, probes, process, tree
+from hermesd_tmp.linux import disk, mounts, probes, process, tree
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.names import Folder, Kind
 from hermesd_tmp.rules.text import escape
-from hermesd_tmp.rules.verdict import FUTURE_LIMIT, WARM_AFTER, Evidence, Facts, Reason, Verdict, judge
+from hermesd_tmp.rules.verdict import WARM_AFTER, Evidence, Facts, Reason, Verdict, judge
 from hermesd_tmp.survey.contents import Contents
 from hermesd_tmp.survey.entry import Entry
 from hermesd_tmp.survey.holds import KEEP_MARKER_EVIDENCE, Holds
 from hermesd_tmp.survey.processes import Processes
+from hermesd_tmp.survey.times import Times
 
 BATCH = 32  # removing this many jobs holds the entry lock for about 2 ms
 _JOB = names.LOG | names.EXIT | names.PID
 _START_SLACK = 1.0  # file times and process start times are both coarse
+_REMOTE = OSError("a mount point that an lstat could hang on")
 
 _Stats = dict[str, os.stat_result | OSError]
 
@@ -37,7 +39,7 @@ _Stats = dict[str, os.stat_result | OSError]
 class Scope:
     """Who asks, and about what. None stands for the settings."""
 
-    asker: int = 0  # a pid, or 0 for this process
+    asker: int = 0  # a pid, or 0
     env: Env = None  # the asker's, which may name a location in the cache
     max_age: float | None = None
     age_by: str | None = None
@@ -49,6 +51,7 @@ class Scope:
 @contextlib.contextmanager
 def surveying(home: Home, scope: Scope) -> Iterator["Survey"]:
     with home.cleanup_lock():
+        home.migrate()
         home.record_locations(scope.env)
         roots = home.managed_roots() if scope.roots is None else scope.roots
         with open_folders(roots) as folders:
@@ -59,16 +62,16 @@ class Survey:
     def __init__(self, home: Home, scope: Scope, roots: Sequence[Root], folders: dict[Folder, OpenFolder]) -> None:
         self.now, self.settings, self.folders = home.runtime.clock(), home.settings, folders
         self.max_age = max_age = self.settings.max_age if scope.max_age is None else scope.max_age
-        self.holds = Holds(home, self.now)
-        askers = process.lineage(scope.asker or os.getpid())
+        self.times = Times(home.ledger.notes(), self.now)
+        self.holds = Holds(home, self.now, self.times)
+        askers = process.lineage(scope.asker)
         self.processes = Processes(roots, home.runtime.heartbeat, askers, scope.is_owner)
         self.plainly_active = 0
         self._runtime, self._age_by, self._thorough = home.runtime, scope.age_by or self.settings.age_by, scope.thorough
         self._boot_time = home.boot_time()
         self._cutoff = self.now - max_age
         self._warm = self.now - WARM_AFTER
-        self._unbelievable = self.now + FUTURE_LIMIT
-        self._contents = Contents(self.processes, self.now, self._cutoff, scope.thorough, home.runtime.heartbeat)
+        self._contents = Contents(self.processes, self.times, self._cutoff, scope.thorough, home.runtime.heartbeat)
 
     def judge(self, entry: Entry) -> Verdict:
         return judge(entry.facts, self.max_age, self.now)
@@ -113,8 +116,8 @@ class Survey:
                 facts.holds[Reason.UNSURE] = Evidence(processes.failure)
             if facts.name in processes.uses:
                 entry.in_use(processes.uses[facts.name])
-            if mounts := processes.mounts:
-                point = escape(mounts.get(facts.name) or mounts.get(entry.opened.folder.prefix[:-1], ""))
+            if points := processes.mounts:
+                point = escape(points.get(facts.name) or points.get(entry.opened.folder.prefix[:-1], ""))
                 if point:
                     facts.holds[Reason.MOUNT] = Evidence(f"it is part of the mount at {point}", point)
 
@@ -125,8 +128,9 @@ class Survey:
         counted in `plainly_active`. That is most of them, so this loop sets the speed of a sweep.
         """
         fd, prefix, run_urgent_work = opened.fd, opened.folder.prefix, self._runtime.run_urgent_work
-        cutoff, warm, unbelievable, held = self._cutoff, self._warm, self._unbelievable, self.holds.names
-        shortcut = not self._thorough and prefix[:-1] not in held
+        cutoff, warm, unbelievable = self._cutoff, self._warm, self.times.limit
+        held = {*self.holds.names, *self.times.notes, *(prefix + stem for stem in mounts.remote_among(fd, entries))}
+        shortcut = not self._thorough and prefix[:-1] not in self.holds.names
         processes: Processes | None = None
         for count, (stem, mask) in enumerate(entries.items()):
             if not (shortcut and (mask == _JOB or mask == names.PLAIN) and prefix + stem not in held):
@@ -150,13 +154,13 @@ class Survey:
             yield stem, mask, is_file
 
     def _look_at(self, opened: OpenFolder, entries: dict[str, list[str]]) -> list[Entry]:
-        stats: _Stats = {}
-        for members in entries.values():
-            for member in members:
-                try:
-                    stats[member] = os.lstat(member, dir_fd=opened.fd)
-                except OSError as error:
-                    stats[member] = error.with_traceback(None)
+        wanted = [member for members in entries.values() for member in members]
+        stats: _Stats = dict.fromkeys(mounts.remote_among(opened.fd, wanted), _REMOTE)
+        for member in wanted:
+            try:
+                stats[member] = stats.get(member) or os.lstat(member, dir_fd=opened.fd)
+            except OSError as error:
+                stats[member] = error.with_traceback(None)
         surveyed = [
             entry for stem, members in entries.items() if (entry := self._from_stats(opened, stem, members, stats))
         ]
@@ -174,26 +178,33 @@ class Survey:
     def _from_stats(self, opened: OpenFolder, stem: str, members: list[str], stats: _Stats) -> Entry | None:
         facts = Facts(opened.folder.prefix + stem, Kind.FILE, 0.0, stem, 0.0, 0.0, {})
         entry = Entry(opened, stem, facts, {}, [], tree.Size())
+        limit, note = self.times.limit, self.times.notes.get(facts.name)
         for member in members:
             found = stats[member]
             if not isinstance(found, OSError):
                 entry.members[member] = found
-                modified = found.st_mtime if found.st_mtime < self._unbelievable else found.st_ctime
+                modified, changed = found.st_mtime, found.st_ctime
+                if modified >= limit or changed >= limit or note:
+                    modified, changed = self.times.of(facts.name, found)
+                if member == stem and self._age_by == "auto" and not names.is_hermes_own(opened.folder, stem):
+                    facts.arrived = changed
                 if modified > facts.modified:
                     facts.modified, facts.newest = modified, member
                 if stat.S_ISDIR(found.st_mode):
                     entry.has_directory = True
             elif isinstance(found, FileNotFoundError):
                 entry.absent.append(member)
+            elif found is _REMOTE:
+                point = escape(f"{opened.path}/{member}")
+                facts.holds[Reason.MOUNT] = Evidence(f"it is part of the mount at {point}", point)
+                facts.modified, facts.kind = self.now, Kind.DIRECTORY
+                return entry
             else:
                 entry.unsure(member, found)
         if not entry.members and not facts.holds:
             return None
         entry.size.add(entry.members.values())
-        plain = entry.members.get(stem)
-        if plain and self._age_by == "auto" and not names.is_hermes_own(opened.folder, stem):
-            facts.arrived = plain.st_ctime
-        is_job = len(entry.members) > (plain is not None)
+        is_job = len(entry.members) > (stem in entry.members)
         facts.kind = names.kind_of(opened.folder, stem, _JOB if is_job else names.PLAIN, entry.has_directory)
         return entry
 
@@ -215,7 +226,7 @@ class Survey:
         file = entry.members.get(f"{entry.stem}.pid")
         if file is None or not stat.S_ISREG(file.st_mode):
             return
-        pid = probes.read_number(entry.opened.fd, f"{entry.stem}.pid")
+        pid = probes.read_number(entry.opened.fd, f"{entry.stem}.pid", self.processes.own_locks.get(file.st_ino))
         found = process.find(pid) if pid and pid > 1 else None
         if found is None or found.is_kernel or not process.is_ours(found.pid):
             return

@@ -6,29 +6,9 @@ import random
 import signal
 import subprocess
 
-from support.world import SOAK, snapshot, until
+from support.world import DIE, SOAK, snapshot, until
 
 from hermesd_tmp import Error
-
-# The daemon kills itself just before or just after its Nth change to the disk.
-DIE = """
-import itertools
-import hermesd_tmp.linux.disk as disk
-points = itertools.count()
-def mortal(call):
-    def point():
-        if next(points) == {point}:
-            os.kill(os.getpid(), 9)
-    def wrapped(*arguments, **options):
-        point()
-        result = call(*arguments, **options)
-        point()
-        return result
-    return wrapped
-for name in "mkdir rename replace unlink rmdir symlink utime".split():
-    setattr(os, name, mortal(getattr(os, name)))
-disk.rename_noreplace = mortal(disk.rename_noreplace)
-"""
 
 
 def test_every_entry_is_whole_or_gone_and_every_promise_holds(world):
@@ -62,13 +42,13 @@ def test_every_entry_is_whole_or_gone_and_every_promise_holds(world):
 
         assert fresh.exists() and all(map(os.path.exists, restored))
         for tree in trees:
-            for copy in [*world.cache.glob(tree), *world.state.glob(f"trash/*/{tree}")]:
+            for copy in [*world.cache.glob(tree), *world.trash.glob(f"*/{tree}")]:
                 assert snapshot(copy) == whole
 
         client = world.serve()
         for job in jobs:
             assert len(list(world.cache.glob(f"{job}.*"))) in (0, 3)
-        assert not list(world.state.glob("doomed/*")) and not list(world.cache.glob(".*"))
+        assert not world.listed(world.doomed) and not list(world.cache.glob(".h*"))
         reasons = {f"{world.cache}/{entry['name']}": entry["reason"] for entry in client.list()["entries"]}
         assert promised.items() <= reasons.items() and "expired" not in reasons.values()
         client.prune(older_than=0, empty_trash=True)

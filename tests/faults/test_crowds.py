@@ -9,6 +9,8 @@ import subprocess
 
 from support.world import SOAK, request, until
 
+from hermesd_tmp import Error
+
 
 def descriptors(world):
     return len(os.listdir(f"/proc/{world.daemon.pid}/fd"))
@@ -85,8 +87,12 @@ def test_running_out_of_descriptors_loses_nothing(world):
     for room in range(descriptors(world) - 3, descriptors(world) + 6):
         world.run(*limit, f"--nofile={room}:")
         waiting = world.wire()
-        with contextlib.suppress(Exception):
+        try:
             client.prune(older_than="1h")
+        except Error as error:
+            assert error.name in ("busy", "bad_config") and "descriptors" in str(error).replace(
+                "open files", "descriptors"
+            )
         assert {"hermes_used", "hermes_pinned"} <= set(world.names()) and client.ping()
         world.run(*limit, "--nofile=1024:")
         assert waiting.ask(request("ping"))["result"]

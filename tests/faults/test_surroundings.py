@@ -5,7 +5,7 @@ import random
 import subprocess
 
 import pytest
-from support.world import DAY, SOAK, until
+from support.world import DAY, SOAK, require_programs, until
 
 from hermesd_tmp import Error
 
@@ -14,7 +14,7 @@ def wipe(path):
     until(lambda: not subprocess.run(["rm", "-rf", path], capture_output=True).returncode)
 
 
-@pytest.mark.parametrize("part", ["", "ledger.sqlite", "pins", "trash"])
+@pytest.mark.parametrize("part", ["", "ledger.sqlite", "leases", "pins", ".cache"])
 def test_the_state_is_rebuilt_with_its_pins_and_leases(world, part):
     del world.env["HERMESD_TMP_SOCKET"]
     world.socket = world.state / "sock"
@@ -93,3 +93,47 @@ def test_a_config_caught_half_written_shortens_nobodys_retention(world):
     assert world.names() == ["hermes_mine"]
     world.advance(0.1)  # it has stayed that way, so it is meant
     assert client.prune()["removed"] == 1
+
+
+# Like rm -rf, but it dawdles in each directory that it has emptied, where a file that came back would make it fail.
+SLOW_REMOVER = """
+import os, shutil, sys, time
+rmdir = os.rmdir
+def dawdle(name, **options):
+    time.sleep(3.5 * (os.path.basename(name) in ("hermesd-tmp", "cache", ".hermes")))
+    rmdir(name, **options)
+os.rmdir = dawdle
+shutil.rmtree(sys.argv[1])
+"""
+
+
+@pytest.mark.parametrize("target", ["", "profiles/work"])
+def test_the_home_can_be_deleted_under_the_daemon_and_stays_deleted(world, target):
+    del world.env["HERMESD_TMP_SOCKET"]
+    world.socket, home = world.state / "sock", world.home / target
+    world.configure(home=world.mkdir(home), interval="300ms")
+    world.serve()
+    client = world.connect(home)
+    client.pin(client.session_open(ttl="9d", env={})["path"])
+    until(lambda: client.status({})["last_sweep"])
+    world.run(world.program[0], "-c", SLOW_REMOVER, home)
+    gone = world.now()
+    until(lambda: world.advance(0.1) or (world.client.status({}) and world.now() - world.offset > gone + 3))
+    world.stop()
+    assert not home.exists()
+
+
+def test_managed_directories_are_marked_for_git_and_backups(world):
+    require_programs("git", "tar")
+    world.write("hermes-snap-1.sh", "export KEY=hunter2")
+    world.job("trashed", 100)
+    client = world.serve()
+    assert client.list()["total"] == client.prune(older_than=0, dry_run=True)["removed"] == 1
+    assert world.sh("git init -q; git add -A; git ls-files", cwd=world.home) == ""
+    assert "hermes-snap" not in world.sh("tar c --exclude-caches cache | tar t", cwd=world.home)
+    world.write(".gitignore", "mine\n")
+    (world.cache / "CACHEDIR.TAG").unlink()
+    until((world.cache / "CACHEDIR.TAG").exists)
+    assert (world.cache / ".gitignore").read_text() == "mine\n"
+    chosen = world.mkdir(world.top / "chosen")
+    assert client.resolve({"TMPDIR": str(chosen)}) and os.listdir(chosen) == []

@@ -20,7 +20,28 @@ HOUR, DAY, MIB = 3600, 86400, 1 << 20
 IS_ROOT = os.geteuid() == 0
 USER, OTHER_USER = 61001, 61002  # used when the tests run as root
 REPO = Path(__file__).parents[2]
+HERMES_BIN = REPO / ".venv-hermes/bin"
+MARKERS = {".gitignore", "CACHEDIR.TAG"}
 SOAK = bool(os.environ.get("SOAK"))
+# As TEST_PRELUDE: the product kills itself just before or just after its Nth change to the disk.
+DIE = """
+import itertools
+import hermesd_tmp.linux.disk as disk
+points = itertools.count()
+def mortal(call):
+    def point():
+        if next(points) == {point}:
+            os.kill(os.getpid(), 9)
+    def wrapped(*arguments, **options):
+        point()
+        result = call(*arguments, **options)
+        point()
+        return result
+    return wrapped
+for name in "mkdir rename replace unlink rmdir symlink utime".split():
+    setattr(os, name, mortal(getattr(os, name)))
+disk.rename_noreplace = mortal(disk.rename_noreplace)
+"""
 
 
 def require(condition, reason):
@@ -42,11 +63,15 @@ def until(condition, seconds=30):
     return value
 
 
+def wait_for(datagrams, start):
+    return until(lambda: (text := datagrams.recv(65536).decode()).startswith(start) and text)
+
+
 def snapshot(top):
     """Names, modes and contents below a directory."""
     found = {}
     for directory, subdirectories, files in os.walk(top):
-        for path in (Path(directory, name) for name in subdirectories + files):
+        for path in (Path(directory, name) for name in subdirectories + files if name not in MARKERS):
             content = os.readlink(path) if path.is_symlink() else path.read_bytes() if path.is_file() else None
             found[str(path.relative_to(top))] = path.lstat().st_mode, content
     return found
@@ -88,6 +113,7 @@ class World:
         self.home = self.top / ".hermes"
         self.cache = self.home / "cache/terminal"
         self.state = self.home / "cache/hermesd-tmp"
+        self.trash, self.doomed = (self.state / ".cache/default.tmp" / name for name in ("trash", "doomed"))
         self.socket = self.top / "sock"
         self.offset = 0
         self.daemon = None
@@ -98,6 +124,7 @@ class World:
             "LANG": "C.UTF-8",
             "HOME": str(self.top),
             "HERMESD_TMP_SOCKET": str(self.socket),
+            "HERMES_MANAGED_DIR": str(self.top / "managed"),
             "TEST_CLOCK": str(self.top / "clock"),
         }
         self.own(self.top)
@@ -145,7 +172,10 @@ class World:
         return f"hermes_bg_{name}"
 
     def names(self):
-        return sorted(os.listdir(self.cache))
+        return sorted(set(os.listdir(self.cache)) - MARKERS)
+
+    def listed(self, directory):
+        return os.listdir(directory) if directory.exists() else []
 
     def configure(self, temp_dir=None, home=None, **settings):
         text = f"terminal:\n  temp_dir: {temp_dir}\n" if temp_dir else ""
@@ -165,6 +195,13 @@ class World:
         require(IS_ROOT, "mounting needs root")
         if kind == "tmpfs":
             self.mount("-t", "tmpfs", "-o", f"size={megabytes}m,nr_inodes={inodes},mode=755", "small", path)
+        elif kind == "btrfs":
+            require_programs("mkfs.btrfs")
+            image = self.top / f"{path.name}.img"
+            with open(image, "wb") as file:
+                file.truncate(max(megabytes, 128) * MIB)
+            subprocess.run(["mkfs.btrfs", "-q", "-m", "single", image], check=True, capture_output=True)
+            self.mount("-o", "loop", image, path)
         else:
             require_programs("mkfs.ext4")
             image = self.top / f"{path.name}.img"
@@ -172,6 +209,28 @@ class World:
             subprocess.run(mkfs, check=True, capture_output=True)
             self.mount("-o", "loop", image, path)
         self.own(path)
+
+    def fuse(self, path, *options):
+        """A FUSE mount of a new directory. Returns its server, for the test to stop."""
+        require(IS_ROOT and os.path.exists("/dev/fuse"), "needs root and /dev/fuse")
+        require_programs("bindfs")
+        source, target = Path(tempfile.mkdtemp(dir=self.top)), self.mkdir(path)
+        self.own(source)
+        server = subprocess.Popen(
+            [
+                "bindfs",
+                "-f",
+                "-o",
+                ",".join(["attr_timeout=0", "nonempty", *options]),
+                source,
+                os.path.relpath(target, self.top),
+            ],
+            cwd=self.top,
+        )
+        self.cleanup.callback(subprocess.run, ["umount", "-lc", target], capture_output=True)
+        self.cleanup.callback(lambda: (server.kill(), server.wait()))
+        until(lambda: f" {target} " in Path("/proc/self/mountinfo").read_text() and os.statvfs(target))
+        return server
 
     # Time
 
@@ -192,6 +251,11 @@ class World:
         return until(lambda: (last := self.client.status({})["last_sweep"]) and last["time"] >= moment and last)
 
     # Processes
+
+    def freeze(self, process):
+        process.send_signal(signal.SIGSTOP)
+        tasks = Path(f"/proc/{process.pid}/task")
+        until(lambda: all("\nState:\tT" in (task / "status").read_text() for task in tasks.iterdir()))
 
     def spawn(self, *argv, env=None, user=USER, **options):
         ids = {"user": user, "group": user, "extra_groups": []} if IS_ROOT else {}
@@ -222,6 +286,11 @@ class World:
         process = self.spawn(self.program[0], "-c", script, stdout=subprocess.PIPE, **options)
         assert select.select([process.stdout], [], [], 30)[0] and process.stdout.readline()
         return process
+
+    def library(self, code, **options):
+        """What a program that imports the package prints."""
+        env = {"PYTHONPATH": os.path.dirname(self.program[1])} | options.pop("env", {})
+        return self.run(self.program[0], "-", input=code, env=env, **options).stdout
 
     def cli(self, *arguments, prefix=(), **options):
         return self.run(*prefix, *self.program, *arguments, **options)

@@ -9,7 +9,8 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from support.world import IS_ROOT, REPO, require, require_programs, until
+from support import world as worlds
+from support.world import HERMES_BIN, IS_ROOT, REPO, require, require_programs, until
 
 SYSTEM_PYTHON = "/usr/bin/python3"
 
@@ -18,6 +19,17 @@ def call(*argv, **options):
     done = subprocess.run([str(word) for word in argv], capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+@pytest.fixture
+def hermes_world(monkeypatch, program):
+    """As the user who runs the tests, since that is who can read Hermes's venv."""
+    require((HERMES_BIN / "hermes").exists(), "needs Hermes: run make hermes")
+    monkeypatch.setattr(worlds, "IS_ROOT", False)
+    world = worlds.World([sys.executable, program[1]])
+    world.env["PATH"] = f"{HERMES_BIN}:{world.env['PATH']}"
+    yield world
+    world.close()
 
 
 @pytest.fixture(scope="session")

@@ -2,14 +2,11 @@
 
 import json
 import os
-import sys
 
 import pytest
-from support import world as worlds
 from support.model import scripted_model
-from support.world import REPO, require, until
+from support.world import HERMES_BIN, until
 
-BIN = REPO / ".venv-hermes/bin"
 CALLS = [
     ("terminal", {"command": 'mktemp -t foreground.XXXX; ls "${TMPDIR:-/nowhere}"'}),
     ("terminal", {"command": "mktemp -t background.XXXX", "background": True}),
@@ -20,14 +17,8 @@ CALLS = [
 
 
 @pytest.fixture
-def world(monkeypatch, program):
-    """As the user who runs the tests, since that is who can read Hermes's venv."""
-    require((BIN / "hermes").exists(), "needs Hermes: run make hermes")
-    monkeypatch.setattr(worlds, "IS_ROOT", False)
-    world = worlds.World([sys.executable, program[1]])
-    world.env["PATH"] = f"{BIN}:{world.env['PATH']}"
-    yield world
-    world.close()
+def world(hermes_world):
+    return hermes_world
 
 
 def chat(world, calls, config="", env=None):
@@ -85,7 +76,9 @@ print(job.id)
     world.serve()
     event = world.events()
     world.cleanup.callback((world.top / "finish").touch)
-    name = "hermes_bg_" + world.run(BIN / "python", "-c", code, env={"TMPDIR": str(world.cache)}).stdout.split()[-1]
+    name = (
+        "hermes_bg_" + world.run(HERMES_BIN / "python", "-c", code, env={"TMPDIR": str(world.cache)}).stdout.split()[-1]
+    )
     assert world.next_sweep(hours=100)["kept"]["running"] == 1
     (world.top / "finish").touch()
     assert event("job.exited", name=name)["code"] == 4

@@ -1,15 +1,12 @@
 """The real Hermes and hermesd-tmp agree on what config.yaml says."""
 
 import json
-import sys
 
 import pytest
-from support import world as worlds
-from support.world import REPO, require
+from support.world import HERMES_BIN
 
 from hermesd_tmp.rules.units import parse_duration
 
-BIN = REPO / ".venv-hermes/bin"
 START = "import json; from hermes_cli.env_loader import load_hermes_dotenv; load_hermes_dotenv()\n"
 SETTINGS = "from hermes_cli.config import load_config; print(json.dumps(load_config()))"
 LOADED = """
@@ -21,18 +18,12 @@ print(json.dumps(any(each["name"] == "hermesd-tmp" and each["enabled"] for each 
 
 
 @pytest.fixture
-def world(monkeypatch, program):
-    """As the user who runs the tests, since that is who can read Hermes's venv."""
-    require((BIN / "hermes").exists(), "needs Hermes: run make hermes")
-    monkeypatch.setattr(worlds, "IS_ROOT", False)
-    world = worlds.World([sys.executable, program[1]])
-    world.env |= {"PATH": f"{BIN}:{world.env['PATH']}", "HERMES_MANAGED_DIR": str(world.mkdir(world.top / "etc"))}
-    yield world
-    world.close()
+def world(hermes_world):
+    return hermes_world
 
 
 def ask_hermes(world, code):
-    return json.loads(world.run(BIN / "python", "-c", START + code).stdout.splitlines()[-1])
+    return json.loads(world.run(HERMES_BIN / "python", "-c", START + code).stdout.splitlines()[-1])
 
 
 @pytest.mark.parametrize(
@@ -42,10 +33,10 @@ def ask_hermes(world, code):
         ("\ufeffplugins: {enabled: [a]}\r\nplugins:\r\n  disabled:\r\n  - hermesd-tmp\r\n", {}, True),
         ("# mine\n".encode("utf-16"), {}, False),
         ("# mine\n", {".hermes/.managed": ""}, False),
-        ("# mine\n", {"etc/config.yaml": "plugins: {enabled: [hermesd-tmp]}\n"}, True),
-        ("# mine\n", {"etc/config.yaml": "plugins: {enabled: }\n"}, False),
-        ("# mine\n", {"etc/config.yaml": "plugins: {disabled: [hermesd-tmp]}\n"}, False),
-        ("# mine\n", {"etc/config.yaml": "plugins: {\n"}, True),
+        ("# mine\n", {"managed/config.yaml": "plugins: {enabled: [hermesd-tmp]}\n"}, True),
+        ("# mine\n", {"managed/config.yaml": "plugins: {enabled: }\n"}, False),
+        ("# mine\n", {"managed/config.yaml": "plugins: {disabled: [hermesd-tmp]}\n"}, False),
+        ("# mine\n", {"managed/config.yaml": "plugins: {\n"}, True),
     ],
 )
 def test_install_says_enabled_exactly_when_hermes_loads_the_plugin(world, own, other, is_loaded):
@@ -64,8 +55,8 @@ def test_duplicates_variables_and_the_managed_scope_read_the_same(world):
     own += "hermesd_tmp:\n  max_age: 1h\n  undo: 1h\n  undo: ${UNDO}\n  interval: ${FROM_SHELL}min\n"
     world.write(world.home / "config.yaml", own)
     world.write(world.home / ".env", "UNDO=2d\nAGE=90d\n")
-    world.write(world.top / "etc/config.yaml", "terminal:\nhermesd_tmp:\n  max_age: ${AGE}\n")
-    world.write(world.top / "etc/.env", "UNDO=5d\n")
+    world.write(world.top / "managed/config.yaml", "terminal:\nhermesd_tmp:\n  max_age: ${AGE}\n")
+    world.write(world.top / "managed/.env", "UNDO=5d\n")
     world.env |= {"FROM_SHELL": "7", "AGE": "1d"}
     theirs, ours = ask_hermes(world, SETTINGS), world.json("status")
     assert theirs["hermesd_tmp"] == {"max_age": "90d", "undo": "5d", "interval": "7min"}

@@ -1,0 +1,47 @@
+"""Short work that may have to wait, on a thread of its own. If it hangs, only that thread is lost."""
+
+import asyncio
+import contextlib
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from hermesd_tmp.errors import Error
+
+_DEADLINE = 15.0
+_T = TypeVar("_T")
+
+
+def run_aside(work: Callable[[], _T]) -> "asyncio.Future[_T]":
+    loop = asyncio.get_running_loop()
+    future: asyncio.Future[_T] = loop.create_future()
+    late = Error(
+        "timeout", f"a file system has not answered for {_DEADLINE:g} s", "see hermesd-tmp status, and try again"
+    )
+    timer = loop.call_later(_DEADLINE, _settle, future, None, late)
+    future.add_done_callback(lambda _: timer.cancel())
+    threading.Thread(target=run_for, args=[future, work], name="aside", daemon=True).start()
+    return future
+
+
+def run_for(future: "asyncio.Future[_T]", work: Callable[[], _T]) -> None:
+    """Do the work on this thread, and hand its outcome to the future's loop."""
+    try:
+        outcome: tuple[_T | None, Exception | None] = work(), None
+    except Exception as error:
+        outcome = None, error
+    on_loop(future.get_loop(), _settle, future, *outcome)
+
+
+def on_loop(loop: asyncio.AbstractEventLoop, callback: Callable[..., object], *arguments: object) -> None:
+    with contextlib.suppress(RuntimeError):  # it has closed
+        loop.call_soon_threadsafe(callback, *arguments)
+
+
+def _settle(future: "asyncio.Future[Any]", result: object, error: Exception | None) -> None:
+    if future.done():
+        return
+    if error is None:
+        future.set_result(result)
+    else:
+        future.set_exception(error)

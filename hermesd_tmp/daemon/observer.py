@@ -1,0 +1,76 @@
+"""The part of a tick that touches the disk. It runs beside the loop, and hands it a frozen picture."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from hermesd_tmp.cache.disks import Disk, disks_of
+from hermesd_tmp.cache.home import Home
+from hermesd_tmp.cache.homes import Homes
+from hermesd_tmp.daemon.repair import Repair
+from hermesd_tmp.errors import Error
+from hermesd_tmp.events import Emit, Event, Topic
+from hermesd_tmp.linux.disk import space_at
+from hermesd_tmp.rules.problems import Problem
+from hermesd_tmp.rules.space import Space
+from hermesd_tmp.rules.text import shown
+from hermesd_tmp.rules.units import format_duration
+from hermesd_tmp.service import locations
+from hermesd_tmp.settings.live import Current
+
+
+class Condition(NamedTuple):
+    """Of one home."""
+
+    current: Current
+    space: Space
+    is_left_alone: bool  # it may be being deleted
+
+
+class Observation(NamedTuple):
+    homes: Mapping[Home, Condition]
+    disks: Mapping[str, Disk]
+
+
+class Observer:
+    def __init__(self, homes: Homes, emit: Emit) -> None:
+        self._homes, self._emit = homes, emit
+        self._known: dict[Home, tuple[Current, Repair]] = {}
+        self._problems: list[Problem] = []
+
+    def observe(self, reload: bool, socket_is_lost: bool) -> Observation:
+        conditions, known = {}, {}
+        for home in self._homes.discover():
+            with contextlib.suppress(OSError):  # the next `discover` names it
+                previous, repair = self._known.get(home) or (None, Repair(home))
+                is_left_alone = repair.has_to_wait(socket_is_lost and home.path == self._homes.root)
+                if (current := home.live.current(force=reload)) is not previous:
+                    self._adopt(home, previous, current, is_left_alone)
+                known[home] = current, repair
+                conditions[home] = Condition(current, space_at(home.cache.path), is_left_alone)
+        self._known = known
+        for problem in self._homes.problems:
+            if problem not in self._problems:
+                self._emit(Event(Topic.PROFILE_UNREADABLE, str(problem)))
+        self._problems = self._homes.problems
+        return Observation(conditions, disks_of(conditions))
+
+    def _adopt(self, home: Home, previous: Current | None, current: Current, is_left_alone: bool) -> None:
+        settings, said = current.settings, locations.config_warnings(current)
+        if current.problem:
+            home.emit(Topic.CONFIG_BAD, said[0])
+        elif previous and (previous.problem or previous.settings != settings):
+            ages = f"max_age {format_duration(settings.max_age)}, interval {format_duration(settings.interval)}"
+            home.emit(Topic.CONFIG_LOADED, f"New settings apply to {shown(home.path)}: {ages}")
+        for warning in said[bool(current.problem) :]:
+            home.emit(Topic.CONFIG_WARNING, warning)
+        if previous and previous.settings.temp_dir != settings.temp_dir:
+            home.chosen = ()
+        if is_left_alone:
+            return
+        if settings.temp_dir or home is self._homes.find():
+            with contextlib.suppress(Error):
+                found = locations.locate(self._homes, home, None, create=previous is None)
+                for warning in found.warnings[len(said) :] + locations.too_long(found.path):
+                    home.emit(Topic.LOCATION_WARNING, warning)
+        home.live.remember()

@@ -1,0 +1,73 @@
+"""Bringing back what has been deleted under the daemon, without getting in the way of whoever deletes the home.
+
+`rm -rf` fails if a directory gains a file while it is being emptied. So after a loss nothing is made, and no sweep
+runs, until nothing more has gone for a while and no other process has a directory of the home open.
+"""
+
+import contextlib
+import os
+import time
+
+from hermesd_tmp.cache.home import Home
+from hermesd_tmp.linux import mounts, process, usage
+from hermesd_tmp.rules.names import MARKERS
+from hermesd_tmp.settings.homes import root_of
+from hermesd_tmp.settings.resolve import make_private
+from hermesd_tmp.state import markers
+
+_QUIET, _QUIET_WITHOUT_CACHE = 2.0, 10.0
+_LONGEST_WAIT = 600.0  # for a process that only keeps a directory open
+
+
+class Repair:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        paths = [home.cache.path, home.state.path, f"{home.state.path}/{markers.GIT}", home.ledger.path]
+        self._paths = paths + [home.cache.path_of(name) for name in MARKERS]
+        self._had: set[str] = set()
+        self._losses: set[str] = set()
+        self._last_loss = 0.0
+
+    def has_to_wait(self, socket_is_lost: bool) -> bool:
+        """Repairs if it is time to. True while the home has to be left alone."""
+        home, now = self._home, time.monotonic()
+        present = {path for path in self._paths if os.access(path, os.F_OK, follow_symlinks=False)}
+        others = {"pins": home.pins.is_lost, "leases": home.leases.is_lost, "socket": socket_is_lost}
+        losses = (self._had - present) | {name for name, is_lost in others.items() if is_lost}
+        self._had |= present
+        if losses - self._losses:
+            self._last_loss = now
+        self._losses = losses
+        if not os.path.isdir(home.path):
+            self._last_loss = now
+            return True
+        if not losses:
+            return False
+        quiet = _QUIET if os.path.isdir(os.path.dirname(home.cache.path)) else _QUIET_WITHOUT_CACHE
+        if now - self._last_loss < quiet or (now - self._last_loss < _LONGEST_WAIT and self._is_being_walked()):
+            return True
+        self._repair()
+        return False
+
+    def _repair(self) -> None:
+        home = self._home
+        with contextlib.suppress(OSError):
+            if home.cache.path in self._had:  # running programs have it as their TMPDIR
+                make_private(home.path, home.cache.path, with_home=False)
+                home.cache.mark()
+            if home.state.is_lost:
+                home.state.ensure(insist=True)
+            markers.mark(home.state.path, [markers.GIT])
+            home.pins.repair()
+            if home.leases.is_lost:
+                home.leases.tidy()
+            self._had = set()
+
+    def _is_being_walked(self) -> bool:
+        top, table, own = os.path.realpath(root_of(self._home.path)), mounts.table(), process.own_pid()
+        with contextlib.suppress(OSError):
+            for use in usage.scan([os.path.dirname(top)], lambda: None).uses:
+                is_inside = use.how == "open" and use.pid != own and f"{use.path}/".startswith(f"{top}/")
+                if is_inside and self._home.reach.is_prompt(table.holding(use.path)) and os.path.isdir(use.path):
+                    return True
+        return False

@@ -1,0 +1,74 @@
+"""The service without a daemon: in the caller's process or, for root, in a child that has become the home's owner."""
+
+import json
+import os
+import signal
+import traceback
+from collections.abc import Callable
+
+from hermesd_tmp import protocol
+from hermesd_tmp.cache.homes import Homes
+from hermesd_tmp.cache.runtime import Runtime
+from hermesd_tmp.errors import Error
+from hermesd_tmp.linux import process
+from hermesd_tmp.service.methods import Json, Service, prepare
+from hermesd_tmp.settings.owner import Owner, become
+
+Progress = Callable[[Json], None] | None
+
+
+class Local:
+    def __init__(self, home: str, clock: Callable[[], float]) -> None:
+        self._home, self._clock = home, clock
+        self._service: Service | None = None
+
+    def close(self) -> None:
+        if self._service:
+            self._service.homes.close()
+
+    def call(self, method: str, params: Json, on_progress: Progress) -> Json:
+        self._service = self._service or Service(Homes(self._home, Runtime(self._clock)))
+        return prepare(self._service, method, params, process.own_pid(), on_progress).run()
+
+    def call_as(self, owner: Owner, method: str, params: Json, on_progress: Progress) -> Json:
+        reader, writer = os.pipe()
+        if not (child := os.fork()):
+            try:
+                os.close(reader)
+                self._answer(writer, owner, method, params)
+            finally:
+                os._exit(0)
+        os.close(writer)
+        try:
+            with open(reader, "rb") as lines:
+                for message in map(json.loads, lines):
+                    if "error" in message:
+                        raise protocol.error_in(message)
+                    if "result" in message:
+                        return dict(message["result"])
+                    if on_progress:
+                        on_progress(message["params"])
+            raise Error(
+                "internal", f"the process that acted as uid {owner[0]} has died", "run the command as that user"
+            )
+        finally:
+            os.kill(child, signal.SIGINT)
+            os.waitpid(child, 0)
+
+    def _answer(self, fd: int, owner: Owner, method: str, params: Json) -> None:
+        with open(fd, "wb") as pipe:
+
+            def send(message: Json) -> None:
+                pipe.write(protocol.encode(message))
+                pipe.flush()
+
+            try:
+                become(owner)
+                self._service = None
+                result = self.call(method, params, lambda report: send(protocol.notification("progress", report)))
+                self.close()
+                send(protocol.success(None, result))
+            except Error as error:
+                send(protocol.failure(None, error))
+            except Exception:
+                send(protocol.failure(None, Error("internal", traceback.format_exc(), "run the command as its owner")))

@@ -1,0 +1,151 @@
+"""The state directory, `<home>/cache/hermesd-tmp`. Any part of it may vanish, so each is made when needed.
+
+But once the directory itself has gone, somebody may be deleting the home. Then only a request or the daemon's repair
+brings it back, by `insist`.
+"""
+
+import contextlib
+import errno
+import os
+
+from hermesd_tmp.linux.disk import FULL, space_at
+from hermesd_tmp.linux.tree import DIRECTORY
+from hermesd_tmp.rules.units import KIB, MIB
+from hermesd_tmp.settings.homes import STATE, UNSAVED
+from hermesd_tmp.settings.resolve import make_private
+from hermesd_tmp.state import markers
+
+# Blocks and inodes to give back on a full disk: enough for the ledger's journal, leases, a socket and pins.
+_RESERVE = [f"reserve-{number}" for number in range(6)]
+_RESERVE_EACH = 32 * KIB
+_PROFILE_PREFIX, _PLACE_SUFFIX = "profile-", ".tmp"
+_OWNER = "profile-inode"
+
+
+class StateDirectory:
+    def __init__(self, home: str, top: "StateDirectory | None" = None) -> None:
+        """`top` is the root home's, if this is a profile's."""
+        self.home, self.path, self._top = home, f"{home}/{STATE}", top
+        self._was_there = False
+        # Where trash/ and doomed/ lie, best first. Hermes's backup skips `.cache` and its clones skip `*.tmp`, but
+        # the export of a profile takes all that is in it. So a profile's own is only for when it is on another disk.
+        self.places = [f"{self.path}/{UNSAVED}/default{_PLACE_SUFFIX}"]
+        if top:
+            self.places.insert(0, f"{top.path}/{UNSAVED}/{_PROFILE_PREFIX}{os.path.basename(home)}{_PLACE_SUFFIX}")
+
+    @property
+    def is_lost(self) -> bool:
+        if os.path.isdir(self.path):
+            self._was_there = True
+            return False
+        return self._was_there
+
+    def ensure(self, insist: bool = False) -> None:
+        if not os.path.isdir(self.path):
+            if not insist and (self._was_there or not os.path.isdir(self.home)):
+                raise FileNotFoundError(errno.ENOENT, "it has just been deleted", self.path)
+            make_private(self.home, self.path)
+            markers.mark(self.path, [markers.GIT])
+        self._was_there = True
+
+    def open(self, path: str) -> int:
+        """A descriptor for a directory of the state. It is never a symlink, since some of them get emptied."""
+        with contextlib.suppress(FileNotFoundError):
+            return os.open(path, DIRECTORY)
+        owner = self._top if self._top and path.startswith(self.places[0]) else self
+        owner.ensure()
+        make_private(owner.path, path, with_home=False)
+        if owner is not self:
+            with contextlib.suppress(OSError), open(f"{self.places[0]}/{_OWNER}", "x") as file:
+                file.write(str(os.stat(self.home).st_ino))
+        return os.open(path, DIRECTORY)
+
+    def write(self, path: str, data: bytes) -> None:
+        """Put a file in place whole, and on the disk. On a full one, a reserve file gives its inode and blocks."""
+        fresh = f"{self.path}/new-{os.urandom(4).hex()}{_PLACE_SUFFIX}"
+        try:
+            try:
+                _overwrite(fresh, os.O_CREAT | os.O_EXCL, data)
+            except OSError as error:
+                # They are not freed first, because a writer that keeps trying would get to the room before we do.
+                if error.errno not in FULL or not any(self._take_reserve(name, fresh) for name in _RESERVE):
+                    raise
+                _overwrite(fresh, 0, data)
+            os.replace(fresh, path)
+        except BaseException:
+            with contextlib.suppress(OSError):
+                os.unlink(fresh)
+            raise
+        self.sync_above(path)
+
+    def sync_above(self, path: str) -> None:
+        """A new name outlasts a power cut only once the directories that lead to it do."""
+        while path.startswith(f"{self.home}/"):
+            sync(path := os.path.dirname(path))
+
+    def orphans(self) -> list[str]:
+        """The places of profiles that have been deleted or renamed."""
+        with contextlib.suppress(OSError):
+            places = os.listdir(f"{self.path}/{UNSAVED}")
+            profiles = os.listdir(f"{self.home}/profiles") if os.path.lexists(f"{self.home}/profiles") else []
+            known = {f"{_PROFILE_PREFIX}{name}{_PLACE_SUFFIX}" for name in profiles}
+            return [f"{self.path}/{UNSAVED}/{n}" for n in places if n.startswith(_PROFILE_PREFIX) and n not in known]
+        return []
+
+    def follow_renames(self) -> None:
+        """Take over the place that this profile had under an earlier name, or drop empty ones that nobody will."""
+        for orphan in (self._top or self).orphans():
+            with contextlib.suppress(OSError), open(f"{orphan}/{_OWNER}") as file:
+                if self._top and file.read() == str(os.stat(self.home).st_ino):
+                    os.rename(orphan, self.places[0])
+            with contextlib.suppress(OSError):
+                for name in [] if self._top else sorted(os.listdir(orphan), key=_OWNER.__eq__):
+                    (os.unlink if name == _OWNER else os.rmdir)(f"{orphan}/{name}")
+                os.rmdir(orphan)
+
+    def fill_reserve(self) -> None:
+        with contextlib.suppress(OSError):
+            space = space_at(self.home)
+            if space.free < MIB or (space.total_inodes and space.free_inodes < 4 * len(_RESERVE)):
+                return
+            for name in _RESERVE:
+                with contextlib.suppress(FileExistsError):
+                    fd = os.open(f"{self.path}/{name}", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+                    try:
+                        os.posix_fallocate(fd, 0, _RESERVE_EACH)
+                    finally:
+                        os.close(fd)
+            os.close(self.open(f"{self.path}/pins/terminal"))
+
+    def spend_reserve(self, error: OSError | None = None) -> bool:
+        """Give half the reserve back, unless `error` has another cause than a full disk. True if a retry may work."""
+        if error and error.errno not in FULL:
+            return False
+        present = [path for name in _RESERVE if os.path.lexists(path := f"{self.path}/{name}")]
+        for path in present[: len(_RESERVE) // 2]:
+            with contextlib.suppress(OSError):
+                os.unlink(path)
+        return bool(present)
+
+    def _take_reserve(self, name: str, path: str) -> bool:
+        with contextlib.suppress(OSError):
+            os.replace(f"{self.path}/{name}", path)
+            return True
+        return False
+
+
+def sync(path: str) -> None:
+    """As far as the file system can: some refuse it for a directory."""
+    with contextlib.suppress(OSError):
+        fd = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(fd)
+        finally:
+            os.close(fd)
+
+
+def _overwrite(path: str, flags: int, data: bytes) -> None:
+    with open(os.open(path, os.O_WRONLY | flags, 0o600), "wb") as file:
+        file.write(data)
+        file.truncate()
+        os.fsync(file.fileno())

@@ -1,0 +1,49 @@
+"""From format 1 to format 2, on first use.
+
+The ledger goes first: a daemon of format 1 keeps it locked, so nothing moves under one. Each later step is one rename,
+and what has not moved yet is still read where it is. So a migration can be cut short anywhere, or find the disk full.
+"""
+
+import contextlib
+import json
+import os
+import sqlite3
+
+from hermesd_tmp.state import markers
+from hermesd_tmp.state.directory import StateDirectory
+from hermesd_tmp.state.leases import Lease, Leases
+from hermesd_tmp.state.pins import Pins
+
+
+def move_leases(db: sqlite3.Connection, leases: Leases, now: float) -> None:
+    """Within the transaction that gives the ledger its new version."""
+    rows = db.execute("SELECT key, name, seen, until, holders FROM sessions").fetchall()
+    born = db.execute("SELECT value FROM meta WHERE key = 'born'").fetchone()
+    leases.adopt([Lease(os.fsdecode(row[0]), *row[1:]) for row in rows], json.loads(born[0]) if born else now)
+    db.execute("DROP TABLE sessions")
+
+
+def move_files(state: StateDirectory, pins: Pins) -> None:
+    if not os.path.isdir(state.path):
+        return
+    markers.mark(state.path, [markers.GIT])
+    with contextlib.suppress(OSError):
+        pins.replace_links()
+    for part in ("trash", "doomed"):
+        with contextlib.suppress(OSError):
+            old = f"{state.path}/{part}"
+            for name in [] if os.path.islink(old) else os.listdir(old):
+                any(_move(state, f"{old}/{name}", f"{place}/{part}") for place in state.places)
+            os.rmdir(old)
+    # A clone of the root home has a copy of the link to its socket, and an export of it could not be imported.
+    if len(state.places) > 1 and os.path.islink(link := f"{state.path}/sock"):
+        with contextlib.suppress(OSError):
+            os.unlink(link)
+
+
+def _move(state: StateDirectory, path: str, directory: str) -> bool:
+    with contextlib.suppress(OSError):
+        os.close(state.open(directory))
+        os.rename(path, f"{directory}/{os.path.basename(path)}")
+        return True
+    return False
