@@ -120,6 +120,9 @@ class Client:
     def resolve(self, env: Mapping[str, str] | None = None) -> Json:
         return self.call("resolve", env=self._env(env))
 
+    def place(self, env: Mapping[str, str] | None = None) -> Json:
+        return self.call("place", env=self._env(env))
+
     def session_open(
         self,
         name: str | None = None,

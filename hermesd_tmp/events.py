@@ -43,6 +43,13 @@ class Topic(Enum):
         "A configured directory was skipped, is in RAM, or is too long to hold a Unix socket. hermesd-tmp doctor "
         "shows each candidate and its fix.",
     )
+    TMPDIR_UNCHANGED = About(
+        "7d41c0b9e65a4e28b3f9a0d2c86e17b4",
+        NOTICE,
+        "The plugin leaves Hermes's TMPDIR alone",
+        "The cache would serve Hermes worse than the directory that it has, or that one is managed already. The "
+        "message says which, and hermesd-tmp doctor has the fix.",
+    )
     SWEEP_FINISHED = About("0539e65f56d3429288dad767b434c776", INFO, "A sweep has finished")
     ENTRY_REMOVED = About(
         "a2b310c6aff24159af6be6ec9c791f5d",

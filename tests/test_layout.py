@@ -9,7 +9,7 @@ from support.world import REPO
 from hermesd_tmp import __version__
 
 LAYERS = [
-    "errors",
+    "errors hermes_plugin",
     "events rules",
     "linux protocol",
     "settings",
@@ -29,7 +29,7 @@ def imports_of(path):
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
+        elif isinstance(node, ast.ImportFrom) and not node.level:
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 

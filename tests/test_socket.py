@@ -71,6 +71,7 @@ def test_describe_and_the_manual_know_every_method(world):
         "ping",
         "describe",
         "resolve",
+        "place",
         "session.open",
         "session.close",
         "job.open",

@@ -7,7 +7,7 @@ from hermesd_tmp.linux.mounts import remote_among
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.names import Folder
 
-_SPECIAL = (names.RESULTS, *names.MARKERS)
+_SPECIAL = (names.RESULTS, names.PRUNE_STAMP, *names.MARKERS)
 
 
 class OpenFolder(NamedTuple):
@@ -26,6 +26,8 @@ class OpenFolder(NamedTuple):
     def is_entry(self, stem: str) -> bool:
         if stem not in _SPECIAL or self.folder.is_results:
             return not stem.startswith(names.STAGING_PREFIX)
+        if stem == names.PRUNE_STAMP:
+            return self.folder.root != "scratch"
         if stem in names.MARKERS or remote_among(self.fd, [stem]):
             return False
         return os.path.islink(f"{self.path}/{stem}") or not os.path.isdir(f"{self.path}/{stem}")

@@ -18,8 +18,9 @@ from hermesd_tmp.linux.reach import Reach
 from hermesd_tmp.linux.waiting import may_wait
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.policy import Settings
+from hermesd_tmp.rules.problems import Problem
 from hermesd_tmp.rules.text import escape
-from hermesd_tmp.settings.homes import area_path
+from hermesd_tmp.settings.homes import area_path, profile_root
 from hermesd_tmp.settings.live import LiveSettings
 from hermesd_tmp.settings.resolve import Candidate
 from hermesd_tmp.state import migrations
@@ -50,14 +51,20 @@ class Home:
         self.leases: Leases = Leases(state, runtime.clock, self.ledger.check)
         self.pins = Pins(state)
         self.trash = Trash(state, runtime)
+        paths = {area: area_path(path, area) for area in names.AREAS}
+        if top:
+            paths[names.PROFILE_ROOT] = profile_root(top.path, os.path.basename(path))
         self.roots = {
-            area: Root(area_path(path, area), [f for f in names.FOLDERS if f.area == area], live, self.trash, reach)
-            for area in names.AREAS
+            key: Root(each, [folder for folder in names.FOLDERS if folder.root == key], live, self.trash, reach)
+            for key, each in paths.items()
         }
+        self.top: Home = top or self
         self.cache = self.roots["terminal"]
         self.inventory = Inventory(self.managed_roots, runtime, self.emit)
         self.last_sweep: dict[str, Any] | None = None
         self.chosen: tuple[str, ...] = ()  # locations of the user's that have been handed out, oldest first
+        self.plugin_trouble: Problem | None = None  # what the plugin last could not do
+        self.said: set[str] = set()  # of why it left TMPDIR alone
         self._escaped = escape(path)
         self._has_cleanup_lock = self._is_migrated = self._is_marked = False
         self._sync_timer: threading.Timer | None = None
@@ -68,6 +75,11 @@ class Home:
         """The last good ones. Enough to look, not to remove."""
         return self.live.current().settings
 
+    @property
+    def hermes_prunes(self) -> bool:
+        """Whether a Hermes with pruners of its own runs here. Those make a scratch directory at every start."""
+        return any("scratch" in _listing(os.path.dirname(home.cache.path)) for home in (self, self.top))
+
     def emit(self, topic: Topic, message: str = "", /, **fields: object) -> None:
         self.runtime.emit(Event(topic, message, fields | {"home": self._escaped}))
 
@@ -75,7 +87,7 @@ class Home:
         return [root for root in self.roots.values() if root.is_managed]
 
     def root_of(self, name: str) -> Root:
-        return self.roots[names.split(name)[0].area]
+        return self.roots.get(names.split(name)[0].root, self.cache)
 
     def root_of_session(self, key: str, spelt: str) -> Root:
         """A session in a directory of the user's gets a root of its own, in which its name is its key."""
@@ -217,4 +229,11 @@ class Home:
 
     def _sync(self) -> None:
         self._sync_timer = None
-        self.leases.sync(self.cache.path)
+        self.leases.sync(*(root.path for key, root in self.roots.items() if key != "scratch"))
+
+
+def _listing(directory: str) -> list[str]:
+    try:
+        return os.listdir(directory)
+    except OSError:
+        return []

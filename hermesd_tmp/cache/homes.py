@@ -99,4 +99,8 @@ class Homes:
             self.reach.check(path)
         except OSError:
             return True
-        return any(f"/{area}/" in each for area in AREAS for each in (os.path.normpath(path), os.path.realpath(path)))
+        return any(
+            f"/{area}/" in each
+            for area in (*AREAS, "profiles")
+            for each in (os.path.normpath(path), os.path.realpath(path))
+        )

@@ -58,6 +58,13 @@ class Total(NamedTuple):
     inodes: int = 0
 
 
+class Calm(NamedTuple):
+    """The last measurement while the disk had room, in bytes."""
+
+    cache: int
+    free: int
+
+
 @dataclass(frozen=True, slots=True)
 class Summary:
     total: Total = field(default_factory=Total)
@@ -69,6 +76,8 @@ class Summary:
     trash: Total = field(default_factory=Total)
     scratch: Mapping[str, Any] | None = None
     measured_at: float | None = None
+    calm: Calm | None = None
+    with_subvolumes: Sequence[str] = ()
 
 
 class Inventory:
@@ -82,6 +91,7 @@ class Inventory:
         self._families: dict[str, list[int]] = {}  # entries, bytes
         self._links: dict[int, list[Any]] = {}  # entries that have it, bytes, the kind that is charged
         self._growth: dict[str, float] = {}
+        self._with_subvolumes: set[str] = set()
 
     def rescan(self, measure: bool = False) -> None:
         """Bring the list in line with the disk. Without `measure`, only new entries are, and none the first time."""
@@ -117,6 +127,7 @@ class Inventory:
         if record := self.records.pop(name, None):
             self._count(name, record, -1)
             self._growth.pop(name, None)
+            self._with_subvolumes.discard(name)
             self.awaited.pop(name, None)
         return record is not None
 
@@ -148,6 +159,7 @@ class Inventory:
             largest=[line(n) for n in heapq.nsmallest(10, present, key=lambda n: (-self.records[n].all_bytes, n))],
             families=heapq.nlargest(5, families, key=lambda family: family.bytes + 4096 * family.entries),
             growing=[line(name) for name in heapq.nlargest(5, self._growth, key=self._growth.__getitem__)],
+            with_subvolumes=sorted(self._with_subvolumes)[:10],
             **figures,
         )
 
@@ -170,6 +182,7 @@ class Inventory:
         if not found:
             self._lose(name)
             return
+        (self._with_subvolumes.add if size.has_subvolume else self._with_subvolumes.discard)(name)
         mask = names.group(found)[stem]
         kind = names.kind_of(opened.folder, stem, mask, stem in found and stat.S_ISDIR(found[stem].st_mode))
         links = {inode: link[0] for inode, link in size.links.items()} or None

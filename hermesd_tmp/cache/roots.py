@@ -14,6 +14,7 @@ from hermesd_tmp.linux.tree import DIRECTORY
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.names import Folder
 from hermesd_tmp.settings.live import LiveSettings
+from hermesd_tmp.settings.resolve import make_private
 from hermesd_tmp.state import markers
 
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ETIMEDOUT)  # a symlink is the user's; a hung mount is named
@@ -33,13 +34,18 @@ class Root:
         return self.folders[0].prefix
 
     @property
+    def area(self) -> str | None:
+        """The word in `manage` that turns it on."""
+        return names.ROOTS.get(self.folders[0].root)
+
+    @property
     def real_path(self) -> str:
         parent, name = os.path.split(self.path)
         return os.path.join(os.path.realpath(parent), name)
 
     @property
     def is_managed(self) -> bool:
-        return self.folders[0].area in self.live.current().settings.manage
+        return self.area in self.live.current().settings.manage
 
     @property
     def mount(self) -> mounts.Mount:
@@ -53,6 +59,10 @@ class Root:
     def path_of(self, name: str) -> str:
         """Of an entry, or of a folder, given its prefix."""
         return f"{self.path}/{name.removeprefix(self.prefix)}".rstrip("/")
+
+    def create(self) -> None:
+        make_private(self.path.rpartition("/cache/")[0], self.path, with_home=False)
+        self.mark()
 
     def mark(self) -> None:
         if self.is_managed and not os.path.islink(self.path):

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from hermesd_tmp.cache.folders import OpenFolder
 from hermesd_tmp.cache.runtime import Runtime
 from hermesd_tmp.linux import tree
+from hermesd_tmp.linux.mounts import Mount, mount_at
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.names import Folder
 from hermesd_tmp.rules.relief import Item
@@ -20,14 +21,16 @@ from hermesd_tmp.rules.units import MINUTE
 from hermesd_tmp.state.directory import StateDirectory
 
 _FOLDERS = {folder.key: folder for folder in names.FOLDERS}
+_UNSAVED = "unsaved-"  # before the random part
 _SLACK = 10 * MINUTE
-_is_batch = re.compile(r"([0-9]{1,20})\.([a-z-]+)(?:\.[^.]*(?:\.([0-9]{1,20}))?)?").fullmatch
+_is_batch = re.compile(r"([0-9]{1,20})\.([a-z-]+)(?:\.([^.]*)(?:\.([0-9]{1,20}))?)?").fullmatch
 
 
 class Batch(NamedTuple):
     time: float
     folder: Folder
     path: str
+    is_unsaved: bool = False  # it holds checkouts with unsaved work
 
     def entries(self) -> dict[str, int]:
         """Stem to member mask."""
@@ -51,9 +54,26 @@ class Trash:
             with contextlib.suppress(PermissionError), open_directory(f"{place}/trash") as fd:
                 for match in map(_is_batch, [] if fd is None else os.listdir(fd)):
                     if match and match[2] in _FOLDERS:
-                        stamp = int(match[3] if match[3] and int(match[1]) > limit * 1000 else match[1]) / 1000
-                        found.append(Batch(stamp, _FOLDERS[match[2]], f"{place}/trash/{match[0]}"))
+                        stamp = int(match[4] if match[4] and int(match[1]) > limit * 1000 else match[1]) / 1000
+                        found.append(
+                            Batch(
+                                stamp,
+                                _FOLDERS[match[2]],
+                                f"{place}/trash/{match[0]}",
+                                (match[3] or "").startswith(_UNSAVED),
+                            )
+                        )
         return sorted(found)
+
+    def can_take_from(self, path: str) -> bool:
+        """Whether a rename leads from there into the trash. None crosses a mount or a btrfs subvolume."""
+
+        def volume(path: str) -> tuple[int, Mount]:
+            while not os.path.exists(path):
+                path = os.path.dirname(path)
+            return os.stat(path).st_dev, mount_at(path)
+
+        return volume(path) in map(volume, self._state.places)
 
     def date_future_batches(self) -> None:
         now = self._clock()
@@ -65,9 +85,9 @@ class Trash:
                     os.rename(batch.path, f"{directory}/{'.'.join([*name.split('.'), '0'][:3])}.{seen}")
 
     @staticmethod
-    def new_batch(folder: Folder, now: float) -> str:
+    def new_batch(folder: Folder, now: float, is_unsaved: bool) -> str:
         """Its path below a place."""
-        return f"trash/{int(now * 1000)}.{folder.key}.{os.urandom(2).hex()}"
+        return f"trash/{int(now * 1000)}.{folder.key}.{_UNSAVED * is_unsaved}{os.urandom(2).hex()}"
 
     def find(self, name: str) -> dict[str, Batch]:
         """The newest copy of each of an entry's members. A crash can leave a job's members in two batches."""

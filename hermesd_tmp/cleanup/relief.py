@@ -3,119 +3,116 @@
 import contextlib
 import errno
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.roots import Root
-from hermesd_tmp.cleanup import logs
+from hermesd_tmp.cleanup.gain import Gain
+from hermesd_tmp.cleanup.offers import Offers
 from hermesd_tmp.cleanup.run import Actor, Cleanup, cleaning
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Topic
-from hermesd_tmp.linux import disk, mounts
 from hermesd_tmp.rules import relief as rules
-from hermesd_tmp.rules.relief import Item, Step
+from hermesd_tmp.rules.relief import Item, Outcome, Step
 from hermesd_tmp.rules.space import Amount, is_short, marks, shortfall, target
 from hermesd_tmp.rules.text import counted, escape, shown
-from hermesd_tmp.rules.units import MIB, MINUTE, format_size
+from hermesd_tmp.rules.units import MINUTE, format_size
 from hermesd_tmp.state.ledger import Action
 from hermesd_tmp.survey.scan import Scope
 
 _REPORT_EVERY = 10 * MINUTE  # for one log, which may be trimmed ten times a second
-_NOTHING = Amount(0, 0)
+_GIVEN_UP_FOR = 60 * MINUTE  # a step that has gained nothing
 
 
-class _Giver(NamedTuple):
+@dataclass(slots=True)
+class _Giver:
     """A home that has to give something up."""
 
     run: Cleanup
-    mark: Amount  # zero for max_size: there the cache is the cause by definition
-    need: Callable[[], Amount]
-    taken: dict[Step, list[Item]]
+    mark: Amount
+    target: Amount
+    taken: dict[Step, list[Item]] = field(default_factory=lambda: {step: [] for step in Step})
+
+
+_Offer = tuple[_Giver, Item]
 
 
 class Relief:
     def __init__(self) -> None:
-        self._idle: dict[Home, tuple[float, list[Item]]] = {}  # until when the list will do, and the list
+        self._offers = Offers()
+        self._given_up: dict[tuple[str, Step], tuple[float, int]] = {}  # until when, and the bytes left in place
         self._reported: dict[tuple[Home, str, bool], float] = {}
 
-    def for_pressure(self, path: str, homes: Mapping[Home, Sequence[Root]]) -> Amount:
-        """Free space on the file system of `path`, in those homes whose own mark is crossed. Returns what it freed."""
-        space, givers = disk.space_at(path), []
-
-        def need_for(wanted: Amount) -> Callable[[], Amount]:
-            return lambda: shortfall(disk.space_at(path), wanted)
-
+    def for_pressure(self, path: str, homes: Mapping[Home, Sequence[Root]]) -> Outcome:
+        """Free space on the file system of `path`, in those homes whose own mark is crossed."""
+        gain, givers, shared = Gain(path), [], 0
+        space = gain.space()
         with contextlib.ExitStack() as stack:
             for home, roots in homes.items():
                 if is_short(space, mark := marks(space, home.settings.min_free)):
                     with contextlib.suppress(Error, OSError):  # it says so itself, and must not hold up the others
                         run = stack.enter_context(cleaning(home, Actor.PRESSURE, _scope(home, roots)))
-                        givers.append(_Giver(run, mark, need_for(target(space, mark)), {step: [] for step in Step}))
+                        givers.append(_Giver(run, mark, target(space, mark)))
             for step in Step:
-                self._take(step, givers, path)
-        return _settle(givers, Actor.PRESSURE)
+                shared += self._take_step(step, givers, gain, path)
+        _report_purged(givers, Actor.PRESSURE)
+        return Outcome(gain.freed, shared)
 
     def for_budget(self, home: Home, over: int) -> int:
         """Free this much of the cache and its trash. Returns how much of it could not be."""
-        taken: dict[Step, list[Item]] = {step: [] for step in Step}
-
-        def need() -> Amount:
-            return Amount(max(over - sum(item.bytes for items in taken.values() for item in items), 0), 0)
-
         with cleaning(home, Actor.BUDGET, _scope(home, None)) as run:
-            givers = [_Giver(run, _NOTHING, need, taken)]
-            for step in (Step.PURGE, Step.EXPIRE, Step.EVICT):
-                self._take(step, givers, None)
-        return max(over - _settle(givers, Actor.BUDGET).bytes, 0)
+            giver = _Giver(run, Amount(0, 0), Amount(0, 0))
+            for step in Step:
+                for _, item in _ranked(step, [giver] if over > 0 else [], self._offers, None):
+                    if rules.helps(step, item, Amount(over, 0)) and self._carry_out(step, giver, item):
+                        over -= item.bytes
+            _report_purged([giver], Actor.BUDGET)
+        return max(over, 0)
 
-    def _take(self, step: Step, givers: list[_Giver], path: str | None) -> None:
-        needy = [giver for giver in givers if any(giver.need())]
-        offers = [(giver, item) for giver in needy for item in self._offers(step, giver.run, path)]
-        if step is Step.EVICT:
-            idle = [item for _, item in offers]
-            worth = [rules.is_worth_evicting(idle, giver.need(), giver.mark) for giver in needy]
-            offers = offers if any(worth) else []
-        for giver, item in sorted(offers, key=lambda offer: rules.rank(step, offer[1])):
-            giver.run.home.runtime.heartbeat()
-            if rules.helps(step, item, giver.need()) and self._carry_out(step, giver.run, item):
-                giver.taken[step].append(item)
+    def _take_step(self, step: Step, givers: list[_Giver], gain: Gain, path: str) -> int:
+        """Returns the bytes that stay because deleting them would free nothing."""
 
-    def _offers(self, step: Step, run: Cleanup, path: str | None) -> Iterator[Item]:
-        home, survey = run.home, run.survey
-        if step is Step.PURGE:
-            items = home.trash.items()
-            batches = {item.batch for item in items}
-            here = {
-                each for each in batches if not path or mounts.mount_at(each).device == mounts.mount_at(path).device
-            }
-            yield from (item for item in items if item.batch in here)
+        def need(giver: _Giver) -> Amount:
+            if step in rules.COSTLY and any(each.taken[Step.TRIM] for each in givers):
+                self._take_step(Step.TRIM, givers, gain, path)  # the log has grown again
+                return shortfall(gain.space(), giver.mark)  # with the cause in hand, the mark is enough
+            return shortfall(gain.space(), giver.target)
+
+        until, left = self._given_up.get((path, step), (0.0, 0))
+        if time.monotonic() < until:
+            return left
+        offers = _ranked(step, [giver for giver in givers if any(need(giver))], self._offers, path)
+        shared = sum(item.shared for _, item in offers if rules.is_shared(item))
+        if step in rules.COSTLY and not _is_worth_it(step, offers, gain, need):
+            return shared
+        for index, (giver, item) in enumerate(offers):
+            if not rules.helps(step, item, need(giver)):
+                continue
+            gain.prepare()
+            if self._carry_out(step, giver, item):
+                gain.expect(Amount(item.bytes, item.inodes))
+            # A sync for each of ten thousand small things would take minutes, so those share one.
+            if (step in rules.COSTLY or not any(need(giver))) and not gain.confirm() and step is not Step.TRIM:
+                left = shared + sum(item.bytes for _, item in offers[index + 1 :])
+                self._given_up[path, step] = time.monotonic() + _GIVEN_UP_FOR, left
+                return left
+        gain.confirm()
+        return shared
+
+    def _carry_out(self, step: Step, giver: _Giver, item: Item) -> bool:
+        run = giver.run
+        run.home.runtime.heartbeat()
+        if step in (Step.PURGE, Step.PURGE_UNSAVED):
+            is_done = run.purge_item(item)
         elif step is Step.TRIM:
-            yield from logs.trimmable(survey, home.inventory.open_jobs(), disk.space_at(path or "/").free < MIB)
+            is_done = self._trim(run, item)
         else:
-            cutoff = survey.now - survey.settings.max_age
-            yield from (item for item in self._idle_in(run) if (item.since <= cutoff) == (step is Step.EXPIRE))
-
-    def _carry_out(self, step: Step, run: Cleanup, item: Item) -> bool:
-        if step is Step.PURGE:
-            return run.purge_item(item)
-        if step is Step.TRIM:
-            return self._trim(run, item)
-        self._idle[run.home] = (0.0, [])
-        entry = run.survey.entry(item.name)
-        return bool(entry and run.survey.judge(entry).last_activity <= item.since and run.remove([entry]))
-
-    def _idle_in(self, run: Cleanup) -> list[Item]:
-        """What nothing holds. The list is reused for a while, since each entry is looked at again before it goes."""
-        start, names_left = time.monotonic(), dict[int, int]()
-        if start >= self._idle.get(run.home, (0.0,))[0]:
-            items = [
-                Item(entry.facts.name, verdict.last_activity, entry.size.freed(names_left), entry.size.inodes)
-                for entry in run.survey.entries()
-                if not (verdict := run.survey.judge(entry)).keep
-            ]
-            self._idle[run.home] = (start + 20 * (time.monotonic() - start), items)
-        return self._idle[run.home][1]
+            self._offers.forget()
+            entry = run.survey.entry(item.name)
+            is_done = bool(entry and run.survey.judge(entry).last_activity <= item.since and run.remove([entry]))
+        giver.taken[step] += [item] * is_done
+        return is_done
 
     def _trim(self, run: Cleanup, item: Item) -> bool:
         name = shown(item.name)
@@ -148,11 +145,37 @@ def _scope(home: Home, roots: Sequence[Root] | None) -> Scope:
     return Scope(max_age=min(home.settings.min_idle, home.settings.max_age), roots=managed)
 
 
-def _settle(givers: list[_Giver], actor: Actor) -> Amount:
+def _ranked(step: Step, givers: list[_Giver], offers: Offers, path: str | None) -> list[_Offer]:
+    found = [(giver, item) for giver in givers for item in offers.of(step, giver.run, path)]
+    return sorted(found, key=lambda offer: rules.rank(step, offer[1]))
+
+
+def _is_worth_it(step: Step, offers: list[_Offer], gain: Gain, need: Callable[[_Giver], Amount]) -> bool:
+    if not offers:
+        return False
+    giver = max((giver for giver, _ in offers), key=lambda giver: giver.mark)
+    wanted, space = need(giver), gain.space()
+    on_offer = rules.total(item for _, item in offers if rules.helps(step, item, wanted))
+
+    def is_cause() -> bool:
+        homes = {giver.run.home for giver, _ in offers}
+        for home in homes:
+            home.inventory.rescan(measure=True)
+        summaries = [home.inventory.summary for home in homes]
+        held = rules.total(Amount(each.total.bytes, each.total.inodes) for each in summaries)
+        calm = [each.calm for each in summaries if each.calm]
+        then = (sum(each.cache for each in calm), min(each.free for each in calm)) if calm else None
+        return rules.has_filled_the_disk(held, space, wanted, then)
+
+    if not rules.is_enough_to_matter(on_offer, wanted, giver.mark):
+        return False
+    return step is Step.PURGE_UNSAVED or rules.restores_the_mark(on_offer, space, giver.mark) or is_cause()
+
+
+def _report_purged(givers: list[_Giver], actor: Actor) -> None:
     for giver in givers:
-        if purged := giver.taken[Step.PURGE]:
+        if purged := giver.taken[Step.PURGE] + giver.taken[Step.PURGE_UNSAVED]:
             size = rules.total(purged).bytes
             what = f"{counted(len(purged), 'entry')} ({format_size(size)})"
             message = f"Deleted {what} from the trash early, to make room"
             giver.run.home.emit(Topic.TRASH_PURGED, message, reason=actor, bytes=size)
-    return rules.total(item for giver in givers for items in giver.taken.values() for item in items)

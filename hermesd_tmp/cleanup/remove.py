@@ -22,6 +22,7 @@ from hermesd_tmp.survey.entry import Entry
 from hermesd_tmp.survey.scan import Survey
 
 _NO_TRASH = (errno.EXDEV, *disk.FULL)  # the entry is deleted instead: a copy would fill the disk
+_UNSAVED_STAYS = "it has unsaved work, and the trash cannot take it; prune --empty-trash deletes it for good"
 _SLOW_TO_FREE = 8 * MIB  # freeing a larger file is done outside the lock
 
 
@@ -35,14 +36,14 @@ class Outcome(Enum):
 class Remover:
     def __init__(self, home: Home, survey: Survey, staging: Staging) -> None:
         self._home, self._survey, self._staging = home, survey, staging
-        self._batches: dict[Folder, Destination] = {}
+        self._batches: dict[tuple[Folder, bool], Destination] = {}
 
     def close(self) -> None:
         while self._batches:
             self._batches.popitem()[1].close()
 
-    def remove(self, entries: list[Entry], to_trash: bool) -> list[Outcome | OSError]:
-        """The entries are of one folder."""
+    def remove(self, entries: list[Entry], to_trash: bool, is_unsaved: bool = False) -> list[Outcome | OSError]:
+        """The entries are of one folder. Unsaved work goes to the trash, or nowhere."""
         outcomes: list[Outcome | OSError | dict[str, Aside]] = []
         self._survey.add_uses(entries)
         with self._home.entry_lock():
@@ -54,7 +55,7 @@ class Remover:
                 except OSError as error:
                     outcomes.append(error)
         return [
-            self._finish(entry, outcome, to_trash) if isinstance(outcome, dict) else outcome
+            self._finish(entry, outcome, to_trash, is_unsaved) if isinstance(outcome, dict) else outcome
             for entry, outcome in zip(entries, outcomes, strict=True)
         ]
 
@@ -93,7 +94,7 @@ class Remover:
         fd, outcome = entry.opened.fd, Outcome.DELETED
         for member in entry.members:
             try:
-                if to_trash and self._into_trash(entry.opened.folder, Aside(fd, member), member):
+                if to_trash and self._into_trash((entry.opened.folder, False), Aside(fd, member), member):
                     outcome = Outcome.TRASHED
                 else:
                     os.unlink(member, dir_fd=fd)
@@ -102,7 +103,7 @@ class Remover:
                     raise
         return outcome
 
-    def _finish(self, entry: Entry, aside: dict[str, Aside], to_trash: bool) -> Outcome | OSError:
+    def _finish(self, entry: Entry, aside: dict[str, Aside], to_trash: bool, is_unsaved: bool) -> Outcome | OSError:
         heartbeat, outcome = self._home.runtime.heartbeat, Outcome.DELETED
         directories = [where for member, where in aside.items() if stat.S_ISDIR(entry.members[member].st_mode)]
         prints: list[int] = []
@@ -117,9 +118,11 @@ class Remover:
                     for where in directories if entry.may_hold_secrets else ():
                         removal.remove_matching(*where, names.SECRET_PREFIX, heartbeat)
                     for member, where in list(aside.items()):
-                        if self._into_trash(entry.opened.folder, where, member):
+                        if self._into_trash((entry.opened.folder, is_unsaved), where, member):
                             outcome = Outcome.TRASHED
                             del aside[member]
+                        elif is_unsaved:
+                            raise OSError(errno.EXDEV, _UNSAVED_STAYS)
             except BaseException:
                 self._put_back(entry, aside)
                 raise
@@ -139,18 +142,18 @@ class Remover:
                 # Its writer has made the name anew. The old contents stay in sight, beside it.
                 removal.move(*where, entry.opened.fd, f"{member[:60]}.kept-{where.name[-6:]}", disk.rename_noreplace)
 
-    def _into_trash(self, folder: Folder, source: Aside, member: str, retry: bool = True) -> bool:
+    def _into_trash(self, batch: tuple[Folder, bool], source: Aside, member: str, retry: bool = True) -> bool:
         try:
-            if folder not in self._batches:
-                self._batches[folder] = Destination(
-                    self._home.state, self._home.trash.new_batch(folder, self._survey.now)
+            if batch not in self._batches:
+                self._batches[batch] = Destination(
+                    self._home.state, self._home.trash.new_batch(batch[0], self._survey.now, batch[1])
                 )
-            self._batches[folder].take(source, member)
+            self._batches[batch].take(source, member)
         except OSError as error:
             if error.errno in _NO_TRASH:
                 return False
             if not retry or error.errno != errno.ENOENT or not disk.exists(*source):
                 raise
             self.close()  # the batch has been emptied or deleted under us
-            return self._into_trash(folder, source, member, retry=False)
+            return self._into_trash(batch, source, member, retry=False)
         return True

@@ -5,7 +5,7 @@ locations and surveys. The `Cleanup` that it gives judges, looks again, acts, an
 import collections
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
@@ -19,8 +19,8 @@ from hermesd_tmp.linux import removal
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.relief import LOG_SHIELDS, Item
 from hermesd_tmp.rules.text import escape, printable, shown
-from hermesd_tmp.rules.units import format_duration, format_size
-from hermesd_tmp.rules.verdict import Reason
+from hermesd_tmp.rules.units import MIB, format_duration, format_size
+from hermesd_tmp.rules.verdict import UNSAVED_UNDO, Reason
 from hermesd_tmp.state.ledger import Action, Record
 from hermesd_tmp.survey.entry import Entry
 from hermesd_tmp.survey.scan import Scope, Survey, surveying
@@ -31,7 +31,7 @@ _SETTINGS_CHECK = 0.05
 
 
 class Actor(StrEnum):
-    TIMER = auto()  # only this one fills the trash
+    TIMER = auto()  # only this one fills the trash, but for unsaved work
     PRUNE = auto()
     PRESSURE = auto()
     BUDGET = auto()
@@ -53,6 +53,7 @@ class Removal:
     bytes: int
     last_activity: float
     reason: Reason
+    action: Action
 
 
 @dataclass(slots=True)
@@ -106,8 +107,11 @@ class Cleanup:
         if self._has_records:
             self.home.ledger.flush()
 
-    def remove(self, entries: list[Entry]) -> int:
-        """Remove those of one folder's entries that nothing keeps. Returns how many went."""
+    def remove(self, entries: list[Entry], for_good: bool = False) -> int:
+        """Remove those of one folder's entries that nothing keeps. Returns how many went.
+
+        A directory comes alone. If it has unsaved work, it is never evicted, and else goes to the trash.
+        """
         survey, result, before, due = self.survey, self.result, self.result.removed, []
         for entry in entries:
             if (verdict := survey.judge(entry)).keep:
@@ -117,8 +121,15 @@ class Cleanup:
         if not due:
             return 0
         self._check_settings()
-        to_trash = self._actor is Actor.TIMER and survey.settings.undo > 0
-        outcomes = [Outcome.DELETED] * len(due) if self._dry_run else self._remover.remove(due, to_trash)
+        has_undo = survey.settings.undo > 0 and not for_good
+        is_unsaved = self._actor is not Actor.RELEASE and survey.has_unsaved_work(due[0])
+        if is_unsaved and self._actor in (Actor.PRESSURE, Actor.BUDGET):
+            return 0
+        to_trash = has_undo and (is_unsaved or self._actor is Actor.TIMER)
+        shared = {entry.stem: survey.unfreeable(entry) for entry in due if not to_trash and entry.size.bytes >= MIB}
+        outcomes: Sequence[Outcome | OSError] = [Outcome.TRASHED if to_trash else Outcome.DELETED] * len(due)
+        if not self._dry_run:
+            outcomes = self._remover.remove(due, to_trash, is_unsaved and to_trash)
         for entry, outcome in zip(due, outcomes, strict=True):
             if isinstance(outcome, OSError):
                 self._fail(entry.facts.name, [outcome.strerror or str(outcome)])
@@ -126,8 +137,13 @@ class Cleanup:
                 verdict = survey.judge(entry)
                 result.kept[verdict.reason if verdict.keep else Reason.ACTIVE] += 1
             elif outcome is not Outcome.VANISHED:
-                self._account(entry, Action.TRASHED if outcome is Outcome.TRASHED else Action.DELETED)
+                action = Action.TRASHED if outcome is Outcome.TRASHED else Action.DELETED
+                self._account(entry, action, is_unsaved, shared.get(entry.stem, 0))
         return result.removed - before
+
+    def undo_for(self, is_unsaved: bool) -> float:
+        undo = self.survey.settings.undo
+        return max(undo, UNSAVED_UNDO) if is_unsaved and undo else undo
 
     def trim(self, item: Item) -> bool:
         """Free the middle of a job's log, unless something shields it. Raises OSError where that cannot be done."""
@@ -192,7 +208,7 @@ class Cleanup:
             self.home.emit(Topic.REMOVE_FAILED, message, name=escape(name))
         return bool(failures)
 
-    def _account(self, entry: Entry, action: Action) -> None:
+    def _account(self, entry: Entry, action: Action, is_unsaved: bool, shared: int) -> None:
         facts, size, result = entry.facts, entry.size.bytes, self.result
         name, idle = escape(facts.name), result.time - max(facts.modified, facts.arrived, facts.held)
         reason = Reason.EXPIRED
@@ -203,9 +219,9 @@ class Cleanup:
         if action is Action.TRASHED:
             result.trashed_bytes += size
         else:
-            result.freed_bytes += entry.size.freed(self._names_left)
+            result.freed_bytes += max(entry.size.freed(self._names_left) - shared, 0)
         if result.removed <= LISTED:
-            result.entries.append(Removal(name, facts.kind, size, result.time - idle, reason))
+            result.entries.append(Removal(name, facts.kind, size, result.time - idle, reason, action))
         if self._dry_run or not entry.opened.folder.key:
             return
         self._write_down(Record(result.time, facts.name, facts.kind, action, reason, self._actor, size, idle))
@@ -215,6 +231,7 @@ class Cleanup:
             message = f"Removed {printable(name)} ({facts.kind}, {format_size(size)}), idle for {format_duration(idle)}"
             message += _WHY.get(reason, "")
             if action is Action.TRASHED:
-                message += f"; it can be restored for {format_duration(self.survey.settings.undo)}"
+                undo = format_duration(self.undo_for(is_unsaved))
+                message += f"; it {'has unsaved work, and ' * is_unsaved}can be restored for {undo}"
         fields = {"name": name, "kind": facts.kind, "reason": reason, "action": action, "actor": self._actor}
         self.home.emit(Topic.ENTRY_REMOVED, message, bytes=size, idle_seconds=int(idle), **fields)

@@ -66,7 +66,7 @@ class Staging:
         try:
             removal.move(parent, name, parent, alias)
         except OSError as error:
-            if error.errno not in FULL:
+            if error.errno not in (*FULL, errno.EXDEV):  # overlayfs renames no directory of a lower layer
                 raise
             return Aside(parent, name)
         return Aside(parent, alias)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from hermesd_tmp.cache.home import Home
-from hermesd_tmp.cleanup import restore
+from hermesd_tmp.cleanup import restore, warming
 from hermesd_tmp.cleanup.run import Actor, Cleanup, Result, cleaning
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Topic
@@ -14,8 +14,7 @@ from hermesd_tmp.linux import disk
 from hermesd_tmp.protocol import plain
 from hermesd_tmp.rules.text import counted
 from hermesd_tmp.rules.units import format_size
-from hermesd_tmp.rules.verdict import KEPT_WARM, WARM_AFTER, Reason
-from hermesd_tmp.survey.entry import Entry
+from hermesd_tmp.rules.verdict import KEPT_WARM, Reason
 from hermesd_tmp.survey.holds import lease_of
 from hermesd_tmp.survey.scan import Scope, Survey
 
@@ -36,10 +35,10 @@ def sweep(
             home.trash.date_future_batches()
         run.finish_interrupted()
         for batch in home.trash.batches(with_orphans=True):
-            if empty_trash or run.survey.now - batch.time >= run.survey.settings.undo:
+            if empty_trash or run.survey.now - batch.time >= run.undo_for(batch.is_unsaved):
                 run.purge_batch(batch)
                 home.runtime.run_urgent_work()
-        _sweep_folders(run, actor, progress)
+        _sweep_folders(run, actor, empty_trash, progress)
     result = run.result
     result.kept[Reason.ACTIVE] += run.survey.plainly_active
     result.kept = type(result.kept)(dict(sorted((+result.kept).items())))
@@ -49,7 +48,10 @@ def sweep(
         if os.path.isdir(os.path.dirname(home.cache.path)):
             _tidy_holds(home, run.survey)
             home.ledger.put("last_sweep", summary)
-            home.ledger.flush(run.survey.times.changes() if result.complete and scope.max_age is None else {})
+            is_whole = result.complete and scope.max_age is None
+            home.ledger.flush(run.survey.times.changes(lambda name: is_whole and home.root_of(name).is_managed))
+            if actor is Actor.TIMER:
+                warming.warm_pinned(home)
             home.tidy()
         _announce(home, actor, result, summary)
         home.last_sweep = summary
@@ -57,7 +59,7 @@ def sweep(
     return result
 
 
-def _sweep_folders(run: Cleanup, actor: Actor, progress: Progress) -> None:
+def _sweep_folders(run: Cleanup, actor: Actor, for_good: bool, progress: Progress) -> None:
     survey, result = run.survey, run.result
     listings = [(opened, *opened.listing()) for opened in survey.folders.values()]
     total = sum(len(entries) for _, entries, _ in listings)
@@ -65,27 +67,14 @@ def _sweep_folders(run: Cleanup, actor: Actor, progress: Progress) -> None:
     for opened, entries, leftovers in listings:
         run.finish_interrupted(opened.fd, leftovers)
         for batch in survey.batches(opened, entries):
-            run.remove(batch)
+            run.remove(batch, for_good)
             for entry in batch if actor is Actor.TIMER else ():
                 if entry.facts.holds.keys() & KEPT_WARM:
-                    _keep_warm(entry, survey)
+                    warming.keep_warm(run.home, survey, entry)
             if progress and time.monotonic() >= progress_due:
                 done = survey.plainly_active + result.removed + result.failed + result.kept.total()
                 progress({"done": done, "total": total, "removed": result.removed, "freed_bytes": result.freed_bytes})
                 progress_due = time.monotonic() + _PROGRESS_EVERY
-
-
-def _keep_warm(entry: Entry, survey: Survey) -> None:
-    """Hermes's own pruner spares an entry with a fresh mtime at its top, or on any one member of a job."""
-    member, found = next(iter(entry.members.items()), ("", None))  # a job's log comes first
-    now = survey.now
-    if found is None or found.st_mtime > now - WARM_AFTER:
-        return
-    with contextlib.suppress(OSError):
-        os.utime(member, (found.st_atime, now), dir_fd=entry.opened.fd, follow_symlinks=False)
-        survey.times.note_refresh(entry.facts.name, found, os.lstat(member, dir_fd=entry.opened.fd))
-        if entry.opened.folder.is_results:
-            os.utime(entry.opened.fd, (now, now))
 
 
 def _tidy_holds(home: Home, survey: Survey) -> None:

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import socket
 from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any
@@ -19,7 +18,7 @@ from hermesd_tmp.rules.units import HOUR, format_duration, format_size
 from hermesd_tmp.service.locations import reachable
 from hermesd_tmp.settings.homes import area_path, root_of
 from hermesd_tmp.settings.live import Current, LiveSettings
-from hermesd_tmp.settings.resolve import LONGEST_PATH, candidates, unusable
+from hermesd_tmp.settings.resolve import candidates, unusable
 
 Json = dict[str, Any]
 _ORIGINS = {
@@ -35,12 +34,14 @@ def examine(home: str, args: Namespace) -> Iterator[Finding]:
     yield from _config(current)
     try:
         with Client(home, timeout=10, clock=args.clock) as client:
-            client.resolve()  # makes the cache, which is tried below
-            status, version = client.status(), client.ping()["version"]
+            version = client.ping()["version"]
+            status = client.status()  # first, as it has what the plugin last reported
+            placement = client.place() if version == __version__ else None
     except Error as error:
         yield Finding("fail", "daemon", error.message, error.hint)
         return
     yield from _location(reach, current, status)
+    yield from _placement(placement) if placement else ()
     yield from _disk(status)
     yield from _daemon(status, version)
     yield from _sight(status)
@@ -78,23 +79,17 @@ def _location(reach: Reach, current: Current, status: Json) -> Iterator[Finding]
         yield Finding("warn", "storage", f"that is RAM ({kind})", "point terminal.temp_dir at a real disk")
     else:
         yield Finding("ok", "storage", f"that is real disk ({kind})")
-    yield _socket(path)
 
 
-def _socket(directory: str) -> Finding:
-    fix = "choose a shorter terminal.temp_dir, such as /var/hermes-tmp"
-    if len(os.fsencode(directory)) > LONGEST_PATH:
-        message = f"the path is over {LONGEST_PATH} bytes, too long for Hermes's socket, so the plugin will not set it"
-        return Finding("warn", "socket", message, fix)
-    path = f"{directory}/hermes_rpc_{os.urandom(16).hex()}.sock"
-    try:
-        with socket.socket(socket.AF_UNIX) as probe:
-            probe.bind(path)
-        os.unlink(path)
-    except OSError as error:
-        message = f"no Unix socket can be bound there ({error.strerror}), so execute_code would fail"
-        return Finding("fail", "socket", message, "free some space, or use a directory on a local file system")
-    return Finding("ok", "socket", "a Unix socket can be bound there")
+def _placement(placement: Json) -> Iterator[Finding]:
+    if why := placement["unchanged"]:
+        message = f"the plugin leaves Hermes's TMPDIR at {placement['path']}, because {why['message']}"
+        yield Finding("warn" if why["fix"] else "note", "tmpdir", message, why["fix"])
+    else:
+        yield Finding("ok", "socket", f"a Unix socket can be bound in {placement['path']}, where Hermes is to write")
+    if os.geteuid() == 0:
+        message = "this TMPDIR is root's alone, so a command that Hermes starts as another user cannot use it"
+        yield Finding("note", "tmpdir", message, "start such a command with env -u TMPDIR -u TMP -u TEMP")
 
 
 def _disk(status: Json) -> Iterator[Finding]:
@@ -102,6 +97,9 @@ def _disk(status: Json) -> Iterator[Finding]:
         yield Finding("warn", "space", alert["message"], "hermesd-tmp status shows what is in the cache")
     if not status["alerts"]:
         yield Finding("ok", "space", f"{format_size(status['filesystem']['free_bytes'])} free")
+    for path in status.get("without_undo", ()):
+        message = f"there is no undo for {path}: it is a mount or subvolume of its own, and the trash lies outside it"
+        yield Finding("warn", "undo", message, "make its parent the mount or subvolume, or set hermesd_tmp.undo to off")
     for problem in status.get("problems", ()):
         if problem["code"] != "inotify":
             yield Finding("warn", problem["code"], problem["message"], problem["fix"])
@@ -167,10 +165,23 @@ def _hermes(home: str, current: Current, status: Json) -> Iterator[Finding]:
         message = f'Hermes alone would ignore terminal.temp_dir "{written}": it takes only an existing absolute path'
         fix = f"write {status['path']} instead" if status["source"] == "config" else "name such a directory"
         yield Finding("note" if is_active else "warn", "hermes", message, fix)
+    yield from _pruners(home, current, status)
+
+
+def _pruners(home: str, current: Current, status: Json) -> Iterator[Finding]:
+    if not status.get("hermes_prunes"):
+        message = (
+            "hermes backup of version 0.19.0 takes live temp files too, a shell's snapshot with its secrets among them"
+        )
+        yield Finding("note", "hermes", message, "keep backups private, and run hermesd-tmp prune before one")
+        return
     message = (
-        "newer Hermes removes entries idle for 24 hours on its own, with no undo; live and pinned ones are shielded"
+        "this Hermes removes entries idle for 24 hours on its own, with no undo; live and pinned ones are shielded"
     )
     if current.settings.interval > 12 * HOUR:
         yield Finding("warn", "hermes", f"{message} only by frequent sweeps", "set hermesd_tmp.interval to 12h or less")
     else:
         yield Finding("note", "hermes", message, "pin what has to outlast that")
+    if "scratch" not in current.settings.manage:
+        message = f"in {area_path(home, 'scratch')} it also ends the processes that work there, and spares only pins"
+        yield Finding("note", "scratch", message, "hermes config set hermesd_tmp.manage terminal,scratch")

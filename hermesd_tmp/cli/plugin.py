@@ -26,7 +26,7 @@ def files() -> dict[str, str]:
     about = "Keeps temp files on real disk, through the hermesd-tmp daemon"
     return {
         "plugin.yaml": f'name: {NAME}\nversion: "{__version__}"\ndescription: {about}\n',
-        "__init__.py": (Path(__file__).parents[1] / "hermes_plugin/__init__.py").read_text(),
+        **{path.name: path.read_text() for path in sorted((Path(__file__).parents[1] / "hermes_plugin").glob("*.py"))},
     }
 
 

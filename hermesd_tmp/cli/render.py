@@ -104,6 +104,10 @@ def _prune(result: Json) -> str:
     summary = f"Would remove {removed} and free {freed}." if dry else f"Removed {removed} and freed {freed}."
     if kept := ", ".join(f"{count:,} {reason}" for reason, count in result["kept"].items()):
         summary += f" Kept {kept}."
+    for entry in (e for e in result["entries"] if e.get("action") == "trashed"):
+        name = printable(entry["name"])
+        summary += f"\n{name} has unsaved work, so it {'would go' if dry else 'went'} to the trash for 30 days"
+        summary += "." if dry else f": hermesd-tmp restore {name}"
     if "arrived" in result["kept"]:
         summary += "\nWhat has arrived is new here but has old mtimes; --age-by mtime removes it too."
     return "\n".join([*lines, summary])

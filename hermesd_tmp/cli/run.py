@@ -49,7 +49,12 @@ def _open_session(home: str, args: Namespace) -> tuple[str, dict[str, str]]:
         session = client.session_open(pid=os.getpid(), need=args.need)
     output.warn(session["warnings"])
     path = unescape(session["path"])
-    return path, {**os.environ, "TMPDIR": path, "TMP": path, "TEMP": path}
+    env = {**os.environ, "TMPDIR": path, "TMP": path, "TEMP": path}
+    if session["managed"] and ":" not in (
+        cache := os.path.dirname(path)
+    ):  # else git would find a repository of the home
+        env["GIT_CEILING_DIRECTORIES"] = ":".join(filter(None, (env.get("GIT_CEILING_DIRECTORIES"), cache)))
+    return path, env
 
 
 def _close_session(home: str, args: Namespace, path: str, delete: bool, patience: float = PATIENCE) -> None:

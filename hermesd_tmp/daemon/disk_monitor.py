@@ -19,7 +19,7 @@ from hermesd_tmp.linux.disk import space_at
 from hermesd_tmp.protocol import plain
 from hermesd_tmp.report.alerts import Alert, diagnose, measure_growth
 from hermesd_tmp.rules import space as rules
-from hermesd_tmp.rules.relief import total
+from hermesd_tmp.rules.relief import Outcome, total
 from hermesd_tmp.rules.space import Amount, Episode, Space
 from hermesd_tmp.rules.text import escape, shown
 from hermesd_tmp.rules.units import MINUTE, format_size
@@ -42,7 +42,7 @@ class DiskMonitor:
         self._rate = self._forecast_until = self._announced_at = 0.0
         self._announced: Topic | None = None
         self._worst: Space | None = None  # what started the episode
-        self._freed = Amount(0, 0)
+        self._outcome = Outcome()  # of the episode so far
         self._after_relief: Space | None = None
         self._space = Space(0, 0, 0, 0)
         self._is_stopped = False
@@ -132,9 +132,10 @@ class DiskMonitor:
         if not disk.roots or self._relieving.is_running or not (is_worse or self._relieving.is_rested(*_IN_VAIN)):
             return
 
-        def then(outcome: tuple[Amount, Space] | None) -> None:
-            freed, after = outcome or (Amount(0, 0), space)
-            self._freed, self._after_relief = total([self._freed, freed]), None if any(freed) else after
+        def then(outcome: tuple[Outcome, Space] | None) -> None:
+            (freed, shared), after = outcome or (Outcome(), space)
+            self._outcome = Outcome(total([self._outcome.freed, freed]), shared)
+            self._after_relief = None if any(freed) else after
 
         self._relieving.start(lambda: (self._relief.for_pressure(disk.path, disk.roots), space_at(disk.path)), then)
 
@@ -144,7 +145,7 @@ class DiskMonitor:
         def work() -> Alert:  # it is queued behind relief
             if news:
                 measure_growth(disk)
-            return diagnose(disk, space, mark, self._rate, self._freed, is_low)
+            return diagnose(disk, space, mark, self._rate, self._outcome, is_low)
 
         def then(alert: Alert | None) -> None:
             if alert is None:
@@ -161,7 +162,7 @@ class DiskMonitor:
 
     def _all_clear(self, space: Space) -> None:
         alerts, self.alerts = self.alerts, {}
-        self._announced, self._worst, self._after_relief, self._freed = None, None, None, Amount(0, 0)
+        self._announced, self._worst, self._after_relief, self._outcome = None, None, None, Outcome()
         for number, (home, alert) in enumerate(alerts.items()):
             message = f"The disk under {shown(self._disk.path)} has room again: {format_size(space.free)} free"
             home.emit(Topic.SPACE_OK, "" if number else message, path=alert.path, free_bytes=space.free)

@@ -14,8 +14,9 @@ from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.homes import Homes
 from hermesd_tmp.cache.runtime import Runtime
 from hermesd_tmp.cleanup.relief import Relief
-from hermesd_tmp.daemon.aside import run_aside
+from hermesd_tmp.daemon.aside import on_loop, run_aside
 from hermesd_tmp.daemon.disk_monitor import DiskMonitor
+from hermesd_tmp.daemon.jobs import Job
 from hermesd_tmp.daemon.journal import Log, journal_socket
 from hermesd_tmp.daemon.listener import DaemonLock, Listener
 from hermesd_tmp.daemon.observer import Observation, Observer
@@ -23,7 +24,7 @@ from hermesd_tmp.daemon.schedule import Schedule
 from hermesd_tmp.daemon.server import Server, raise_descriptor_limit
 from hermesd_tmp.daemon.systemd import Notifier
 from hermesd_tmp.daemon.watcher import Watcher
-from hermesd_tmp.daemon.worker import Worker
+from hermesd_tmp.daemon.worker import ORDINARY, Worker
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import PUBLISHED, Event, Topic
 from hermesd_tmp.linux.waiting import forbid_waiting
@@ -79,7 +80,9 @@ class Daemon:
         self._schedules: dict[Home, Schedule] = {}
         self._monitors: dict[str, DiskMonitor] = {}
         self._listener = Listener(self._top.state)
-        self._server = Server(Service(self._homes, self._upkeep, self._worker.silent_for), self._worker, self._emit)
+        self._server = Server(
+            Service(self._homes, self._upkeep, self._worker.silent_for, self._afterwards), self._worker, self._emit
+        )
         self._stopped: asyncio.Future[None] = self._loop.create_future()
         self._timer: asyncio.Handle | None = None
         self._is_ready = False  # as far as systemd has been told
@@ -202,6 +205,10 @@ class Daemon:
                 monitor.update_alert()
 
         return schedule.upkeep(list(alerts.values()), update_alerts)
+
+    def _afterwards(self, work: Callable[[], None]) -> None:
+        """From any thread."""
+        on_loop(self._loop, Job("Work after a request", self._worker, ORDINARY, self._top.emit).start, work)
 
     def _tell_systemd(self) -> None:
         totals = [home.inventory.summary.total for home in self._schedules]

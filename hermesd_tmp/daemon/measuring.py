@@ -110,10 +110,10 @@ class Measuring:
 
     def _watch(self, muted: bool) -> None:
         self._is_muted = muted
-        for area, root in self._home.roots.items():
+        for root in self._home.roots.values():
             for folder in root.folders:
                 path = root.path_of(folder.prefix)
-                is_wanted = area in self._areas and not muted and not root.is_remote_mount(folder)
+                is_wanted = root.area in self._areas and not muted and not root.is_remote_mount(folder)
                 if not is_wanted or (folder.is_results and not self._watcher.is_watching(root.path)):
                     self._watcher.release(path)
                 elif self._watcher.ensure(path, functools.partial(self._on_change, folder)):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from hermesd_tmp.cache.disks import Disk, disks_of
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.homes import Homes
+from hermesd_tmp.cleanup.warming import hold_off_hermes
 from hermesd_tmp.daemon.repair import Repair
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Emit, Event, Topic
@@ -46,6 +47,8 @@ class Observer:
                 is_left_alone = repair.has_to_wait(socket_is_lost and home.path == self._homes.root)
                 if (current := home.live.current(force=reload)) is not previous:
                     self._adopt(home, previous, current, is_left_alone)
+                if not is_left_alone:
+                    hold_off_hermes(home)
                 known[home] = current, repair
                 conditions[home] = Condition(current, space_at(home.cache.path), is_left_alone)
         self._known = known

@@ -12,7 +12,6 @@ from hermesd_tmp.cache.home import Home
 from hermesd_tmp.linux import mounts, process, usage
 from hermesd_tmp.rules.names import MARKERS
 from hermesd_tmp.settings.homes import root_of
-from hermesd_tmp.settings.resolve import make_private
 from hermesd_tmp.state import markers
 
 _QUIET, _QUIET_WITHOUT_CACHE = 2.0, 10.0
@@ -22,8 +21,14 @@ _LONGEST_WAIT = 600.0  # for a process that only keeps a directory open
 class Repair:
     def __init__(self, home: Home) -> None:
         self._home = home
-        paths = [home.cache.path, home.state.path, f"{home.state.path}/{markers.GIT}", home.ledger.path]
-        self._paths = paths + [home.cache.path_of(name) for name in MARKERS]
+        self._roots = [root for root in home.roots.values() if root.area == home.cache.area]
+        paths = [
+            *(root.path for root in self._roots),
+            home.state.path,
+            f"{home.state.path}/{markers.GIT}",
+            home.ledger.path,
+        ]
+        self._paths = paths + [root.path_of(name) for root in self._roots for name in MARKERS]
         self._had: set[str] = set()
         self._losses: set[str] = set()
         self._last_loss = 0.0
@@ -52,9 +57,9 @@ class Repair:
     def _repair(self) -> None:
         home = self._home
         with contextlib.suppress(OSError):
-            if home.cache.path in self._had:  # running programs have it as their TMPDIR
-                make_private(home.path, home.cache.path, with_home=False)
-                home.cache.mark()
+            for root in self._roots:
+                if root.path in self._had:  # running programs have it as their TMPDIR
+                    root.create()
             if home.state.is_lost:
                 home.state.ensure(insist=True)
             markers.mark(home.state.path, [markers.GIT])

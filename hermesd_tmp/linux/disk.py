@@ -48,6 +48,14 @@ def is_ram(path: str) -> bool:
     return _libc.statfs(os.fsencode(path), found) == 0 and found[0] & 0xFFFFFFFF in _RAM_MAGIC
 
 
+def sync_file_system(path: str) -> None:
+    while not os.path.isdir(path):
+        path = os.path.dirname(path)
+    fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    _libc.syncfs(fd)
+    os.close(fd)
+
+
 def punch_hole(fd: int, offset: int, length: int) -> None:
     """Free a range's blocks. The file's size and every writer's offset stay as they are."""
     if _fallocate(fd, _PUNCH_HOLE_KEEP_SIZE, offset, length):

@@ -55,6 +55,18 @@ def is_listening(directory: int, name: str) -> bool:
     return code != errno.ECONNREFUSED
 
 
+def bind_socket_in(path: str, name: str) -> None:
+    """Try it, and leave nothing behind."""
+    directory = os.open(path, os.O_PATH | os.O_DIRECTORY)
+    try:
+        with socket.socket(socket.AF_UNIX) as probe:
+            probe.bind(f"/proc/self/fd/{directory}/{name}")
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(name, dir_fd=directory)
+    finally:
+        os.close(directory)
+
+
 def read_number(directory: int, name: str, open_as: int | None = None) -> int | None:
     """The number in a `.pid` or `.exit` file, if it holds one. The caller has seen that it is a regular file."""
     try:

@@ -15,6 +15,7 @@ from hermesd_tmp.linux.mounts import remote_among
 
 DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 HEARTBEAT_EVERY = 512  # files
+_SUBVOLUME = 256  # the inode number of every btrfs subvolume
 
 # A path as a chain, (parent, name), so that going down a level costs the same at any depth.
 Trail = tuple["Trail | None", str]
@@ -92,6 +93,7 @@ class Size:
     own_bytes: int = 0
     own_inodes: int = 0
     links: dict[int, list[int]] = field(default_factory=dict)  # inode to [bytes, names it has, names seen]
+    has_subvolume: bool = False  # of btrfs; what is in it is not counted
 
     def add(self, stats: Iterable[os.stat_result]) -> None:
         for found in stats:
@@ -167,11 +169,19 @@ def stats_below(
     walk(parent, name, enter, visit)
 
 
+def is_subvolume(found: os.stat_result, parent: os.stat_result) -> bool:
+    return found.st_ino == _SUBVOLUME and found.st_dev != parent.st_dev and stat.S_ISDIR(found.st_mode)
+
+
 def measure(parent: int, name: str, size: Size, heartbeat: Callable[[], None]) -> os.stat_result:
     """Add what can be read of a file or tree to `size`, and return its own stat."""
-    top = os.lstat(name, dir_fd=parent)
-    size.add([top])
+
+    def add(stats: Iterable[os.stat_result]) -> None:
+        size.add(stats)
+        size.has_subvolume |= any(is_subvolume(each, os.fstat(parent)) for each in stats if each.st_ino == _SUBVOLUME)
+
+    add([top := os.lstat(name, dir_fd=parent)])
     if stat.S_ISDIR(top.st_mode) and top.st_dev == os.fstat(parent).st_dev:
         with contextlib.suppress(OSError):  # it changed under the walk; what was counted stands
-            stats_below(parent, name, size.add, heartbeat)
+            stats_below(parent, name, add, heartbeat)
     return top

@@ -144,6 +144,8 @@ def _scan_process(pid: int, prefixes: tuple[str, ...], needles: list[bytes], vie
                 return True
             if path.startswith(prefixes):
                 view.uses.append(Use(pid, "writing" if how == "open" and _is_writing(link) else how, path))
+                if path.endswith(_DELETED):  # it may have been replaced, as Hermes replaces its shell's snapshot
+                    view.uses.append(Use(pid, how, path.removesuffix(_DELETED)))
         except GONE:
             return False
         return True

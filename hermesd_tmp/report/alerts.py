@@ -10,6 +10,7 @@ from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.inventory import Line, Summary
 from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import disk, mounts, process, usage
+from hermesd_tmp.rules.relief import Outcome
 from hermesd_tmp.rules.space import Amount, Space, cache_is_cause
 from hermesd_tmp.rules.text import counted, escape, printable, shown
 from hermesd_tmp.rules.units import MIB, format_duration, format_size
@@ -47,6 +48,7 @@ class Alert:
     freed_bytes: int
     growth: int
     seconds_to_full: float | None
+    shared_bytes: int = 0
     growing: Sequence[Suspect] = field(default_factory=list)
     largest: Sequence[Suspect] = field(default_factory=list)
     writers: Sequence[Suspect] = field(default_factory=list)
@@ -70,8 +72,9 @@ def measure_growth(where: Disk) -> None:
                 home.inventory.update({*written, *(line.name for line in (*summary.largest, *summary.growing))})
 
 
-def diagnose(where: Disk, space: Space, mark: Amount, rate: float, freed: Amount, is_low: bool) -> Alert:
-    """`space` is how things stood before relief, which has `freed` some. Sizes are the inventories' latest."""
+def diagnose(where: Disk, space: Space, mark: Amount, rate: float, relief: Outcome, is_low: bool) -> Alert:
+    """`space` is how things stood before relief. Sizes are the inventories' latest."""
+    freed = relief.freed
     summaries = {home: home.inventory.summary for home in where.roots}
     growth = {home: sum(line.growth for line in summary.growing) for home, summary in summaries.items()}
     held = Amount(*(sum(getattr(each.total, unit) for each in summaries.values()) for unit in Amount._fields))
@@ -90,6 +93,7 @@ def diagnose(where: Disk, space: Space, mark: Amount, rate: float, freed: Amount
         freed.bytes,
         round(rate),
         round(space.free / rate, 1) if rate > 0 else None,
+        relief.shared,
     )
     if home:
         uses = Processes(where.roots[home], home.runtime.heartbeat).fresh().uses
@@ -167,9 +171,16 @@ def _blame(alert: Alert, summary: Summary, held: int, chosen: list[str]) -> list
             sentences.append(f"{many} hold {format_size(family.bytes)}.")
     elif alert.managed:
         sentences.append(f"The cause lies elsewhere: the cache holds {format_size(held)}.")
+    if alert.shared_bytes:
+        sentences.append(
+            f"{format_size(alert.shared_bytes)} of old entries stay, as deleting them would free next to nothing: "
+            "a snapshot or a reflink shares their blocks, or they are compressed."
+        )
     if chosen:
         sentences.append(f"You chose {escape(chosen[0])} for temp files, so nothing in it is ever removed.")
     sentences += listed("Being written", alert.writers if alert.cause != "cache" else ())
     sentences += listed("Deleted but still open, until the process ends", alert.deleted_open)
+    if alert.shared_bytes and not alert.growing:
+        return [*sentences, "Delete snapshots, or free space elsewhere."]
     in_cache = "Stop the writer, or run hermesd-tmp prune --older-than 24h."
     return [*sentences, in_cache if alert.cause == "cache" else "Find what is large with du -x, and free some."]

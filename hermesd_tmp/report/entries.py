@@ -1,5 +1,6 @@
 """Questions about entries: what is there, why is it kept, and what became of it."""
 
+import contextlib
 import heapq
 import os
 from collections.abc import Callable, Iterator
@@ -37,10 +38,21 @@ def entry_named(home: Home, path: str) -> str:
     else:
         prefix = home.root_of(path := os.path.normpath(path)).prefix
         name = prefix + names.entry_at(path.removeprefix(prefix))
+        if not prefix and names.PROFILE_ROOT in home.roots:  # to a profile's user, both are "the cache"
+            other = home.roots[names.PROFILE_ROOT].prefix + name
+            name = other if _is_known(home, other) and not _is_known(home, name) else name
     if name is None or names.split(name)[1] in (".", ".."):
         message = f"{shown(path)} is not in the managed cache {shown(home.cache.path)}"
         raise Error("not_managed", message, "nothing outside that is ever removed; hermesd-tmp ls shows the entries")
     return name
+
+
+def _is_known(home: Home, name: str) -> bool:
+    folder, stem = names.split(name)
+    with contextlib.suppress(OSError):
+        if set(names.possible_members(stem)).intersection(os.listdir(home.path_of(folder.prefix))):
+            return True
+    return bool(home.trash.find(name))
 
 
 def list_entries(home: Home, sort: str, limit: int | None, scope: Scope) -> Row:
@@ -62,6 +74,7 @@ def explain(home: Home, path: str, scope: Scope) -> Row:
     name = entry_named(home, path)
     with surveying(home, scope) as survey:
         entry, is_managed = survey.entry(name), names.split(name)[0] in survey.folders
+        is_unsaved = entry is not None and survey.has_unsaved_work(entry)
     if entry is None:
         home.reach.check(home.path_of(name))
     if entry is None and os.path.lexists(home.path_of(name)):
@@ -73,12 +86,14 @@ def explain(home: Home, path: str, scope: Scope) -> Row:
         return _explain_removal(home, name)
     verdict = survey.judge(entry)
     message = describe(entry.facts, verdict, survey.max_age, survey.now)
+    if is_unsaved:
+        message += " It has a git checkout with unsaved work, so it is never evicted early, and expires into the trash."
     if not verdict.keep and home.live.current().problem:
         message += " Sweeps are paused until the config is fixed."
     known = plain(entry.facts.holds.get(verdict.reason, {})) | {"newest": escape(entry.facts.newest)}
     evidence = {key: value for key, value in known.items() if value is not None}
     answer = {"keep": verdict.keep, "removed": False, "evidence": evidence, "holds": plain(list(entry.facts.holds))}
-    return _row(entry, verdict) | answer | {"message": message}
+    return _row(entry, verdict) | answer | {"unsaved": is_unsaved, "message": message}
 
 
 def history(home: Home, limit: int) -> list[Row]:

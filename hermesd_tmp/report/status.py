@@ -8,14 +8,16 @@ from typing import Any
 
 from hermesd_tmp.cache.disks import disks_of
 from hermesd_tmp.cache.home import Home
-from hermesd_tmp.cache.inventory import Total
+from hermesd_tmp.cache.inventory import Calm, Total
+from hermesd_tmp.cache.roots import Root
 from hermesd_tmp.cache.trash import open_directory
 from hermesd_tmp.linux import disk, mounts, tree, usage
 from hermesd_tmp.linux.locks import Locked
 from hermesd_tmp.protocol import plain
 from hermesd_tmp.report.alerts import Alert, diagnose
 from hermesd_tmp.rules.problems import Problem
-from hermesd_tmp.rules.space import Amount, is_short, marks
+from hermesd_tmp.rules.relief import Outcome
+from hermesd_tmp.rules.space import is_short, marks
 from hermesd_tmp.rules.text import escape, shown
 from hermesd_tmp.survey.scan import Scope, surveying
 
@@ -36,6 +38,8 @@ def measure(home: Home, with_reasons: bool = False) -> None:
     home.migrate()
     home.inventory.rescan(measure=True)
     measure_trash(home)
+    if not is_short(space := disk.space_at(home.cache.path), marks(space, home.settings.min_free)):
+        home.inventory.publish(calm=Calm(home.inventory.summary.total.bytes, space.free))
     reasons = dict(home.inventory.summary.reasons)
     if with_reasons and (largest := home.inventory.summary.largest):
         with contextlib.suppress(Locked), surveying(home, Scope()) as survey:  # not thorough: these are large
@@ -61,7 +65,7 @@ def without_daemon(home: Home) -> Upkeep:
     for where in disks_of([home]).values():
         space = disk.space_at(where.path)
         if is_short(space, mark := marks(space, home.settings.min_free)):
-            alerts.append(diagnose(where, space, mark, 0, Amount(0, 0), True))
+            alerts.append(diagnose(where, space, mark, 0, Outcome(), True))
     return Upkeep(alerts=alerts)
 
 
@@ -98,6 +102,8 @@ def status(home: Home, temp_dir: str, upkeep: Upkeep, problems: list[Problem]) -
         "last_sweep": home.last_sweep,
         "proc_hidden": usage.is_confined(),
         "hidepid": usage.has_hidepid(),
+        "without_undo": [escape(root.path) for root in _without_undo(home)],
+        "hermes_prunes": home.hermes_prunes,
         "settings": {"max_age": settings.max_age, "interval": settings.interval, "undo": settings.undo}
         | {"manage": list(settings.manage)},
         "time": home.runtime.clock(),
@@ -108,7 +114,21 @@ def problems_of(home: Home) -> list[Problem]:
     found = [Problem("ledger", error.message, error.hint)] if (error := home.ledger.problem) else []
     if os.path.exists(damaged := home.ledger.damaged_path):
         found.append(Problem("ledger", f"a damaged ledger was set aside as {shown(damaged)}", "delete it to end this"))
-    return found + home.reach.problems()
+    for name in home.inventory.summary.with_subvolumes:
+        message = f"{shown(name)} holds a btrfs subvolume, so it is never pruned and its size is not counted in full"
+        found.append(
+            Problem("subvolume", message, f"hermesd-tmp explain {shown(name)} says where; delete that yourself")
+        )
+    return found + list(filter(None, [home.plugin_trouble])) + home.reach.problems()
+
+
+def _without_undo(home: Home) -> list[Root]:
+    found = []
+    for root in home.managed_roots() if home.settings.undo else ():
+        with contextlib.suppress(OSError):
+            home.reach.check(root.path)
+            found += [] if os.path.islink(root.path) or root.trash.can_take_from(root.path) else [root]
+    return found
 
 
 def _scratch(home: Home) -> dict[str, Any] | None:

@@ -13,6 +13,7 @@ RESULTS = "hermes-results"
 SECRET_PREFIX = "hermes-snap-"
 KEEP_MARKER = ".hermes-keep"
 MARKERS = (".gitignore", "CACHEDIR.TAG")  # at the top of a root; they are no entries
+PRUNE_STAMP = ".last_prune"  # Hermes's own, in scratch; no entry either
 # Where doomed/ cannot be reached (a full disk, another file system), a directory takes this prefix in place.
 STAGING_PREFIX = ".hermesd-tmp-doomed-"
 SESSION_ALPHABET = "abcdefghijklmnopqrstuvwxyz234567"
@@ -46,19 +47,20 @@ class Folder(NamedTuple):
     """A directory whose children are entries: a root itself, or the results folder in it."""
 
     key: str  # its name under pins/ and trash/
-    area: str  # the word in `manage` that turns it on
+    root: str
     prefix: str  # what the names of its entries start with
     is_results: bool = False
 
 
 AREAS = ("terminal", "scratch")
-TERMINAL = Folder("terminal", "terminal", "")
-FOLDERS = (
-    TERMINAL,
-    Folder("terminal-results", "terminal", f"{RESULTS}/", True),
-    Folder("scratch", "scratch", "scratch/"),
-    Folder("scratch-results", "scratch", f"scratch/{RESULTS}/", True),
+PROFILE_ROOT = "profile-tmp"  # what Hermes writes under a named profile, which its export must not take
+ROOTS = {"terminal": "terminal", "scratch": "scratch", PROFILE_ROOT: "terminal"}  # to the area that `manage` names
+FOLDERS = tuple(
+    folder
+    for root, prefix in ((root, "" if root == "terminal" else f"{root}/") for root in ROOTS)
+    for folder in (Folder(root, root, prefix), Folder(f"{root}-results", root, f"{prefix}{RESULTS}/", True))
 )
+TERMINAL = FOLDERS[0]
 
 
 def stem_of(child: str) -> str:

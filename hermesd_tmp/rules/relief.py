@@ -1,10 +1,10 @@
 """What to give up when space runs short. The steps run in the order of `Step`, each only while it is still needed."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from enum import Enum, auto
 from typing import NamedTuple
 
-from hermesd_tmp.rules.space import Amount
+from hermesd_tmp.rules.space import Amount, Space
 from hermesd_tmp.rules.units import MIB, MINUTE
 from hermesd_tmp.rules.verdict import Reason
 
@@ -19,7 +19,16 @@ class Step(Enum):
     PURGE = auto()  # the trash
     EXPIRE = auto()  # what is due anyway
     TRIM = auto()  # the middle of a growing log
+    PURGE_UNSAVED = auto()  # checkouts with unsaved work, in the trash
     EVICT = auto()  # what nothing holds, and has been idle for min_idle
+
+
+COSTLY = (Step.PURGE_UNSAVED, Step.EVICT)  # these lose what somebody may well want back
+
+
+class Outcome(NamedTuple):
+    freed: Amount = Amount(0, 0)
+    shared: int = 0  # bytes that could go, and stay because that would free nothing
 
 
 class Item(NamedTuple):
@@ -27,9 +36,10 @@ class Item(NamedTuple):
 
     name: str
     since: float  # last activity, or when it was trashed
-    bytes: int
+    bytes: int  # that deleting it frees
     inodes: int
     batch: str = ""  # where it lies in the trash
+    shared: int = 0  # bytes that it does not: a snapshot or a reflink has them too, or they are compressed away
 
 
 class Log(NamedTuple):
@@ -54,10 +64,14 @@ def gain_from(log: Log, log_tail: float) -> int:
     return max(min(length, log.allocated - (log.size - length)), 0)
 
 
+def is_shared(item: Item) -> bool:
+    return item.shared > item.bytes
+
+
 def helps(step: Step, item: Item, need: Amount) -> bool:
     if need.inodes > 0 and item.inodes > 0:
         return True
-    return need.bytes > 0 and (step is not Step.EVICT or item.bytes >= SMALLEST_EVICTION)
+    return need.bytes > 0 and not is_shared(item) and (step is not Step.EVICT or item.bytes >= SMALLEST_EVICTION)
 
 
 def rank(step: Step, item: Item) -> float:
@@ -65,11 +79,29 @@ def rank(step: Step, item: Item) -> float:
     return -item.bytes if step is Step.TRIM else item.since
 
 
-def is_worth_evicting(idle: Sequence[Item], need: Amount, mark: Amount) -> bool:
-    """If all of it is under a tenth of the mark, something else filled the disk, and deleting only hurts."""
-    if need.inodes and sum(item.inodes for item in idle) >= mark.inodes / 10:
-        return True
-    return need.bytes > 0 and total(item for item in idle if item.bytes >= SMALLEST_EVICTION).bytes >= mark.bytes / 10
+def is_enough_to_matter(on_offer: Amount, need: Amount, mark: Amount) -> bool:
+    """Under a tenth of the mark, whatever is filling the disk has taken it again in a moment."""
+    return any(wanted and offered >= limit / 10 for offered, wanted, limit in zip(on_offer, need, mark, strict=True))
+
+
+def restores_the_mark(on_offer: Amount, space: Space, mark: Amount) -> bool:
+    return space.free + on_offer.bytes >= mark.bytes and space.free_inodes + on_offer.inodes >= mark.inodes
+
+
+def has_filled_the_disk(cache: Amount, space: Space, need: Amount, then: tuple[int, int] | None) -> bool:
+    """Whether the cache holds half of what is used, or has taken half of what was lost since `then`.
+
+    `then` is the size of the cache and the free space when the disk last had room.
+    """
+    if need.inodes:
+        return cache.inodes >= (space.total_inodes - space.free_inodes) / 2
+    has_grown = then is not None and cache.bytes - then[0] >= (then[1] - space.free) / 2 > 0
+    return has_grown or cache.bytes >= (space.total - space.free) / 2
+
+
+def is_fruitless(expected: int, gained: int) -> bool:
+    """Less than a MiB is lost in the file system's own bookkeeping."""
+    return expected >= SMALLEST_EVICTION and gained < expected / 10
 
 
 def total(items: Iterable[Item | Amount]) -> Amount:

@@ -35,6 +35,7 @@ HOLDS = tuple(Reason)[: tuple(Reason).index(Reason.ACTIVE)]
 # The daemon keeps the mtime of these fresh against Hermes's own 24 hour pruner.
 KEPT_WARM = frozenset(HOLDS) - {Reason.MOUNT, Reason.UNSURE}
 WARM_AFTER = 6 * HOUR
+UNSAVED_UNDO = 30 * DAY  # for how long a checkout with unsaved work stays in the trash
 # An mtime further ahead than this is not believed, and ctime stands in.
 FUTURE_LIMIT = DAY
 
@@ -77,6 +78,11 @@ def judge(facts: Facts, max_age: float, now: float) -> Verdict:
     if last > now - max_age:
         return Verdict(True, Reason.ACTIVE if used > now - max_age else Reason.ARRIVED, last, last + max_age)
     return Verdict(False, Reason.EXPIRED, last, last + max_age)
+
+
+def may_be_warmed(kind: Kind, is_read: bool, hermes_prunes: bool) -> bool:
+    """A new mtime misleads tar, make and rsync. So without a Hermes that prunes, files and what is read keep theirs."""
+    return hermes_prunes or not (is_read or kind in (Kind.FILE, Kind.SNAPSHOT, Kind.RESULT))
 
 
 def describe(facts: Facts, verdict: Verdict, max_age: float, now: float) -> str:

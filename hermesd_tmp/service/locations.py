@@ -6,6 +6,7 @@ import time
 
 from hermesd_tmp.cache.home import Env, Home
 from hermesd_tmp.cache.homes import Homes
+from hermesd_tmp.hermes_plugin import links
 from hermesd_tmp.linux.disk import is_ram
 from hermesd_tmp.linux.reach import Reach
 from hermesd_tmp.rules.text import shown
@@ -18,6 +19,7 @@ _WATCHED = 8  # how many of the user's locations are watched for space
 def locate(homes: Homes, home: Home, env: Env, create: bool = True) -> Resolution:
     current = home.live.current()
     homes.claim(named := candidates(current, os.environ if env is None else env))
+    named = [each if each.lasting or each.flaw else each._replace(path=links.target_of(each.path)) for each in named]
     found = resolve(home.path, current, [reachable(home.reach, each) for each in named], home.is_session, create)
     if create and found.managed:
         home.mark()
@@ -53,6 +55,6 @@ def too_long(path: str) -> list[str]:
     if length <= LONGEST_PATH:
         return []
     return [
-        f"{shown(path)} is too long to hold a Unix socket ({length} bytes; Hermes's execute_code needs at most "
+        f"{shown(path)} is too long to hold a Unix socket ({length} bytes; without the plugin, Hermes needs at most "
         f"{LONGEST_PATH}); choose a shorter terminal.temp_dir or HERMES_HOME"
     ]

@@ -1,5 +1,6 @@
 """Every method, once. The daemon and the in-process commands both call it."""
 
+import contextlib
 import errno
 import os
 from collections.abc import Callable
@@ -12,12 +13,15 @@ from hermesd_tmp.cache.homes import Homes
 from hermesd_tmp.cleanup.restore import restore
 from hermesd_tmp.cleanup.run import Actor
 from hermesd_tmp.cleanup.sweep import sweep
+from hermesd_tmp.cleanup.warming import warm_pinned
 from hermesd_tmp.errors import Error
+from hermesd_tmp.events import Topic
 from hermesd_tmp.linux import disk, process
 from hermesd_tmp.report import alerts, entries, status
+from hermesd_tmp.rules.problems import Problem
 from hermesd_tmp.rules.text import escape, quoted, shown
 from hermesd_tmp.rules.units import format_size
-from hermesd_tmp.service import locations, sessions
+from hermesd_tmp.service import locations, placing, sessions
 from hermesd_tmp.service import params as types
 from hermesd_tmp.service.params import Param
 from hermesd_tmp.service.pinning import pin, unpin
@@ -25,13 +29,20 @@ from hermesd_tmp.settings.resolve import Resolution
 from hermesd_tmp.survey.scan import Scope
 
 Json = dict[str, Any]
+_MOST_SAID = 16
 _CHECK_PATH = "check that path, its permissions and its file system"
+
+
+def _at_once(work: Callable[[], None]) -> None:
+    with contextlib.suppress(OSError, Error):
+        work()
 
 
 class Service(NamedTuple):
     homes: Homes
     upkeep: Callable[[Home], status.Upkeep] | None = None  # in a daemon
     stalled_for: Callable[[], float] = lambda: 0.0  # seconds for which work in hand has shown no progress
+    afterwards: Callable[[Callable[[], None]], None] = _at_once  # work for the worker that no answer waits for
 
 
 @dataclass(slots=True)
@@ -72,6 +83,7 @@ class Method(NamedTuple):
 METHODS: dict[str, Method] = {}
 _HOME = Param(types.ABSOLUTE, "the Hermes home or profile; by default the one that the daemon was started for")
 _ENV = Param(types.ENVIRONMENT, "the caller's environment; by default the daemon's own")
+_FOR_HERMES = Param(types.BOOLEAN, "go by what place says, instead of resolve")
 _ENTRY = Param(types.PATH, "an absolute path in an entry, or the entry's name", required=True)
 
 
@@ -121,6 +133,22 @@ def _resolve(call: Call, env: Env = None) -> Json:
     return _located(found, found.path)
 
 
+@_method("place", env=_ENV, trouble=Param(types.LABEL, "why the last answer could not be followed"))
+def _place(call: Call, env: Env = None, trouble: str = "") -> Json:
+    """Say where Hermes itself is to write, or why its TMPDIR is best left alone."""
+    home = call.home
+    where, unchanged = placing.place(call.service.homes, home, env)
+    message = f"the plugin could not point Hermes at {shown(where.path)}: {trouble}"
+    home.plugin_trouble = Problem("plugin", message, "check that path, and /var/tmp") if trouble else None
+    why = unchanged and f"Hermes's TMPDIR stays {shown(where.path)}, because {unchanged}"
+    if (said := str(home.plugin_trouble or why or "")) and said not in home.said:
+        home.said = {said, *list(home.said)[:_MOST_SAID]}
+        home.emit(Topic.TMPDIR_UNCHANGED, said, path=escape(where.path))
+    ceiling = placing.git_ceiling(home, where.path)
+    result = {"path": escape(where.path), "source": where.source, "managed": where.managed, "warnings": where.warnings}
+    return result | {"unchanged": protocol.plain(unchanged), "git_ceiling": ceiling and escape(ceiling)}
+
+
 @_method(
     "session.open",
     name=Param(types.LABEL, "the same name gives the same directory, and renews it"),
@@ -128,12 +156,19 @@ def _resolve(call: Call, env: Env = None) -> Json:
     ttl=Param(types.DURATION, "keep the directory for this long"),
     need=Param(types.SIZE, "fail at once if this much does not fit"),
     env=_ENV,
+    for_hermes=_FOR_HERMES,
 )
 def _session_open(
-    call: Call, name: str = "", pid: int | None = None, ttl: float | None = None, need: int = 0, env: Env = None
+    call: Call,
+    name: str = "",
+    pid: int | None = None,
+    ttl: float | None = None,
+    need: int = 0,
+    env: Env = None,
+    for_hermes: bool = False,
 ) -> Json:
     """Hand out a private temp directory."""
-    found = locations.locate(call.service.homes, call.home, env)
+    found = _locate(call, env, for_hermes)
     if need and (space := disk.space_at(found.path)).total and space.free < need:
         raise _no_space(call, found.path, f"{format_size(need)} do not fit")
     holder = process.as_seen_here(pid, by=call.asker) if pid and call.asker else None
@@ -181,11 +216,11 @@ def _job_open(call: Call, env: Env = None) -> Json:
     return {"id": job_id, **paths, "source": found.source, "managed": found.managed, "warnings": found.warnings}
 
 
-@_method("status", env=_ENV)
-def _status(call: Call, env: Env = None) -> Json:
+@_method("status", env=_ENV, for_hermes=_FOR_HERMES)
+def _status(call: Call, env: Env = None, for_hermes: bool = False) -> Json:
     """Report on the cache, the disk and the daemon, from what is already known."""
     homes = call.service.homes
-    found = locations.locate(homes, call.home, env, create=False)
+    found = _locate(call, env, for_hermes, create=False)
     if call.service.upkeep is None:
         homes.discover()
     upkeep = (call.service.upkeep or status.without_daemon)(call.home)
@@ -237,7 +272,10 @@ def _prune(call: Call, progress: bool = False, env: Env = None, **options: Any) 
 @_method("pin", path=_ENTRY, ttl=Param(types.DURATION, "for this long; by default until unpin"))
 def _pin(call: Call, path: str, ttl: float | None = None) -> Json:
     """Keep an entry, however idle."""
-    return pin(call.home, entries.entry_named(call.home, path), ttl)
+    result = pin(call.home, name := entries.entry_named(call.home, path), ttl)
+    # Hermes may prune before the next sweep.
+    call.service.afterwards(lambda: warm_pinned(call.home, name))
+    return result
 
 
 @_method("unpin", path=_ENTRY)
@@ -266,6 +304,12 @@ def _subscribe(call: Call) -> Json:
     if call.service.upkeep is None:
         raise Error("no_daemon", "events need a running daemon", "start one with hermesd-tmp install or serve")
     return {"subscribed": True}
+
+
+def _locate(call: Call, env: Env, for_hermes: bool, create: bool = True) -> Resolution:
+    if for_hermes:
+        return placing.place(call.service.homes, call.home, env, create).where
+    return locations.locate(call.service.homes, call.home, env, create)
 
 
 def _located(found: Resolution, path: str) -> Json:

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import stat
 from typing import Any
 
 from hermesd_tmp.cache.home import Home
@@ -31,12 +32,19 @@ def pin(home: Home, name: str, ttl: float | None) -> dict[str, Any]:
     warnings = [f"{shown(name)} is already kept for longer; unpin it first to shorten that"] * (
         wanted.until > asked.until
     )
+    if home.hermes_prunes and len(paths) == 1 and paths[0] not in mounts.table().at and _is_hard_link(paths[0]):
+        warnings.append(f"{shown(name)} is a hard link, which cannot be shielded from Hermes's own pruner; pin a copy")
     return {
         "name": escape(name),
         "pinned": True,
         "until": None if wanted.until == math.inf else wanted.until,
         "warnings": warnings,
     }
+
+
+def _is_hard_link(path: str) -> bool:
+    found = os.lstat(path)
+    return found.st_nlink > 1 and not stat.S_ISDIR(found.st_mode)
 
 
 def unpin(home: Home, name: str) -> dict[str, Any]:

@@ -29,8 +29,13 @@ def root_of(home: str) -> str:
 
 
 def area_path(home: str, area: str = "terminal") -> str:
-    """The one place that spells a managed directory. On Linux, ask its `Root`."""
+    """With `profile_root`, the one place that spells a managed directory. On Linux, ask its `Root`."""
     return f"{home}/cache/{area}"
+
+
+def profile_root(root: str, profile: str) -> str:
+    """Outside the profile, which its export takes whole; and `*.tmp`, which a clone of the root leaves out."""
+    return area_path(root, f"profiles/{profile}.tmp")
 
 
 def profile_paths(root: str) -> list[str]:

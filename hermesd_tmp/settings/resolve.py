@@ -15,7 +15,7 @@ from typing import NamedTuple
 from hermesd_tmp.errors import Error
 from hermesd_tmp.rules.text import printable, quoted, shown
 from hermesd_tmp.settings.envfile import TEMP_VARIABLES, VARIABLES
-from hermesd_tmp.settings.homes import area_path, root_of
+from hermesd_tmp.settings.homes import area_path, profile_root, root_of
 from hermesd_tmp.settings.live import Current
 from hermesd_tmp.settings.references import expand
 
@@ -141,7 +141,9 @@ def _make_cache(home: str, create: bool) -> tuple[Flaw, bool]:
 
 
 def _is_sibling_cache(home: str, path: str) -> bool:
-    """Whether this is another profile's cache, inherited from a Hermes whose plugin set TMPDIR."""
+    """Whether this is another profile's cache or a profile's root, inherited from a Hermes whose plugin set TMPDIR."""
+    if os.path.dirname(path) == os.path.dirname(profile_root(root_of(home), "any")):
+        return True
     other = path.removesuffix(area_path(""))
     return other not in (path, home) and root_of(other) == root_of(home)
 

@@ -11,7 +11,7 @@ import os
 from hermesd_tmp.linux.disk import FULL, space_at
 from hermesd_tmp.linux.tree import DIRECTORY
 from hermesd_tmp.rules.units import KIB, MIB
-from hermesd_tmp.settings.homes import STATE, UNSAVED
+from hermesd_tmp.settings.homes import STATE, UNSAVED, area_path, profile_root
 from hermesd_tmp.settings.resolve import make_private
 from hermesd_tmp.state import markers
 
@@ -57,7 +57,7 @@ class StateDirectory:
         make_private(owner.path, path, with_home=False)
         if owner is not self:
             with contextlib.suppress(OSError), open(f"{self.places[0]}/{_OWNER}", "x") as file:
-                file.write(str(os.stat(self.home).st_ino))
+                file.write(str(os.lstat(self.home).st_ino))
         return os.open(path, DIRECTORY)
 
     def write(self, path: str, data: bytes) -> None:
@@ -93,15 +93,26 @@ class StateDirectory:
         return []
 
     def follow_renames(self) -> None:
-        """Take over the place that this profile had under an earlier name, or drop empty ones that nobody will."""
-        for orphan in (self._top or self).orphans():
-            with contextlib.suppress(OSError), open(f"{orphan}/{_OWNER}") as file:
-                if self._top and file.read() == str(os.stat(self.home).st_ino):
-                    os.rename(orphan, self.places[0])
+        """Take over what this profile had outside itself under an earlier name.
+
+        The root home takes in the temp files of a deleted profile, as one entry, and drops its place once empty.
+        """
+        top = self._top or self
+        for orphan in top.orphans():
+            old = os.path.basename(orphan).removeprefix(_PROFILE_PREFIX).removesuffix(_PLACE_SUFFIX)
+            files = profile_root(top.home, old)
             with contextlib.suppress(OSError):
-                for name in [] if self._top else sorted(os.listdir(orphan), key=_OWNER.__eq__):
-                    (os.unlink if name == _OWNER else os.rmdir)(f"{orphan}/{name}")
-                os.rmdir(orphan)
+                heir = self._heir_of(orphan)
+                if self._top and heir == os.path.basename(self.home):
+                    if os.path.lexists(files):
+                        os.rename(files, profile_root(top.home, heir))
+                    os.rename(orphan, self.places[0])
+                elif not self._top and heir is None:
+                    if os.path.lexists(files):
+                        os.rename(files, f"{area_path(top.home)}/{_PROFILE_PREFIX}{old}-{os.urandom(3).hex()}")
+                    for name in sorted(os.listdir(orphan), key=_OWNER.__eq__):
+                        (os.unlink if name == _OWNER else os.rmdir)(f"{orphan}/{name}")
+                    os.rmdir(orphan)
 
     def fill_reserve(self) -> None:
         with contextlib.suppress(OSError):
@@ -126,6 +137,14 @@ class StateDirectory:
             with contextlib.suppress(OSError):
                 os.unlink(path)
         return bool(present)
+
+    def _heir_of(self, place: str) -> str | None:
+        """The profile that it was made for, by its present name."""
+        with contextlib.suppress(FileNotFoundError), open(f"{place}/{_OWNER}") as file:
+            inode = file.read()
+            with os.scandir(f"{(self._top or self).home}/profiles") as profiles:
+                return next((each.name for each in profiles if str(each.inode()) == inode), None)
+        return None
 
     def _take_reserve(self, name: str, path: str) -> bool:
         with contextlib.suppress(OSError):

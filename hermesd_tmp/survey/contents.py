@@ -11,6 +11,7 @@ from hermesd_tmp.linux.usage import Use
 from hermesd_tmp.rules.names import SECRET_PREFIX
 from hermesd_tmp.rules.text import escape
 from hermesd_tmp.rules.verdict import Evidence, Reason
+from hermesd_tmp.survey.checkouts import GIT
 from hermesd_tmp.survey.entry import Entry
 from hermesd_tmp.survey.processes import Processes
 from hermesd_tmp.survey.times import Times
@@ -72,7 +73,8 @@ class Contents:
     def _may_enter(self, entry: Entry, parent: int, trail: Trail, found: os.stat_result, device: int) -> bool:
         if found.st_dev != device:
             path = escape(spell(trail))
-            entry.facts.holds.setdefault(Reason.MOUNT, Evidence(f"{path} is another file system", path))
+            what = "a btrfs subvolume" if tree.is_subvolume(found, os.fstat(parent)) else "another file system"
+            entry.facts.holds.setdefault(Reason.MOUNT, Evidence(f"{path} is {what}", path))
             return False
         if found.st_uid == self._uid:
             closed = found.st_mode & 0o500 != 0o500 and self._uid != 0
@@ -107,6 +109,8 @@ class Contents:
             for children in tree.children(directory, self._heartbeat):
                 entry.size.add(children.values())
                 entry.fingerprint += tree.fingerprint_of(children.values())
+                if GIT in children and (trail[0] is None or trail[0][0] is None):
+                    entry.checkouts += (spell(trail),)
                 for name, found in children.items():
                     if found.st_mtime > facts.modified:
                         modified = found.st_mtime if found.st_mtime < times.limit else times.of(facts.name, found)[0]

@@ -22,6 +22,7 @@ class Entry:
     has_directory: bool = False
     fingerprint: int = 0  # of everything below its directories
     may_hold_secrets: bool = False
+    checkouts: tuple[str, ...] = ()  # of git, at its top or one level down
 
     def in_use(self, use: Use) -> None:
         if Reason.IN_USE not in self.facts.holds:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Collection, Iterable
 
 from hermesd_tmp.cache.roots import Root, Spellings
+from hermesd_tmp.hermes_plugin import links
 from hermesd_tmp.linux import mounts, probes, process, usage
 from hermesd_tmp.linux.usage import Usage, Use
 from hermesd_tmp.rules.text import escape
@@ -75,10 +76,10 @@ class Processes:
 
     def _read(self) -> None:
         self.__dict__.pop("own_locks", None)
-        self.view = usage.scan(self._spellings.roots, self._heartbeat)
+        self.view = usage.scan([*self._spellings.roots, *links.directories()], self._heartbeat)
         self.uses, self.mounts, self.has_leases = {}, {}, True
         for use in sorted(self.view.uses, key=lambda use: _RANK[use.how]):
-            if not (found := self._spellings.locate(use.path)):
+            if not (found := self._spellings.locate(use.path) or self._spellings.locate(links.target_of(use.path))):
                 continue
             if use.pid in self._askers and (self._owners or use.how == "argument"):
                 self.excused.update([found[1]] if use.how in ("writing", "open", "exe", "mapped") else [])

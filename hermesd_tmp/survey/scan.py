@@ -16,11 +16,12 @@ from dataclasses import dataclass
 from hermesd_tmp.cache.folders import OpenFolder
 from hermesd_tmp.cache.home import Env, Home
 from hermesd_tmp.cache.roots import Root, open_folders
-from hermesd_tmp.linux import disk, mounts, probes, process, tree
+from hermesd_tmp.linux import disk, extents, mounts, probes, process, tree
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.names import Folder, Kind
 from hermesd_tmp.rules.text import escape
 from hermesd_tmp.rules.verdict import WARM_AFTER, Evidence, Facts, Reason, Verdict, judge
+from hermesd_tmp.survey import checkouts
 from hermesd_tmp.survey.contents import Contents
 from hermesd_tmp.survey.entry import Entry
 from hermesd_tmp.survey.holds import KEEP_MARKER_EVIDENCE, Holds
@@ -68,6 +69,7 @@ class Survey:
         self.processes = Processes(roots, home.runtime.heartbeat, askers, scope.is_owner)
         self.plainly_active = 0
         self._runtime, self._age_by, self._thorough = home.runtime, scope.age_by or self.settings.age_by, scope.thorough
+        self._reach, self._can_share = home.reach, dict[str, bool]()
         self._boot_time = home.boot_time()
         self._cutoff = self.now - max_age
         self._warm = self.now - WARM_AFTER
@@ -84,6 +86,18 @@ class Survey:
                 self.add_uses(found := self._look_at(opened, {stem: names.possible_members(stem)}))
                 return next(iter(found), None)
         return None
+
+    def has_unsaved_work(self, entry: Entry) -> bool:
+        """Of an entry that has been read to its end."""
+        paths = (f"{entry.opened.path}/{path}" for path in entry.checkouts)
+        return any(checkouts.has_unsaved_work(path, self._reach.check, self._runtime.heartbeat) for path in paths)
+
+    def unfreeable(self, entry: Entry) -> int:
+        """Of an entry that nothing holds: the bytes that deleting it would not give back."""
+        if (path := entry.opened.path) not in self._can_share:
+            self._can_share[path] = mounts.mount_at(path).type in extents.CAN_SHARE
+        members = entry.members if self._can_share[path] else ()
+        return sum(extents.unfreeable(entry.opened.fd, member, self._runtime.heartbeat) for member in members)
 
     def entries(self) -> Iterator[Entry]:
         for opened in self.folders.values():

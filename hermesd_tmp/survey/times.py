@@ -1,6 +1,7 @@
 """Times that are not what they seem: those that we refreshed ourselves, and those that lie in the future."""
 
 import os
+from collections.abc import Callable
 
 from hermesd_tmp.rules.verdict import FUTURE_LIMIT
 from hermesd_tmp.state.ledger import Note
@@ -34,10 +35,10 @@ class Times:
     def note_refresh(self, name: str, before: os.stat_result, after: os.stat_result) -> None:
         self._refreshed[name] = (after.st_mtime, *self.of(name, before))
 
-    def changes(self) -> dict[str, Note]:
-        """The notes to store, once every entry has been looked at."""
+    def changes(self, was_surveyed: Callable[[str], bool]) -> dict[str, Note]:
+        """The notes to store for the entries that the survey has covered."""
         changed = {}
-        for name in self.notes.keys() | self._ahead | self._refreshed.keys():
+        for name in filter(was_surveyed, self.notes.keys() | self._ahead | self._refreshed.keys()):
             old = self.notes.get(name, _NO_NOTE)
             refreshed_to, mtime, ctime = self._refreshed.get(name, (None, None, None))
             since = self.believed(name, self.limit) if name in self._ahead else None

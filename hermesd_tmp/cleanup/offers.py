@@ -1,0 +1,64 @@
+"""What a home could give up in each step of relief."""
+
+import time
+from collections.abc import Iterator
+
+from hermesd_tmp.cache.home import Home
+from hermesd_tmp.cache.trash import open_directory
+from hermesd_tmp.cleanup import logs
+from hermesd_tmp.cleanup.run import Cleanup
+from hermesd_tmp.linux import disk, extents, mounts
+from hermesd_tmp.rules import names
+from hermesd_tmp.rules.relief import Item, Step
+from hermesd_tmp.rules.units import MIB
+
+_REUSE = 20  # a list is reused for this many times as long as it took to make
+
+
+class Offers:
+    """Lists may be reused, since each entry is looked at again before it goes."""
+
+    def __init__(self) -> None:
+        self._idle: dict[tuple[Home, str | None], tuple[float, list[Item]]] = {}
+
+    def forget(self) -> None:
+        self._idle.clear()
+
+    def of(self, step: Step, run: Cleanup, path: str | None) -> list[Item]:
+        """On the file system of `path`; without one, anywhere, and by the sizes that `max_size` goes by."""
+        survey = run.survey
+        if step in (Step.PURGE, Step.PURGE_UNSAVED):
+            return list(_in_trash(run.home, step is Step.PURGE_UNSAVED, path))
+        if step is Step.TRIM:
+            jobs = run.home.inventory.open_jobs()
+            return list(logs.trimmable(survey, jobs, disk.space_at(path).free < MIB)) if path else []
+        start = time.monotonic()
+        if start >= self._idle.get(key := (run.home, path), (0.0,))[0]:
+            items = list(_idle(run, path))
+            self._idle[key] = start + _REUSE * (time.monotonic() - start), items
+        cutoff = survey.now - survey.settings.max_age
+        return [item for item in self._idle[key][1] if (item.since <= cutoff) == (step is Step.EXPIRE)]
+
+
+def _idle(run: Cleanup, path: str | None) -> Iterator[Item]:
+    """What nothing holds. Unsaved work is left to the sweep, which puts it into the trash."""
+    survey, names_left = run.survey, dict[int, int]()
+    for entry in survey.entries():
+        if not (verdict := survey.judge(entry)).keep and not survey.has_unsaved_work(entry):
+            size, shared = entry.size.freed(names_left), survey.unfreeable(entry) if path else 0
+            yield Item(entry.facts.name, verdict.last_activity, max(size - shared, 0), entry.size.inodes, "", shared)
+
+
+def _in_trash(home: Home, unsaved: bool, path: str | None) -> Iterator[Item]:
+    here = mounts.mount_at(path) if path else None
+    batches = {batch.path for batch in home.trash.batches(with_orphans=True) if batch.is_unsaved == unsaved}
+    batches = {each for each in batches if here is None or mounts.mount_at(each).device == here.device}
+    for item in home.trash.items():
+        if item.batch not in batches:
+            continue
+        shared = 0
+        if here and here.type in extents.CAN_SHARE:
+            with open_directory(item.batch) as fd:
+                for member in names.possible_members(names.split(item.name)[1]):
+                    shared += 0 if fd is None else extents.unfreeable(fd, member, home.runtime.heartbeat)
+        yield item._replace(bytes=max(item.bytes - shared, 0), shared=shared)

@@ -1,0 +1,78 @@
+"""Asking the daemon, without ever holding Hermes up for long."""
+
+import contextlib
+import json
+import os
+import re
+import socket
+import time
+from typing import Any
+
+PATIENCE = 0.18  # seconds, for one question
+FIRST_PATIENCE = 3.0  # once, for a socket that has accepted: systemd may only now be starting the daemon
+
+Json = dict[str, Any]
+
+
+class Refused(Exception):
+    """The daemon answered with an error."""
+
+
+class Daemon:
+    def __init__(self) -> None:
+        self._has_waited = False
+
+    def ask(self, home: str, method: str, patience: float | None = None, **params: object) -> Json:
+        """Raises OSError if there is no answer, and TimeoutError if there is none in time."""
+        request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": {"home": escape(home), **params}}
+        for path in _sockets(home):
+            with socket.socket(socket.AF_UNIX) as connection:
+                connection.settimeout(PATIENCE)
+                try:
+                    connection.connect(path)
+                except OSError:
+                    continue
+                uid = memoryview(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)).cast("I")[1]
+                if uid not in (0, os.geteuid()):
+                    continue
+                deadline = time.monotonic() + (patience or PATIENCE if self._has_waited else FIRST_PATIENCE)
+                self._has_waited = True
+                connection.sendall(json.dumps(request).encode() + b"\n")
+                response = json.loads(_read_line(connection, deadline))
+            if "error" not in response:
+                return dict(response["result"])
+            if response["error"]["data"]["name"] != "wrong_home":
+                raise Refused(f"{response['error']['message']}; {response['error']['data']['hint']}")
+        raise ConnectionRefusedError
+
+
+def escape(text: str) -> str:
+    return re.sub(rb"\\(?=x[0-9a-f]{2})", rb"\\x5c", os.fsencode(text)).decode(errors="backslashreplace")
+
+
+def unescape(text: str) -> str:
+    return os.fsdecode(re.sub(rb"\\x([0-9a-f]{2})", lambda match: bytes([int(match[1], 16)]), text.encode()))
+
+
+def _read_line(connection: socket.socket, deadline: float) -> bytes:
+    line = b""
+    while not line.endswith(b"\n"):
+        if (left := deadline - time.monotonic()) <= 0:
+            raise TimeoutError
+        connection.settimeout(left)
+        if not (chunk := connection.recv(65536)):
+            raise ConnectionError
+        line += chunk
+    return line
+
+
+def _sockets(home: str) -> list[str]:
+    import pwd
+
+    if chosen := os.environ.get("HERMESD_TMP_SOCKET"):
+        return [chosen]
+    paths = [f"{runtime}/hermesd-tmp.sock"] if (runtime := os.environ.get("XDG_RUNTIME_DIR")) else []
+    with contextlib.suppress(KeyError):
+        paths.append(f"/run/hermesd-tmp/{pwd.getpwuid(os.geteuid()).pw_name}.sock")
+    paths.append(re.sub(r"/profiles/[^/]+$", "", home) + "/cache/hermesd-tmp/sock")
+    return paths if runtime else [*paths, f"/run/user/{os.geteuid()}/hermesd-tmp.sock"]

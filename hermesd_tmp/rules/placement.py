@@ -1,0 +1,30 @@
+"""When the cache would serve Hermes worse than the directory that it has, and its TMPDIR is left alone."""
+
+from typing import NamedTuple
+
+from hermesd_tmp.rules.problems import Problem
+from hermesd_tmp.rules.text import shown
+from hermesd_tmp.rules.units import GIB, format_size
+
+SMALL_DISK = 5 * GIB
+_FIX = "point terminal.temp_dir at a local disk"
+
+
+class Directory(NamedTuple):
+    path: str
+    disk_size: int
+    runs_programs: bool
+    refuses_sockets: str = ""  # why, if it does
+
+
+def drawback(new: Directory, old: Directory, is_chosen: bool) -> Problem | None:
+    """The size and the mount options of a directory that the user has chosen are the user's business."""
+    if new.refuses_sockets:
+        cause = f"no Unix socket can be bound in {shown(new.path)} ({new.refuses_sockets}), so execute_code would fail"
+        return Problem("socket", cause, f"free some space, or {_FIX}")
+    if not is_chosen and 0 < new.disk_size < min(SMALL_DISK, old.disk_size):
+        sizes = f"{format_size(new.disk_size)}, and that of {shown(old.path)} {format_size(old.disk_size)}"
+        return Problem("size", f"the disk of {shown(new.path)} holds only {sizes}", f"{_FIX} with more room")
+    if not is_chosen and old.runs_programs and not new.runs_programs:
+        return Problem("noexec", f"{shown(new.path)} is mounted noexec, so what is built there could not run", _FIX)
+    return None

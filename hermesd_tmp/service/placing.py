@@ -1,0 +1,87 @@
+"""Where Hermes itself is to write. That is `resolve`'s answer, unless it would be worse than no plugin."""
+
+import contextlib
+import functools
+import os
+import time
+from typing import NamedTuple
+
+from hermesd_tmp.cache.home import Env, Home
+from hermesd_tmp.cache.homes import Homes
+from hermesd_tmp.hermes_plugin import links
+from hermesd_tmp.linux import probes
+from hermesd_tmp.rules import names
+from hermesd_tmp.rules.placement import Directory, drawback
+from hermesd_tmp.rules.problems import Problem
+from hermesd_tmp.rules.text import shown
+from hermesd_tmp.service.locations import locate
+from hermesd_tmp.settings.envfile import TEMP_VARIABLES
+from hermesd_tmp.settings.resolve import Resolution, unusable
+
+_PROOF_LASTS = 30  # seconds
+
+
+class Placement(NamedTuple):
+    where: Resolution
+    unchanged: Problem | None  # why Hermes's variables stay as they are, if they do
+
+
+def place(homes: Homes, home: Home, env: Env, create: bool = True) -> Placement:
+    env = os.environ if env is None else env
+    found = locate(homes, home, env, create)
+    given = [path for name in TEMP_VARIABLES if (path := _usable(home, env.get(name, "")))]
+    old = Resolution(given[0] if given else "/tmp", "TMPDIR" if given else "fallback", False, found.warnings)
+    if session := next(filter(home.is_session, given), None):  # .env may have replaced one of the three
+        why = Problem("run", f"it runs under hermesd-tmp run, in {shown(session)}") if session == old.path else None
+        return Placement(old._replace(path=session), why)
+    if found.source == "fallback":
+        return Placement(old, Problem("location", found.warnings[-1]))
+    is_default = found.path == home.cache.path and found.source != "config" and not os.path.islink(found.path)
+    scratch = home.roots["scratch"]
+    if is_default and scratch.is_managed and os.path.realpath(old.path) == scratch.real_path:
+        why = Problem("scratch", f"Hermes has pointed it at {shown(old.path)}, which is managed")
+        return Placement(old._replace(managed=True), why)
+    if is_default and (root := home.roots.get(names.PROFILE_ROOT)):
+        if create and not os.path.isdir(root.path):
+            os.close(home.state.open(home.state.places[0]))  # by which it follows a rename of the profile
+            root.create()
+        found = found._replace(path=root.path)
+    if found.path != old.path and os.path.isdir(found.path):
+        new = _directory(found.path)._replace(
+            refuses_sockets=_socket_refusal(found.path, time.monotonic() // _PROOF_LASTS)
+        )
+        if why := drawback(new, _directory(old.path), is_chosen=not is_default):
+            return Placement(old, why)
+    return Placement(found, None)
+
+
+def git_ceiling(home: Home, path: str) -> str | None:
+    """With it in GIT_CEILING_DIRECTORIES, a temp directory in a home is no part of a repository of that home."""
+    real = os.path.realpath(path)
+    tops = (root.real_path for root in home.roots.values() if f"{real}/".startswith(f"{root.real_path}/"))
+    return next((os.path.dirname(top) for top in tops if ":" not in top), None)
+
+
+def _usable(home: Home, value: str) -> str | None:
+    with contextlib.suppress(OSError, ValueError):
+        if value.startswith("/"):
+            home.reach.check(path := links.target_of(value.rstrip("/") or "/"))
+            return None if unusable(path) else path
+    return None
+
+
+def _directory(path: str) -> Directory:
+    try:
+        found = os.statvfs(path)
+    except OSError:
+        return Directory(path, 0, False)
+    return Directory(path, found.f_blocks * found.f_frsize, not found.f_flag & os.ST_NOEXEC)
+
+
+@functools.lru_cache(maxsize=16)
+def _socket_refusal(path: str, _period: float) -> str:
+    try:
+        probes.bind_socket_in(path, names.STAGING_PREFIX + os.urandom(6).hex())
+    except OSError as error:
+        return str(error.strerror)
+    return ""
