@@ -2,7 +2,6 @@
 
 import os
 
-import pytest
 from support.world import snapshot
 
 YEAR = 24 * 365
@@ -45,28 +44,6 @@ def test_a_clock_that_is_behind_for_a_while_costs_nothing(world):
     world.cli("prune")
     world.advance(50 * YEAR)
     assert world.json("prune")["freed_bytes"] == 0 and world.client.restore("hermes_bg_trashed")
-
-
-@pytest.mark.parametrize("entry", ["hermes_a", "unpacked/file"])
-def test_an_entry_that_is_kept_warm_has_its_true_age(world, entry):
-    name = entry.partition("/")[0]
-    world.write(entry)
-    user = world.python(f"f = open('{entry}')", cwd=world.cache)
-    world.serve()
-    for _ in range(2):
-        world.next_sweep(hours=50)
-    assert (world.cache / name).stat().st_mtime > world.now() - 60
-    assert "Idle for 4 days, but a process has" in world.cli("explain", name).stdout
-    world.end(user)
-    assert world.next_sweep(hours=1.1)["removed"] == 1
-
-
-def test_a_write_after_keeping_warm_counts(world):
-    world.cli("pin", world.write("hermes_a", hours=100))
-    client = world.serve()
-    client.unpin("hermes_a")
-    world.write("hermes_a", hours=1)
-    assert client.explain("hermes_a")["reason"] == "active"
 
 
 def test_after_the_clock_jumps_a_week_the_live_stays_and_the_rest_can_be_restored(world):

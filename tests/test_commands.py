@@ -119,6 +119,14 @@ def test_run_with_closed_streams(either, flags, closed):
         either.cli(*command, prefix=shell)
 
 
+@pytest.mark.parametrize("command", [["status"], ["status", "--json"], ["--help"], ["explain", "--json", "nothing"]])
+@pytest.mark.parametrize("redirection", [">/dev/full", "1</dev/null"])
+def test_output_that_cannot_be_written(world, command, redirection):
+    assert (
+        "cannot write the output" in world.cli(*command, prefix=["sh", "-c", f'"$@" {redirection}', "-"], code=1).stderr
+    )
+
+
 @pytest.mark.parametrize("own_proc", [[], ["--mount-proc"]])
 def test_a_holder_in_a_child_pid_namespace(world, own_proc):
     require(IS_ROOT, "namespaces need root")

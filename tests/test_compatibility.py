@@ -74,6 +74,21 @@ def test_a_migration_can_be_killed_anywhere(world, format_1, point):
     check_whole(world, format_1, "work")
 
 
+@pytest.mark.parametrize("was_killed", [False, True])
+def test_format_1_gives_room_on_a_disk_that_is_too_full_to_migrate(world, format_1, was_killed):
+    if not was_killed:
+        code = "import sqlite3; db = sqlite3.connect('ledger.sqlite'); db.execute('PRAGMA user_version'); db.close()"
+        world.run(world.program[0], "-c", code, cwd=world.state)
+    world.sh("rm hermesd-tmp/reserve-*; cp -a .. ../../copy", cwd=world.home / "cache")
+    world.small_disk("tmpfs", world.home)
+    world.sh("cp -a copy/. .hermes; seq -f .hermes/%g 3000 | xargs touch 2>/dev/null || true", cwd=world.top)
+    assert world.json("new", code=1)["error"]["name"] == "no_space"
+    world.advance(100)
+    kept = world.json("prune", "--dry-run")["kept"]
+    assert kept == {"leased": 1, "pinned": 5, "user_owned": 1} == world.json("prune")["kept"]
+    assert world.json("new") and world.json("explain", format_1.sessions["default"]["leased"])["reason"] == "leased"
+
+
 def test_nothing_is_lost_while_a_migration_is_impossible(world, format_1):
     """A daemon of format 1 keeps the ledger open."""
     old = world.python(

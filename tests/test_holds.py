@@ -126,7 +126,7 @@ def test_what_a_non_dumpable_process_holds(world, hidepid):
     world.json("new", "--pid", holder.pid)
     world.advance(100)
     assert world.json("prune", **inside)["kept"] == {"in_use": 1, "leased": 2, "running": 1}
-    assert ("hidepid" in world.cli("doctor", **inside).stdout) == bool(hidepid)
+    assert ("hidepid" if hidepid else "non-dumpable") in world.cli("doctor", **inside).stdout
     world.end(holder)
     world.advance(73)
     assert world.json("prune", **inside)["removed"] == 4
@@ -146,6 +146,48 @@ def test_in_use_by_name(world, how):
     assert kept(world, "work", "in_use")["pid"] == user.pid
     world.end(user)
     goes(world)
+
+
+@pytest.mark.parametrize("spelling", ["short/file", "home/cache/terminal/work", ".hermes/cache/../cache/terminal/work"])
+@pytest.mark.parametrize("how", ["tmpdir", "argument"])
+def test_in_use_by_another_spelling(world, how, spelling):
+    (world.top / "short").symlink_to(world.mkdir("work"))
+    (world.top / "home").symlink_to(".hermes")
+    path = f"{world.top}/{spelling}"
+    user = world.spawn(
+        "sh", "-c", "sleep 600; :", f"--out={path}" * (how == "argument"), env={"TMP": path * (how == "tmpdir")}
+    )
+    world.advance(100)
+    assert kept(world, "work", "in_use")["how"] == how
+    world.end(user)
+    goes(world)
+
+
+def test_a_lease_holds_across_pid_namespaces_without_a_daemon(world):
+    require(IS_ROOT, "namespaces need root")
+    enter = [
+        "unshare",
+        "-pf",
+        "--kill-child",
+        "--mount-proc",
+        "setpriv",
+        f"--reuid={USER}",
+        f"--regid={USER}",
+        "--clear-groups",
+    ]
+    outer = world.spawn("sleep", "600")
+    world.cli("new", "--pid", outer.pid)
+    inner = world.spawn(
+        *enter, "sh", "-c", '"$@" new --pid $$; exec sleep 600', "-", *world.program, user=0, stdout=subprocess.PIPE
+    )
+    inner.stdout.readline()
+    world.write("file")
+    result = world.json("prune", "--older-than", "0", prefix=enter, user=0)
+    assert result["kept"] == {"unsure": 2} and "no other process" in result["warnings"][0]
+    assert world.json("prune", "--older-than", "0")["kept"] == {"leased": 2}
+    for holder in (outer, inner):
+        world.end(holder)
+    until(lambda: world.advance(73) or (world.cli("prune") and not world.names()))
 
 
 @pytest.mark.parametrize("daemon", [False, True])
@@ -203,7 +245,7 @@ def test_leased_by_a_process_across_a_restart(world):
 
 
 def test_a_lease_does_not_pass_to_the_next_owner_of_the_pid(world, home):
-    for change in (lambda who: who.replace(":", ":1", 1), lambda who: who + "-another-boot"):
+    for change in (lambda who: who.replace(":", ":1", 1), lambda who: who.replace("-", "+")):
         key = os.path.basename(open_session(home, str(world.cache), "", os.getpid(), None)[0])
         session = home.leases.get(key)
         home.leases.save(session._replace(holders=change(session.holders)))
@@ -340,7 +382,7 @@ def test_unsure(world, mode):
 
 def test_unsure_without_proc(world):
     world.job("old", 100)
-    prelude = "import hermesd_tmp.linux.usage as u; u._pids = lambda: os.listdir('/proc/nowhere')"
+    prelude = "import hermesd_tmp.linux.usage as u; u.pids = lambda: os.listdir('/proc/nowhere')"
     assert "/proc could not be read" in kept(world, "hermes_bg_old", "unsure", env={"TEST_PRELUDE": prelude})["detail"]
 
 
@@ -362,18 +404,3 @@ def test_with_proc_blinded_by_a_user_namespace(world, name, code, how):
     assert "user namespace" in world.cli("doctor", **blinded).stdout
     world.end(user)
     assert world.json("prune", **blinded)["removed"] == 1
-
-
-def test_live_entries_are_kept_warm_for_hermes_and_no_others(world):
-    world.job("running", 7, pid=world.spawn("sleep", "600").pid, exit=None)
-    world.job("ended", 7)
-    for name, hours in {"hermes_pinned": 7, "hermes_recent": 5, "hermes_open": 7, "hermes_cwd/f": 7}.items():
-        world.write(name, hours=hours)
-    world.cli("pin", "hermes_pinned")
-    world.cli("pin", "hermes_recent")
-    world.python("f = open('../hermes_open')", cwd=world.cache / "hermes_cwd")
-    session = world.json("new", "--ttl", "1d")["path"]
-    world.age(session, 7)
-    world.serve()
-    warm = {path.name for path in map(world.cache.joinpath, world.names()) if path.stat().st_mtime > world.now() - HOUR}
-    assert warm == {"hermes_bg_running.log", "hermes_pinned", "hermes_open", "hermes_cwd", os.path.basename(session)}

@@ -35,6 +35,22 @@ def test_a_temp_dir_in_another_profiles_cache_is_still_the_users(world):
     assert world.json("prune")["kept"] == {"user_owned": 1}
 
 
+def test_so_is_one_in_a_config_that_does_not_parse(world):
+    mine = world.write("hermes_mine/file", hours=100).parent
+    world.write(world.home / "profiles/work/config.yaml", f"terminal:\n  temp_dir: {mine}  # here\nfoo: [\n")
+    assert world.json("prune")["kept"] == {"user_owned": 1}
+
+
+def test_a_cache_that_two_homes_share_is_pruned_by_the_one_that_it_lies_in(world):
+    guest = world.mkdir(world.home / "profiles/guest")
+    (guest / "cache").symlink_to(world.home / "cache")
+    world.configure(home=guest, max_age="1h")
+    world.write("hermes_a", hours=2)
+    assert "shares the cache" in world.cli("prune", "--profile", "guest", code=1).stderr
+    assert "shares the cache" in world.serve().status({})["warnings"][0]
+    assert world.next_sweep(hours=2)["removed"] == 0 and world.names() == ["hermes_a"]
+
+
 def test_scratch_is_measured_and_is_pruned_only_on_request(world):
     scratch = world.home / "cache/scratch"
     old, used = (world.write(scratch / name, bytes(MIB), hours=100) for name in ("hermes_old", "hermes_used"))

@@ -23,9 +23,9 @@ def sweep_with(request, home, monkeypatch):
     def run(meanwhile):
         remove = Remover.remove
 
-        def late(self, surveyed, to_trash):
+        def late(self, *arguments):
             meanwhile(self)
-            return remove(self, surveyed, to_trash)
+            return remove(self, *arguments)
 
         monkeypatch.setattr(Remover, "remove", late)
         return plain(sweep(home, Actor(request.param), Scope()))

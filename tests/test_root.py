@@ -42,6 +42,16 @@ def test_a_job_that_root_starts_stays_roots_and_its_files_are_the_owners(world, 
     assert Path(job["log"]).read_text() == "0\n"
 
 
+def test_run_rm_deletes_what_roots_command_made(either, as_root):
+    either.cli("run", "--rm", "--", "sh", "-c", 'mkdir -p "$TMPDIR/a/b"; touch "$TMPDIR/a/b/c"', **as_root)
+    assert either.names() == []
+
+
+def test_root_still_sees_its_own_processes(world, as_root):
+    world.spawn("sleep", "600", cwd=world.mkdir("work"), user=0)
+    assert world.json("prune", "--older-than", "0", **as_root)["kept"] == {"in_use": 1}
+
+
 def test_a_daemon_that_root_starts_is_the_owners(world, as_root):
     world.job("dead", 100)
     world.serve(**as_root)

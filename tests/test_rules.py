@@ -10,7 +10,18 @@ from support.world import DAY, HOUR, MIB
 from hermesd_tmp import Error
 from hermesd_tmp.rules import names, space
 from hermesd_tmp.rules.policy import MinFree, Settings
-from hermesd_tmp.rules.relief import Item, Log, Step, gain_from, helps, hole_in, is_worth_evicting, rank
+from hermesd_tmp.rules.relief import (
+    Item,
+    Log,
+    Step,
+    gain_from,
+    has_filled_the_disk,
+    helps,
+    hole_in,
+    is_enough_to_matter,
+    rank,
+    restores_the_mark,
+)
 from hermesd_tmp.rules.space import Amount, Episode, Space
 from hermesd_tmp.rules.text import escape, shown, unescape
 from hermesd_tmp.rules.units import GIB, format_duration, format_size, parse_duration, parse_size
@@ -110,18 +121,27 @@ def item(name, hours, megabytes, inodes=1):
 
 def test_relief_takes_the_oldest_first_and_the_largest_log():
     items = [item("newer and larger", 1, 20), item("older", 2, 10)]
-    assert [min(items, key=lambda each: rank(step, each)).name[0] for step in Step] == list("oono")
+    assert [min(items, key=lambda each: rank(step, each)).name[0] for step in Step] == list("oonoo")
 
 
 def test_relief_evicts_nothing_when_the_cache_cannot_help():
-    idle = [item("a", 40, 50), item("b", 40, 50), *[item("tiny", 40, 0.5)] * 10]
-    assert not is_worth_evicting(idle, Amount(GIB, 0), Amount(GIB, 0))
-    assert is_worth_evicting(idle, Amount(GIB, 0), Amount(1000 * MIB, 0))
+    need, mark, short = Amount(GIB, 0), Amount(1000 * MIB, 0), Space(900 * MIB, 100 * GIB, 0, 0)
+    offers = [Amount(megabytes * MIB, 1) for megabytes in (99, 100)]
+    assert [is_enough_to_matter(each, need, mark) for each in offers] == [False, True]
+    assert [restores_the_mark(each, short, mark) for each in offers] == [False, True]
+    assert not helps(Step.EVICT, item("snapshot", 40, 4)._replace(shared=5 * MIB), need)
+
+
+@pytest.mark.parametrize(
+    ("cache", "then", "is_cause"), [(60, None, True), (40, None, False), (40, (30, 11), True), (40, (39, 11), False)]
+)
+def test_whether_the_cache_has_filled_the_disk(cache, then, is_cause):
+    assert has_filled_the_disk(Amount(cache, 0), Space(1, 100, 0, 0), Amount(1, 0), then) == is_cause
 
 
 def test_relief_for_inodes_takes_small_entries_and_trims_no_log():
     small, log = item("a", 40, 0.5, 50), item("log", 0, 1000, 0)
-    assert is_worth_evicting([small], Amount(0, 60), Amount(0, 50)) and helps(Step.EVICT, small, Amount(0, 60))
+    assert is_enough_to_matter(Amount(0, 50), Amount(0, 60), Amount(0, 50)) and helps(Step.EVICT, small, Amount(0, 60))
     assert not helps(Step.EVICT, small, Amount(GIB, 0)) and not helps(Step.TRIM, log, Amount(0, 60))
 
 

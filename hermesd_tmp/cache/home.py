@@ -30,7 +30,7 @@ from hermesd_tmp.state.ledger import Ledger
 from hermesd_tmp.state.pins import Pins
 
 Env = Mapping[str, str] | None
-CLEANUP_PATIENCE, _ENTRY_PATIENCE = 120.0, 2.0
+CLEANUP_PATIENCE, _ENTRY_PATIENCE = 20.0, 2.0
 _SYNC_DELAY = 0.5  # leases that are taken within this time share one fsync
 
 
@@ -46,7 +46,7 @@ class Home:
         state = StateDirectory(path, top.state if top else None)
         self.state: StateDirectory = state
         self.ledger: Ledger = Ledger(
-            state, self.emit, lambda db: migrations.move_leases(db, self.leases, runtime.clock())
+            state, self.emit, lambda db, write: migrations.move_leases(db, self.leases, runtime.clock(), write)
         )
         self.leases: Leases = Leases(state, runtime.clock, self.ledger.check)
         self.pins = Pins(state)
@@ -63,10 +63,13 @@ class Home:
         self.inventory = Inventory(self.managed_roots, runtime, self.emit)
         self.last_sweep: dict[str, Any] | None = None
         self.chosen: tuple[str, ...] = ()  # locations of the user's that have been handed out, oldest first
+        self.guest_of: str | None = None  # the home whose cache this one has by a symlink
+        self.remote = reach.remote_under(self.cache.path)  # the device that might hang under it
         self.plugin_trouble: Problem | None = None  # what the plugin last could not do
         self.said: set[str] = set()  # of why it left TMPDIR alone
         self._escaped = escape(path)
-        self._has_cleanup_lock = self._is_migrated = self._is_marked = False
+        self._cleaning_thread: int | None = None
+        self._is_migrated = self._is_marked = False
         self._sync_timer: threading.Timer | None = None
         self._boot_time = float("inf")
 
@@ -163,6 +166,8 @@ class Home:
             may_wait()
             with contextlib.suppress(OSError, Error):
                 self.ledger.check()
+                if not self.ledger.is_current:
+                    return
                 self.state.follow_renames()
                 migrations.move_files(self.state, self.pins)
                 self._is_migrated = True
@@ -200,21 +205,21 @@ class Home:
             timer.start()
 
     @contextlib.contextmanager
-    def cleanup_lock(self) -> Iterator[None]:
+    def cleanup_lock(self, patience: float = CLEANUP_PATIENCE) -> Iterator[None]:
         """One process at a time surveys or changes a cache: two surveys would take each other's probes for use.
 
-        Only one thread of a process asks for it, and that one may nest it.
+        The thread that has it may nest it.
         """
-        if self._has_cleanup_lock:
+        if self._cleaning_thread == threading.get_ident():
             yield
             return
-        patience = 0.02 if self.runtime.is_daemon else CLEANUP_PATIENCE  # the worker does other work meanwhile
+        patience = 0.02 if self.runtime.is_daemon else patience  # the worker does other work meanwhile
         with locks.holding(self.path, Lock.CLEANUP, patience, self.runtime.heartbeat):
-            self._has_cleanup_lock = True
+            self._cleaning_thread = threading.get_ident()
             try:
                 yield
             finally:
-                self._has_cleanup_lock = False
+                self._cleaning_thread = None
 
     def entry_lock(self) -> contextlib.AbstractContextManager[None]:
         """Removal's last check and its act stand behind this lock, as does taking a lease or a pin.

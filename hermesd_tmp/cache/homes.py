@@ -49,7 +49,8 @@ class Homes:
                     os.close(os.open(path, os.O_RDONLY | os.O_DIRECTORY))
                     os.lstat(area_path(path))
                 if path == self.root or os.path.isdir(path):
-                    found[self.find(path)] = None
+                    found[home := self.find(path)] = None
+                    home.remote = self.reach.remote_under(home.cache.path)
             except OSError as error:
                 failures[path] = error
             except Error:  # it went in this very moment
@@ -61,7 +62,7 @@ class Homes:
         self.problems = [
             Problem("profile", f"{shown(path)} cannot be read ({error.strerror}), so nothing in it is pruned", fix)
             for path, error in failures.items()
-        ]
+        ] + _find_guests(list(found))
         return list(found)
 
     def record_locations(self, env: Env = None) -> None:
@@ -104,3 +105,17 @@ class Homes:
             for area in (*AREAS, "profiles")
             for each in (os.path.normpath(path), os.path.realpath(path))
         )
+
+
+def _find_guests(homes: list[Home]) -> list[Problem]:
+    """Where a symlink gives two homes one cache, only one of them prunes it: the one that it lies in, or the first."""
+    hosts: dict[str, Home] = {}
+    problems = []
+    real = {home: home.cache.real_path for home in homes} if len(homes) > 1 else {}
+    for home in sorted(real, key=lambda home: (real[home] != area_path(home.real_path), home.path)):
+        host = hosts.setdefault(real[home], home)
+        home.guest_of = None if host is home else host.path
+        if home.guest_of:
+            message = f"{shown(home.path)} shares the cache of {shown(host.path)}, whose settings say what goes"
+            problems.append(Problem("profile", message, "give it a cache directory of its own"))
+    return problems

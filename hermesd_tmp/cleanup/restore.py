@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import os
-from pathlib import Path
 
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.roots import open_folders
@@ -14,6 +13,7 @@ from hermesd_tmp.linux import disk, removal
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.text import escape, shown
 from hermesd_tmp.settings.resolve import make_private
+from hermesd_tmp.state.directory import open_regular
 from hermesd_tmp.state.leases import Lease
 from hermesd_tmp.state.ledger import Action, Record
 
@@ -24,7 +24,6 @@ _RESTORING = "restoring"
 def restore(home: Home, name: str) -> list[str]:
     """Its clock starts again. Returns its paths."""
     with home.cleanup_lock():
-        home.migrate()
         if finish_restore(home) != name:
             if not (found := home.trash.find(name)):
                 raise Error("not_found", f"{shown(name)} is not in the trash", "hermesd-tmp history shows what is")
@@ -36,7 +35,11 @@ def finish_restore(home: Home) -> str | None:
     """Complete a restore that a crash has cut short, and say whose it was."""
     marker = f"{home.state.path}/{_RESTORING}"
     try:
-        name = os.readlink(marker) if os.path.islink(marker) else os.fsdecode(Path(marker).read_bytes())
+        if os.path.islink(marker):
+            name = os.readlink(marker)
+        else:
+            with open_regular(marker) as file:
+                name = os.fsdecode(file.read())
     except OSError:
         return None
     back = [os.path.basename(path) for path in _paths(home, name)]

@@ -14,8 +14,9 @@ from hermesd_tmp.cache.trash import Batch
 from hermesd_tmp.cleanup import logs
 from hermesd_tmp.cleanup.remove import Outcome, Remover
 from hermesd_tmp.cleanup.staging import Staging
+from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Topic
-from hermesd_tmp.linux import removal
+from hermesd_tmp.linux import process, removal
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.relief import LOG_SHIELDS, Item
 from hermesd_tmp.rules.text import escape, printable, shown
@@ -27,6 +28,7 @@ from hermesd_tmp.survey.scan import Scope, Survey, surveying
 
 LISTED = 1000  # removals that are logged and listed one by one
 _ERRORS_LISTED = 100
+_ALONE = 4  # fewer processes than this are a command and whatever started it
 _SETTINGS_CHECK = 0.05
 
 
@@ -72,6 +74,7 @@ class Result:
     trashed_bytes: int = 0
     failed: int = 0
     complete: bool = True
+    saw_nobody: bool = False  # it ran alone in a pid namespace
     seconds: float = 0.0
     kept: collections.Counter[Reason] = field(default_factory=collections.Counter)
     entries: list[Removal] = field(default_factory=list)
@@ -92,6 +95,8 @@ class Cleanup:
     def __init__(self, home: Home, actor: Actor, survey: Survey, dry_run: bool) -> None:
         if problem := home.live.current().problem:
             raise problem
+        if home.guest_of and actor is not Actor.RELEASE:
+            raise Error("not_managed", f"this profile shares the cache of {shown(home.guest_of)}", "prune that one")
         self.home, self.survey, self.result = home, survey, Result(survey.now, dry_run)
         self._actor, self._dry_run = actor, dry_run
         self._staging = Staging(home)
@@ -101,6 +106,9 @@ class Cleanup:
         self._settings_due = time.monotonic() + _SETTINGS_CHECK
 
     def close(self) -> None:
+        view = self.survey.processes.view
+        is_alone = view.blind and process.pid_namespace() != process.OUTERMOST and len(process.pids()) < _ALONE
+        self.result.saw_nobody = bool(self.result.removed) and is_alone
         self._remover.close()
         self._staging.close()
         self.home.inventory.publish()

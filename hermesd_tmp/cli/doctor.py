@@ -8,10 +8,12 @@ from typing import Any
 
 from hermesd_tmp import __version__
 from hermesd_tmp.cli import plugin, units
+from hermesd_tmp.cli.commands import PATIENCE
 from hermesd_tmp.cli.findings import Finding
 from hermesd_tmp.cli.install import lingering
 from hermesd_tmp.client import Client
 from hermesd_tmp.errors import Error
+from hermesd_tmp.linux import process, usage
 from hermesd_tmp.linux.reach import Reach
 from hermesd_tmp.rules.text import unescape
 from hermesd_tmp.rules.units import HOUR, format_duration, format_size
@@ -34,7 +36,7 @@ def examine(home: str, args: Namespace) -> Iterator[Finding]:
     yield from _config(current)
     try:
         with Client(home, timeout=10, clock=args.clock) as client:
-            version = client.ping()["version"]
+            version = (pong := client.ping())["version"]
             status = client.status()  # first, as it has what the plugin last reported
             placement = client.place() if version == __version__ else None
     except Error as error:
@@ -44,6 +46,9 @@ def examine(home: str, args: Namespace) -> Iterator[Finding]:
     yield from _placement(placement) if placement else ()
     yield from _disk(status)
     yield from _daemon(status, version)
+    if pong.get("stalled_for", 0) > PATIENCE:
+        message = f"its work has shown no progress for {format_duration(pong['stalled_for'])}, so nothing is pruned"
+        yield Finding("fail", "daemon", message, "look for a mount that hangs, and restart it")
     yield from _sight(status)
     yield from _hermes(home, current, status)
 
@@ -143,6 +148,10 @@ def _sight(status: Json) -> Iterator[Finding]:
     elif status.get("hidepid"):
         message = "hidepid hides your non-dumpable processes: their open files are found, their directories are not"
         yield Finding("warn", "/proc", message, "pin what such a process works in, or mount /proc without hidepid")
+    elif closed := usage.scan([], lambda: None).closed:
+        listed = ", ".join(f"{pid} ({process.command_of(pid)[:30]})" for pid in closed[:3])
+        message = f"only the open files are seen of processes that are non-dumpable or of another group: {listed}"
+        yield Finding("note", "/proc", message, "pin what such a process works in")
     else:
         yield Finding("ok", "/proc", "your processes' open files and working directories can be seen")
 

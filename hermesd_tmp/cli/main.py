@@ -26,25 +26,36 @@ _FRESH_FIGURES = 0.5  # how long `status` waits for them
 
 def main(argv: list[str] | None = None, clock: Callable[[], float] = time.time) -> int:
     _fill_closed_streams()
-    args = parse(sys.argv[1:] if argv is None else argv)
+    try:
+        try:
+            return _run(sys.argv[1:] if argv is None else argv, clock)
+        finally:
+            sys.stdout.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        if isinstance(error, BrokenPipeError):
+            return 141
+        return output.fail(Error("io_error", f"cannot write the output: {error.strerror}", "check where it leads"))
+
+
+def _run(argv: list[str], clock: Callable[[], float]) -> int:
+    args = parse(argv)
     args.clock = clock
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         if sys.platform != "linux":
             raise Error("unsupported", "the commands need Linux", "use hermesd_tmp.resolve_temp_dir() from Python")
-        status = _dispatch(args)
-        sys.stdout.flush()
+        return _dispatch(args)
     except Error as error:
         return output.fail(error, args.json)
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-        return 141
+        raise
     except OSError as error:
+        sys.stdout.flush()  # fails again if that was the cause
         return output.fail(Error("io_error", str(error), "check that path and its permissions"), args.json)
-    return status
 
 
 def _fill_closed_streams() -> None:

@@ -10,6 +10,7 @@ from hermesd_tmp.cli import output
 from hermesd_tmp.cli.commands import PATIENCE
 from hermesd_tmp.client import Client
 from hermesd_tmp.errors import Error
+from hermesd_tmp.linux.handover import handing_over
 from hermesd_tmp.rules.text import escape, shown, unescape
 
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
@@ -31,7 +32,8 @@ def run(home: str, args: Namespace) -> int:
             for number in _IGNORED_BY_PYTHON:
                 signal.signal(number, signal.SIG_DFL)
             os.execvpe(argv[0], argv, env)
-        code, was_signalled = _wait(_spawn(argv, env))
+        with handing_over(path):
+            code, was_signalled = _wait(_spawn(argv, env))
     except OSError as error:
         return _cannot_run(home, args, path, argv, error)
     _close_session(home, args, path, delete=True, patience=_PATIENCE_AFTER_SIGNAL if was_signalled else PATIENCE)
@@ -128,6 +130,9 @@ def _supervise(home: str, argv: list[str], args: Namespace, tell: int) -> int:
     log = os.open(unescape(job["log"]), os.O_WRONLY | os.O_APPEND)  # open here until the exit code is written
     null = os.open(os.devnull, os.O_RDWR)
     os.dup2(null, 0)
+    afterwards = contextlib.ExitStack()
+    if args.rm:
+        afterwards.enter_context(handing_over(path))
     try:
         pid = _spawn(argv, env, log)
     except OSError as error:
@@ -145,6 +150,7 @@ def _supervise(home: str, argv: list[str], args: Namespace, tell: int) -> int:
         os.write(tell, b"\0")
     code, _ = _wait(pid)
     signal.pthread_sigmask(signal.SIG_BLOCK, _STOPPING)  # the exit code is written, whatever comes
+    afterwards.close()
     _close_session(home, args, path, args.rm, _PATIENCE_AFTER_SIGNAL)
     _write_number(job["exit"], code if code >= 0 else 128 - code, log)
     return 0

@@ -138,9 +138,13 @@ class Connection(asyncio.BufferedProtocol):
             return {} if step.method.is_question and self.has_left() else step.run()
 
         try:
-            return self._success(
-                request, step, await (self._server.worker.run if step.needs_worker else run_aside)(work)
-            )
+            if not step.needs_worker:
+                return self._success(request, step, await run_aside(work))
+            try:
+                home = step.find_home()
+            except WouldWait:
+                home = await run_aside(step.find_home)
+            return self._success(request, step, await self._server.workers.of(home).run(work))
         except Exception as error:
             return self._failure(request, error)
 

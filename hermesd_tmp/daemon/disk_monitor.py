@@ -31,9 +31,9 @@ _IN_VAIN = (0.002, 2.0)  # the share of the time, and the shortest rest, for rel
 
 
 class DiskMonitor:
-    def __init__(self, disk: Disk, worker: Worker, relief: Relief, emit: Callable[..., None]) -> None:
+    def __init__(self, disk: Disk, worker: Worker, emit: Callable[..., None]) -> None:
         self.alerts: dict[Home, Alert] = {}  # replaced, never changed
-        self._relief, self._loop = relief, asyncio.get_running_loop()
+        self._relief, self._loop = Relief(), asyncio.get_running_loop()
         self._relieving = Job("Freeing space", worker, RELIEF, emit)
         self._diagnosis = Job("Finding what fills the disk", worker, EVENTS, emit)
         self._disk = disk

@@ -13,7 +13,6 @@ from hermesd_tmp import __version__
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.homes import Homes
 from hermesd_tmp.cache.runtime import Runtime
-from hermesd_tmp.cleanup.relief import Relief
 from hermesd_tmp.daemon.aside import on_loop, run_aside
 from hermesd_tmp.daemon.disk_monitor import DiskMonitor
 from hermesd_tmp.daemon.jobs import Job
@@ -24,7 +23,7 @@ from hermesd_tmp.daemon.schedule import Schedule
 from hermesd_tmp.daemon.server import Server, raise_descriptor_limit
 from hermesd_tmp.daemon.systemd import Notifier
 from hermesd_tmp.daemon.watcher import Watcher
-from hermesd_tmp.daemon.worker import ORDINARY, Worker
+from hermesd_tmp.daemon.worker import ORDINARY, Workers, heartbeat, run_urgent_work
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import PUBLISHED, Event, Topic
 from hermesd_tmp.linux.waiting import forbid_waiting
@@ -69,19 +68,18 @@ class Daemon:
     def __init__(self, home: str, clock: Callable[[], float], lock: DaemonLock, log: Log) -> None:
         self._loop = asyncio.get_running_loop()
         self._clock, self._lock, self._log = clock, lock, log
-        self._worker = Worker(self._loop)
+        self._workers = Workers(self._loop)
         self._watcher = Watcher(self._emit)
         self._notifier = Notifier()
-        runtime = Runtime(clock, True, self._emit, self._worker.heartbeat, self._worker.run_urgent_work)
+        runtime = Runtime(clock, True, self._emit, heartbeat, run_urgent_work)
         self._homes = Homes(home, runtime)
         self._top = self._homes.find(self._homes.root)
         self._observer = Observer(self._homes, self._emit)
-        self._relief = Relief()
         self._schedules: dict[Home, Schedule] = {}
         self._monitors: dict[str, DiskMonitor] = {}
         self._listener = Listener(self._top.state)
         self._server = Server(
-            Service(self._homes, self._upkeep, self._worker.silent_for, self._afterwards), self._worker, self._emit
+            Service(self._homes, self._upkeep, self._workers.silent_for, self._afterwards), self._workers, self._emit
         )
         self._stopped: asyncio.Future[None] = self._loop.create_future()
         self._timer: asyncio.Handle | None = None
@@ -118,7 +116,7 @@ class Daemon:
             self._follow(Observation({}, {}))
             self._server.listen(None)
             self._listener.close()
-            self._worker.stop(self._homes.close, 0.4)
+            self._workers.stop(self._homes.close, 0.4)
             self._watcher.close()
 
     def _stop(self, error: Error | None = None) -> None:
@@ -181,16 +179,18 @@ class Daemon:
     def _follow(self, observation: Observation) -> None:
         """Keep one schedule for each home, and one monitor for each file system."""
         homes, disks = observation
-        for home in self._schedules.keys() - homes.keys():
-            self._schedules.pop(home).measuring.stop()
+        for home, schedule in list(self._schedules.items()):
+            if home not in homes or schedule.worker is not self._workers.of(home):
+                self._schedules.pop(home).measuring.stop()
         for home, condition in homes.items():
             if home not in self._schedules:
-                self._schedules[home] = Schedule(home, condition, self._worker, self._watcher, self._relief)
+                self._schedules[home] = Schedule(home, condition, self._workers.of(home), self._watcher)
         for device in self._monitors.keys() - disks.keys():
             self._monitors.pop(device).stop()
         for device, disk in disks.items():
             if device not in self._monitors:
-                self._monitors[device] = DiskMonitor(disk, self._worker, self._relief, self._top.emit)
+                worker = self._workers.of(next(iter(disk.roots or disk.paths)))
+                self._monitors[device] = DiskMonitor(disk, worker, self._top.emit)
             self._monitors[device].watch(disk)
 
     def _upkeep(self, home: Home) -> Upkeep:
@@ -206,9 +206,11 @@ class Daemon:
 
         return schedule.upkeep(list(alerts.values()), update_alerts)
 
-    def _afterwards(self, work: Callable[[], None]) -> None:
+    def _afterwards(self, home: Home, work: Callable[[], None]) -> None:
         """From any thread."""
-        on_loop(self._loop, Job("Work after a request", self._worker, ORDINARY, self._top.emit).start, work)
+        on_loop(
+            self._loop, lambda: Job("Work after a request", self._workers.of(home), ORDINARY, home.emit).start(work)
+        )
 
     def _tell_systemd(self) -> None:
         totals = [home.inventory.summary.total for home in self._schedules]
@@ -226,7 +228,7 @@ class Daemon:
     def _feed_watchdog(self) -> None:
         """A hung loop never gets here. A hung worker is seen by its silence."""
         if period := self._notifier.watchdog_seconds:
-            if self._worker.silent_for() < period:
+            if self._workers.main.silent_for() < period:
                 self._notifier.send("WATCHDOG=1")
             self._loop.call_later(period / 5, self._feed_watchdog)
 

@@ -29,10 +29,10 @@ _WANTED, _FOR_BUDGET, _UNASKED = (0.1, 0.0), (0.005, 1.0), (0.000125, 60.0)
 
 
 class Measuring:
-    def __init__(self, home: Home, worker: Worker, watcher: Watcher, relief: Relief) -> None:
+    def __init__(self, home: Home, worker: Worker, watcher: Watcher) -> None:
         self.has_listed = False
         self.over_budget: Problem | None = None
-        self._home, self._watcher, self._relief = home, watcher, relief
+        self._home, self._watcher, self._relief = home, watcher, Relief()
         self._loop = asyncio.get_running_loop()
         self._listing = Job("Reading the cache", worker, EVENTS, home.emit)
         self._measuring = Job("Measuring the cache", worker, ORDINARY, home.emit)
@@ -51,6 +51,7 @@ class Measuring:
         if settings.manage != self._areas:
             self._areas, self._must_rescan = settings.manage, True
         self._events = 0
+        self._must_rescan |= bool(self._home.remote)  # the loop cannot risk setting a watch there
         is_rested = self._listing.is_rested(*_WANTED)
         self._watch(muted=self._is_muted and not is_rested)
         if self._must_rescan and is_rested:
@@ -113,7 +114,9 @@ class Measuring:
         for root in self._home.roots.values():
             for folder in root.folders:
                 path = root.path_of(folder.prefix)
-                is_wanted = root.area in self._areas and not muted and not root.is_remote_mount(folder)
+                is_wanted = (
+                    root.area in self._areas and not muted and not (self._home.remote or root.is_remote_mount(folder))
+                )
                 if not is_wanted or (folder.is_results and not self._watcher.is_watching(root.path)):
                     self._watcher.release(path)
                 elif self._watcher.ensure(path, functools.partial(self._on_change, folder)):

@@ -41,7 +41,7 @@ class Observer:
 
     def observe(self, reload: bool, socket_is_lost: bool) -> Observation:
         conditions, known = {}, {}
-        for home in self._homes.discover():
+        for home in [home for home in self._homes.discover() if not home.guest_of]:
             with contextlib.suppress(OSError):  # the next `discover` names it
                 previous, repair = self._known.get(home) or (None, Repair(home))
                 is_left_alone = repair.has_to_wait(socket_is_lost and home.path == self._homes.root)

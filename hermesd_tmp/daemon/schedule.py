@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable
 
 from hermesd_tmp.cache.home import Home
-from hermesd_tmp.cleanup.relief import Relief
 from hermesd_tmp.cleanup.run import Actor
 from hermesd_tmp.cleanup.sweep import sweep
 from hermesd_tmp.daemon.aside import on_loop
@@ -23,9 +22,9 @@ _WHILE_LEFT_ALONE = 1.0  # between ticks
 
 
 class Schedule:
-    def __init__(self, home: Home, condition: Condition, worker: Worker, watcher: Watcher, relief: Relief) -> None:
-        self.measuring = Measuring(home, worker, watcher, relief)
-        self.condition = condition
+    def __init__(self, home: Home, condition: Condition, worker: Worker, watcher: Watcher) -> None:
+        self.measuring = Measuring(home, worker, watcher)
+        self.condition, self.worker = condition, worker
         self._home, self._loop = home, asyncio.get_running_loop()
         self._sweep = Job("The sweep", worker, ORDINARY, home.emit)
         self._swept_at: float | None = None

@@ -11,7 +11,7 @@ from hermesd_tmp import protocol
 from hermesd_tmp.client import peer_of
 from hermesd_tmp.daemon.aside import on_loop
 from hermesd_tmp.daemon.connection import Connection
-from hermesd_tmp.daemon.worker import Worker
+from hermesd_tmp.daemon.worker import Workers
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Emit, Event, Topic
 from hermesd_tmp.service.methods import Service
@@ -31,8 +31,8 @@ def raise_descriptor_limit() -> None:
 
 
 class Server:
-    def __init__(self, service: Service, worker: Worker, emit: Emit) -> None:
-        self.service, self.worker, self.emit = service, worker, emit
+    def __init__(self, service: Service, workers: Workers, emit: Emit) -> None:
+        self.service, self.workers, self.emit = service, workers, emit
         self.subscribers: dict[Connection, str | None] = {}  # to the home that it follows, or None for all
         self.last_heard = time.monotonic()
         self._loop = asyncio.get_running_loop()

@@ -1,4 +1,7 @@
-"""The one thread that scans and deletes. More urgent work cuts in between two entries of less urgent work."""
+"""The thread that scans and deletes. More urgent work cuts in between two entries of less urgent work.
+
+There is one, and one more for each remote mount that holds a profile: if that hangs, it takes only its own with it.
+"""
 
 import asyncio
 import collections
@@ -7,13 +10,14 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from hermesd_tmp.cache.home import CLEANUP_PATIENCE
+from hermesd_tmp.cache.home import CLEANUP_PATIENCE, Home
 from hermesd_tmp.daemon.aside import on_loop, run_for
 from hermesd_tmp.errors import Cancelled
 from hermesd_tmp.linux.locks import Locked
 
 RELIEF, EVENTS, ORDINARY = range(3)
 _RETRY = 0.2
+_thread = threading.local()
 _T = TypeVar("_T")
 _Job = tuple[Callable[[], Any], "asyncio.Future[Any]"]
 
@@ -64,6 +68,7 @@ class Worker:
         self._thread.join(patience)
 
     def _run(self) -> None:
+        _thread.worker = self
         while not self._last_act:
             self._wake.wait()
             self._wake.clear()
@@ -86,3 +91,32 @@ class Worker:
         finally:
             self._level = outer
         return True
+
+
+class Workers:
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.main = Worker(loop)
+        self._loop, self._by_mount = loop, {"": self.main}
+
+    def of(self, home: Home) -> Worker:
+        """On the loop."""
+        if (remote := home.remote) not in self._by_mount:
+            self._by_mount[remote] = Worker(self._loop)
+        return self._by_mount[remote]
+
+    def silent_for(self, home: Home) -> float:
+        return worker.silent_for() if (worker := self._by_mount.get(home.remote)) else 0.0
+
+    def stop(self, last_act: Callable[[], None], patience: float) -> None:
+        for worker in reversed(self._by_mount.values()):
+            worker.stop(last_act if worker is self.main else lambda: None, patience / len(self._by_mount))
+
+
+def heartbeat() -> None:
+    if worker := getattr(_thread, "worker", None):
+        worker.heartbeat()
+
+
+def run_urgent_work() -> None:
+    if worker := getattr(_thread, "worker", None):
+        worker.run_urgent_work()

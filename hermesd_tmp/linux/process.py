@@ -7,6 +7,7 @@ import time
 from typing import NamedTuple
 
 GONE = (FileNotFoundError, ProcessLookupError)
+OUTERMOST = 0xEFFFFFFC  # the inode of the first pid namespace
 _TICKS = os.sysconf("SC_CLK_TCK")
 _KERNEL_THREAD = 0x00200000
 
@@ -20,7 +21,7 @@ class Process(NamedTuple):
     @property
     def identity(self) -> str:
         """Unlike the pid, this is never used again."""
-        return f"{self.pid}:{self.start_ticks}:{boot_id()}"
+        return f"{self.pid}:{self.start_ticks}:{boot_id()}:{pid_namespace()}"
 
     @property
     def started_after_boot(self) -> float:
@@ -55,9 +56,33 @@ def find(pid: int) -> Process | None:
 
 
 def pid_if_alive(identity: str) -> int | None:
-    pid, ticks, boot = identity.split(":")
-    found = find(int(pid)) if boot == boot_id() else None
-    return found.pid if found and (found.start_ticks == int(ticks) or 0 in (found.start_ticks, int(ticks))) else None
+    pid, ticks, boot, namespace = _parts(identity)
+    if boot != boot_id():
+        return None
+    if namespace != pid_namespace():  # it may be in one below ours, where it has that number
+        for found in filter(None, map(find, pids())):
+            with contextlib.suppress(*GONE, PermissionError):
+                if found.start_ticks == ticks and b"%d" % pid in _status(found.pid, b"NSpid"):
+                    return found.pid
+        return None
+    known = find(pid)
+    return known.pid if known and (known.start_ticks == ticks or 0 in (known.start_ticks, ticks)) else None
+
+
+def is_out_of_sight(identity: str) -> bool:
+    """Whether it was recorded in a pid namespace that may lie outside ours."""
+    _, _, boot, namespace = _parts(identity)
+    return boot == boot_id() and pid_namespace() not in (namespace, OUTERMOST)
+
+
+def pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+
+@functools.cache
+def pid_namespace() -> int:
+    """Of the /proc that is read, or 0 if that is an outer one."""
+    return os.stat("/proc/self/ns/pid").st_ino if own_pid() == os.getpid() else 0
 
 
 def is_ours(pid: int) -> bool:
@@ -82,7 +107,7 @@ def as_seen_here(pid: int, by: int) -> int | None:
         return pid
     # Its ancestors share its namespace as far as they have that level. Another process has to prove it.
     family = lineage(by)
-    for each in (*family, *(int(name) for name in os.listdir("/proc") if name.isdigit())):
+    for each in (*family, *pids()):
         with contextlib.suppress(OSError):
             if _status(each, b"NSpid")[level : level + 1] == [b"%d" % pid] and (
                 each in family or os.readlink(f"/proc/{each}/ns/pid") == os.readlink(f"/proc/{by}/ns/pid")
@@ -111,6 +136,11 @@ def lineage(pid: int) -> frozenset[int]:
             break
         pid = found.parent if found else 0
     return frozenset(pids)
+
+
+def _parts(identity: str) -> tuple[int, int, str, int]:
+    pid, ticks, boot, *namespace = identity.split(":")  # format 1 had no namespace
+    return int(pid), int(ticks), boot, int(namespace[0]) if namespace else pid_namespace()
 
 
 def _status(pid: int, field: bytes) -> list[bytes]:

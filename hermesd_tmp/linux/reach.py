@@ -9,7 +9,7 @@ import errno
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 
 from hermesd_tmp.linux import mounts
 from hermesd_tmp.linux.mounts import Mount
@@ -38,6 +38,21 @@ class Reach:
                 may_wait()
                 if mount.is_remote and not self.answers(mount):
                     raise OSError(errno.ETIMEDOUT, f"the mount at {shown(mount.point)} does not answer", path)
+
+    def resolve(self, path: str) -> str | None:
+        """The real path, unless that means touching a remote mount."""
+        way = _mounts_on_the_way(path)
+        try:
+            while not (mount := next(way)).is_remote or self.is_prompt(mount):
+                pass
+        except StopIteration as end:
+            return str(end.value)
+        return None
+
+    def remote_under(self, path: str) -> str:
+        """The device of the last remote mount on the way, if there is one that is not trusted. Check the path first."""
+        devices = [each.device for each in _mounts_on_the_way(path) if each.is_remote and not self.is_prompt(each)]
+        return devices[-1] if devices else ""
 
     def is_prompt(self, mount: Mount) -> bool:
         return mount.point in self._trusted or mount.type in mounts.IN_RAM
@@ -70,8 +85,11 @@ class Reach:
             self._stuck.pop(mount, None)
 
 
-def _mounts_on_the_way(path: str) -> Iterator[Mount]:
-    """Follows symlinks as the kernel would, and gives each mount before it touches anything on it."""
+def _mounts_on_the_way(path: str) -> Generator[Mount, None, str]:
+    """Follows symlinks as the kernel would, and gives each mount before it touches anything on it.
+
+    Returns the real path.
+    """
     points, here, links = mounts.table().at, "", 0
     parts = path.split("/")[::-1]
     while parts and links < _MOST_LINKS:
@@ -87,3 +105,4 @@ def _mounts_on_the_way(path: str) -> Iterator[Mount]:
         else:
             here, links = "" if target.startswith("/") else here, links + 1
             parts += target.split("/")[::-1]
+    return here or "/"

@@ -12,13 +12,15 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from hermesd_tmp.linux import mounts
-from hermesd_tmp.linux.process import GONE, own_pid, read_proc
+from hermesd_tmp.linux.process import GONE, own_pid, pids, read_proc
 
 # Some processes are always closed to us, such as (sd-pam) and those of other users. Any other error is raised,
 # since a scan that skipped what it could not read would find nothing in use.
 _UNSEEN = (*GONE, PermissionError)
 _DELETED = " (deleted)"
 _WORD_END = re.compile(rb"""[\s'";:,&|<>()]""")
+_PATH_ARGUMENT = re.compile(rb"\0(?:[-\w]+=)?(/[^\0]{1,4095})")
+_MOST_NAMES = 256  # of one process
 _TEMP_VARIABLE = re.compile(rb"(?:^|\0)(?:TMPDIR|TMP|TEMP)=([^\0]*)")
 _ALWAYS_CLOSED = (b"(sd-pam)\n", b"systemd\n")  # of each user, and they use no temp file
 _KCMP = {"x86_64": 312, "aarch64": 272, "riscv64": 272}.get(os.uname().machine) if sys.maxsize > 1 << 32 else None
@@ -37,13 +39,16 @@ class Usage:
     uses: list[Use] = field(default_factory=list)
     # What is held by a path beyond PATH_MAX, for which the kernel gives no name: (device, inode) to its use.
     nameless: dict[tuple[int, int], Use] = field(default_factory=dict)
+    # Absolute paths in TMPDIR or an argument, wherever they lie as written: a symlink may lead here.
+    named: list[Use] = field(default_factory=list)
+    closed: list[int] = field(default_factory=list)  # processes of this user that cannot be read
     others_seen: int = 0  # other processes of this user whose descriptors could be read
     confined: bool = False  # in a user namespace, from which the processes outside cannot be read
-    has_gaps: bool = False  # a process of this user is closed to us, or hidepid may be hiding one
+    hidepid: bool = False
 
     @property
     def blind(self) -> bool:
-        return self.confined or self.has_gaps or not self.others_seen
+        return self.confined or self.hidepid or bool(self.closed) or not self.others_seen
 
 
 class OpenFile(NamedTuple):
@@ -53,22 +58,27 @@ class OpenFile(NamedTuple):
     deleted: bool
 
 
+# What this process saw before it gave up being root. It cannot look at other users' processes again.
+seen_as_root: list[Use] = []
+
+
 def scan(directories: Collection[str], heartbeat: Callable[[], None]) -> Usage:
     """Every use of a path below these directories."""
     prefixes = tuple(directory.rstrip("/") + "/" for directory in directories)
     needles = [os.fsencode(prefix) for prefix in prefixes]
-    view, own = Usage(confined=is_confined(), has_gaps=has_hidepid()), own_pid()
-    for pid in _pids():
+    view, own = Usage(confined=is_confined(), hidepid=has_hidepid()), own_pid()
+    for pid in pids():
         heartbeat()
         try:
             if _scan_process(pid, prefixes, needles, view) and pid != own and _is_ours(pid):
                 view.others_seen += 1
         except PermissionError:
             with contextlib.suppress(*_UNSEEN):
-                if not view.has_gaps and _is_ours(pid) and read_proc(f"/proc/{pid}/cmdline"):
-                    view.has_gaps = read_proc(f"/proc/{pid}/comm") not in _ALWAYS_CLOSED
+                if _is_ours(pid) and read_proc(f"/proc/{pid}/cmdline"):
+                    view.closed += [] if read_proc(f"/proc/{pid}/comm") in _ALWAYS_CLOSED else [pid]
         except GONE:
             continue
+    view.uses += seen_as_root
     if os.path.exists("/proc/net/unix"):
         view.uses += [Use(0, "socket", path) for path in _mentions(read_proc("/proc/net/unix"), needles, b"\n")]
     return view
@@ -89,7 +99,7 @@ def has_hidepid() -> bool:
 def open_files(wanted: Callable[[str], bool]) -> list[OpenFile]:
     """Regular files with a wanted path that are being written, or are deleted but still open. Largest first."""
     found: dict[tuple[int, int], OpenFile] = {}
-    for pid in _pids():
+    for pid in pids():
         try:
             links = _descriptors(f"/proc/{pid}")
         except OSError:
@@ -106,10 +116,6 @@ def open_files(wanted: Callable[[str], bool]) -> list[OpenFile]:
                 entry = OpenFile(pid, path.removesuffix(_DELETED), file.st_blocks * 512, not file.st_nlink)
                 found[file.st_dev, file.st_ino] = entry
     return sorted(found.values(), key=lambda file: -file.bytes)
-
-
-def _pids() -> list[int]:
-    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 
 
 def _descriptors(task: str) -> list[str]:
@@ -161,6 +167,7 @@ def _scan_process(pid: int, prefixes: tuple[str, ...], needles: list[bytes], vie
                 if not (arguments := read_proc(f"{task}/cmdline")) and thread == pid and has_threads:
                     continue
                 view.uses += [Use(pid, "argument", path) for path in _mentions(arguments, needles, b"\0")]
+                _note_names(pid, "argument", _PATH_ARGUMENT.findall(arguments)[:_MOST_NAMES], view)
                 if not follow(f"{task}/exe", "exe"):
                     continue
                 _scan_memory(pid, task, needles, view)
@@ -178,9 +185,14 @@ def _scan_memory(pid: int, task: str, needles: list[bytes], view: Usage) -> None
     for path in _mentions(read_proc(f"{task}/maps"), escaped, b"\n"):
         view.uses += [Use(pid, "mapped", each) for each in {path, path.replace(r"\012", "\n")}]
     environment = read_proc(f"{task}/environ")
-    if any(needle in environment for needle in needles):
-        values = b"\0".join(_TEMP_VARIABLE.findall(environment))
-        view.uses += [Use(pid, "tmpdir", path) for path in _mentions(values, needles, b"\0")]
+    if b"MP=" in environment or b"TMPDIR=" in environment:
+        values = _TEMP_VARIABLE.findall(environment)
+        view.uses += [Use(pid, "tmpdir", path) for path in _mentions(b"\0".join(values), needles, b"\0")]
+        _note_names(pid, "tmpdir", values, view)
+
+
+def _note_names(pid: int, how: str, values: list[bytes], view: Usage) -> None:
+    view.named += [Use(pid, how, os.fsdecode(value)) for value in values if value.startswith(b"/")]
 
 
 def _mentions(data: bytes, needles: list[bytes], terminator: bytes) -> Iterator[str]:

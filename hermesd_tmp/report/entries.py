@@ -33,6 +33,7 @@ _WHY = {
 
 def entry_named(home: Home, path: str) -> str:
     """The entry that is meant by an absolute path, or by a name as `list` gives it."""
+    home.migrate()
     if path.startswith("/"):
         name = next(iter(home.entries_at(path)), None)
     else:

@@ -42,7 +42,7 @@ def measure(home: Home, with_reasons: bool = False) -> None:
         home.inventory.publish(calm=Calm(home.inventory.summary.total.bytes, space.free))
     reasons = dict(home.inventory.summary.reasons)
     if with_reasons and (largest := home.inventory.summary.largest):
-        with contextlib.suppress(Locked), surveying(home, Scope()) as survey:  # not thorough: these are large
+        with contextlib.suppress(Locked), surveying(home, Scope(patience=1)) as survey:  # not thorough: these are large
             reasons.clear()
             for line in largest:
                 home.runtime.run_urgent_work()

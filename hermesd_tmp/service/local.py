@@ -10,8 +10,9 @@ from hermesd_tmp import protocol
 from hermesd_tmp.cache.homes import Homes
 from hermesd_tmp.cache.runtime import Runtime
 from hermesd_tmp.errors import Error
-from hermesd_tmp.linux import process
-from hermesd_tmp.service.methods import Json, Service, prepare
+from hermesd_tmp.linux import process, usage
+from hermesd_tmp.service.methods import METHODS, Json, Service, prepare
+from hermesd_tmp.settings.homes import root_of
 from hermesd_tmp.settings.owner import Owner, become
 
 Progress = Callable[[Json], None] | None
@@ -63,6 +64,9 @@ class Local:
                 pipe.flush()
 
             try:
+                if getattr(METHODS.get(method), "on_worker", False):
+                    top = root_of(self._home)
+                    usage.seen_as_root += usage.scan({top, os.path.realpath(top)}, lambda: None).uses
                 become(owner)
                 self._service = None
                 result = self.call(method, params, lambda report: send(protocol.notification("progress", report)))

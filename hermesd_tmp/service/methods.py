@@ -33,7 +33,7 @@ _MOST_SAID = 16
 _CHECK_PATH = "check that path, its permissions and its file system"
 
 
-def _at_once(work: Callable[[], None]) -> None:
+def _at_once(_: Home, work: Callable[[], None]) -> None:
     with contextlib.suppress(OSError, Error):
         work()
 
@@ -41,8 +41,8 @@ def _at_once(work: Callable[[], None]) -> None:
 class Service(NamedTuple):
     homes: Homes
     upkeep: Callable[[Home], status.Upkeep] | None = None  # in a daemon
-    stalled_for: Callable[[], float] = lambda: 0.0  # seconds for which work in hand has shown no progress
-    afterwards: Callable[[Callable[[], None]], None] = _at_once  # work for the worker that no answer waits for
+    stalled_for: Callable[[Home], float] = lambda _: 0.0  # seconds for which its work has shown no progress
+    afterwards: Callable[[Home, Callable[[], None]], None] = _at_once  # work for the worker that no answer waits for
 
 
 @dataclass(slots=True)
@@ -61,12 +61,16 @@ class Call:
         trait = self.method.on_worker
         return trait if isinstance(trait, bool) else self.params.get(trait, False)
 
-    def run(self) -> Json:
-        params = dict(self.params)
+    def find_home(self) -> Home:
         try:
-            self.home = self.service.homes.find(path := params.pop("home", None))
+            self.home = self.service.homes.find(path := self.params.get("home"))
         except OSError as error:
             raise Error("io_error", f"{shown(path or 'the home')}: {error.strerror}", _CHECK_PATH) from None
+        return self.home
+
+    def run(self) -> Json:
+        params = {name: value for name, value in self.params.items() if name != "home"}
+        self.find_home()
         try:
             return self.method.handler(self, **params)
         except OSError as error:
@@ -109,7 +113,7 @@ def _method(
 def _ping(call: Call) -> Json:
     """Say who is answering."""
     who = {"version": __version__, "protocol": protocol.VERSION, "pid": os.getpid(), "home": escape(call.home.path)}
-    return who | {"stalled_for": round(call.service.stalled_for(), 1)}
+    return who | {"stalled_for": round(call.service.stalled_for(call.home), 1)}
 
 
 @_method("describe")
@@ -264,6 +268,8 @@ def _prune(call: Call, progress: bool = False, env: Env = None, **options: Any) 
     scope = Scope(call.asker, env, options.pop("older_than", None), options.pop("age_by", None))
     swept = sweep(call.home, Actor.PRUNE, scope, progress=call.notify if progress else None, **options)
     result = _warned(call, protocol.plain(swept))
+    if swept.saw_nobody:
+        result["warnings"].append("no other process can be seen from this pid namespace, so only open files counted")
     if not result["complete"]:
         result["warnings"].append("the settings changed, so the prune stopped early; run it again")
     return result
@@ -274,7 +280,7 @@ def _pin(call: Call, path: str, ttl: float | None = None) -> Json:
     """Keep an entry, however idle."""
     result = pin(call.home, name := entries.entry_named(call.home, path), ttl)
     # Hermes may prune before the next sweep.
-    call.service.afterwards(lambda: warm_pinned(call.home, name))
+    call.service.afterwards(call.home, lambda: warm_pinned(call.home, name))
     return result
 
 
@@ -318,7 +324,7 @@ def _located(found: Resolution, path: str) -> Json:
 
 
 def _warned(call: Call, result: Json) -> Json:
-    problems = map(str, status.problems_of(call.home))
+    problems = map(str, [*status.problems_of(call.home), *call.service.homes.problems])
     return result | {"warnings": [*locations.config_warnings(call.home.live.current()), *problems]}
 
 

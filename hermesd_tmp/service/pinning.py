@@ -19,7 +19,6 @@ from hermesd_tmp.state.pins import Pin, longer
 def pin(home: Home, name: str, ttl: float | None) -> dict[str, Any]:
     """A pin is never shortened."""
     may_wait()
-    home.migrate()
     folder, stem = names.split(name)
     asked = Pin(Reason.PINNED, math.inf if ttl is None else round(home.runtime.clock() + ttl, 3))
     home.reach.check(directory := home.path_of(folder.prefix))
@@ -49,7 +48,6 @@ def _is_hard_link(path: str) -> bool:
 
 def unpin(home: Home, name: str) -> dict[str, Any]:
     may_wait()
-    home.migrate()
     was_pinned = home.pins.drop(name)
     home.record_locations(None)  # again, if a setting still points there
     warnings = []

@@ -42,6 +42,7 @@ def place(homes: Homes, home: Home, env: Env, create: bool = True) -> Placement:
         why = Problem("scratch", f"Hermes has pointed it at {shown(old.path)}, which is managed")
         return Placement(old._replace(managed=True), why)
     if is_default and (root := home.roots.get(names.PROFILE_ROOT)):
+        home.migrate()
         if create and not os.path.isdir(root.path):
             os.close(home.state.open(home.state.places[0]))  # by which it follows a rename of the profile
             root.create()

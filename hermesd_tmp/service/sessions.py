@@ -59,7 +59,10 @@ def _open_named(home: Home, path: str, session: Lease) -> bool:
         if not (_make(path) or (_is_own_directory(path) and (old is None or old.name in (session.name, "")))):
             return False
         if old:
-            holders = {*filter(process.pid_if_alive, old.holders.split()), *session.holders.split()}
+            holders = {
+                *(each for each in old.holders.split() if process.pid_if_alive(each) or process.is_out_of_sight(each)),
+                *session.holders.split(),
+            }
             session = session._replace(until=max(session.until, old.until), holders=" ".join(holders))
         home.leases.save(session)
     return True

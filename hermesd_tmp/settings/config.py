@@ -20,6 +20,7 @@ from hermesd_tmp.settings.mentions import NOTHING, TEMP_DIR, UNKNOWN, Mention, f
 from hermesd_tmp.settings.references import expand
 
 _OFF = ("off", "no", "false")
+_LOOKS_LIKE_TEMP_DIR = re.compile(r"""temp_dir["']?\s*:\s*["']?([/~$][^"'#,}\n]*)""")
 _MOST_WARNINGS = 20
 
 
@@ -130,6 +131,8 @@ class _Reading:
             found = list(mentions(parse(data), KEYS))
         except Flaw as flaw:
             self._fatal.append(flaw.placed(is_managed))
+            # It may point into the cache of another profile, where removal goes on.
+            self._unused += (path.strip() for path in _LOOKS_LIKE_TEMP_DIR.findall(data.decode(errors="replace")))
             return
         for mention in found:
             if mention.ignored:

@@ -7,6 +7,8 @@ brings it back, by `insist`.
 import contextlib
 import errno
 import os
+import stat
+from typing import BinaryIO
 
 from hermesd_tmp.linux.disk import FULL, space_at
 from hermesd_tmp.linux.tree import DIRECTORY
@@ -140,8 +142,8 @@ class StateDirectory:
 
     def _heir_of(self, place: str) -> str | None:
         """The profile that it was made for, by its present name."""
-        with contextlib.suppress(FileNotFoundError), open(f"{place}/{_OWNER}") as file:
-            inode = file.read()
+        with contextlib.suppress(FileNotFoundError), open_regular(f"{place}/{_OWNER}") as file:
+            inode = file.read().decode(errors="replace")
             with os.scandir(f"{(self._top or self).home}/profiles") as profiles:
                 return next((each.name for each in profiles if str(each.inode()) == inode), None)
         return None
@@ -153,10 +155,19 @@ class StateDirectory:
         return False
 
 
+def open_regular(path: str) -> BinaryIO:
+    """To read. A FIFO in its place would hang."""
+    fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    if not stat.S_ISREG(os.fstat(fd).st_mode):
+        os.close(fd)
+        raise OSError(errno.EINVAL, "it is not a regular file", path)
+    return open(fd, "rb")
+
+
 def sync(path: str) -> None:
     """As far as the file system can: some refuse it for a directory."""
     with contextlib.suppress(OSError):
-        fd = os.open(path, os.O_RDONLY)
+        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         try:
             os.fsync(fd)
         finally:

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import locks
 from hermesd_tmp.linux.waiting import may_wait
-from hermesd_tmp.state.directory import StateDirectory, sync
+from hermesd_tmp.state.directory import StateDirectory, open_regular, sync
 
 _PATIENCE = 5.0
 _SPARE_LINES = 1000  # beyond twice the live records, before the file is written anew
@@ -73,7 +73,7 @@ class Leases:
         """As `save`, but a disk too full for the record must not stop its owner from freeing some."""
         try:
             self.save(lease)
-        except OSError:
+        except (OSError, Error):
             self._leases[lease.key] = lease
 
     def tidy(self, held: Iterable[str] = (), gone: Iterable[Lease] = ()) -> None:
@@ -85,14 +85,15 @@ class Leases:
             if self._is_behind or self._lines > 2 * len(known) + _SPARE_LINES:
                 self._rewrite()
 
-    def adopt(self, leases: Iterable[Lease], born: float) -> None:
-        """Take over the records of format 1. They are on the disk when this returns."""
+    def adopt(self, leases: Iterable[Lease], born: float, write: bool) -> None:
+        """Take over the records of format 1. With `write`, they are on the disk when this returns."""
         with locks.holding(self._state.home, locks.Lock.LEASES, _PATIENCE), self._lock:
             self._catch_up()
             for lease in leases:
                 self._leases[lease.key] = max(self._leases.get(lease.key, lease), lease, key=lambda each: each.seen)
             self.born = max(born, self.born or born)
-            self._rewrite()
+            if write:
+                self._rewrite()
 
     @property
     def is_lost(self) -> bool:
@@ -126,7 +127,7 @@ class Leases:
         try:
             if _signature(os.stat(self.path)) == self._seen:
                 return
-            with open(self.path, "rb") as file:
+            with open_regular(self.path) as file:
                 found, header = os.fstat(file.fileno()), file.readline()
                 if header == self._header and found.st_size >= self._offset:
                     file.seek(self._offset)

@@ -13,16 +13,18 @@ import json
 import os
 import sqlite3
 import threading
+import urllib.parse
 from collections.abc import Callable, Mapping, Sequence
 from enum import StrEnum, auto
 from typing import Any, NamedTuple
 
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Topic
-from hermesd_tmp.linux.disk import FULL, refusal_at
+from hermesd_tmp.linux.disk import FULL, refusal_at, space_at
 from hermesd_tmp.linux.waiting import may_wait
 from hermesd_tmp.rules.text import shown
-from hermesd_tmp.state.directory import StateDirectory
+from hermesd_tmp.rules.units import MIB
+from hermesd_tmp.state.directory import StateDirectory, open_regular
 
 VERSION = 2
 HISTORY_ROWS = 10_000
@@ -74,27 +76,35 @@ class Note(NamedTuple):
 
 class Ledger:
     def __init__(
-        self, state: StateDirectory, emit: Callable[[Topic, str], None], upgrade: Callable[[sqlite3.Connection], None]
+        self,
+        state: StateDirectory,
+        emit: Callable[[Topic, str], None],
+        upgrade: Callable[[sqlite3.Connection, bool], None],
     ) -> None:
         self.path = f"{state.path}/ledger.sqlite"
         self.damaged_path = f"{self.path}.damaged"
         self.problem: Error | None = None
         self._state, self._emit, self._upgrade = state, emit, upgrade
         self._lock = threading.RLock()
-        self._is_current = self._is_sound = False
+        self.is_current = self._is_sound = False
         self._records: collections.deque[Record] = collections.deque(maxlen=HISTORY_ROWS)
         self._meta: dict[str, object] = {}
 
     def check(self, create: bool = False) -> None:
         """Raises Error("ledger_unavailable") unless the state is in this release's format, or can be brought to it."""
-        if self._is_current and not create:
+        if self.is_current and not create:
             return
         may_wait()
         with self._lock:
             header = self._header()
             if header != (VERSION, False) and (header or create):
-                self._run(lambda _: [], create=True)
-            self._is_current = True
+                try:
+                    self._run(lambda _: [], create=True)
+                except Error:
+                    if create or not self._read_format_1():
+                        raise
+                    return
+            self.is_current = True
 
     def get(self, key: str) -> Any:
         if key in self._meta:
@@ -168,10 +178,24 @@ class Ledger:
             self.problem = None
             return rows
 
+    def _read_format_1(self) -> bool:
+        """Where there is no room to migrate, its leases still say which sessions may go to make some."""
+        is_settled = not os.path.exists(f"{self.path}-wal")  # then nobody has it open, and none can be made
+        uri = f"file:{urllib.parse.quote(os.fsencode(self.path))}?immutable={int(is_settled)}"
+        with (
+            contextlib.suppress(sqlite3.Error, OSError),
+            contextlib.closing(sqlite3.connect(uri, timeout=0, uri=True)) as db,
+        ):
+            db.execute("PRAGMA locking_mode=EXCLUSIVE")
+            if db.execute("PRAGMA user_version").fetchone()[0] == 1:
+                self._upgrade(db, False)
+                return True
+        return False
+
     def _header(self) -> tuple[int, bool] | None:
         """The version, and whether it has a write-ahead log. It is read without SQLite, which might write."""
         try:
-            with open(self.path, "rb") as file:
+            with open_regular(self.path) as file:
                 header = file.read(64)
         except (FileNotFoundError, NotADirectoryError):
             return None
@@ -198,7 +222,7 @@ class Ledger:
         with db:
             db.execute("BEGIN IMMEDIATE")
             if db.execute("PRAGMA user_version").fetchone()[0] == 1:
-                self._upgrade(db)
+                self._upgrade(db, True)
             for table in _SCHEMA:
                 db.execute(f"CREATE TABLE IF NOT EXISTS {table}")
             db.execute(f"PRAGMA user_version={VERSION}")
@@ -224,7 +248,7 @@ class Ledger:
         """ENOSPC or EDQUOT if that is behind the error, which SQLite does not pass on; else 0."""
         if isinstance(error, OSError):
             return error.errno if error.errno in FULL else 0
-        is_full = getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_FULL
+        is_full = getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_FULL or space_at(self.path).free < MIB
         return refusal_at(self._state.path) or (errno.ENOSPC if is_full else 0)
 
     def _unavailable(self, error: sqlite3.Error | OSError) -> Error:

@@ -15,12 +15,13 @@ from hermesd_tmp.state.leases import Lease, Leases
 from hermesd_tmp.state.pins import Pins
 
 
-def move_leases(db: sqlite3.Connection, leases: Leases, now: float) -> None:
-    """Within the transaction that gives the ledger its new version."""
+def move_leases(db: sqlite3.Connection, leases: Leases, now: float, write: bool) -> None:
+    """Within the transaction that gives the ledger its new version. Without `write`, they are only read."""
     rows = db.execute("SELECT key, name, seen, until, holders FROM sessions").fetchall()
     born = db.execute("SELECT value FROM meta WHERE key = 'born'").fetchone()
-    leases.adopt([Lease(os.fsdecode(row[0]), *row[1:]) for row in rows], json.loads(born[0]) if born else now)
-    db.execute("DROP TABLE sessions")
+    leases.adopt([Lease(os.fsdecode(row[0]), *row[1:]) for row in rows], json.loads(born[0]) if born else now, write)
+    if write:
+        db.execute("DROP TABLE sessions")
 
 
 def move_files(state: StateDirectory, pins: Pins) -> None:

@@ -30,6 +30,7 @@ def lease_of(session: Lease, now: float) -> Evidence | None:
 class Holds:
     def __init__(self, home: Home, now: float, times: Times) -> None:
         self._home, self._now, self._times = home, now, times
+        self._max_age = home.settings.max_age
         self._pins_failure = self._ledger_failure = ""
         self.pins: dict[str, Pin] = {}
         self.sessions: dict[str, Lease] = {}
@@ -92,5 +93,8 @@ class Holds:
         until = session.until and session.until + facts.held - session.seen  # the same clock set both
         if lease := lease_of(session._replace(until=until), self._now):
             facts.holds[Reason.LEASED] = lease
+        elif facts.held > self._now - self._max_age and any(map(process.is_out_of_sight, session.holders.split())):
+            # Not for ever, since that namespace may be a container's that has ended.
+            facts.holds[Reason.UNSURE] = Evidence("its holder is in a pid namespace that cannot be seen from here")
         else:
             facts.held = max(facts.held, until)

@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 from hermesd_tmp.cache.roots import Root, Spellings
 from hermesd_tmp.hermes_plugin import links
@@ -55,6 +55,7 @@ class Processes:
         self.has_leases = True
         self._spellings, self._askers, self._owners, self._heartbeat = Spellings(roots), askers, owners, heartbeat
         self._stale_at = 0.0
+        self._real: dict[str, str | None] = {}
 
     @functools.cached_property
     def own_locks(self) -> dict[int, int]:
@@ -74,11 +75,19 @@ class Processes:
             self._stale_at = max(start + min(1.0, 40 * (end - start)), end + 0.1 * (end - start))
         return self
 
+    def _by_real_names(self) -> Iterator[Use]:
+        reach = next((root.reach for root in self._spellings.roots.values()), None)
+        for use in self.view.named if reach else ():
+            if reach and use.path not in self._real:
+                self._real[use.path] = reach.resolve(use.path)
+            if (real := self._real[use.path]) and real != use.path:
+                yield use._replace(path=real)
+
     def _read(self) -> None:
         self.__dict__.pop("own_locks", None)
         self.view = usage.scan([*self._spellings.roots, *links.directories()], self._heartbeat)
         self.uses, self.mounts, self.has_leases = {}, {}, True
-        for use in sorted(self.view.uses, key=lambda use: _RANK[use.how]):
+        for use in sorted([*self.view.uses, *self._by_real_names()], key=lambda use: _RANK[use.how]):
             if not (found := self._spellings.locate(use.path) or self._spellings.locate(links.target_of(use.path))):
                 continue
             if use.pid in self._askers and (self._owners or use.how == "argument"):

@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from hermesd_tmp.cache.folders import OpenFolder
-from hermesd_tmp.cache.home import Env, Home
+from hermesd_tmp.cache.home import CLEANUP_PATIENCE, Env, Home
 from hermesd_tmp.cache.roots import Root, open_folders
 from hermesd_tmp.linux import disk, extents, mounts, probes, process, tree
 from hermesd_tmp.rules import names
@@ -46,12 +46,13 @@ class Scope:
     age_by: str | None = None
     roots: Sequence[Root] | None = None
     thorough: bool = False
+    patience: float = CLEANUP_PATIENCE  # for another process that is at work
     is_owner: bool = False  # the asker's own uses do not count
 
 
 @contextlib.contextmanager
 def surveying(home: Home, scope: Scope) -> Iterator["Survey"]:
-    with home.cleanup_lock():
+    with home.cleanup_lock(scope.patience):
         home.migrate()
         home.record_locations(scope.env)
         roots = home.managed_roots() if scope.roots is None else scope.roots

@@ -41,6 +41,7 @@ def test_a_stopped_command_holds_up_only_its_own_home(world):
     until(lambda: not in_work.exists())
     assert client.session_open(env={}) and world.connect(work).list()["total"] == 0
     assert pinning.wait() == 1 and b"another hermesd-tmp process" in pinning.stderr.read()
+    assert world.json("status", env={"HERMESD_TMP_SOCKET": f"{world.top}/none"})["entries"] == 2
     world.end(stopped)
     until(lambda: len(world.names()) == 1)
 
@@ -84,6 +85,29 @@ def test_one_bad_profile_is_named_and_affects_no_other(world, datagrams, obstacl
     if not server:
         world.sh(f"chmod 700 {bad} {bad}/cache")
         until(lambda: not olds[2].exists() and not client.status({})["warnings"])
+
+
+def test_a_profiles_mount_that_stops_in_mid_sweep_holds_up_no_other(world, datagrams):
+    remote = world.home / "profiles/remote"
+    server = world.fuse(remote)
+    world.sh("seq -f hermes_%g 3000 | xargs touch -d '9 days ago'", cwd=world.mkdir(remote / "cache/terminal"))
+    client = world.serve(wait=False, env={"NOTIFY_SOCKET": datagrams.getsockname(), "WATCHDOG_USEC": "2000000"})
+    world.logged("Removed hermes_")
+    world.freeze(server)
+    world.job("old", 100)
+    assert world.next_sweep(hours=2)["removed"] == 1 and client.list()["total"] == 0
+    for _ in range(20):  # more than the socket can have queued, and longer than the watchdog's period
+        wait_for(datagrams, "WATCHDOG=1")
+    server.send_signal(signal.SIGCONT)
+    until(lambda: not list(remote.glob("cache/terminal/hermes_*")), seconds=120)
+
+
+@pytest.mark.parametrize("name", ["leases", "ledger.sqlite", "restoring", "settings.json"])
+def test_a_fifo_in_the_state_hangs_nothing(world, name):
+    os.mkfifo(world.mkdir(world.state) / name)
+    world.own(world.state / name)
+    world.job("old", 100)
+    assert world.serve().status({})["last_sweep"]["removed"] == 1
 
 
 @pytest.mark.parametrize("point", ["work/deep/remote", "work", "hermes-results", "../scratch"])

@@ -1,7 +1,8 @@
-"""A scripted OpenAI-style model on loopback: it makes the given tool calls in order, then says that it is done."""
+"""A scripted OpenAI-style model on loopback: in each turn it makes the given tool calls, then says that it is done."""
 
 import contextlib
 import http.server
+import itertools
 import json
 import threading
 
@@ -19,10 +20,16 @@ def scripted_model(calls):
             asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             message, reason = {"role": "assistant", "content": "All done."}, "stop"
             if asked.get("tools"):
-                answers[:] = [each["content"] for each in asked["messages"] if each["role"] == "tool"]
+                turn = itertools.takewhile(lambda each: each["role"] != "user", reversed(asked["messages"]))
+                answers[:] = [each["content"] for each in turn if each["role"] == "tool"][::-1]
                 if (step := len(answers)) < len(calls):
                     function = {"name": calls[step][0], "arguments": json.dumps(calls[step][1])}
-                    call = {"index": 0, "id": f"call_{step}", "type": "function", "function": function}
+                    call = {
+                        "index": 0,
+                        "id": f"call_{len(asked['messages'])}",
+                        "type": "function",
+                        "function": function,
+                    }
                     message, reason = {"role": "assistant", "content": None, "tool_calls": [call]}, "tool_calls"
             choice = {"index": 0, "finish_reason": reason, "delta" if asked.get("stream") else "message": message}
             body = json.dumps({"id": "1", "created": 1, "model": "mock", "choices": [choice]})

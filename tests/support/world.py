@@ -133,6 +133,10 @@ class World:
 
     def close(self):
         self.cleanup.close()
+        for link in Path("/var/tmp").glob(f"ht-{USER if IS_ROOT else os.geteuid()}/*"):  # the plugin's
+            with contextlib.suppress(OSError):
+                if os.readlink(link).startswith(f"{self.top}/"):
+                    link.unlink()
         subprocess.run(["chmod", "-R", "u+rwx", self.top], capture_output=True)
         subprocess.run(["rm", "-rf", "--one-file-system", self.top], check=True)
 
@@ -210,11 +214,11 @@ class World:
             self.mount("-o", "loop", image, path)
         self.own(path)
 
-    def fuse(self, path, *options):
-        """A FUSE mount of a new directory. Returns its server, for the test to stop."""
+    def fuse(self, path, *options, source=None):
+        """A FUSE mount of a directory, by default a new one. Returns its server, for the test to stop."""
         require(IS_ROOT and os.path.exists("/dev/fuse"), "needs root and /dev/fuse")
         require_programs("bindfs")
-        source, target = Path(tempfile.mkdtemp(dir=self.top)), self.mkdir(path)
+        source, target = source or Path(tempfile.mkdtemp(dir=self.top)), self.mkdir(path)
         self.own(source)
         server = subprocess.Popen(
             [

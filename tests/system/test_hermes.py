@@ -2,10 +2,12 @@
 
 import json
 import os
+import tarfile
+from pathlib import Path
 
 import pytest
 from support.model import scripted_model
-from support.world import HERMES_BIN, until
+from support.world import HERMES_BIN, REPO, until
 
 CALLS = [
     ("terminal", {"command": 'mktemp -t foreground.XXXX; ls "${TMPDIR:-/nowhere}"'}),
@@ -21,14 +23,20 @@ def world(hermes_world):
     return hermes_world
 
 
-def chat(world, calls, config="", env=None):
+def chat(world, calls, config="", env=None, profile="default", prefix=()):
+    home = world.home if profile == "default" else world.home / "profiles" / profile
     with scripted_model(calls) as (url, answers):
         model = f"model: {{provider: custom, default: mock, base_url: '{url}', api_key: x, context_length: 128000}}\n"
-        world.write(world.home / "config.yaml", f"{model}security: {{tirith_enabled: false}}\n{config}")
-        found = world.json("install", "--hermes", code=None)["findings"]
+        world.write(home / "config.yaml", f"{model}security: {{tirith_enabled: false}}\n{config}")
+        found = world.json("install", "--hermes", "--profile", profile, code=None)["findings"]
         assert (found[0]["check"], found[0]["level"]) == ("plugin", "ok"), found
         toolsets = "terminal,code_execution,hermesd_tmp"
-        assert "All done." in world.run("hermes", "chat", "-Q", "--yolo", "-t", toolsets, "-q", "go", env=env).stdout
+        assert (
+            "All done."
+            in world.run(
+                *prefix, "hermes", "-p", profile, "chat", "-Q", "--yolo", "-t", toolsets, "-q", "go", env=env
+            ).stdout
+        )
     return answers
 
 
@@ -39,13 +47,54 @@ def test_hermes_writes_where_the_daemon_says(world, chosen):
     foreground, _, code, directory, space = chat(world, CALLS, f"terminal: {{temp_dir: {place}}}" * chosen)
     assert f"{place}/foreground." in foreground and "hermes-snap-" in foreground
     until(lambda: list(place.glob("background.*")))
-    assert f"sandbox {place}/hermes_sandbox_" in code and f"{place}/hermes_rpc_" in code
+    script, socket = (Path(word) for word in json.loads(code)["output"].split()[1:])
+    assert script.parents[1].resolve() == socket.parent.resolve() == place and len(str(socket.parent)) <= 23
     session = json.loads(directory)["path"]
     assert os.path.dirname(session) == str(place) and json.loads(space)["free_bytes"] > 0
     assert [str(path) for path in place.glob("s-*")] == [session]
     if not chosen:
         assert world.json("explain", session)["reason"] == "leased"
     assert "ok    plugin" in world.cli("doctor").stdout
+
+
+# The longest path that Hermes's cloud browser binds, made by its own function.
+BROWSER = """
+import socket, os
+from hermesd_tmp.hermes_plugin import register
+from unittest.mock import Mock
+from tools.browser_tool import _socket_safe_tmpdir
+register(Mock())
+os.mkdir(directory := os.path.join(_socket_safe_tmpdir(), "agent-browser-" + "x" * 30))
+path = os.path.join(directory, "x" * 29 + ".sock")
+assert len(path) - len(_socket_safe_tmpdir()) == 103 - 23 and len(path) <= 103
+socket.socket(socket.AF_UNIX).bind(path)
+"""
+
+
+def test_the_browsers_socket_fits(world):
+    world.serve()
+    world.run(HERMES_BIN / "python", "-c", BROWSER, env={"PYTHONPATH": str(REPO)})
+    assert list(world.cache.glob("agent-browser-*/*.sock"))
+
+
+def test_a_profile_with_a_long_name_gets_real_disk_and_exports_no_secret(world):
+    name = "code-reviewer-of-the-payments-team"
+    world.run("hermes", "profile", "create", name, "--no-alias")
+    world.write(world.home / "profiles" / name / ".env", "MY_SECRET=hunter2\n")
+    world.serve()
+    export = (
+        f"grep -l hunter2 $TMPDIR/hermes-snap-* && {HERMES_BIN}/hermes profile export {name} -o {world.top}/p.tar.gz"
+    )
+    listed, code = chat(world, [("terminal", {"command": export}), CALLS[2]], profile=name)
+    assert "hermes-snap-" in listed and world.home in Path(json.loads(code)["output"].split()[1]).resolve().parents
+    with tarfile.open(world.top / "p.tar.gz") as archive:
+        assert not [each.name for each in archive if each.isfile() and "snap" in each.name]
+
+
+def test_under_run_rm_nothing_outlives_the_chat(world):
+    world.serve()
+    foreground, *_ = chat(world, [CALLS[0], *CALLS[2:]], prefix=[*world.program, "run", "--rm", "--"])
+    assert f"{world.cache}/s-" in foreground and world.names() == []
 
 
 def test_with_the_daemon_stopped_the_chat_completes(world):

@@ -1,0 +1,101 @@
+"""A real Hermes gateway, with two conversations, through a mock ntfy server."""
+
+import json
+import os
+import subprocess
+import tarfile
+import types
+from pathlib import Path
+
+import pytest
+from support.model import scripted_model
+from support.ntfy import ntfy_server
+from support.world import until
+
+ROUTES = (
+    "gateway: {multiplex_profiles: true, profile_routes: [{name: b, platform: ntfy, chat_id: bob, profile: work}]}\n"
+)
+
+
+@pytest.fixture
+def world(hermes_world):
+    return hermes_world
+
+
+@pytest.fixture
+def start(world):
+    """Starts a gateway. `tell(who, tool, **arguments)` has the model make that call, and returns its result."""
+    calls = []
+    (url, answers), chat = (
+        world.cleanup.enter_context(scripted_model(calls)),
+        world.cleanup.enter_context(ntfy_server()),
+    )
+    base = f"model: {{provider: custom, default: mock, base_url: '{url}', api_key: x, context_length: 128000}}\n"
+    base += "security: {tirith_enabled: false}\napprovals: {mode: 'off'}\nplugins: {enabled: [hermesd-tmp]}\n"
+
+    def configure(more="", home=world.home):
+        world.write(home / "config.yaml", base + more)
+
+    def tell(who, tool, **arguments):
+        calls[:], done = [(tool, arguments)], chat.replies.count("All done.")
+        chat.say(who, "go")
+        until(lambda: chat.replies.count("All done.") > done, seconds=120)
+        return json.loads(answers[-1])
+
+    def start(config="", dotenv=""):
+        configure(config)
+        names = f"NTFY_SERVER_URL={chat.url}\nNTFY_TOPIC=alice\nNTFY_ALLOWED_USERS=alice,bob\nNTFY_HOME_CHANNEL=alice\n"
+        world.write(world.home / ".env", names + dotenv)
+        world.cli("install", "--hermes", code=None)
+        with open(world.top / "gateway.log", "w") as log:
+            world.spawn("hermes", "gateway", "run", stdout=log, stderr=subprocess.STDOUT)
+        assert chat.has_listener.wait(120), (world.top / "gateway.log").read_text()
+        return types.SimpleNamespace(
+            tell=tell, sh=lambda who, command: tell(who, "terminal", command=command)["output"]
+        )
+
+    start.configure = configure
+    return start
+
+
+def test_a_gateway_that_starts_before_the_daemon_and_outlives_changes(world, start):
+    own, stale, chosen = (world.mkdir(world.top / name) for name in ("own", "stale", "chosen"))
+    world.env["TMP"] = str(own)
+    gateway = start()
+    assert gateway.sh("alice", "echo $TMP") == str(own)
+
+    world.serve()
+    start.configure(f"terminal: {{temp_dir: {chosen}}}\n")
+    sessions = {gateway.tell(who, "temp_files", action="dir")["path"] for who in ("alice", "bob")}
+    assert len(sessions) == 2 and {os.path.dirname(path) for path in sessions} == {str(chosen)}
+    with open(world.home / ".env", "a") as file:  # which the gateway loads over its environment at every turn
+        file.write(f"TMPDIR={stale}\n")
+    assert gateway.sh("alice", "echo $TMPDIR $TMP; export TEMP=/mine") == f"{chosen} {chosen}"
+    start.configure(f"terminal: {{temp_dir: {world.cache}}}\n")
+    assert gateway.sh("bob", "echo $TMPDIR $TEMP") == f"{world.cache} /mine"
+
+
+def test_prune_spares_the_shell_of_a_live_gateway(world, start):
+    world.serve()
+    gateway = start()
+    dead = world.write("hermes-snap-of-a-chat-that-crashed.sh")
+    made = Path(gateway.sh("alice", "export REMEMBERED=yes; mktemp"))
+    kept = world.json("prune", "--older-than", "0")["kept"]
+    assert kept == {"in_use": 1, "leased": 1} and not made.exists() and not dead.exists()
+    assert gateway.sh("bob", "echo $REMEMBERED") == "yes"
+
+
+def test_one_gateway_serves_two_profiles_and_an_export_holds_no_secret(world, start):
+    world.run("hermes", "profile", "create", "work", "--no-alias")
+    start.configure(home=world.home / "profiles/work")
+    world.serve()
+    gateway = start(ROUTES)
+    for _ in range(2):
+        made = {who: gateway.sh(who, "export KEY=hunter2; mktemp") for who in ("bob", "alice")}
+        assert world.json("pin", "--profile", "work", made["bob"])["name"].startswith("profile-tmp/")
+        assert Path(made["alice"]).parent == world.cache
+    assert [path for path in world.home.rglob("hermes-snap-*") if b"hunter2" in path.read_bytes()]
+    world.run("hermes", "profile", "export", "work", "-o", world.top / "work.tar.gz")
+    with tarfile.open(world.top / "work.tar.gz") as archive:
+        assert not [name for name in archive.getnames() if "hermes-snap-" in name]
+    world.run("hermes", "profile", "import", world.top / "work.tar.gz", "--name", "copy")
