@@ -27,6 +27,7 @@ _WHY = {
     "expired": "it had been idle for {}",
     "pressure": "the disk was nearly full, and it had been idle for {}",
     "budget": "the cache was over max_size, and it had been idle for {}",
+    "leak": "it was one of a leak that was filling the disk, and had been idle for {}",
     "released": "its owner released it",
 }
 

@@ -29,6 +29,8 @@ class Settings:
     max_size: float = math.inf
     log_tail: float = 64 * MIB
     manage: tuple[str, ...] = ("terminal",)
+    leaks: str = "evict"  # or warn
+    runaway: str = "pause"  # or warn
 
 
 def gentler(new: Settings, old: Settings) -> Settings:
@@ -43,5 +45,7 @@ def gentler(new: Settings, old: Settings) -> Settings:
         min_idle=max(new.min_idle, old.min_idle),
         max_size=max(new.max_size, old.max_size),
         log_tail=max(new.log_tail, old.log_tail),
+        leaks=new.leaks if new.leaks == old.leaks else "warn",
+        runaway=new.runaway if new.runaway == old.runaway else "warn",
         manage=tuple(area for area in new.manage if area in old.manage),
     )

@@ -21,6 +21,7 @@ class Space(NamedTuple):
     total: int
     free_inodes: int
     total_inodes: int  # 0 where the file system has no such limit
+    is_quota: bool = False  # the user's quota leaves less room than the file system
 
 
 class Amount(NamedTuple):

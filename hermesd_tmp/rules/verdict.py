@@ -29,6 +29,7 @@ class Reason(StrEnum):
     PRESSURE = auto()
     BUDGET = auto()
     RELEASED = auto()
+    LEAK = auto()
 
 
 HOLDS = tuple(Reason)[: tuple(Reason).index(Reason.ACTIVE)]

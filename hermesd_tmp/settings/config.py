@@ -55,6 +55,15 @@ def _age_by(text: str) -> str:
     return text.lower()
 
 
+def _act_or_warn(action: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text.lower() not in (action, "warn", *_OFF):
+            raise _refuse(text, "is not something that it can do", f"write {action} or warn")
+        return action if text.lower() == action else "warn"
+
+    return parse
+
+
 def _size(text: str) -> int:
     size = parse_size(text)
     if 0 < size < 4096 and text[-1].isdigit():
@@ -100,10 +109,14 @@ KEYS: dict[str, Callable[[str], Any]] = {
     "max_size": _limit,
     "log_tail": _limit,
     "manage": _manage,
+    "leaks": _act_or_warn("evict"),
+    "runaway": _act_or_warn("pause"),
 }
 
 
 def settings_from(temp_dir: str, written: dict[str, str]) -> Settings:
+    if "min_idle" in written:  # whoever has set it relies on nothing younger going
+        written = {"leaks": "warn"} | written
     return Settings(temp_dir=temp_dir, **{key: KEYS[key](text) for key, text in written.items()})
 
 

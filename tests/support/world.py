@@ -206,6 +206,13 @@ class World:
                 file.truncate(max(megabytes, 128) * MIB)
             subprocess.run(["mkfs.btrfs", "-q", "-m", "single", image], check=True, capture_output=True)
             self.mount("-o", "loop", image, path)
+        elif kind == "xfs":
+            require_programs("mkfs.xfs")
+            image = self.top / f"{path.name}.img"
+            with open(image, "wb") as file:
+                file.truncate(max(megabytes + 80, 300) * MIB)  # its log takes 64
+            subprocess.run(["mkfs.xfs", "-q", image], check=True, capture_output=True)
+            self.mount("-o", "loop", image, path)
         else:
             require_programs("mkfs.ext4")
             image = self.top / f"{path.name}.img"
