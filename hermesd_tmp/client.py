@@ -173,6 +173,9 @@ class Client:
     def restore(self, name: StrPath) -> Json:
         return self.call("restore", name=escape(os.fspath(name)))
 
+    def resume(self, *pids: int) -> Json:
+        return self.call("resume", pids=[*pids] or None)
+
     def subscribe(self, timeout: float | None = None) -> Iterator[Json]:
         """Events from this moment on. The connection is theirs from now; use another Client for calls."""
         self.call("subscribe")

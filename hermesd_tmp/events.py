@@ -87,6 +87,15 @@ class Topic(Enum):
         "The log is left whole, since truncating it would lose its start and confuse its writer. Stop the job, or "
         "make it write less.",
     )
+    JOB_PAUSED = About(
+        "a94e27d1c05b4f83b6d8e3f7125c90ab",
+        WARNING,
+        "A process that was filling the disk is paused",
+        "Nothing else could make room, and its next writes would have failed. It goes on by itself once there is room. "
+        "hermesd-tmp resume PID lets it go on now, and kill PID ends it. Set hermesd_tmp.runaway to warn to "
+        "prevent this.",
+    )
+    JOB_RESUMED = About("3f6b08e5d7a2491c8e40b9c6a1d5f372", NOTICE, "A paused process goes on")
     SPACE_FILLING = About(
         "d9287a2d3ac7404f9aa5bdeee0fd7161",
         WARNING,
@@ -179,5 +188,14 @@ LOGGED = {str(topic): topic.value for topic in Topic if topic.value.message_id}
 # What subscribers hear, and under which name.
 PUBLISHED = {Topic.SPACE_FILLING: "space.low"} | {
     Topic[name]: str(Topic[name])
-    for name in ("ENTRY_CREATED", "ENTRY_REMOVED", "JOB_EXITED", "SWEEP_FINISHED", "SPACE_LOW", "SPACE_OK")
+    for name in (
+        "ENTRY_CREATED",
+        "ENTRY_REMOVED",
+        "JOB_EXITED",
+        "SWEEP_FINISHED",
+        "SPACE_LOW",
+        "SPACE_OK",
+        "JOB_PAUSED",
+        "JOB_RESUMED",
+    )
 }

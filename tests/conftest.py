@@ -15,7 +15,7 @@ from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("support")
 
-from support.world import IS_ROOT, REPO, SOAK, World  # noqa: E402
+from support.world import IS_ROOT, MIB, REPO, SOAK, World  # noqa: E402
 
 CLONE_NEWNS = 0x20000
 settings.register_profile(
@@ -79,6 +79,24 @@ def world(program):
 def either(request, world):
     if request.param != "alone":
         world.serve()
+    return world
+
+
+@pytest.fixture(params=["tmpfs", "ext4", "btrfs", "xfs"])
+def any_disk(request, world):
+    """The home on about 256 MiB of each file system. `mark` is the default one there."""
+    world.small_disk(request.param, world.home, megabytes=256, inodes=20_000)
+    world.mkdir(world.cache)
+    world.mark = shutil.disk_usage(world.home).total // 10
+    return world
+
+
+@pytest.fixture
+def small_disk(world):
+    """The same on tmpfs alone, for what no file system has a say in."""
+    world.small_disk("tmpfs", world.home, megabytes=128, inodes=20_000)
+    world.mkdir(world.cache)
+    world.mark = 128 * MIB // 10
     return world
 
 

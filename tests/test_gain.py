@@ -8,16 +8,6 @@ import pytest
 from support.world import MIB, until
 
 
-def fill_to(world, left):
-    """In two steps, since btrfs takes room for its own books as it goes."""
-    for wanted in (left + 64 * MIB, left):
-        os.sync()
-        with open(world.home / "download", "ab") as file:
-            if (size := shutil.disk_usage(world.home).free - wanted) > 0:
-                os.posix_fallocate(file.fileno(), file.tell(), size)
-    os.sync()
-
-
 def btrfs(*arguments):
     subprocess.run(["btrfs", "-q", *map(str, arguments)], check=True)
 
@@ -41,7 +31,7 @@ def test_entries_stay_if_they_are_neither_the_cause_nor_the_cure(world):
     world.write("hermes_young", bytes(40 * MIB))
     world.serve()
     event = world.events()
-    fill_to(world, 5 * MIB)
+    world.fill_to(5 * MIB)
     event("space.low")
     assert world.names() == ["hermes_idle", "hermes_young"]
 
@@ -49,7 +39,7 @@ def test_entries_stay_if_they_are_neither_the_cause_nor_the_cure(world):
 def test_entries_go_if_the_cache_is_the_cause(world):
     world.small_disk("tmpfs", world.home, megabytes=256)
     world.write("hermes_idle", bytes(8 * MIB), hours=30)
-    fill_to(world, 60 * MIB)
+    world.fill_to(60 * MIB)
     client = world.serve()
     until(lambda: client.status({})["measured_at"])
     with open(world.cache / "young", "wb") as file:
@@ -77,7 +67,7 @@ def test_on_btrfs_only_real_gain_counts(world, sharing):
     world.serve()
     world.next_sweep(hours=2)
     event = world.events()
-    fill_to(world, 45 * MIB)
+    world.fill_to(45 * MIB)
     alert = event("space.low")
     gone, restorable = 30 - len(world.names()), world.client.explain("hermes_expiring")["restorable"]
     if sharing:

@@ -133,6 +133,7 @@ def test_each_turn_gets_its_own_profiles_directory_outside_that_profile(world, l
         directory, session = Path(own).resolve(), Path(ask("hermes.tool(action='dir')")["path"])
         assert Path(children).resolve() == directory == session.parent and world.home in directory.parents
         assert reviewer not in directory.parents and ask(f"turn({str(world.home)!r})")[0] == str(world.cache)
+    assert ask(f"turn({str(reviewer)!r}) and hermes.post_llm_call() or os.environ['TMPDIR']") == str(world.cache)
     old, pinned = (world.write(directory / name, hours=2) for name in ("hermes_old", "hermes_pinned"))
     inside = {"env": {"HERMES_HOME": str(reviewer), "TMPDIR": children}}
     assert world.json("resolve", **inside)["path"] == f"{reviewer}/cache/terminal"
@@ -195,6 +196,21 @@ def test_a_temp_directory_is_no_part_of_a_repository_of_the_home(world, load):
     ask = load(env={"GIT_CEILING_DIRECTORIES": "/mine"})
     assert ask(f"os.popen({script!r}).read()") == world.cli("run", "--", "sh", "-c", script).stdout == "none\n"
     assert ask("os.environ['GIT_CEILING_DIRECTORIES']").startswith("/mine:")
+
+
+def test_a_script_in_a_temp_directory_does_not_find_hermess_keys(world, load):
+    world.write(world.home / ".env", "API_KEY=hunter2\n")
+    world.serve()
+    assert load()("turn()")[0] == str(world.cache)
+    script = world.write("tmp.a/script.py", "import dotenv, os; dotenv.load_dotenv(); print(os.environ.get('API_KEY'))")
+    assert world.run(world.program[0], script, env={"PYTHONPATH": os.path.dirname(world.program[1])}).stdout == "None\n"
+
+
+def test_a_path_that_needs_quotes_is_given_as_the_link(world, load):
+    world.configure(temp_dir=(chosen := world.mkdir(world.top / "my own temp")))
+    world.serve()
+    children, own = load()("turn()")
+    assert children == own and Path(own).resolve() == chosen
 
 
 def test_with_the_daemon_down_it_changes_nothing_until_there_is_one(world, load):

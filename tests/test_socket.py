@@ -83,6 +83,7 @@ def test_describe_and_the_manual_know_every_method(world):
         "unpin",
         "history",
         "restore",
+        "resume",
         "subscribe",
     }
     manual = (REPO / "docs/protocol.md").read_text()

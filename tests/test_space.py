@@ -1,14 +1,14 @@
 """A filling disk, on real small file systems."""
 
-import contextlib
 import errno
 import itertools
 import os
-import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
-from support.world import MIB, until
+from support.world import IS_ROOT, MIB, REPO, require, until
 
 from hermesd_tmp import Error
 from hermesd_tmp.cache.inventory import Inventory
@@ -24,21 +24,11 @@ def disk(request, world):
     return world
 
 
-def free(world):
-    return shutil.disk_usage(world.home).free
-
-
-def fill_to(world, left, name="filler"):
-    """Take space outside the cache in one step."""
-    with open(world.home / name, "ab") as filler, contextlib.suppress(OSError):
-        os.posix_fallocate(filler.fileno(), filler.tell(), free(world) - left)
-
-
 def exhaust(world, what):
     world.mkdir(world.home / "outside")
     with pytest.raises(OSError, match="No space"):
         if what == "bytes":
-            fill_to(world, 0)
+            world.fill_to(0)
         for number in itertools.count():
             (world.home / f"outside/{number}").write_bytes(b"x" * (what == "bytes"))
     found = os.statvfs(world.home)
@@ -63,7 +53,7 @@ def test_on_a_full_disk_it_starts_answers_and_frees_space(disk, what, state):
     assert (disk.state / "ledger.sqlite").exists() == (state == "ledger")
     exhaust(disk, what)
     client = disk.serve()
-    until(lambda: disk.names() == stays and free(disk) > 8 * MIB and os.statvfs(disk.home).f_favail > 50)
+    until(lambda: disk.names() == stays and disk.free() > 8 * MIB and os.statvfs(disk.home).f_favail > 50)
     assert client.session_open(ttl=60, env={}) and client.explain("hermes_pinned")["reason"] == "pinned"
     assert client.explain("hermes_dead")["reason"] == "expired" and "damaged" not in disk.log()
     client.prune()
@@ -88,7 +78,7 @@ def test_eviction_goes_oldest_first_and_stops_at_the_target(disk):
     client.pin("hermes_pinned")
     disk.python("f = open('hermes_open')", cwd=disk.cache)
     event = disk.events()
-    fill_to(disk, 3 * MIB)
+    disk.fill_to(3 * MIB)
     assert event("space.low")["freed_bytes"] >= 8 * MIB
     assert disk.names() == [f"hermes_{name}" for name in (23, 30, 40, "open", "pinned", "small")]
     assert [(e["name"], e["action"], e["reason"]) for e in client.history(3)["entries"]] == [
@@ -97,7 +87,7 @@ def test_eviction_goes_oldest_first_and_stops_at_the_target(disk):
         ("hermes_trashed", "purged", "pressure"),
     ]
     event("space.ok")
-    fill_to(disk, MIB)
+    disk.fill_to(MIB)
     event("space.low")
     assert disk.names() == [f"hermes_{name}" for name in (23, "open", "pinned", "small")]
 
@@ -142,14 +132,12 @@ def test_a_job_writes_twice_the_disk_and_ends_well(disk):
 
 @pytest.mark.parametrize("obstacle", [None, "no holes", "pinned", "not growing", "hard link", "user_owned", "mount"])
 def test_some_logs_are_left_whole(world, home, obstacle):
-    world.small_disk("tmpfs", world.cache)
+    world.small_disk("tmpfs", world.top / "disk" if obstacle == "no holes" else world.cache)
+    if obstacle == "no holes":
+        world.fuse(world.cache, source=world.top / "disk")
     world.configure(log_tail="1M", min_free="99%")
     log = world.write("hermes_bg_a.log", b"x" * (8 * MIB), hours=0.02 * (obstacle == "not growing"))
-    if obstacle == "no holes":
-        world.mount("-t", "ramfs", "none", world.home / "cache/scratch")
-        world.configure(log_tail="1M", min_free="99%", manage="[scratch]")
-        log = world.write(world.home / "cache/scratch/hermes_bg_a.log", b"x" * (8 * MIB))
-    elif obstacle == "pinned":
+    if obstacle == "pinned":
         world.cli("pin", log)
     elif obstacle == "hard link":
         os.link(log, world.cache / "other-name")
@@ -234,6 +222,32 @@ def test_steady_growth_is_warned_about_before_the_mark(world):
     alert = event("space.low")
     assert alert["forecast"] and alert["free_bytes"] > alert["min_free_bytes"]
     assert (alert["growing"][0]["name"], alert["growing"][0]["pid"]) == ("leak", writer.pid)
+
+
+def test_a_pin_works_on_a_full_disk_that_a_writer_keeps_trying(any_disk):
+    world, names = any_disk, [f"hermes_{number}" for number in range(3)]
+    for name in names:
+        world.write(name)
+    world.configure(min_free="off")
+    client = world.serve()
+    script = "while :; do head -c 64M /dev/zero >> big; echo x > small$((n += 1)); done 2>/dev/null"
+    world.spawn("sh", "-c", script, cwd=world.home)
+    until(lambda: world.free() < MIB, seconds=60)
+    for name, ttl in zip(names, ("1h", None, "2h"), strict=True):
+        assert client.pin(name, ttl)["pinned"] and client.explain(name)["reason"] == "pinned"
+
+
+def test_without_root_the_tests_on_tmpfs_run_in_a_user_namespace():
+    require(not os.environ.get("IN_USER_NAMESPACE"), "this is that run")
+    enter = ["unshare", "--map-user=1000", "--map-group=1000", "--keep-caps", "--mount"]
+    require(not subprocess.run([*enter, "true"], capture_output=True).returncode, "needs user namespaces")
+    # Root has run them all itself, and only checks that this way works.
+    wanted = "tmpfs and job_writes_twice" if IS_ROOT else "not ext4 and not btrfs and not xfs"
+    files = [f"tests/test_{name}.py" for name in ("space", "logs", "leaks", "pausing", "warnings")]
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("NO_SKIPS", "PYTEST"))}
+    command = [*enter, sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", wanted, *files]
+    done = subprocess.run(command, cwd=REPO, env=env | {"IN_USER_NAMESPACE": "1"}, capture_output=True, text=True)
+    assert done.returncode == 0 and " passed" in done.stdout, done.stdout
 
 
 def test_what_does_not_fit_fails_by_name(disk):

@@ -17,6 +17,11 @@ UNSAVED = {
     "one level down": "checkout work/repo; echo two > src/a",
     "staged": "checkout work; echo two > src/a; sleep 0.02; git add -A",
     "edited before another commit": f"checkout work; echo longer > src/a; touch b; sleep 0.02; git add b; {COMMIT}",
+    "untracked before another commit": f"checkout work; touch new b; sleep 0.02; git add b; {COMMIT}",
+    "same size before another commit": f"checkout work; echo two > src/a; touch b; sleep 1.1; git add b; {COMMIT}",
+    "soft reset": f"checkout work; touch b; git add b; {COMMIT}; sleep 0.02; git reset -q --soft HEAD~",
+    "stashed": "checkout work; echo two > src/a; git -c user.name=t -c user.email=t@example.invalid stash -q",
+    "index version 4": "checkout work; echo more >> src/a; sleep 0.02; git update-index --index-version 4",
     "never committed": "git init -q work; touch work/a",
     "locked worktree": f"{WORKTREE} --lock",
     "worktree without its repository": f"{WORKTREE}; touch work/a; rm -rf ~/repo",
@@ -25,6 +30,8 @@ SAVED = {
     "committed": "checkout work",
     "cloned": "checkout ~/repo; cd - >/dev/null; git clone -q ~/repo work; git -C work status",
     "worktree": WORKTREE,
+    "version 4": "checkout work; git update-index --index-version 4",
+    "with other times": "checkout work; find . -exec touch -d '9 days ago' {} +",
     "too deep": "checkout work/a/b; echo two > src/a",
 }
 

@@ -1,7 +1,7 @@
 """The file systems that temp files go to, each with all the roots and profiles on it."""
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from hermesd_tmp.cache.home import Home
@@ -9,33 +9,41 @@ from hermesd_tmp.cache.roots import Root
 from hermesd_tmp.linux import mounts
 from hermesd_tmp.rules.policy import MinFree
 
+ALWAYS_WATCHED = "/tmp"  # programs write there whatever TMPDIR says
+
 
 @dataclass(slots=True)
 class Disk:
+    device: str  # as the mount table has it, which is the same for all the subvolumes of a btrfs
     path: str  # any directory on it
     is_prompt: bool  # the loop may touch it
+    homes: Sequence[Home]  # all that are served
     min_free: dict[Home, MinFree] = field(default_factory=dict)
     paths: dict[Home, str] = field(default_factory=dict)  # by which each home knows it
     roots: dict[Home, list[Root]] = field(default_factory=dict)
     chosen: list[str] = field(default_factory=list)  # locations of the user's
 
 
-def disks_of(homes: Iterable[Home]) -> dict[str, Disk]:
-    """By the mount table's device, which all the subvolumes of a btrfs share."""
+def disks_of(served: Iterable[Home]) -> dict[str, Disk]:
     disks: dict[str, Disk] = {}
+    homes, known = list(served), dict[str, mounts.Mount]()
 
-    def add(mount: mounts.Mount, home: Home, path: str) -> Disk:
-        disk = disks.setdefault(mount.device, Disk(path, home.reach.is_prompt(mount)))
+    def add(home: Home, path: str) -> Disk:
+        if path not in known:
+            home.reach.check(path)
+            known[path] = mounts.mount_at(path)
+        mount = known[path]
+        disk = disks.setdefault(mount.device, Disk(mount.device, path, home.reach.is_prompt(mount), homes))
         disk.paths.setdefault(home, path)
-        disk.min_free[home] = home.settings.min_free
+        disk.min_free[home] = min_free
         return disk
 
     for home in homes:
+        min_free = home.settings.min_free
         for root in dict.fromkeys([home.cache, *home.managed_roots()]):
             with contextlib.suppress(OSError):
-                add(root.mount, home, root.path).roots.setdefault(home, []).append(root)
-        for path in home.chosen:
+                add(home, root.path).roots.setdefault(home, []).append(root)
+        for path in (*home.chosen, home.path, ALWAYS_WATCHED):
             with contextlib.suppress(OSError):
-                home.reach.check(path)
-                add(mounts.mount_at(path), home, path).chosen.append(path)
+                add(home, path).chosen.extend([path] * (path in home.chosen))
     return disks

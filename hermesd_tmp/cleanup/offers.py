@@ -1,13 +1,15 @@
 """What a home could give up in each step of relief."""
 
+import math
 import time
 from collections.abc import Iterator
 
 from hermesd_tmp.cache.home import Home
+from hermesd_tmp.cache.roots import Root
 from hermesd_tmp.cache.trash import open_directory
-from hermesd_tmp.cleanup import logs
+from hermesd_tmp.cleanup.logs import Logs
 from hermesd_tmp.cleanup.run import Cleanup
-from hermesd_tmp.linux import disk, extents, mounts
+from hermesd_tmp.linux import disk, extents, mounts, writers
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.relief import Item, Step
 from hermesd_tmp.rules.units import MIB
@@ -20,9 +22,19 @@ class Offers:
 
     def __init__(self) -> None:
         self._idle: dict[tuple[Home, str | None], tuple[float, list[Item]]] = {}
+        self._logs: dict[tuple[Home, tuple[Root, ...]], Logs] = {}
+        self._being_written: set[str] | None = None
+
+    def begin_round(self) -> None:
+        self._being_written = None
 
     def forget(self) -> None:
         self._idle.clear()
+
+    def logs_of(self, home: Home, path: str) -> Logs:
+        device = mounts.mount_at(path).device
+        roots = tuple(root for root in home.managed_roots() if root.file_system == device)
+        return self._logs.setdefault((home, roots), Logs(home, roots))
 
     def of(self, step: Step, run: Cleanup, path: str | None) -> list[Item]:
         """On the file system of `path`; without one, anywhere, and by the sizes that `max_size` goes by."""
@@ -30,14 +42,23 @@ class Offers:
         if step in (Step.PURGE, Step.PURGE_UNSAVED):
             return list(_in_trash(run.home, step is Step.PURGE_UNSAVED, path))
         if step is Step.TRIM:
-            jobs = run.home.inventory.open_jobs()
-            return list(logs.trimmable(survey, jobs, disk.space_at(path).free < MIB)) if path else []
+            return self._trimmable(run.home, path) if path and survey.settings.log_tail != math.inf else []
+        if step is Step.LEAK:
+            return []
         start = time.monotonic()
         if start >= self._idle.get(key := (run.home, path), (0.0,))[0]:
             items = list(_idle(run, path))
             self._idle[key] = start + _REUSE * (time.monotonic() - start), items
         cutoff = survey.now - survey.settings.max_age
         return [item for item in self._idle[key][1] if (item.since <= cutoff) == (step is Step.EXPIRE)]
+
+    def _trimmable(self, home: Home, path: str) -> list[Item]:
+        if self._being_written is None:
+            files = writers.open_files(mounts.mount_at(path).device)
+            self._being_written = {file.path for file in files if not file.is_deleted}
+        logs, is_full = self.logs_of(home, path), disk.space_at(path).free < MIB
+        logs.seek(to_the_end=False)
+        return logs.trimmable(self._being_written, is_full)
 
 
 def _idle(run: Cleanup, path: str | None) -> Iterator[Item]:

@@ -1,6 +1,7 @@
 """Making room, over all the homes on one file system: the least loss first, measuring again before each act."""
 
 import contextlib
+import dataclasses
 import errno
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -13,15 +14,19 @@ from hermesd_tmp.cleanup.offers import Offers
 from hermesd_tmp.cleanup.run import Actor, Cleanup, cleaning
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Topic
+from hermesd_tmp.rules import leaks as leak_rules
 from hermesd_tmp.rules import relief as rules
+from hermesd_tmp.rules.fall import Fall
 from hermesd_tmp.rules.relief import Item, Outcome, Step
 from hermesd_tmp.rules.space import Amount, is_short, marks, shortfall, target
 from hermesd_tmp.rules.text import counted, escape, shown
 from hermesd_tmp.rules.units import MINUTE, format_size
 from hermesd_tmp.state.ledger import Action
+from hermesd_tmp.survey import leaks
 from hermesd_tmp.survey.scan import Scope
 
 _REPORT_EVERY = 10 * MINUTE  # for one log, which may be trimmed ten times a second
+_SMALL_PER_SYNC = 100
 _GIVEN_UP_FOR = 60 * MINUTE  # a step that has gained nothing
 
 
@@ -30,6 +35,7 @@ class _Giver:
     """A home that has to give something up."""
 
     run: Cleanup
+    roots: Sequence[Root]
     mark: Amount
     target: Amount
     taken: dict[Step, list[Item]] = field(default_factory=lambda: {step: [] for step in Step})
@@ -44,25 +50,29 @@ class Relief:
         self._given_up: dict[tuple[str, Step], tuple[float, int]] = {}  # until when, and the bytes left in place
         self._reported: dict[tuple[Home, str, bool], float] = {}
 
-    def for_pressure(self, path: str, homes: Mapping[Home, Sequence[Root]]) -> Outcome:
+    def for_pressure(self, path: str, homes: Mapping[Home, Sequence[Root]], fall: Fall | None = None) -> Outcome:
         """Free space on the file system of `path`, in those homes whose own mark is crossed."""
         gain, givers, shared = Gain(path), [], 0
         space = gain.space()
+        self._offers.begin_round()
         with contextlib.ExitStack() as stack:
             for home, roots in homes.items():
                 if is_short(space, mark := marks(space, home.settings.min_free)):
                     with contextlib.suppress(Error, OSError):  # it says so itself, and must not hold up the others
                         run = stack.enter_context(cleaning(home, Actor.PRESSURE, _scope(home, roots)))
-                        givers.append(_Giver(run, mark, target(space, mark)))
+                        givers.append(_Giver(run, roots, mark, target(space, mark)))
             for step in Step:
-                shared += self._take_step(step, givers, gain, path)
+                if step is not Step.LEAK:
+                    shared += self._take_step(step, givers, gain, path)
+            for giver in givers:
+                self._evict_leak(giver, gain, path, fall)
         _report_purged(givers, Actor.PRESSURE)
-        return Outcome(gain.freed, shared)
+        return Outcome(gain.freed, shared, any(giver.taken[Step.TRIM] or giver.taken[Step.LEAK] for giver in givers))
 
     def for_budget(self, home: Home, over: int) -> int:
         """Free this much of the cache and its trash. Returns how much of it could not be."""
         with cleaning(home, Actor.BUDGET, _scope(home, None)) as run:
-            giver = _Giver(run, Amount(0, 0), Amount(0, 0))
+            giver = _Giver(run, (), Amount(0, 0), Amount(0, 0))
             for step in Step:
                 for _, item in _ranked(step, [giver] if over > 0 else [], self._offers, None):
                     if rules.helps(step, item, Amount(over, 0)) and self._carry_out(step, giver, item):
@@ -86,6 +96,8 @@ class Relief:
         shared = sum(item.shared for _, item in offers if rules.is_shared(item))
         if step in rules.COSTLY and not _is_worth_it(step, offers, gain, need):
             return shared
+        if step in rules.COSTLY:
+            self._trim_every_log(givers, gain, path)
         for index, (giver, item) in enumerate(offers):
             if not rules.helps(step, item, need(giver)):
                 continue
@@ -99,6 +111,42 @@ class Relief:
                 return left
         gain.confirm()
         return shared
+
+    def _trim_every_log(self, givers: list[_Giver], gain: Gain, path: str) -> None:
+        """Before anything of value goes: a log that has not been found yet may be the whole cause."""
+        for giver in givers:
+            self._offers.logs_of(giver.run.home, path).seek(to_the_end=True)
+        self._take_step(Step.TRIM, givers, gain, path)
+
+    def _evict_leak(self, giver: _Giver, gain: Gain, path: str, fall: Fall | None) -> None:
+        home = giver.run.home
+        if giver.run.survey.settings.leaks != "evict" or not is_short(gain.space(), giver.mark):
+            return
+        if time.monotonic() < max(self._given_up.get((path, step), (0.0,))[0] for step in (Step.EVICT, Step.LEAK)):
+            return
+        if not (leak := leaks.find(home, giver.roots, fall)):
+            return
+        self._trim_every_log([giver], gain, path)
+        scope = dataclasses.replace(_scope(home, giver.roots), max_age=leak_rules.MIN_IDLE)
+        with cleaning(home, Actor.LEAK, scope) as run:
+            for name in leak.oldest_first[: -leak_rules.SPARED] if is_short(gain.space(), giver.mark) else ():
+                home.runtime.heartbeat()
+                if not any(need := shortfall(gain.space(), giver.target)):
+                    break
+                member, entry = leaks.member_of(home, name), run.survey.entry(name)
+                if not member or not entry or leak_rules.was_used(member) or run.survey.judge(entry).keep:
+                    continue
+                shared = run.survey.unfreeable(entry)
+                item = Item(name, 0, max(entry.size.freed({}) - shared, 0), entry.size.inodes, shared=shared)
+                gain.prepare()
+                if rules.helps(Step.LEAK, item, need) and run.remove([entry]):
+                    giver.taken[Step.LEAK].append(item)
+                    gain.expect(Amount(item.bytes, item.inodes))
+                is_due = item.bytes >= rules.SMALLEST_EVICTION or not len(giver.taken[Step.LEAK]) % _SMALL_PER_SYNC
+                if is_due and not gain.confirm():
+                    self._given_up[path, Step.LEAK] = time.monotonic() + _GIVEN_UP_FOR, 0
+                    break
+        gain.confirm()
 
     def _carry_out(self, step: Step, giver: _Giver, item: Item) -> bool:
         run = giver.run
@@ -115,19 +163,21 @@ class Relief:
         return is_done
 
     def _trim(self, run: Cleanup, item: Item) -> bool:
-        name = shown(item.name)
+        name = shown(item.file)
         try:
             if not run.trim(item):
                 return False
+        except FileNotFoundError:
+            return False
         except OSError as error:
             cause = "this file system cannot punch holes" if error.errno == errno.EOPNOTSUPP else error.strerror
-            if self._is_news((run.home, item.name, False)):
-                message = f"{name}.log is filling the disk and cannot be trimmed: {cause}; stop the job or quieten it"
+            if self._is_news((run.home, item.file, False)):
+                message = f"{name} is filling the disk and cannot be trimmed: {cause}; stop the job or quieten it"
                 run.home.emit(Topic.LOG_UNTRIMMABLE, message, name=escape(item.name))
             return False
-        if self._is_news((run.home, item.name, True)):
+        if self._is_news((run.home, item.file, True)):
             message = (
-                f"Freed {format_size(item.bytes)} from the middle of {name}.log, which is filling the disk; "
+                f"Freed {format_size(item.bytes)} from the middle of {name}, which is filling the disk; "
                 f"its first MiB and last {format_size(run.survey.settings.log_tail)} are intact"
             )
             run.home.emit(Topic.LOG_TRIMMED, message, name=escape(item.name), bytes=item.bytes)

@@ -4,6 +4,7 @@ locations and surveys. The `Cleanup` that it gives judges, looks again, acts, an
 
 import collections
 import contextlib
+import os
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +17,7 @@ from hermesd_tmp.cleanup.remove import Outcome, Remover
 from hermesd_tmp.cleanup.staging import Staging
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Topic
-from hermesd_tmp.linux import process, removal
+from hermesd_tmp.linux import disk, process, removal
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.relief import LOG_SHIELDS, Item
 from hermesd_tmp.rules.text import escape, printable, shown
@@ -37,11 +38,21 @@ class Actor(StrEnum):
     PRUNE = auto()
     PRESSURE = auto()
     BUDGET = auto()
+    LEAK = auto()
     RELEASE = auto()
 
 
-_REASONS = {Actor.PRESSURE: Reason.PRESSURE, Actor.BUDGET: Reason.BUDGET, Actor.RELEASE: Reason.RELEASED}
-_WHY = {Reason.PRESSURE: ", because the disk is nearly full", Reason.BUDGET: ", because the cache is over max_size"}
+_REASONS = {
+    Actor.PRESSURE: Reason.PRESSURE,
+    Actor.BUDGET: Reason.BUDGET,
+    Actor.LEAK: Reason.LEAK,
+    Actor.RELEASE: Reason.RELEASED,
+}
+_WHY = {
+    Reason.PRESSURE: ", because the disk is nearly full",
+    Reason.BUDGET: ", because the cache is over max_size",
+    Reason.LEAK: ", because it is one of a leak that is filling the disk",
+}
 
 
 class SettingsChanged(Exception):
@@ -131,7 +142,7 @@ class Cleanup:
         self._check_settings()
         has_undo = survey.settings.undo > 0 and not for_good
         is_unsaved = self._actor is not Actor.RELEASE and survey.has_unsaved_work(due[0])
-        if is_unsaved and self._actor in (Actor.PRESSURE, Actor.BUDGET):
+        if is_unsaved and self._actor in (Actor.PRESSURE, Actor.BUDGET, Actor.LEAK):
             return 0
         to_trash = has_undo and (is_unsaved or self._actor is Actor.TIMER)
         shared = {entry.stem: survey.unfreeable(entry) for entry in due if not to_trash and entry.size.bytes >= MIB}
@@ -154,13 +165,19 @@ class Cleanup:
         return max(undo, UNSAVED_UNDO) if is_unsaved and undo else undo
 
     def trim(self, item: Item) -> bool:
-        """Free the middle of a job's log, unless something shields it. Raises OSError where that cannot be done."""
+        """Free the middle of a log, unless something shields it. Raises OSError where that cannot be done."""
         self._check_settings()
         if entry := self.survey.entry(item.name):
             self.survey.holds.add_to([entry], latest=True)
         if entry is None or entry.facts.holds.keys() & LOG_SHIELDS:
             return False
-        logs.trim(entry.opened.fd, f"{entry.stem}.log", self.survey.settings.log_tail)
+        # A survey looks for the marker only in an entry that is idle.
+        if entry.has_directory and disk.exists(entry.opened.fd, f"{entry.stem}/{names.KEEP_MARKER}"):
+            return False
+        below = item.file.removeprefix(f"{os.path.realpath(entry.opened.path)}/")
+        if below.partition("/")[0] not in entry.members:
+            return False
+        logs.trim(entry.opened.fd, below, self.survey.settings.log_tail)
         return True
 
     def purge_batch(self, batch: Batch) -> None:
@@ -190,7 +207,7 @@ class Cleanup:
                 self._fail(name, removal.remove(folder, name, self.home.runtime.heartbeat))
 
     def record(self, item: Item, action: Action) -> None:
-        kind = names.Kind.JOB if action is Action.TRIMMED else ""
+        kind = names.Kind.JOB if action is Action.TRIMMED and "hermes_bg_" in item.name else ""
         reason = _REASONS[self._actor]
         self._write_down(Record(self.survey.now, item.name, kind, action, reason, self._actor, item.bytes, 0))
 

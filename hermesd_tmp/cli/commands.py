@@ -94,6 +94,11 @@ COMMANDS = {
         "hermesd-tmp restore hermes_bg_proc_3f2a",
         _option("path", "NAME", "as history shows it, or the path that it had"),
     ),
+    "resume": Command(
+        "let jobs go on that were paused for filling a disk",
+        "hermesd-tmp resume 8961",
+        _option("pids", "PID", "as status shows it; by default all", nargs="*", type=int),
+    ),
     "install": Command(
         "install, enable and start the systemd user units",
         "hermesd-tmp install --hermes",

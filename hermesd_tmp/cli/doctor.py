@@ -101,7 +101,9 @@ def _disk(status: Json) -> Iterator[Finding]:
     for alert in status["alerts"]:
         yield Finding("warn", "space", alert["message"], "hermesd-tmp status shows what is in the cache")
     if not status["alerts"]:
-        yield Finding("ok", "space", f"{format_size(status['filesystem']['free_bytes'])} free")
+        there = status["filesystem"]
+        quota = f" in your quota of {format_size(there['total_bytes'])}" if there.get("quota") else ""
+        yield Finding("ok", "space", f"{format_size(there['free_bytes'])} free{quota}")
     for path in status.get("without_undo", ()):
         message = f"there is no undo for {path}: it is a mount or subvolume of its own, and the trash lies outside it"
         yield Finding("warn", "undo", message, "make its parent the mount or subvolume, or set hermesd_tmp.undo to off")

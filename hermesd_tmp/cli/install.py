@@ -1,5 +1,6 @@
 """`install` and `uninstall`. Both are safe to repeat, and neither touches the cache."""
 
+import contextlib
 import os
 import shlex
 from argparse import Namespace
@@ -49,6 +50,9 @@ def uninstall(home: str, _: Namespace) -> Iterator[Finding]:
         units.must("daemon-reload")
         units.systemctl("reset-failed", SERVICE, SOCKET)
     yield Finding("ok", "units", f"removed from {directory}" if files else "no user units were installed")
+    with contextlib.suppress(Error), Client(root) as client:  # a daemon that was killed may have left some
+        for row in client.resume()["resumed"]:
+            yield Finding("ok", "paused", f"resumed pid {row['pid']} ({row['command']})")
     for each in (root, *profiles_of(root)):
         yield from plugin.remove(each)
     if instance := units.template_instance():

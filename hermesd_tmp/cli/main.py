@@ -126,6 +126,8 @@ def _call(client: Client, args: Namespace) -> Json:
             return client.pin(_path(client, args.path), args.ttl)
         case "unpin":
             return client.unpin(_path(client, args.path))
+        case "resume":
+            return client.resume(*args.pids)
         case "restore":
             return client.restore(_path(client, args.path))
     return _prune(client, args)

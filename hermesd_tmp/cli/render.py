@@ -38,7 +38,7 @@ def event_line(event: Json) -> str:
             detail = f"{event['name']}, with code {'unknown' if event['code'] is None else event['code']}"
         case "sweep.finished":
             detail = f"removed {counted(event['removed'], 'entry')}, freed {format_size(event['freed_bytes'])}"
-        case "space.low":
+        case "space.low" | "job.paused" | "job.resumed":
             detail = event["message"]
         case "space.ok":
             detail = f"{event['path']} has {format_size(event['free_bytes'])} free"
@@ -131,6 +131,7 @@ def _status(result: Json) -> str:
                 right=(0, 1),
             ),
         ],
+        "Paused": [f"pid {row['pid']} ({row['command']}), writing {row['path']}" for row in result.get("paused", ())],
         "Largest": _largest(result),
         "Trash": [f"{format_size(result['trash']['bytes'])} in {counted(result['trash']['entries'], 'entry')}"],
         "Scratch": [_scratch(result["scratch"])] if result["scratch"] else [],
@@ -148,6 +149,7 @@ def _disk(space: Json) -> str:
     used = 1 - space["free_bytes"] / space["total_bytes"] if space["total_bytes"] else 0
     return (
         f"{bar(used)} {used:.0%} used, {format_size(space['free_bytes'])} free of {format_size(space['total_bytes'])}"
+        + (" (your quota)" if space.get("quota") else "")
     )
 
 
@@ -196,6 +198,11 @@ def _pin(result: Json) -> str:
     return f"Pinned {printable(result['name'])} until {until}."
 
 
+def _resume(result: Json) -> str:
+    lines = [printable(f"Resumed pid {row['pid']} ({row['command']}).") for row in result["resumed"]]
+    return "\n".join(lines) or "Nothing is paused."
+
+
 RENDERERS: dict[str, Callable[[Json], str]] = {
     "release": _release,
     "status": _status,
@@ -205,5 +212,6 @@ RENDERERS: dict[str, Callable[[Json], str]] = {
     "prune": _prune,
     "pin": _pin,
     "unpin": lambda r: printable(f"Unpinned {r['name']}." if r["was_pinned"] else f"{r['name']} had no pin."),
+    "resume": _resume,
     "restore": lambda result: "\n".join(f"Restored {printable(path)}" for path in result["paths"]),
 }

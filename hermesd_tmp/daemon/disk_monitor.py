@@ -1,24 +1,30 @@
-"""Watches free space on one file system, for all the homes on it: polls it, calls for relief, and warns."""
+"""Watches free space on one file system, for all the homes on it: polls it, calls for relief, pauses, and warns."""
 
 import asyncio
 import collections
 import contextlib
-import dataclasses
+import functools
 import time
 from collections.abc import Callable, Collection
 
 from hermesd_tmp.cache.disks import Disk
 from hermesd_tmp.cache.home import Home
+from hermesd_tmp.cleanup.pauses import Pauses
 from hermesd_tmp.cleanup.relief import Relief
+from hermesd_tmp.cleanup.runaways import Runaways
 from hermesd_tmp.daemon.aside import run_aside
 from hermesd_tmp.daemon.jobs import Job
 from hermesd_tmp.daemon.worker import EVENTS, RELIEF, Worker
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Topic
+from hermesd_tmp.linux.clock import file_time
 from hermesd_tmp.linux.disk import space_at
 from hermesd_tmp.protocol import plain
-from hermesd_tmp.report.alerts import Alert, diagnose, measure_growth
+from hermesd_tmp.report.alerts import Alert
+from hermesd_tmp.report.diagnosis import Situation, diagnose, measure_growth
 from hermesd_tmp.rules import space as rules
+from hermesd_tmp.rules.fall import Fall, History
+from hermesd_tmp.rules.pausing import is_critical
 from hermesd_tmp.rules.relief import Outcome, total
 from hermesd_tmp.rules.space import Amount, Episode, Space
 from hermesd_tmp.rules.text import escape, shown
@@ -27,16 +33,21 @@ from hermesd_tmp.rules.units import MINUTE, format_size
 _REMIND = 15 * MINUTE
 _SAMPLE_GAP = 0.5
 _FORECAST_LINGERS = 30.0
+_REDIAGNOSE = 0.05  # the share of the time that keeping an alert current may take
+_RELIEF_FIRST = 0.05  # for this long, relief under way may yet make a pause needless
 _IN_VAIN = (0.002, 2.0)  # the share of the time, and the shortest rest, for relief that has found nothing
 
 
 class DiskMonitor:
-    def __init__(self, disk: Disk, worker: Worker, emit: Callable[..., None]) -> None:
+    def __init__(self, disk: Disk, worker: Worker, pauses: Pauses, emit: Callable[..., None]) -> None:
         self.alerts: dict[Home, Alert] = {}  # replaced, never changed
         self._relief, self._loop = Relief(), asyncio.get_running_loop()
         self._relieving = Job("Freeing space", worker, RELIEF, emit)
         self._diagnosis = Job("Finding what fills the disk", worker, EVENTS, emit)
-        self._disk = disk
+        self._runaways, self._is_checking_writers, self._checked_at = Runaways(pauses), False, 0
+        self._disk, self._history = disk, History()
+        self._fall: Fall | None = None  # that brought the disk to its worst
+        self._speed = self._polled_at = self._relief_began = 0.0
         self._samples: collections.deque[tuple[float, int]] = collections.deque(maxlen=400)
         self._episode = Episode()
         self._rate = self._forecast_until = self._announced_at = 0.0
@@ -44,7 +55,7 @@ class DiskMonitor:
         self._worst: Space | None = None  # what started the episode
         self._outcome = Outcome()  # of the episode so far
         self._after_relief: Space | None = None
-        self._space = Space(0, 0, 0, 0)
+        self.space = Space(0, 0, 0, 0)
         self._is_stopped = False
         self._timer = self._loop.call_soon(self._poll)
 
@@ -59,8 +70,8 @@ class DiskMonitor:
 
     def update_alert(self) -> None:
         """Once sizes have been measured again."""
-        if self._announced and not self._diagnosis.is_running:
-            self._diagnose(self._space, self.alerts.keys() & self._disk.paths.keys(), None)
+        if self._announced and self._diagnosis.is_rested(_REDIAGNOSE):
+            self._diagnose(self.space, self.alerts.keys() & self._disk.paths.keys(), None)
 
     def _poll(self) -> None:
         disk = self._disk
@@ -79,8 +90,11 @@ class DiskMonitor:
         delay = rules.MAX_POLL
         try:
             with contextlib.suppress(OSError, Error):
-                self._space = reading()
-                delay = delay if self._is_stopped else self._observe(self._space)
+                before, self.space, now = self.space, reading(), time.monotonic()
+                # Since the last poll, but slow to forget: many a writer goes in bursts.
+                speed = (before.free - self.space.free) / max(now - self._polled_at, rules.FASTEST_POLL)
+                self._speed, self._polled_at = max(speed, self._speed * 0.5 ** (now - self._polled_at)), now
+                delay = delay if self._is_stopped else self._observe(self.space)
         finally:
             if not self._is_stopped:
                 self._timer = self._loop.call_later(delay, self._poll)
@@ -91,11 +105,14 @@ class DiskMonitor:
     def _observe(self, space: Space) -> float:
         now, mark = time.monotonic(), self._mark(space)
         self._episode = rules.advance(self._episode, space, mark, now)
-        delay = min(rules.poll_delay(space, mark), self._follow_trend(now, space, mark))
+        delay = min(rules.poll_delay(space, mark, self._speed), self._follow_trend(now, space, mark))
+        self._history.add(file_time(), space, mark)
         if rules.is_short(space, mark):
             if self._announced is not Topic.SPACE_LOW:
                 self._worst = self._worst or space
-            self._call_for_relief(space)
+            self._fall = self._history.fall(space, mark) or self._fall
+            self._call_for_relief(space, mark)
+            self._check_writers(space, mark)
         state = Topic.SPACE_LOW if self._episode.low else Topic.SPACE_FILLING if now < self._forecast_until else None
         if self._announced is Topic.SPACE_LOW and state is Topic.SPACE_FILLING:
             state, self._forecast_until = None, 0.0  # that forecast was about the episode that has just ended
@@ -125,32 +142,54 @@ class DiskMonitor:
         (then, before), (last, free) = samples[-2], samples[-1]
         return 1.0 if (before - free) / (last - then) * rules.FORECAST > free else rules.MAX_POLL
 
-    def _call_for_relief(self, space: Space) -> None:
-        disk, before = self._disk, self._after_relief
-        is_worse = before is None or space.free < before.free or space.free_inodes < before.free_inodes
+    def _check_writers(self, space: Space, mark: Amount) -> None:
+        is_relieving = self._relieving.is_running and time.monotonic() - self._relief_began < _RELIEF_FIRST
+        may_pause = is_critical(space, mark, self._speed) and not is_relieving
+        has_moved = abs(space.free - self._checked_at) >= mark.bytes / 64
+        if self._is_checking_writers or not (has_moved or (may_pause and self._speed > 1024 and space.free)):
+            return
+        self._is_checking_writers, self._checked_at = True, space.free
+
+        def done(future: "asyncio.Future[None]") -> None:
+            self._is_checking_writers = False
+            with contextlib.suppress(OSError, Error):
+                future.result()
+
+        check = functools.partial(self._runaways.check, self._disk, mark, may_pause, self._speed)
+        run_aside(check).add_done_callback(done)
+
+    def _call_for_relief(self, space: Space, mark: Amount) -> None:
+        disk, before, fall = self._disk, self._after_relief, self._history.fall(space, mark)
+        is_worse = before is None or rules.is_worse(space, before, mark)
         # While nothing changes there is little new to find, and looking costs a survey.
         if not disk.roots or self._relieving.is_running or not (is_worse or self._relieving.is_rested(*_IN_VAIN)):
             return
 
         def then(outcome: tuple[Outcome, Space] | None) -> None:
-            (freed, shared), after = outcome or (Outcome(), space)
-            self._outcome = Outcome(total([self._outcome.freed, freed]), shared)
+            (freed, shared, was_cause), after = outcome or (Outcome(), space)
+            self._outcome = Outcome(total([self._outcome.freed, freed]), shared, was_cause or self._outcome.was_cause)
             self._after_relief = None if any(freed) else after
+            if rules.is_short(after, mark):
+                self._check_writers(after, mark)
 
-        self._relieving.start(lambda: (self._relief.for_pressure(disk.path, disk.roots), space_at(disk.path)), then)
+        self._relief_began = time.monotonic()
+        self._relieving.start(
+            lambda: (self._relief.for_pressure(disk.path, disk.roots, fall), space_at(disk.path)), then
+        )
 
     def _diagnose(self, space: Space, homes: Collection[Home], news: Topic | None) -> None:
         disk, mark, is_low = self._disk, self._mark(space), self._episode.low
+        fall = self._fall if is_low else self._history.fall(space, Amount(min(mark.bytes, int(self._rate * 20)), 0))
 
         def work() -> Alert:  # it is queued behind relief
             if news:
                 measure_growth(disk)
-            return diagnose(disk, space, mark, self._rate, self._outcome, is_low)
+            return diagnose(disk, Situation(space, mark, is_low, self._rate, fall, self._outcome))
 
         def then(alert: Alert | None) -> None:
             if alert is None:
                 return
-            self.alerts = {home: dataclasses.replace(alert, path=escape(disk.paths[home])) for home in homes}
+            self.alerts = {home: alert.at(space, escape(disk.paths[home])) for home in homes}
             self._worst = None
             culprits = alert.growing or alert.largest if alert.cause == "cache" else alert.writers
             who = [{"name": c.name, "writer_pid": c.pid, "writer_command": c.command} for c in culprits[:1]] or [{}]
@@ -161,7 +200,7 @@ class DiskMonitor:
         self._diagnosis.start(work, then)
 
     def _all_clear(self, space: Space) -> None:
-        alerts, self.alerts = self.alerts, {}
+        alerts, self.alerts, self._fall = self.alerts, {}, None
         self._announced, self._worst, self._after_relief, self._outcome = None, None, None, Outcome()
         for number, (home, alert) in enumerate(alerts.items()):
             message = f"The disk under {shown(self._disk.path)} has room again: {format_size(space.free)} free"

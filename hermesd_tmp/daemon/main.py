@@ -1,6 +1,7 @@
 """The daemon's life: start, tick, reload, stop."""
 
 import asyncio
+import contextlib
 import gc
 import os
 import signal
@@ -13,6 +14,7 @@ from hermesd_tmp import __version__
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.homes import Homes
 from hermesd_tmp.cache.runtime import Runtime
+from hermesd_tmp.cleanup.pauses import Pauses
 from hermesd_tmp.daemon.aside import on_loop, run_aside
 from hermesd_tmp.daemon.disk_monitor import DiskMonitor
 from hermesd_tmp.daemon.jobs import Job
@@ -74,12 +76,15 @@ class Daemon:
         runtime = Runtime(clock, True, self._emit, heartbeat, run_urgent_work)
         self._homes = Homes(home, runtime)
         self._top = self._homes.find(self._homes.root)
-        self._observer = Observer(self._homes, self._emit)
+        self._pauses = Pauses(self._homes)
+        self._observer = Observer(self._homes, self._pauses, self._emit)
         self._schedules: dict[Home, Schedule] = {}
         self._monitors: dict[str, DiskMonitor] = {}
         self._listener = Listener(self._top.state)
         self._server = Server(
-            Service(self._homes, self._upkeep, self._workers.silent_for, self._afterwards), self._workers, self._emit
+            Service(self._homes, self._pauses, self._upkeep, self._workers.silent_for, self._afterwards),
+            self._workers,
+            self._emit,
         )
         self._stopped: asyncio.Future[None] = self._loop.create_future()
         self._timer: asyncio.Handle | None = None
@@ -114,6 +119,8 @@ class Daemon:
             if self._timer:
                 self._timer.cancel()
             self._follow(Observation({}, {}))
+            with contextlib.suppress(OSError, Error):
+                await run_aside(self._pauses.close)
             self._server.listen(None)
             self._listener.close()
             self._workers.stop(self._homes.close, 0.4)
@@ -150,7 +157,7 @@ class Daemon:
     def _act(self, observed: "asyncio.Future[tuple[Observation, bool]]") -> None:
         self._is_observing = False
         self._observed.set()
-        delay = TICK if time.monotonic() - self._server.last_heard < QUIET_AFTER else QUIET_TICK
+        delay = TICK if self._pauses.known or time.monotonic() - self._server.last_heard < QUIET_AFTER else QUIET_TICK
         try:
             observation, socket_is_lost = observed.result()
             if self._stopped.done():
@@ -190,7 +197,7 @@ class Daemon:
         for device, disk in disks.items():
             if device not in self._monitors:
                 worker = self._workers.of(next(iter(disk.roots or disk.paths)))
-                self._monitors[device] = DiskMonitor(disk, worker, self._top.emit)
+                self._monitors[device] = DiskMonitor(disk, worker, self._pauses, self._top.emit)
             self._monitors[device].watch(disk)
 
     def _upkeep(self, home: Home) -> Upkeep:
@@ -198,7 +205,9 @@ class Daemon:
         if (schedule := self._schedules.get(home)) is None:  # it is new, or cannot be read
             self._loop.call_soon_threadsafe(self._tick)
             return Upkeep({"pid": os.getpid()}, self._clock(), refreshing=True)
-        alerts = {each: alert for each in list(self._monitors.values()) if (alert := each.alerts.get(home))}
+        alerts = {
+            each: alert.at(each.space) for each in list(self._monitors.values()) if (alert := each.alerts.get(home))
+        }
 
         def update_alerts() -> None:
             for monitor in alerts:
@@ -222,6 +231,8 @@ class Daemon:
         status += "".join(f"; {problem.message}" for problem in self._homes.problems)
         if any(monitor.alerts for monitor in self._monitors.values()):
             status += "; a disk is filling"
+        if paused := self._pauses.rows():
+            status += f"; {counted(len(paused), 'writer')} paused"
         self._notifier.set_status(printable(status))
         self._is_ready = self._is_ready or self._notifier.send("READY=1")
 

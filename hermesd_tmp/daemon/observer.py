@@ -7,6 +7,7 @@ from typing import NamedTuple
 from hermesd_tmp.cache.disks import Disk, disks_of
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.homes import Homes
+from hermesd_tmp.cleanup.pauses import Pauses
 from hermesd_tmp.cleanup.warming import hold_off_hermes
 from hermesd_tmp.daemon.repair import Repair
 from hermesd_tmp.errors import Error
@@ -34,8 +35,8 @@ class Observation(NamedTuple):
 
 
 class Observer:
-    def __init__(self, homes: Homes, emit: Emit) -> None:
-        self._homes, self._emit = homes, emit
+    def __init__(self, homes: Homes, pauses: Pauses, emit: Emit) -> None:
+        self._homes, self._pauses, self._emit = homes, pauses, emit
         self._known: dict[Home, tuple[Current, Repair]] = {}
         self._problems: list[Problem] = []
 
@@ -52,6 +53,7 @@ class Observer:
                 known[home] = current, repair
                 conditions[home] = Condition(current, space_at(home.cache.path), is_left_alone)
         self._known = known
+        self._pauses.review()
         for problem in self._homes.problems:
             if problem not in self._problems:
                 self._emit(Event(Topic.PROFILE_UNREADABLE, str(problem)))

@@ -86,6 +86,11 @@ class Plugin:
         self._environment.point_at(self._placements.get(_home()))
         self._environment.update_shells()
 
+    def after_turn(self, **_: object) -> None:
+        """The next turn may be that of a profile without this plugin."""
+        self._environment.point_at(self._environment.resting)
+        self._environment.update_shells()
+
     def after_tool(self, **_: object) -> None:
         self._environment.hold_shells()
 
@@ -120,6 +125,8 @@ class Plugin:
         else:  # Hermes may run in a sandbox that the daemon does not
             self._placements.pop(home, None)
             trouble = self._environment.point_at(None) or "Hermes cannot write there"
+        if home == _first_home():
+            self._environment.resting = self._placements.get(home)
         if trouble:
             self._daemon.ask(home, "place", env=self._env(), trouble=trouble)
         # Nothing is pruned in a directory of the user's, so there a session would only be litter.
@@ -143,6 +150,7 @@ def register(ctx: Any) -> None:
     plugin.offer_tool()
     ctx.register_hook("pre_gateway_dispatch", _quietly(plugin.on_message))
     ctx.register_hook("pre_llm_call", _quietly(plugin.on_turn))
+    ctx.register_hook("post_llm_call", _quietly(plugin.after_turn))
     ctx.register_hook("pre_tool_call", _quietly(plugin.before_tool))
     ctx.register_hook("post_tool_call", _quietly(plugin.after_tool))
 
@@ -158,8 +166,11 @@ def _quietly(hook: Callable[..., None]) -> Callable[..., None]:
 def _home() -> str:
     """Of this turn. Under a gateway with several profiles, HERMES_HOME does not follow."""
     ask_hermes = getattr(sys.modules.get("hermes_constants"), "get_hermes_home", None)
-    home = str(ask_hermes()) if ask_hermes else os.environ.get("HERMES_HOME", "").strip() or "~/.hermes"
-    return os.path.abspath(os.path.expanduser(home))
+    return os.path.abspath(os.path.expanduser(ask_hermes())) if ask_hermes else _first_home()
+
+
+def _first_home() -> str:
+    return os.path.abspath(os.path.expanduser(os.environ.get("HERMES_HOME", "").strip() or "~/.hermes"))
 
 
 def _is_usable(directory: str) -> bool:

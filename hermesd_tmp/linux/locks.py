@@ -59,6 +59,14 @@ def holding(home: str, lock: Lock, patience: float, waiting: Callable[[], None] 
             os.close(fd)
 
 
+def is_held(home: str, lock: Lock) -> bool:
+    try:
+        with holding(home, lock, 0.05):
+            return False
+    except Locked:
+        return True
+
+
 def _try(fd: int, lock: Lock) -> bool:
     fcntl.fcntl(fd, fcntl.F_OFD_SETLK, _RANGE.pack(fcntl.F_RDLCK, 0, lock, 1, 0))
     other = _RANGE.unpack(fcntl.fcntl(fd, fcntl.F_OFD_GETLK, _RANGE.pack(fcntl.F_WRLCK, 0, lock, 1, 0)))

@@ -17,6 +17,8 @@ class Process(NamedTuple):
     parent: int
     start_ticks: int  # since boot; 0 if /proc hides the process
     is_kernel: bool
+    has_terminal: bool = False
+    is_stopped: bool = False
 
     @property
     def identity(self) -> str:
@@ -52,7 +54,8 @@ def find(pid: int) -> Process | None:
     # A main thread that has left while others work on shows as a zombie too.
     if len(fields) < 20 or (fields[0] in b"ZX" and int(fields[17]) <= 1):
         return None
-    return Process(pid, int(fields[1]), int(fields[19]), bool(int(fields[6]) & _KERNEL_THREAD))
+    is_kernel = bool(int(fields[6]) & _KERNEL_THREAD)
+    return Process(pid, int(fields[1]), int(fields[19]), is_kernel, fields[4] != b"0", fields[0] in b"Tt")
 
 
 def pid_if_alive(identity: str) -> int | None:
@@ -114,6 +117,10 @@ def as_seen_here(pid: int, by: int) -> int | None:
             ):
                 return each
     return None
+
+
+def argv_of(pid: int) -> list[str]:
+    return os.fsdecode(read_proc(f"/proc/{pid}/cmdline")).split("\0")
 
 
 def command_of(pid: int) -> str:

@@ -21,7 +21,7 @@ _SUBVOLUME = 256  # the inode number of every btrfs subvolume
 Trail = tuple["Trail | None", str]
 
 
-def open_directory(parent: int, name: str) -> int:
+def open_directory(parent: int | None, name: str) -> int:
     try:
         return os.open(name, DIRECTORY | os.O_NOATIME, dir_fd=parent)
     except PermissionError as error:

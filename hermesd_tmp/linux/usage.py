@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 from hermesd_tmp.linux import mounts
 from hermesd_tmp.linux.process import GONE, own_pid, pids, read_proc
+from hermesd_tmp.linux.writers import DELETED
 
 # Some processes are always closed to us, such as (sd-pam) and those of other users. Any other error is raised,
 # since a scan that skipped what it could not read would find nothing in use.
 _UNSEEN = (*GONE, PermissionError)
-_DELETED = " (deleted)"
 _WORD_END = re.compile(rb"""[\s'";:,&|<>()]""")
 _PATH_ARGUMENT = re.compile(rb"\0(?:[-\w]+=)?(/[^\0]{1,4095})")
 _MOST_NAMES = 256  # of one process
@@ -49,13 +49,6 @@ class Usage:
     @property
     def blind(self) -> bool:
         return self.confined or self.hidepid or bool(self.closed) or not self.others_seen
-
-
-class OpenFile(NamedTuple):
-    pid: int
-    path: str
-    bytes: int
-    deleted: bool
 
 
 # What this process saw before it gave up being root. It cannot look at other users' processes again.
@@ -96,28 +89,6 @@ def has_hidepid() -> bool:
     return re.search(r"\bhidepid=(?!0|off)", mounts.table().holding("/proc").options) is not None
 
 
-def open_files(wanted: Callable[[str], bool]) -> list[OpenFile]:
-    """Regular files with a wanted path that are being written, or are deleted but still open. Largest first."""
-    found: dict[tuple[int, int], OpenFile] = {}
-    for pid in pids():
-        try:
-            links = _descriptors(f"/proc/{pid}")
-        except OSError:
-            continue
-        for link in links:
-            try:
-                path = os.readlink(link)
-                if not path.startswith("/") or not wanted(path):
-                    continue
-                file, writing = os.stat(link), _is_writing(link)
-            except OSError:
-                continue
-            if stat.S_ISREG(file.st_mode) and (writing or not file.st_nlink):
-                entry = OpenFile(pid, path.removesuffix(_DELETED), file.st_blocks * 512, not file.st_nlink)
-                found[file.st_dev, file.st_ino] = entry
-    return sorted(found.values(), key=lambda file: -file.bytes)
-
-
 def _descriptors(task: str) -> list[str]:
     return [f"{task}/fd/{fd}" for fd in os.listdir(f"{task}/fd")]
 
@@ -150,8 +121,8 @@ def _scan_process(pid: int, prefixes: tuple[str, ...], needles: list[bytes], vie
                 return True
             if path.startswith(prefixes):
                 view.uses.append(Use(pid, "writing" if how == "open" and _is_writing(link) else how, path))
-                if path.endswith(_DELETED):  # it may have been replaced, as Hermes replaces its shell's snapshot
-                    view.uses.append(Use(pid, how, path.removesuffix(_DELETED)))
+                if path.endswith(DELETED):  # it may have been replaced, as Hermes replaces its shell's snapshot
+                    view.uses.append(Use(pid, how, path.removesuffix(DELETED)))
         except GONE:
             return False
         return True

@@ -1,22 +1,16 @@
 """Who is filling a disk: the facts, and the warning that states them."""
 
-import contextlib
-import time
+import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from hermesd_tmp.cache.disks import Disk
 from hermesd_tmp.cache.home import Home
-from hermesd_tmp.cache.inventory import Line, Summary
 from hermesd_tmp.errors import Error
-from hermesd_tmp.linux import disk, mounts, process, usage
-from hermesd_tmp.rules.relief import Outcome
-from hermesd_tmp.rules.space import Amount, Space, cache_is_cause
+from hermesd_tmp.linux import disk, mounts
+from hermesd_tmp.report.advice import Advice
+from hermesd_tmp.rules.space import Space
 from hermesd_tmp.rules.text import counted, escape, printable, shown
 from hermesd_tmp.rules.units import MIB, format_duration, format_size
-from hermesd_tmp.survey.processes import Processes
-
-_GROWTH_SPAN = 0.1
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,151 +30,121 @@ class Suspect:
         return f"{self.name or self.path} ({format_size(self.bytes)}{growth}{writer})"
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
+class Family:
+    prefix: str
+    entries: int
+    bytes: int
+    is_leak: bool
+
+
+@dataclass(frozen=True, slots=True)
+class GrownFolder:
+    path: str
+    bytes: int
+    files: int
+    largest: str
+
+
+@dataclass(frozen=True, slots=True)
 class Alert:
     path: str
     managed: bool
     forecast: bool
     cause: str  # cache or elsewhere
-    free_bytes: int
-    free_inodes: int
     min_free_bytes: int
+    min_free_inodes: int
     freed_bytes: int
+    shared_bytes: int
+    cache_bytes: int
     growth: int
-    seconds_to_full: float | None
-    shared_bytes: int = 0
-    growing: Sequence[Suspect] = field(default_factory=list)
-    largest: Sequence[Suspect] = field(default_factory=list)
-    writers: Sequence[Suspect] = field(default_factory=list)
-    deleted_open: Sequence[Suspect] = field(default_factory=list)
+    growing: Sequence[Suspect]
+    largest: Sequence[Suspect]
+    writers: Sequence[Suspect]
+    deleted_open: Sequence[Suspect]
+    family: Family | None
+    grown: GrownFolder | None
+    chosen: str | None  # a location of the user's on this disk
+    advice: Advice | None
+    free_bytes: int = 0
+    free_inodes: int = 0
+    quota: bool = False
+    seconds_to_full: float | None = None
     message: str = ""
 
-
-def measure_growth(where: Disk) -> None:
-    """Measure everything, and a moment later what is likeliest to be growing."""
-    for home in where.roots:
-        with contextlib.suppress(OSError):
-            home.inventory.rescan(measure=True)
-    for _ in range(10):
-        time.sleep(_GROWTH_SPAN / 10)
-        next(iter(where.paths)).runtime.run_urgent_work()
-    for home, roots in where.roots.items():
-        if (summary := home.inventory.summary).largest:
-            uses = Processes(roots, home.runtime.heartbeat).fresh().uses
-            written = [name for name, use in uses.items() if use.how == "writing"]
-            with contextlib.suppress(OSError):
-                home.inventory.update({*written, *(line.name for line in (*summary.largest, *summary.growing))})
+    def at(self, space: Space, path: str | None = None) -> "Alert":
+        """The same findings, stated with this reading of the disk."""
+        seconds = round(space.free / self.growth, 1) if self.growth > 0 else None
+        alert = dataclasses.replace(self, path=path or self.path, seconds_to_full=seconds, quota=space.is_quota)
+        alert = dataclasses.replace(alert, free_bytes=space.free, free_inodes=space.free_inodes)
+        return dataclasses.replace(alert, message=printable(" ".join([_state(alert), *_blame(alert)])))
 
 
-def diagnose(where: Disk, space: Space, mark: Amount, rate: float, relief: Outcome, is_low: bool) -> Alert:
-    """`space` is how things stood before relief. Sizes are the inventories' latest."""
-    freed = relief.freed
-    summaries = {home: home.inventory.summary for home in where.roots}
-    growth = {home: sum(line.growth for line in summary.growing) for home, summary in summaries.items()}
-    held = Amount(*(sum(getattr(each.total, unit) for each in summaries.values()) for unit in Amount._fields))
-    rate = max(rate, sum(growth.values()))
-    before = Amount(held.bytes + freed.bytes, held.inodes + freed.inodes)
-    is_cause = bool(summaries) and cache_is_cause(space, mark, before, sum(growth.values()), rate)
-    home = max(summaries, key=lambda home: (growth[home], summaries[home].total.bytes), default=None)
-    alert = Alert(
-        escape(where.paths[home] if home else where.path),
-        bool(summaries),
-        not is_low,
-        "cache" if is_cause else "elsewhere",
-        space.free,
-        space.free_inodes,
-        mark.bytes,
-        freed.bytes,
-        round(rate),
-        round(space.free / rate, 1) if rate > 0 else None,
-        relief.shared,
-    )
-    if home:
-        uses = Processes(where.roots[home], home.runtime.heartbeat).fresh().uses
-
-        def suspect(line: Line) -> Suspect:
-            pid = uses[line.name].pid or None if line.name in uses else None
-            path, command = escape(home.path_of(line.name)), process.command_of(pid) if pid else None
-            return Suspect(escape(line.name), path, line.bytes, round(line.growth), pid, command)
-
-        alert.growing = [suspect(line) for line in summaries[home].growing]
-        alert.largest = [suspect(line) for line in summaries[home].largest[:3]]
-    inside = tuple(f"{root.real_path}/" for roots in where.roots.values() for root in roots)
-    files = _open_files(where.path)
-    alert.writers = [_writer(file) for file in files if not file.deleted and not file.path.startswith(inside)][:3]
-    alert.deleted_open = [_writer(file) for file in files if file.deleted][:3]
-    blame = _blame(alert, summaries[home] if home else Summary(), held.bytes, where.chosen)
-    alert.message = printable(" ".join([_state(alert, space, mark), *blame]))
-    return alert
-
-
-def no_space(home: Home, directory: str, what: str) -> Error:
+def no_space(home: Home, directory: str, what: str, advice: Advice | None) -> Error:
     """The error for something that does not fit, from what is already known."""
     space = disk.space_at(directory)
-    message = f"{what} in {shown(directory)}: {format_size(space.free)} free"
+    message = f"{what} in {shown(directory)}: {format_size(space.free)} free{' in your quota' * space.is_quota}"
     if space.total_inodes and not space.free_inodes:
         message += ", but no free inodes"
     largest = home.inventory.summary.largest[:3] if mounts.mount_at(directory).device == home.cache.file_system else []
     if largest:
         listed = ", ".join(f"{shown(line.name)} ({format_size(line.bytes)})" for line in largest)
         message += f". The biggest entries are {listed}"
-    hint = "see hermesd-tmp status, then run hermesd-tmp prune --empty-trash --older-than 24h or move terminal.temp_dir"
+    hint = "hermesd-tmp prune --dry-run --older-than 0 shows what could go; or move terminal.temp_dir"
     rows = [{"name": escape(line.name), "bytes": line.bytes} for line in largest]
-    return Error("no_space", message, hint, free_bytes=space.free, largest=rows)
+    return Error("no_space", message, f"t{str(advice)[1:]}" if advice else hint, free_bytes=space.free, largest=rows)
 
 
-def _writer(file: usage.OpenFile) -> Suspect:
-    return Suspect(None, escape(file.path), file.bytes, 0, file.pid, process.command_of(file.pid))
-
-
-def _open_files(path: str) -> list[usage.OpenFile]:
-    def is_here(file: str) -> bool:  # told by name, since a stat on another file system may hang
-        return table.holding(file).device == device and not file.startswith("/memfd:")
-
-    try:
-        table, device = mounts.table(), mounts.mount_at(path).device
-        return [file for file in usage.open_files(is_here) if file.bytes >= MIB]
-    except OSError:
-        return []
-
-
-def _state(alert: Alert, space: Space, mark: Amount) -> str:
-    if space.free_inodes < mark.inodes:
-        text = f"has {counted(space.free_inodes, 'free inode')}, under the mark of {mark.inodes:,}"
-    elif alert.forecast:
-        text = f"is filling, with {format_size(space.free)} free"
+def _state(alert: Alert) -> str:
+    free, mark = format_size(alert.free_bytes), format_size(alert.min_free_bytes)
+    if alert.free_inodes < alert.min_free_inodes:
+        text = f"has {counted(alert.free_inodes, 'free inode')}, under the mark of {alert.min_free_inodes:,}"
+    elif alert.free_bytes < alert.min_free_bytes:
+        text = f"has {free} free, under the mark of {mark}"
     else:
-        where = "under" if space.free < mark.bytes else "and has just been under"
-        text = f"has {format_size(space.free)} free, {where} the mark of {format_size(mark.bytes)}"
+        text = (
+            f"is filling, with {free} free"
+            if alert.forecast
+            else f"has {free} free, and has just been under the mark of {mark}"
+        )
     if alert.seconds_to_full is not None:
         text += f"; at {format_size(alert.growth)}/s it is full in {format_duration(alert.seconds_to_full)}"
     freed = f" Relief freed {format_size(alert.freed_bytes)}." if alert.freed_bytes else ""
-    return f"The disk under {alert.path} {text}.{freed}"
+    return f"{'Your quota on the' if alert.quota else 'The'} disk under {alert.path} {text}.{freed}"
 
 
-def _blame(alert: Alert, summary: Summary, held: int, chosen: list[str]) -> list[str]:
+def _blame(alert: Alert) -> list[str]:
     def listed(title: str, suspects: Sequence[Suspect]) -> list[str]:
         return [f"{title}: {', '.join(map(str, suspects))}."] if suspects else []
 
     sentences = []
     if alert.cause == "cache":
+        if family := alert.family:
+            many = f"{counted(family.entries, 'entry')} named {family.prefix}* hold {format_size(family.bytes)}."
+            sentences.append(f"{'Something is leaking into the cache' if family.is_leak else 'In the cache'}: {many}")
         sentences += listed("Growing", growing := alert.growing[:3])
         sentences += listed("Biggest", [each for each in alert.largest if each not in growing and each.bytes >= MIB])
-        for family in summary.families[:1]:
-            many = f"{counted(family.entries, 'entry')} named {escape(family.name)}*"
-            sentences.append(f"{many} hold {format_size(family.bytes)}.")
     elif alert.managed:
-        sentences.append(f"The cause lies elsewhere: the cache holds {format_size(held)}.")
+        sentences.append(f"The cause lies elsewhere: the cache holds {format_size(alert.cache_bytes)}.")
+    if grown := alert.grown:
+        gain = f"{format_size(grown.bytes)} in {counted(grown.files, 'file')}"
+        sentences.append(f"{grown.path} has lately gained {gain}, most in {grown.largest}.")
     if alert.shared_bytes:
         sentences.append(
             f"{format_size(alert.shared_bytes)} of old entries stay, as deleting them would free next to nothing: "
             "a snapshot or a reflink shares their blocks, or they are compressed."
         )
-    if chosen:
-        sentences.append(f"You chose {escape(chosen[0])} for temp files, so nothing in it is ever removed.")
+    if alert.chosen:
+        sentences.append(f"You chose {alert.chosen} for temp files, so nothing in it is ever removed.")
     sentences += listed("Being written", alert.writers if alert.cause != "cache" else ())
     sentences += listed("Deleted but still open, until the process ends", alert.deleted_open)
-    if alert.shared_bytes and not alert.growing:
+    if alert.advice:
+        return [*sentences, str(alert.advice)]
+    if alert.shared_bytes:
         return [*sentences, "Delete snapshots, or free space elsewhere."]
-    in_cache = "Stop the writer, or run hermesd-tmp prune --older-than 24h."
-    return [*sentences, in_cache if alert.cause == "cache" else "Find what is large with du -x, and free some."]
+    if alert.cause == "cache":
+        return [*sentences, "All that is large is held; hermesd-tmp ls says by what."]
+    return [
+        *sentences,
+        "Delete there what you can spare." if grown else "Find what is large with du -x, and free some.",
+    ]

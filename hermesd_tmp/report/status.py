@@ -14,9 +14,9 @@ from hermesd_tmp.cache.trash import open_directory
 from hermesd_tmp.linux import disk, mounts, tree, usage
 from hermesd_tmp.linux.locks import Locked
 from hermesd_tmp.protocol import plain
-from hermesd_tmp.report.alerts import Alert, diagnose
+from hermesd_tmp.report.alerts import Alert
+from hermesd_tmp.report.diagnosis import Situation, diagnose
 from hermesd_tmp.rules.problems import Problem
-from hermesd_tmp.rules.relief import Outcome
 from hermesd_tmp.rules.space import is_short, marks
 from hermesd_tmp.rules.text import escape, shown
 from hermesd_tmp.survey.scan import Scope, surveying
@@ -65,13 +65,18 @@ def without_daemon(home: Home) -> Upkeep:
     for where in disks_of([home]).values():
         space = disk.space_at(where.path)
         if is_short(space, mark := marks(space, home.settings.min_free)):
-            alerts.append(diagnose(where, space, mark, 0, Outcome(), True))
+            alerts.append(diagnose(where, Situation(space, mark, True)))
     return Upkeep(alerts=alerts)
 
 
 def status(home: Home, temp_dir: str, upkeep: Upkeep, problems: list[Problem]) -> dict[str, Any]:
     settings, summary = home.settings, home.inventory.summary
-    space, there = disk.space_at(home.cache.path), disk.space_at(temp_dir)
+    # One reading for each disk, so that no two figures in an answer disagree.
+    space = there = disk.space_at(home.cache.path)
+    if mounts.mount_at(temp_dir).device != home.cache.file_system:
+        there = disk.space_at(temp_dir)
+    readings = {escape(temp_dir): there, escape(home.cache.path): space}
+    alerts = [alert.at(readings[alert.path]) if alert.path in readings else alert for alert in upkeep.alerts]
     mark = marks(space, settings.min_free)
     return plain(upkeep) | {  # type: ignore[no-any-return]
         "home": escape(home.path),
@@ -96,9 +101,11 @@ def status(home: Home, temp_dir: str, upkeep: Upkeep, problems: list[Problem]) -
         "total_inodes": space.total_inodes,
         "min_free_bytes": mark.bytes,
         "pressure": is_short(space, mark) or any(not alert.forecast for alert in upkeep.alerts),
+        "quota": space.is_quota,
+        "alerts": plain(alerts),
         "problems": plain(problems),
         "filesystem": {"type": mounts.mount_at(temp_dir).type or None, "ram": disk.is_ram(temp_dir)}
-        | {"free_bytes": there.free, "total_bytes": there.total},
+        | {"free_bytes": there.free, "total_bytes": there.total, "quota": there.is_quota},
         "last_sweep": home.last_sweep,
         "proc_hidden": usage.is_confined(),
         "hidepid": usage.has_hidepid(),

@@ -1,5 +1,6 @@
 """What to give up when space runs short. The steps run in the order of `Step`, each only while it is still needed."""
 
+import re
 from collections.abc import Iterable
 from enum import Enum, auto
 from typing import NamedTuple
@@ -13,6 +14,8 @@ SMALLEST_EVICTION = MIB
 # A log is trimmed although its job runs, unless it is held for one of these.
 LOG_SHIELDS = frozenset({Reason.PINNED, Reason.USER_OWNED, Reason.MOUNT, Reason.UNSURE})
 _BLOCK = 4096
+# LevelDB, RocksDB and Kafka keep their data in files like 000003.log.
+is_log = re.compile(r"(?s)(?![0-9]{6,}\.log).*\.(log|output)|nohup\.out").fullmatch
 
 
 class Step(Enum):
@@ -21,6 +24,7 @@ class Step(Enum):
     TRIM = auto()  # the middle of a growing log
     PURGE_UNSAVED = auto()  # checkouts with unsaved work, in the trash
     EVICT = auto()  # what nothing holds, and has been idle for min_idle
+    LEAK = auto()  # the oldest of a family that is leaking
 
 
 COSTLY = (Step.PURGE_UNSAVED, Step.EVICT)  # these lose what somebody may well want back
@@ -29,6 +33,7 @@ COSTLY = (Step.PURGE_UNSAVED, Step.EVICT)  # these lose what somebody may well w
 class Outcome(NamedTuple):
     freed: Amount = Amount(0, 0)
     shared: int = 0  # bytes that could go, and stay because that would free nothing
+    was_cause: bool = False  # a log was trimmed, or a leak evicted
 
 
 class Item(NamedTuple):
@@ -40,6 +45,7 @@ class Item(NamedTuple):
     inodes: int
     batch: str = ""  # where it lies in the trash
     shared: int = 0  # bytes that it does not: a snapshot or a reflink has them too, or they are compressed away
+    file: str = ""  # the path of a log
 
 
 class Log(NamedTuple):

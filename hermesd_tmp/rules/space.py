@@ -10,6 +10,7 @@ INODE_SHARE = 0.02
 FASTEST_BYTES = 1e9  # a second
 FASTEST_INODES = 1e5
 MIN_POLL, MAX_POLL = 0.1, 15.0
+FASTEST_POLL = 0.01  # while the disk is seen to be moments from full
 FORECAST = HOUR
 # An episode ends only after free space has stood this far above the mark for CALM seconds.
 RECOVERY = 1.25
@@ -42,6 +43,12 @@ def is_short(space: Space, mark: Amount) -> bool:
     return space.free < mark.bytes or space.free_inodes < mark.inodes
 
 
+def is_worse(space: Space, before: Space, mark: Amount) -> bool:
+    """By enough to look again. A disk that is always low loses a little all the time."""
+    lost, inodes_lost = before.free - space.free, before.free_inodes - space.free_inodes
+    return lost > min(mark.bytes / 64, space.free / 16) or inodes_lost > min(mark.inodes / 64, space.free_inodes / 16)
+
+
 def target(space: Space, mark: Amount) -> Amount:
     """What relief aims to have free: twice the mark, of whatever is below its mark."""
     return Amount(2 * mark.bytes * (space.free < mark.bytes), 2 * mark.inodes * (space.free_inodes < mark.inodes))
@@ -63,12 +70,16 @@ def advance(episode: Episode, space: Space, mark: Amount, now: float) -> Episode
     return Episode(False) if now - since >= CALM else Episode(True, since)
 
 
-def poll_delay(space: Space, mark: Amount) -> float:
-    """Half the time that the fastest writer needs to reach the mark or, below the mark, to fill the disk."""
+def poll_delay(space: Space, mark: Amount, speed: float = 0.0) -> float:
+    """Half the time that the fastest writer needs to reach the mark or, below the mark, to fill the disk.
+
+    And at most a twentieth of the time to full at the `speed` that has been seen.
+    """
     seconds = (space.free - mark.bytes if space.free >= mark.bytes else space.free / 4) / FASTEST_BYTES
     if mark.inodes:
         seconds = min(seconds, abs(space.free_inodes - mark.inodes) / FASTEST_INODES)
-    return min(max(seconds / 2, MIN_POLL), MAX_POLL)
+    soon = max(space.free / speed / 20, FASTEST_POLL) if speed > 1024 and space.free else MAX_POLL
+    return min(max(seconds / 2, MIN_POLL), soon, MAX_POLL)
 
 
 def fill_rate(samples: Sequence[tuple[float, int]]) -> float:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from hermesd_tmp import protocol
 from hermesd_tmp.cache.homes import Homes
 from hermesd_tmp.cache.runtime import Runtime
+from hermesd_tmp.cleanup.pauses import Pauses
 from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import process, usage
 from hermesd_tmp.service.methods import METHODS, Json, Service, prepare
@@ -28,7 +29,9 @@ class Local:
             self._service.homes.close()
 
     def call(self, method: str, params: Json, on_progress: Progress) -> Json:
-        self._service = self._service or Service(Homes(self._home, Runtime(self._clock)))
+        if self._service is None:
+            homes = Homes(self._home, Runtime(self._clock))
+            self._service = Service(homes, Pauses(homes))
         return prepare(self._service, method, params, process.own_pid(), on_progress).run()
 
     def call_as(self, owner: Owner, method: str, params: Json, on_progress: Progress) -> Json:

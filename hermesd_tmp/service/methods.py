@@ -10,15 +10,17 @@ from typing import Any, NamedTuple
 from hermesd_tmp import __version__, protocol
 from hermesd_tmp.cache.home import Env, Home
 from hermesd_tmp.cache.homes import Homes
+from hermesd_tmp.cleanup.pauses import Pauses
 from hermesd_tmp.cleanup.restore import restore
 from hermesd_tmp.cleanup.run import Actor
 from hermesd_tmp.cleanup.sweep import sweep
 from hermesd_tmp.cleanup.warming import warm_pinned
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Topic
-from hermesd_tmp.linux import disk, process
-from hermesd_tmp.report import alerts, entries, status
+from hermesd_tmp.linux import disk, mounts, process
+from hermesd_tmp.report import advice, alerts, entries, status
 from hermesd_tmp.rules.problems import Problem
+from hermesd_tmp.rules.space import Amount
 from hermesd_tmp.rules.text import escape, quoted, shown
 from hermesd_tmp.rules.units import format_size
 from hermesd_tmp.service import locations, placing, sessions
@@ -40,6 +42,7 @@ def _at_once(_: Home, work: Callable[[], None]) -> None:
 
 class Service(NamedTuple):
     homes: Homes
+    pauses: Pauses
     upkeep: Callable[[Home], status.Upkeep] | None = None  # in a daemon
     stalled_for: Callable[[Home], float] = lambda _: 0.0  # seconds for which its work has shown no progress
     afterwards: Callable[[Home, Callable[[], None]], None] = _at_once  # work for the worker that no answer waits for
@@ -141,6 +144,7 @@ def _resolve(call: Call, env: Env = None) -> Json:
 def _place(call: Call, env: Env = None, trouble: str = "") -> Json:
     """Say where Hermes itself is to write, or why its TMPDIR is best left alone."""
     home = call.home
+    call.service.pauses.note_hermes(call.asker)
     where, unchanged = placing.place(call.service.homes, home, env)
     message = f"the plugin could not point Hermes at {shown(where.path)}: {trouble}"
     home.plugin_trouble = Problem("plugin", message, "check that path, and /var/tmp") if trouble else None
@@ -174,7 +178,7 @@ def _session_open(
     """Hand out a private temp directory."""
     found = _locate(call, env, for_hermes)
     if need and (space := disk.space_at(found.path)).total and space.free < need:
-        raise _no_space(call, found.path, f"{format_size(need)} do not fit")
+        raise _no_space(call, found.path, f"{format_size(need)} do not fit", need - space.free)
     holder = process.as_seen_here(pid, by=call.asker) if pid and call.asker else None
     if pid and not call.asker:
         found.warnings.append(
@@ -227,10 +231,12 @@ def _status(call: Call, env: Env = None, for_hermes: bool = False) -> Json:
     found = _locate(call, env, for_hermes, create=False)
     if call.service.upkeep is None:
         homes.discover()
+        call.service.pauses.load()
     upkeep = (call.service.upkeep or status.without_daemon)(call.home)
-    problems = [*upkeep.problems, *status.problems_of(call.home), *homes.problems]
+    problems = [*call.service.pauses.problems(), *upkeep.problems, *status.problems_of(call.home), *homes.problems]
     result = _located(found, found.path) | status.status(call.home, found.path, upkeep, problems)
-    result["warnings"] += [*(alert.message for alert in upkeep.alerts), *map(str, problems)]
+    result["warnings"] += [*(alert["message"] for alert in result["alerts"]), *map(str, problems)]
+    result["paused"] = call.service.pauses.rows()
     return result
 
 
@@ -304,6 +310,12 @@ def _restore(call: Call, name: str) -> Json:
     return {"name": escape(name), "paths": [escape(path) for path in restore(call.home, name)]}
 
 
+@_method("resume", pids=Param(types.PIDS, "these, and whoever was paused with them; by default all"))
+def _resume(call: Call, pids: list[int] | None = None) -> Json:
+    """Let processes go on that were paused for filling a disk. They are not paused again."""
+    return {"resumed": call.service.pauses.resume(pids or None, "you said so", for_good=True)}
+
+
 @_method("subscribe")
 def _subscribe(call: Call) -> Json:
     """Receive `event` notifications on this connection: for the given home, or else for all."""
@@ -328,10 +340,15 @@ def _warned(call: Call, result: Json) -> Json:
     return result | {"warnings": [*locations.config_warnings(call.home.live.current()), *problems]}
 
 
-def _no_space(call: Call, directory: str, what: str) -> Error:
-    if call.service.upkeep is None:  # no daemon has been measuring
-        call.home.inventory.rescan(measure=True)
-    return alerts.no_space(call.home, directory, what)
+def _no_space(call: Call, directory: str, what: str, need: int = 0) -> Error:
+    home = call.home
+    if call.service.upkeep:
+        helpful = next((alert.advice for alert in call.service.upkeep(home).alerts if alert.managed), None)
+    else:  # no daemon has been measuring
+        home.inventory.rescan(measure=True)
+        helpful = advice.advise(home, [home.cache], (), Amount(need, 0))
+    is_here = mounts.mount_at(directory).device == home.cache.file_system
+    return alerts.no_space(home, directory, what, helpful if is_here else None)
 
 
 def _named(call: Call, error: OSError, directory: str) -> Error:

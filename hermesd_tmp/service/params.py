@@ -68,6 +68,9 @@ def one_of(words: Collection[str]) -> Type:
 BOOLEAN = Type("true or false", lambda value: value if isinstance(value, bool) else None)
 COUNT = Type("a whole number, 0 or more", _whole(0))
 PID = Type("a process id", _whole(1))
+PIDS = Type(
+    "a list of process ids", lambda value: value if isinstance(value, list) and all(map(_whole(1), value)) else None
+)
 PATH = Type("a path or an entry's name", _path)
 ABSOLUTE = Type("an absolute path", _absolute)
 LABEL = Type(

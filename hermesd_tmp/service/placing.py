@@ -17,6 +17,7 @@ from hermesd_tmp.rules.text import shown
 from hermesd_tmp.service.locations import locate
 from hermesd_tmp.settings.envfile import TEMP_VARIABLES
 from hermesd_tmp.settings.resolve import Resolution, unusable
+from hermesd_tmp.state import markers
 
 _PROOF_LASTS = 30  # seconds
 
@@ -33,6 +34,8 @@ def place(homes: Homes, home: Home, env: Env, create: bool = True) -> Placement:
     old = Resolution(given[0] if given else "/tmp", "TMPDIR" if given else "fallback", False, found.warnings)
     if session := next(filter(home.is_session, given), None):  # .env may have replaced one of the three
         why = Problem("run", f"it runs under hermesd-tmp run, in {shown(session)}") if session == old.path else None
+        if create and home.entries_at(session):
+            markers.mark(os.path.dirname(home.cache.path), [markers.DOTENV])
         return Placement(old._replace(path=session), why)
     if found.source == "fallback":
         return Placement(old, Problem("location", found.warnings[-1]))
@@ -53,6 +56,8 @@ def place(homes: Homes, home: Home, env: Env, create: bool = True) -> Placement:
         )
         if why := drawback(new, _directory(old.path), is_chosen=not is_default):
             return Placement(old, why)
+    if create and is_default:
+        markers.mark(os.path.dirname(home.top.cache.path), [markers.DOTENV])
     return Placement(found, None)
 
 

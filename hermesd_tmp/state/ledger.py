@@ -74,6 +74,13 @@ class Note(NamedTuple):
     ahead_since: float | None = None  # when a sweep first saw times in it that lie in the future
 
 
+class Paused(NamedTuple):
+    process: str  # its identity
+    since: float
+    path: str  # of the file that it was writing
+    is_resumed: bool  # by the user, so it is not paused again
+
+
 class Ledger:
     def __init__(
         self,
@@ -128,6 +135,22 @@ class Ledger:
     def notes(self) -> dict[str, Note]:
         rows = self._query(f"SELECT name, {', '.join(Note._fields)} FROM entries")
         return {os.fsdecode(row[0]): Note(*row[1:]) for row in rows}
+
+    def paused(self) -> list[Paused]:
+        rows = self._query("SELECT process, since, path, resumed FROM paused")
+        return [Paused(row[0], row[1], os.fsdecode(row[2]), bool(row[3])) for row in rows]
+
+    def save_paused(self, paused: Sequence[Paused]) -> None:
+        def work(db: sqlite3.Connection) -> list[Any]:
+            with db:
+                db.execute("BEGIN IMMEDIATE")
+                db.execute("DELETE FROM paused")
+                rows = [(each.process, each.since, os.fsencode(each.path), each.is_resumed) for each in paused]
+                db.executemany("INSERT INTO paused VALUES (?, ?, ?, ?)", rows)
+            return []
+
+        with contextlib.suppress(Error):
+            self._run(work, create=bool(paused))
 
     def flush(self, notes: Mapping[str, Note] = {}) -> None:
         """Write what has been put and recorded, and these notes. An empty note is dropped."""

@@ -18,6 +18,7 @@ from hermesd_tmp import Client, Error
 
 HOUR, DAY, MIB = 3600, 86400, 1 << 20
 IS_ROOT = os.geteuid() == 0
+CAN_MOUNT = IS_ROOT or bool(os.environ.get("IN_USER_NAMESPACE"))
 USER, OTHER_USER = 61001, 61002  # used when the tests run as root
 REPO = Path(__file__).parents[2]
 HERMES_BIN = REPO / ".venv-hermes/bin"
@@ -189,14 +190,14 @@ class World:
         self.own((home or self.home) / "config.yaml")
 
     def mount(self, *arguments):
-        require(IS_ROOT, "mounting needs root")
+        require(CAN_MOUNT, "mounting needs root")
         target = self.mkdir(arguments[-1])
         subprocess.run(["mount", *map(str, arguments[:-1]), target], check=True)
         self.cleanup.callback(subprocess.run, ["umount", "-l", target], capture_output=True)
         return target
 
     def small_disk(self, kind, path, megabytes=64, inodes=2048):
-        require(IS_ROOT, "mounting needs root")
+        require(IS_ROOT or (CAN_MOUNT and kind == "tmpfs"), "mounting needs root; on tmpfs, a user namespace does")
         if kind == "tmpfs":
             self.mount("-t", "tmpfs", "-o", f"size={megabytes}m,nr_inodes={inodes},mode=755", "small", path)
         elif kind == "btrfs":
@@ -220,6 +221,21 @@ class World:
             subprocess.run(mkfs, check=True, capture_output=True)
             self.mount("-o", "loop", image, path)
         self.own(path)
+
+    def free(self):
+        return shutil.disk_usage(self.home).free
+
+    def fill_to(self, left, name="download"):
+        """Take space on the home's disk. In two steps, since btrfs takes room for its own books as it goes."""
+        for wanted in (left + 64 * MIB, left):
+            self.sync()
+            with open(self.home / name, "ab") as file, contextlib.suppress(OSError):
+                os.posix_fallocate(file.fileno(), file.tell(), self.free() - wanted)
+        self.own(self.home / name)
+        self.sync()
+
+    def sync(self):
+        subprocess.run(["sync", "-f", self.home], check=True)
 
     def fuse(self, path, *options, source=None):
         """A FUSE mount of a directory, by default a new one. Returns its server, for the test to stop."""

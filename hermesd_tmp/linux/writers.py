@@ -1,0 +1,78 @@
+"""Who has which files open on one file system, and stopping them."""
+
+import contextlib
+import os
+import re
+import signal
+import stat
+from typing import NamedTuple
+
+from hermesd_tmp.linux import mounts, process
+
+DELETED = " (deleted)"
+_ENDING = sum(1 << (number - 1) for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM))
+
+
+class OpenFile(NamedTuple):
+    pid: int
+    link: str  # under /proc
+    path: str
+    key: tuple[int, int]  # device and inode
+    bytes: int
+    is_written: bool
+    is_deleted: bool
+
+
+def open_files(device: str) -> list[OpenFile]:
+    """Each descriptor of a regular file that is open for writing, or deleted. Largest first."""
+    found, table = [], mounts.table()
+    for pid in process.pids():
+        with contextlib.suppress(OSError):
+            for link in [f"/proc/{pid}/fd/{fd}" for fd in os.listdir(f"/proc/{pid}/fd")]:
+                with contextlib.suppress(OSError):
+                    path = os.readlink(link)
+                    # Told by name, since a stat on another file system may hang.
+                    if path[0] != "/" or path.startswith("/memfd:") or table.holding(path).device != device:
+                        continue
+                    file, is_written = os.stat(link), bool(os.lstat(link).st_mode & stat.S_IWUSR)
+                    if stat.S_ISREG(file.st_mode) and (is_written or not file.st_nlink):
+                        facts = (file.st_dev, file.st_ino), file.st_blocks * 512, is_written, not file.st_nlink
+                        found.append(OpenFile(pid, link, path.removesuffix(DELETED), *facts))
+    return sorted(found, key=lambda file: -file.bytes)
+
+
+def size_now(file: OpenFile) -> int | None:
+    """None if that descriptor is no longer of that file."""
+    with contextlib.suppress(OSError):
+        if os.readlink(file.link).removesuffix(DELETED) == file.path:
+            found = os.stat(file.link)
+            return found.st_blocks * 512 if (found.st_dev, found.st_ino) == file.key else None
+    return None
+
+
+def temp_directories(pid: int) -> list[str]:
+    environment = process.read_proc(f"/proc/{pid}/environ")
+    return [os.fsdecode(value) for value in re.findall(rb"(?:^|\0)(?:TMPDIR|TMP|TEMP)=(/[^\0]*)", environment)]
+
+
+def is_told_to_end(pid: int) -> bool:
+    """A stopped process takes no signal but KILL, so a timeout or a `kill` would wait for ever."""
+    pending = re.findall(rb"(?:Sig|Shd)Pnd:\s*(\w+)", process.read_proc(f"/proc/{pid}/status"))
+    return any(int(mask, 16) & _ENDING for mask in pending)
+
+
+def send(identity: str, number: int) -> bool:
+    """Through a pidfd, so that it can never reach the next owner of the pid. False if the process is gone."""
+    try:
+        if not (pid := process.pid_if_alive(identity)):
+            return False
+        fd = os.pidfd_open(pid)
+        try:
+            if process.pid_if_alive(identity) != pid:
+                return False
+            signal.pidfd_send_signal(fd, number)
+        finally:
+            os.close(fd)
+    except ProcessLookupError:
+        return False
+    return True

@@ -1,0 +1,79 @@
+"""Finding the family of entries that is leaking, if one is."""
+
+import collections
+import contextlib
+import os
+import stat
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from hermesd_tmp.cache.home import Home
+from hermesd_tmp.cache.roots import Root
+from hermesd_tmp.linux import mounts, tree
+from hermesd_tmp.rules import leaks, names
+from hermesd_tmp.rules.fall import Fall
+from hermesd_tmp.rules.leaks import Member
+
+
+class Leak(NamedTuple):
+    prefix: str
+    oldest_first: list[str]  # its members' names
+
+
+def find(home: Home, roots: Sequence[Root], fall: Fall | None) -> Leak | None:
+    """Only a fall that has been seen can show one."""
+    if fall is None:
+        return None
+    families = collections.defaultdict(list)
+    for name in list(home.inventory.records):
+        if (prefix := names.family_of(name)) and home.root_of(name) in roots:
+            families[prefix].append(name)
+    for prefix, family in families.items():
+        if len(family) < leaks.SMALLEST_FAMILY:
+            continue
+        home.runtime.heartbeat()
+        tops = {name: found[0][1] for name in family if (found := _tops(home, name))}
+        members: list[Member] = []
+        for name in sorted(tops, key=lambda name: -tops[name].st_ctime):
+            members += filter(None, [member_of(home, name)])
+            if len(members) >= leaks.SMALLEST_FAMILY and members[-1].changed < fall.since:
+                break
+        if leaks.is_leak(members, fall):
+            return Leak(prefix, sorted(tops, key=lambda name: (tops[name].st_mtime, tops[name].st_ctime)))
+    return None
+
+
+def member_of(home: Home, name: str) -> Member | None:
+    size, times = tree.Size(), [float("inf"), 0.0, 0.0, 0.0]
+
+    def add(stats: Iterable[os.stat_result]) -> None:
+        size.add(stats)
+        for found in stats:
+            is_file = stat.S_ISREG(found.st_mode)
+            # Writing leaves atime where making the file put it. A `touch` or an archive sets both times back.
+            made = found.st_ctime - max(found.st_mtime - found.st_atime, 0) * is_file
+            times[:] = (
+                min(times[0], made),
+                *map(max, times[1:], (found.st_mtime, found.st_ctime, found.st_atime * is_file)),
+            )
+
+    for path, top in (tops := _tops(home, name)):
+        add([top])
+        with contextlib.suppress(OSError):
+            if stat.S_ISDIR(top.st_mode):
+                fd = tree.open_directory(None, path)
+                try:
+                    tree.stats_below(fd, ".", add, home.runtime.heartbeat)
+                finally:
+                    os.close(fd)
+    return Member(size.bytes, size.inodes, *times) if tops else None
+
+
+def _tops(home: Home, name: str) -> list[tuple[str, os.stat_result]]:
+    directory, stem = os.path.split(home.path_of(name))
+    found = []
+    for member in names.possible_members(stem):
+        with contextlib.suppress(OSError):
+            if member not in mounts.table().remote_names:
+                found.append((path := f"{directory}/{member}", os.lstat(path)))
+    return found

@@ -1,0 +1,102 @@
+"""Entries that keep arriving, faster than they expire."""
+
+import os
+
+import pytest
+from support.world import MIB, until
+
+FORMS = {
+    "files": lambda world, number, size: world.write(f".{number:016x}-00000000.so", os.urandom(size)),
+    "directories": lambda world, number, size: [
+        world.write(f"pip-{number:x}/a/{part}", bytes(size // 4)) for part in range(4)
+    ],
+}
+
+
+def leak(world, form, count, size, minutes=20):
+    """As the daemon would have the time to look between two, it is given that."""
+    for number in range(count):
+        FORMS[form](world, number, size)
+        world.sync()
+        world.advance(minutes / 60)
+        if world.free() < 3 * world.mark:
+            seen = world.now()
+            until(lambda: world.now() > seen + 0.15)  # noqa: B023
+            until(lambda: world.sync() or world.free() >= world.mark)
+
+
+def evicted(world):
+    return [(entry["name"], entry["reason"]) for entry in world.client.history(10_000)["entries"]][::-1]
+
+
+def test_the_disk_never_fills_and_the_oldest_go(any_disk):
+    any_disk.write("notes", bytes(2 * MIB))
+    any_disk.serve()
+    leak(any_disk, "files", 30, any_disk.mark // 2)
+    gone = evicted(any_disk)
+    assert len(gone) > 10 and gone == [(f".{number:016x}-00000000.so", "leak") for number in range(len(gone))]
+    assert "notes" in any_disk.names() and "one of a leak" in any_disk.cli("explain", gone[0][0]).stdout
+
+
+@pytest.mark.parametrize(("form", "count", "size"), [("directories", 30, 6 * MIB), ("files", 60, MIB // 2)])
+def test_directories_and_small_members(small_disk, form, count, size):
+    if size < MIB:
+        small_disk.fill_to(2 * small_disk.mark)
+    small_disk.serve()
+    leak(small_disk, form, count, size, minutes=5)
+    assert {reason for _, reason in evicted(small_disk)} == {"leak"}
+
+
+def test_a_leak_of_inodes(world):
+    world.small_disk("tmpfs", world.home, inodes=2000)
+    world.mkdir(world.cache)
+    world.serve()
+    for batch in range(260):
+        world.sh(f"seq -f lock-{batch}-%g 10 | xargs touch")
+        world.advance(0.1)
+        if os.statvfs(world.home).f_favail < 100:
+            seen = world.now()
+            until(lambda: world.now() > seen + 0.12 and os.statvfs(world.home).f_favail >= 40)  # noqa: B023
+    assert evicted(world)[0] == ("lock-0-1", "leak")
+
+
+def test_only_members_that_nobody_wants_go(small_disk):
+    world, size = small_disk, 6 * MIB
+    world.serve()
+    for number in range(19):
+        world.write(f"tmp.{number:02}/file", bytes(size), hours=0.01)
+        if number == 17:
+            world.cli("pin", "tmp.00")
+            world.spawn("sleep", "600", cwd=world.cache / "tmp.01")
+            world.sh("cat tmp.02/file >/dev/null; git init -q tmp.03")
+            world.advance(1)
+    world.write("tmp.19/file", bytes(size))
+    until(lambda: world.free() >= 2 * world.mark)
+    assert [name for name, _ in evicted(world)] == [f"tmp.{number:02}" for number in (4, 5, 6)]
+
+
+def test_the_young_and_the_newest_two_stay(small_disk):
+    world = small_disk
+    world.configure(min_free="100M")
+    world.serve()
+    for number in range(5):
+        world.write(f"tmp.{number}", bytes(6 * MIB))
+    assert world.logged("under the mark") and len(world.names()) == 5
+    world.advance(0.2)
+    until(lambda: world.names() == ["tmp.3", "tmp.4"])
+
+
+@pytest.mark.parametrize("obstacle", ["leaks: warn", "min_idle: 24h", "download", "download with the prefix"])
+def test_nothing_goes(small_disk, obstacle):
+    world = small_disk
+    world.write(world.home / "config.yaml", f"hermesd_tmp: {{{obstacle}}}\n" * (":" in obstacle))
+    world.serve()
+    event = world.events()
+    leak(world, "directories", 18 if ":" in obstacle else 6, 6 * MIB if ":" in obstacle else 2 * MIB)
+    if ":" in obstacle:
+        FORMS["directories"](world, 99, 12 * MIB)
+    else:
+        world.fill_to(world.mark // 2, "cache/terminal/pip-big" if "prefix" in obstacle else "download")
+    alert = event("space.low", forecast=False)
+    assert evicted(world) == [] and alert["cause"] == ("elsewhere" if obstacle == "download" else "cache")
+    assert ("leaking into the cache: 19 entries named pip-*" in alert["message"]) == (":" in obstacle)

@@ -1,0 +1,72 @@
+"""Logs without end, at the default settings."""
+
+import pytest
+from support.world import MIB, until
+
+# 400 MiB of numbered lines, at about 50 MiB a second. Given a path, it opens that anew for each write.
+WRITER = """
+import sys, time
+for number in range(1600):
+    with open(sys.argv[1], "ab", 0) if sys.argv[1:] else open(1, "wb", 0, closefd=False) as log:
+        assert log.write(b"%07d\\n" % number * 32768) == 262144
+    time.sleep(0.004)
+print(file=open("done", "w"))
+"""
+WAYS = {
+    "appended, deep": ('mkdir -p $TMPDIR/a/b/tasks; "$@" >> $TMPDIR/a/b/tasks/x.output', "a/b/tasks/x.output"),
+    "at the top": ('"$@" > $TMPDIR/server.log', "server.log"),
+    "opened for each line": ('mkdir -p $TMPDIR/d/e; "$@" $TMPDIR/d/e/nohup.out', "d/e/nohup.out"),
+}
+
+
+def check_trimmed(world, log):
+    assert (world.top / "done").exists() and "is paused" not in world.log()
+    with open(log, "rb") as file:
+        assert file.read(MIB) == b"".join(b"%07d\n" % number * 32768 for number in range(4))
+        file.seek(-64 * MIB, 2)
+        assert file.read() == b"".join(b"%07d\n" % number * 32768 for number in range(1600 - 256, 1600))
+    assert log.name in world.logged("from the middle")
+
+
+def write(world, script):
+    world.serve()
+    world.run("sh", "-ec", script, "-", world.program[0], "-c", WRITER, env={"TMPDIR": str(world.cache)})
+
+
+def test_on_every_file_system(any_disk):
+    script, path = WAYS["appended, deep"]
+    write(any_disk, script)
+    check_trimmed(any_disk, any_disk.cache / path)
+
+
+@pytest.mark.parametrize("way", ["at the top", "opened for each line", "job that has exited", "scratch"])
+def test_however_it_is_written(world, way):
+    world.small_disk("tmpfs", world.home / ("cache/scratch" if way == "scratch" else ""), megabytes=256)
+    world.mkdir(world.cache)
+    if way == "scratch":  # on a disk of its own
+        world.configure(manage="[terminal, scratch]")
+        write(world, '"$@" > $TMPDIR/../scratch/a.log')
+        log = world.home / "cache/scratch/a.log"
+    elif way == "job that has exited":
+        world.serve()
+        job = world.json("run", "--detach", "--", "sh", "-c", '"$@" &', "-", world.program[0], "-c", WRITER)
+        log = world.cache / job["log"]
+        until(lambda: (world.top / "done").exists() and (world.cache / job["exit"]).exists(), seconds=120)
+    else:
+        write(world, WAYS[way][0])
+        log = world.cache / WAYS[way][1]
+    check_trimmed(world, log)
+
+
+def test_no_hole_is_punched_in_anything_but_a_log(small_disk):
+    world = small_disk
+    world.configure(log_tail="1M", min_free="99%", runaway="warn")
+    names = ["data.bin", "a.log.gz", "db/000003.log", "catalog", "kept/a.log", "../outside.log", "real.log"]
+    for name in (*names, "kept/.hermes-keep"):
+        world.write(name, b"x" * (4 * MIB))
+    (world.cache / "link.log").symlink_to("../outside.log")
+    (world.cache / "linked").symlink_to("..")
+    world.python(f"files = [open(name, 'a') for name in {[*names, 'link.log', 'linked/outside.log']}]", cwd=world.cache)
+    world.serve()
+    world.logged("The disk under")
+    assert [name for name in names if b"\0" in (world.cache / name).read_bytes()] == ["real.log"]
