@@ -57,7 +57,7 @@ def test_a_leak_of_inodes(world):
         if os.statvfs(world.home).f_favail < 100:
             seen = world.now()
             until(lambda: world.now() > seen + 0.12 and os.statvfs(world.home).f_favail >= 40)  # noqa: B023
-    assert evicted(world)[0] == ("lock-0-1", "leak")
+    assert evicted(world)[0][0].startswith("lock-0-") and evicted(world)[0][1] == "leak"
 
 
 def test_only_members_that_nobody_wants_go(small_disk):

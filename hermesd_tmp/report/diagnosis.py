@@ -75,7 +75,8 @@ def diagnose(where: Disk, situation: Situation) -> Alert:
     distinct = list({file.key: file for file in files}.values())
     growing, largest, family = _in_cache(where, home, leaking.get(home)) if home else ([], [], None)
     blamed = [file for file in files if file.is_deleted or (is_cause and file in in_cache)]
-    need = shortfall(space_at(where.path), mark) if is_low else Amount(mark.bytes, 0)
+    need = shortfall(space_at(where.path), mark)
+    need = need if any(need) else shortfall(space, mark) if is_low else Amount(mark.bytes, 0)
     alert = Alert(
         path=escape(where.paths[home] if home else where.path),
         managed=bool(summaries),

@@ -9,7 +9,7 @@ from hermesd_tmp.rules.names import MARKERS
 GIT, BACKUP = MARKERS
 DOTENV = ".env"  # above a cache: a script in it that looks upwards for one would find Hermes's, with its keys
 _CONTENT = {
-    DOTENV: b"# Written by hermesd-tmp, and empty on purpose: it hides the .env above from scripts in temp directories.\n",
+    DOTENV: b"# Written by hermesd-tmp. It hides the .env above from scripts in temp directories.\n",
     # With a bare `*`, tools that read the .gitignore files above a project would ignore all of one that lies in here.
     GIT: b"# Written by hermesd-tmp.\n/*\n",
     BACKUP: b"Signature: 8a477f597d28d172789f06886806bc55\n# Written by hermesd-tmp. See https://bford.info/cachedir/\n",

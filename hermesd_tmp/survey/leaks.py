@@ -24,6 +24,7 @@ def find(home: Home, roots: Sequence[Root], fall: Fall | None) -> Leak | None:
     """Only a fall that has been seen can show one."""
     if fall is None:
         return None
+    home.inventory.rescan()  # its newest member may be ahead of its event
     families = collections.defaultdict(list)
     for name in list(home.inventory.records):
         if (prefix := names.family_of(name)) and home.root_of(name) in roots:
