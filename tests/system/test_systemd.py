@@ -113,6 +113,27 @@ def test_it_sees_other_processes_from_inside_the_sandbox(box, unit):
     assert not box.json("hermesd-tmp status --json")["proc_hidden"]
 
 
+# Run in the unit's sandbox. Where the call is let through, it is the kernel that objects, to the descriptor.
+ASK_FOR_QUOTA = """
+import ctypes, errno
+libc = ctypes.CDLL(None, use_errno=True)
+libc.syscall(443, -1, 0x580800, 0, 0)
+by_descriptor = errno.errorcode[ctypes.get_errno()]
+libc.quotactl(0x580800, b"/nonexistent", 0, 0)
+open("/home/agent/answers", "w").write(f"{by_descriptor} {errno.errorcode[ctypes.get_errno()]}")
+"""
+
+
+def test_it_may_ask_for_its_quota(box, unit):
+    box.sh(f"echo {shlex.quote(ASK_FOR_QUOTA)} > ask.py")
+    drop_in, line = f"{unit.directory}/{unit.name}.service.d", "ExecStartPre=/usr/bin/python3 /home/agent/ask.py"
+    box.sh(f"mkdir {drop_in}; printf '[Service]\\n{line}' > {drop_in}/ask.conf", unit.user)
+    unit.run("systemctl", "daemon-reload")
+    unit.run("systemctl", f"restart {unit.name}.service")
+    assert box.sh("cat answers") in ("EBADF EPERM", "ENOSYS EPERM")  # the second, from a kernel without quotas
+    assert answering_pid(box) == unit.show("MainPID")
+
+
 def test_the_units_verify_and_are_sandboxed(unit):
     assert unit.run("systemd-analyze", f"verify --man=no {unit.name}.service {unit.name}.socket") == ""
     exposure = float(
