@@ -2,31 +2,49 @@
 
 On ext4 and in RAM, a file's blocks are free the moment it goes. Elsewhere they may be freed late (btrfs shows them at
 its next commit, up to 30 s on) or never (a snapshot has them). There the file system is synced, and measured.
+
+A sync can take longer than a writer needs to fill the disk. So once half of the room has gone since relief began, it
+waits for one only if what it has removed buys the time.
 """
 
+import contextlib
+import threading
+import time
+
 from hermesd_tmp.linux import disk, mounts
+from hermesd_tmp.linux.room import room_at
 from hermesd_tmp.rules.relief import is_fruitless, total
 from hermesd_tmp.rules.space import Amount, Space
+from hermesd_tmp.rules.units import MIB
 
 _PROMPT = mounts.IN_RAM | {"ext2", "ext3", "ext4"}
+_GLANCE = 0.01
+_STANDSTILL, _LONGEST_WAIT = 0.2, 10.0  # for XFS, which took 0.4 s to free a file of 20,000 extents
 
 
 class Gain:
     def __init__(self, path: str) -> None:
         self.freed = Amount(0, 0)
-        self._path, self._is_prompt = path, mounts.mount_at(path).type in _PROMPT
+        kind = mounts.mount_at(path).type
+        self._path, self._is_prompt, self._is_xfs = path, kind in _PROMPT, kind == "xfs"
         self._expected = 0  # bytes that have been removed since the last measurement
-        self._free_before: int | None = None
+        self._before: int | None = None  # a balance, so that gain shows beyond a quota too
+        room = room_at(path)
+        self._free_at_first = room.space.free
+        if room.unflushed > max(room.space.free / 10, MIB):  # it may take less in the end: lose nothing over that
+            self._sync(may_give_up=True)
 
     def space(self) -> Space:
         """With what has been removed counted as free, until `confirm` knows better."""
         space = disk.space_at(self._path)
-        return space._replace(free=(self._free_before or 0) + self._expected) if self._expected else space
+        return space._replace(free=max((self._before or 0) + self._expected, 0)) if self._expected else space
 
     def prepare(self) -> None:
         """Before each act."""
-        if not self._is_prompt and self._free_before is None:
-            self._free_before = self._synced_free()
+        if not self._is_prompt and self._before is None:
+            if not self._is_xfs:  # there a write shows at once
+                self._sync(may_give_up=True)
+            self._before = self._balance()
 
     def expect(self, amount: Amount) -> None:
         self.freed = total([self.freed, amount if self._is_prompt else Amount(0, amount.inodes)])
@@ -34,16 +52,49 @@ class Gain:
 
     def confirm(self) -> bool:
         """False if what has been removed since the last call has gained next to nothing."""
-        if not self._expected:
+        expected, before = self._expected, self._before or 0
+        if not (expected and self._sync(may_give_up=expected < self._free_at_first)):
             return True
-        expected, before, after = self._expected, self._free_before or 0, self._synced_free()
-        self._expected, self._free_before = 0, after
-        is_in_vain = is_fruitless(expected, after - before)
-        if is_in_vain and (later := self._synced_free()) < after:  # a writer takes the room as it comes
-            self._free_before, is_in_vain, after = later, False, before + expected
+        after = self._balance_once_freed(before + expected) if self._is_xfs else self._balance()
+        self._expected, self._before = 0, after
+        if is_in_vain := is_fruitless(expected, after - before):
+            self._sync(may_give_up=True)
+            if (later := self._balance()) < after:  # a writer takes the room as it comes
+                self._before, is_in_vain, after = later, False, before + expected
         self.freed = total([self.freed, Amount(min(max(after - before, 0), expected), 0)])
         return not is_in_vain
 
-    def _synced_free(self) -> int:
-        disk.sync_file_system(self._path)
-        return disk.space_at(self._path).free
+    def _balance(self) -> int:
+        return room_at(self._path).balance
+
+    def _balance_once_freed(self, hoped_for: int) -> int:
+        """XFS frees a deleted file in the background, and a sync does not wait for that."""
+        best = balance = self._balance()
+        start = risen_at = now = time.monotonic()
+        while balance < hoped_for - MIB and now < min(risen_at + _STANDSTILL, start + _LONGEST_WAIT):
+            time.sleep(_GLANCE)
+            balance, now = self._balance(), time.monotonic()
+            if balance > best:
+                best, risen_at = balance, now
+            elif balance < best - MIB:  # a writer is faster
+                break
+        return balance
+
+    def _sync(self, may_give_up: bool) -> bool:
+        """False if it has given up waiting."""
+        if not (may_give_up and self._free_at_first > MIB):
+            disk.sync_file_system(self._path)
+            return True
+
+        def sync() -> None:
+            with contextlib.suppress(OSError):
+                disk.sync_file_system(self._path)
+
+        thread = threading.Thread(target=sync, name="sync", daemon=True)
+        while self._balance() > self._free_at_first / 2:
+            if thread.ident is None:
+                thread.start()
+            thread.join(_GLANCE)
+            if not thread.is_alive():
+                return True
+        return False

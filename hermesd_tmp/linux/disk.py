@@ -4,6 +4,7 @@ import ctypes
 import errno
 import os
 
+from hermesd_tmp.linux.room import magic_of, room_at
 from hermesd_tmp.rules.space import Space
 
 FULL = (errno.ENOSPC, errno.EDQUOT)
@@ -14,23 +15,15 @@ _fallocate.argtypes = [ctypes.c_int, ctypes.c_int, ctypes.c_int64, ctypes.c_int6
 _PUNCH_HOLE_KEEP_SIZE = 0x02 | 0x01
 _RENAME_NOREPLACE = 1
 _RAM_MAGIC = (0x01021994, 0x858458F6)  # tmpfs, ramfs
-_Statfs = ctypes.c_ulong * 32  # larger than struct statfs, whose first word is the type
 
 
 def space_at(path: str) -> Space:
     """What this user can still take of the file system that holds `path`, or will hold it."""
-    while True:
-        try:
-            found = os.statvfs(path)
-        except (FileNotFoundError, NotADirectoryError):
-            path = os.path.dirname(path)
-        else:
-            unit = found.f_frsize
-            return Space(found.f_bavail * unit, found.f_blocks * unit, found.f_favail, found.f_files)
+    return room_at(path).space
 
 
 def refusal_at(directory: str) -> int:
-    """ENOSPC or EDQUOT if a small new file does not fit there, else 0. Only trying shows a quota."""
+    """ENOSPC or EDQUOT if a small new file does not fit there, else 0. Only trying shows every quota."""
     try:
         fd = os.open(directory, os.O_TMPFILE | os.O_WRONLY, 0o600)
         try:
@@ -44,8 +37,7 @@ def refusal_at(directory: str) -> int:
 
 
 def is_ram(path: str) -> bool:
-    found = _Statfs()
-    return _libc.statfs(os.fsencode(path), found) == 0 and found[0] & 0xFFFFFFFF in _RAM_MAGIC
+    return magic_of(path) in _RAM_MAGIC
 
 
 def sync_file_system(path: str) -> None:
