@@ -39,6 +39,10 @@ class Gain:
         space = disk.space_at(self._path)
         return space._replace(free=max((self._before or 0) + self._expected, 0)) if self._expected else space
 
+    def overdrawn(self) -> int:
+        """Bytes that have to go before any is free, as beyond a quota."""
+        return room_at(self._path).overdrawn
+
     def prepare(self) -> None:
         """Before each act."""
         if not self._is_prompt and self._before is None:

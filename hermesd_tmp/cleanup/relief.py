@@ -219,7 +219,8 @@ def _is_worth_it(step: Step, offers: list[_Offer], gain: Gain, need: Callable[[_
 
     if not rules.is_enough_to_matter(on_offer, wanted, giver.mark):
         return False
-    return step is Step.PURGE_UNSAVED or rules.restores_the_mark(on_offer, space, giver.mark) or is_cause()
+    usable = on_offer._replace(bytes=on_offer.bytes - gain.overdrawn())
+    return step is Step.PURGE_UNSAVED or rules.restores_the_mark(usable, space, giver.mark) or is_cause()
 
 
 def _report_purged(givers: list[_Giver], actor: Actor) -> None:
