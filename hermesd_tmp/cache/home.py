@@ -54,10 +54,7 @@ class Home:
         paths = {area: area_path(path, area) for area in names.AREAS}
         if top:
             paths[names.PROFILE_ROOT] = profile_root(top.path, os.path.basename(path))
-        self.roots = {
-            key: Root(each, [folder for folder in names.FOLDERS if folder.root == key], live, self.trash, reach)
-            for key, each in paths.items()
-        }
+        self.roots = {key: Root(each, names.ROOT_FOLDERS[key], live, self.trash, reach) for key, each in paths.items()}
         self.top: Home = top or self
         self.cache = self.roots["terminal"]
         self.inventory = Inventory(self.managed_roots, runtime, self.emit)
@@ -94,23 +91,25 @@ class Home:
 
     def root_of_session(self, key: str, spelt: str) -> Root:
         """A session in a directory of the user's gets a root of its own, in which its name is its key."""
-        if not key.startswith("/") and not os.path.islink(self.root_of(key).path):
+        if not key.startswith("/") and not os.path.islink(self.root_of(key).path) and self.name_at(key) == key:
             return self.root_of(key)
         path = os.path.realpath(os.path.dirname(key if key.startswith("/") else self.path_of(key)))
-        return Root(
-            path,
-            [names.Folder("", "", key[: key.rfind("/") + 1])],
-            self.live,
-            self.trash,
-            self.reach,
-            [os.path.dirname(spelt)],
-        )
+        folder = names.Folder("", key[: key.rfind("/") + 1])
+        return Root(path, folder, self.live, self.trash, self.reach, [os.path.dirname(spelt)])
 
     def path_of(self, name: str) -> str:
         return self.root_of(name).path_of(name)
 
+    def name_at(self, path: str) -> str:
+        """The entry that a path in the form of a name lies in, or else the shared folder that it is."""
+        return Spellings([]).name_at(self.root_of(path), path)
+
     def entries_at(self, path: str) -> list[str]:
-        """The entries that an absolute path lies in: as it is written, then with its symlinks resolved."""
+        """The entries that an absolute path lies in, or the shared folders that it is."""
+        return list(dict.fromkeys(map(self.name_at, self.paths_at(path))))
+
+    def paths_at(self, path: str) -> list[str]:
+        """An absolute path in the form of a name: as it is written, then with its symlinks resolved."""
         parent, last = os.path.split(path := os.path.normpath(path))
         ways = [path]
         with contextlib.suppress(OSError):
@@ -118,7 +117,7 @@ class Home:
             ways.append(os.path.join(os.path.realpath(parent), last))
             self.reach.check(path)
             ways.append(os.path.realpath(path))
-        return list({found[0]: None for found in map(Spellings(self.roots.values()).locate, ways) if found})
+        return list({found[1]: None for found in map(Spellings(self.roots.values()).spell, ways) if found})
 
     def claim(self, named: Iterable[Candidate]) -> None:
         """Record the entries that these choices of the user's point into."""
@@ -128,13 +127,20 @@ class Home:
                     self.pins.claim(name)
 
     def session_key(self, path: str) -> str:
-        """How the leases know a session directory: by entry name in a root, by real path elsewhere."""
+        """How the leases know a session directory: by entry name in a root, by real path elsewhere.
+
+        A session keeps its key when `shared_folders` changes.
+        """
         parent, _, stem = path.rpartition("/")
         if parent == self.cache.path:
             return stem
         self.reach.check(parent)
         real = os.path.join(os.path.realpath(parent or "/"), stem)
         found = Spellings(self.roots.values()).locate(real)
+        if found and names.split(found[1])[0].below:
+            with contextlib.suppress(OSError, Error):
+                if known := next(filter(self.leases.get, (found[1], real)), None):
+                    return known
         return found[0] if found and found[0] == found[1] else real
 
     def is_session(self, path: str) -> bool:

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from hermesd_tmp.cache.folders import OpenFolder
+from hermesd_tmp.cache.folders import Folders, OpenFolder
 from hermesd_tmp.cache.roots import Root, open_folders
 from hermesd_tmp.cache.runtime import Runtime
 from hermesd_tmp.events import Topic
@@ -21,7 +21,7 @@ from hermesd_tmp.linux import tree
 from hermesd_tmp.linux.mounts import remote_among
 from hermesd_tmp.linux.probes import read_number
 from hermesd_tmp.rules import names
-from hermesd_tmp.rules.names import Kind
+from hermesd_tmp.rules.names import Folder, Kind
 from hermesd_tmp.rules.text import escape
 
 FAMILY_MIN = 5  # this many names with one prefix show as one line
@@ -78,6 +78,7 @@ class Summary:
     measured_at: float | None = None
     calm: Calm | None = None
     with_subvolumes: Sequence[str] = ()
+    folders: Sequence[Folder] = ()  # below the roots, those most worth watching first; a parent precedes its children
 
 
 class Inventory:
@@ -92,36 +93,44 @@ class Inventory:
         self._links: dict[int, list[Any]] = {}  # entries that have it, bytes, the kind that is charged
         self._growth: dict[str, float] = {}
         self._with_subvolumes: set[str] = set()
+        self._folders: set[str] = set()  # their names
 
     def rescan(self, measure: bool = False) -> None:
         """Bring the list in line with the disk. Without `measure`, only new entries are, and none the first time."""
         with open_folders(self._roots()) as folders:
-            listings = {folder: opened.listing()[0] for folder, opened in folders.items()}
-            plain = listings.get(names.TERMINAL, {})
+            listings = [(opened, listing.entries) for opened, listing in folders.walk()]
+            by_prefix = {opened.folder.prefix: entries for opened, entries in listings}
+            plain = by_prefix.get(names.TERMINAL.prefix, {})
             for name in [name for name in self.records if name not in plain]:
-                folder, stem = names.split(name)
-                if stem not in listings.get(folder, ()):
+                above, slash, stem = name.rpartition("/")
+                if stem not in by_prefix.get(above + slash, ()):
                     self._lose(name)
-            for folder, entries in listings.items():
+            for opened, entries in listings:
+                folder = opened.folder
                 for stem, mask in entries.items():
                     record = self.records.get(name := folder.prefix + stem)
                     if measure or (self.is_loaded and (record is None or record.mask != mask)):
-                        self._measure(folders[folder], stem, name)
+                        self._measure(opened, stem, name)
                     elif record is None:
                         self._put(name, Record(mask, names.kind_of(folder, stem, mask, False)))
+        below = sorted((opened for opened, _ in listings if opened.parent), key=_worth_watching)
+        self._folders = {opened.folder.prefix[:-1] for opened in below}
         self.is_loaded = True
-        self.publish(among=self.records if measure else ())
+        self.publish(among=self.records if measure else (), folders=[opened.folder for opened in below])
 
     def update(self, entries: Iterable[str]) -> None:
-        """Measure these entries again, be they new, changed or gone."""
+        """Measure these entries again, be they new, changed or gone. A folder among them calls for a listing."""
+        has_folder = False
         with open_folders(self._roots()) as folders:
             for name in entries:
-                folder, stem = names.split(name)
-                if folder in folders and folders[folder].is_entry(stem):
-                    self._measure(folders[folder], stem, name)
+                has_folder = has_folder or self._is_folder(folders, name)
+                if found := folders.holding(name):
+                    self._measure(*found, name)
                 else:
                     self._lose(name)
         self.publish(among=entries)
+        if has_folder:
+            self.rescan()
 
     def drop(self, name: str) -> bool:
         if record := self.records.pop(name, None):
@@ -163,6 +172,10 @@ class Inventory:
             **figures,
         )
 
+    def _is_folder(self, folders: Folders, name: str) -> bool:
+        """Now, or at the last listing."""
+        return name in self._folders or folders.at(f"{name}/") is not None
+
     def _lose(self, name: str) -> None:
         """An entry has gone by somebody else's hand."""
         if self.drop(name):
@@ -171,14 +184,19 @@ class Inventory:
     def _measure(self, opened: OpenFolder, stem: str, name: str) -> None:
         self._runtime.run_urgent_work()
         size, found = tree.Size(), {}
-        if remote_among(opened.fd, members := names.possible_members(stem)):
+        try:
+            fd = opened.fd
+        except FileNotFoundError:
+            self._lose(name)
+            return
+        if remote_among(fd, members := names.possible_members(stem)):
             self._put(name, Record(names.PLAIN, Kind.DIRECTORY))
             return
         for member in members:
             with contextlib.suppress(FileNotFoundError):
                 # Relief cannot wait for the end of a large tree, and may remove this very one meanwhile.
-                top = tree.measure(opened.fd, member, size, self._runtime.run_urgent_work)
-                found[member] = os.lstat(member, dir_fd=opened.fd) if stat.S_ISDIR(top.st_mode) else top
+                top = tree.measure(fd, member, size, self._runtime.run_urgent_work)
+                found[member] = os.lstat(member, dir_fd=fd) if stat.S_ISDIR(top.st_mode) else top
         if not found:
             self._lose(name)
             return
@@ -246,3 +264,7 @@ class Inventory:
             family[1] += sign * record.all_bytes
             if not family[0]:
                 del self._families[prefix]
+
+
+def _worth_watching(opened: OpenFolder) -> tuple[bool, int, float]:
+    return not opened.folder.is_results, opened.folder.below.count("/"), -opened.found.st_mtime

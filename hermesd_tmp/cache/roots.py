@@ -6,13 +6,14 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from hermesd_tmp.cache.folders import OpenFolder
+from hermesd_tmp.cache.folders import Folders, OpenFolder, can_divide
 from hermesd_tmp.cache.trash import Trash
 from hermesd_tmp.linux import mounts
 from hermesd_tmp.linux.reach import Reach
 from hermesd_tmp.linux.tree import DIRECTORY
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.names import Folder
+from hermesd_tmp.rules.shared import SharedFolders
 from hermesd_tmp.settings.live import LiveSettings
 from hermesd_tmp.settings.resolve import make_private
 from hermesd_tmp.state import markers
@@ -23,7 +24,7 @@ _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ETIMEDOUT)  # a symli
 @dataclass(frozen=True, slots=True, eq=False)
 class Root:
     path: str
-    folders: Sequence[Folder]  # the directory itself comes first
+    folder: Folder
     live: LiveSettings
     trash: Trash
     reach: Reach
@@ -31,12 +32,16 @@ class Root:
 
     @property
     def prefix(self) -> str:
-        return self.folders[0].prefix
+        return self.folder.prefix
 
     @property
     def area(self) -> str | None:
         """The word in `manage` that turns it on."""
-        return names.ROOTS.get(self.folders[0].root)
+        return names.ROOTS.get(self.folder.root)
+
+    @property
+    def shared(self) -> SharedFolders:
+        return self.live.current().settings.shared_folders
 
     @property
     def real_path(self) -> str:
@@ -69,30 +74,26 @@ class Root:
             markers.mark(self.path)
 
     def is_remote_mount(self, folder: Folder) -> bool:
+        """Whether the root, or a folder in it, is a mount point that must be asked before it is touched."""
         mounts_now = mounts.table()
-        if (name := names.RESULTS if folder.is_results else os.path.basename(self.path)) not in mounts_now.remote_names:
+        if os.path.basename(self.path_of(folder.prefix)) not in mounts_now.remote_names:
             return False
-        mount = mounts_now.at.get(f"{self.real_path}/{name}" if folder.is_results else self.real_path)
+        mount = mounts_now.at.get(f"{self.real_path}/{folder.below}".rstrip("/"))
         return mount is not None and mount.is_remote and not self.reach.is_prompt(mount)
 
-    def open(self, folder: Folder) -> OpenFolder | None:
+    def open(self, shared: SharedFolders | None = None) -> OpenFolder | None:
+        """With the shared folders of the settings, unless others are given. A directory of the user's has none."""
+        shared = (shared or self.shared) if self.folder.root else None
         try:
-            if self.is_remote_mount(self.folders[0]):
+            if self.is_remote_mount(self.folder):
                 self.reach.check(self.path)
-            if folder.is_results and self.is_remote_mount(folder):
-                return None  # all that is in it would be kept as a mount
+            real_path = self.real_path
             fd = os.open(self.path, DIRECTORY)
-            if folder.is_results:
-                top = fd
-                try:
-                    fd = os.open(names.RESULTS, DIRECTORY, dir_fd=top)
-                finally:
-                    os.close(top)
         except OSError as error:
-            if error.errno in _ABSENT or (folder.is_results and error.errno == errno.EACCES):
+            if error.errno in _ABSENT:
                 return None
             raise
-        return OpenFolder(folder, fd, self.path_of(folder.prefix))
+        return OpenFolder(self.folder, fd, self.path, real_path, shared)
 
 
 class Spellings:
@@ -100,24 +101,55 @@ class Spellings:
 
     def __init__(self, roots: Iterable[Root]) -> None:
         self.roots = {spelling: root for root in roots for spelling in (root.path, root.real_path, *root.aliases)}
+        self._shared: SharedFolders | None = None
+        self._is_folder: dict[str, bool] = {}
 
-    def locate(self, path: str) -> tuple[str, str] | None:
-        """For a normalised path: the entry's name, and the path in the form of such a name."""
+    def forget(self) -> None:
+        """What has been seen on disk."""
+        self._is_folder.clear()
+
+    def spell(self, path: str) -> tuple[Root, str] | None:
+        """For a normalised path: its root, and the path in the form of an entry's name."""
         for spelling, root in self.roots.items():
             if path.startswith(f"{spelling}/") and (below := path[len(spelling) + 1 :]):
-                return root.prefix + names.entry_at(below), root.prefix + below
+                return root, root.prefix + below
         return None
+
+    def locate(self, path: str) -> tuple[str, str] | None:
+        """For a normalised path: what `name_at` says, and the path in the form of such a name."""
+        return (self.name_at(*found), found[1]) if (found := self.spell(path)) else None
+
+    def name_at(self, root: Root, path: str) -> str:
+        """The entry that a path in the form of a name lies in, or else the folder that it is."""
+        name = root.prefix
+        for part in path.removeprefix(root.prefix).split("/"):
+            if not self._divides(root, name + part):
+                return name + names.stem_of(part)
+            name += f"{part}/"
+        return name[:-1]
+
+    def is_folder(self, name: str) -> bool:
+        """Of a name that `name_at` has given."""
+        return self._is_folder.get(name, False)
+
+    def _divides(self, root: Root, name: str) -> bool:
+        if name not in self._is_folder:
+            self._shared, below = self._shared or root.shared, name.removeprefix(root.prefix)
+            if not (root.folder.root and self._shared.reach(below)):
+                return False
+            self._is_folder[name] = True  # if the root does not answer, the name has to do
+            with contextlib.suppress(OSError):
+                root.reach.check(root.path)
+                self._is_folder[name] = can_divide(f"{os.path.realpath(root.path)}/{below}", below == names.RESULTS)
+        return self._is_folder[name]
 
 
 @contextlib.contextmanager
-def open_folders(roots: Iterable[Root]) -> Iterator[dict[Folder, OpenFolder]]:
-    folders: dict[Folder, OpenFolder] = {}
+def open_folders(roots: Iterable[Root], shared: SharedFolders | None = None) -> Iterator[Folders]:
+    folders = Folders()
     try:
-        for root in roots:
-            for folder in root.folders:
-                if opened := root.open(folder):
-                    folders[folder] = opened
+        folders.roots.extend(opened for root in roots if (opened := root.open(shared)))
         yield folders
     finally:
-        for opened in folders.values():
-            os.close(opened.fd)
+        for opened in folders.roots:
+            opened.close()

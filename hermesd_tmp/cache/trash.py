@@ -1,5 +1,7 @@
 """What is in the trash: `trash/<unix ms>.<folder>.<random>/<the entry's own names>`, one batch a sweep and folder.
 
+The entries of shared folders lie further down, under their paths in the root; `<folder>` then says how far.
+
 The layout says all that a restore needs, so the trash outlives the ledger. A batch that a wrong clock has dated in
 the future gets one more part, `.<unix ms>`, which counts for as long as the first cannot be believed.
 """
@@ -10,7 +12,6 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from hermesd_tmp.cache.folders import OpenFolder
 from hermesd_tmp.cache.runtime import Runtime
 from hermesd_tmp.linux import tree
 from hermesd_tmp.linux.mounts import Mount, mount_at
@@ -20,10 +21,9 @@ from hermesd_tmp.rules.relief import Item
 from hermesd_tmp.rules.units import MINUTE
 from hermesd_tmp.state.directory import StateDirectory
 
-_FOLDERS = {folder.key: folder for folder in names.FOLDERS}
 _UNSAVED = "unsaved-"  # before the random part
 _SLACK = 10 * MINUTE
-_is_batch = re.compile(r"([0-9]{1,20})\.([a-z-]+)(?:\.([^.]*)(?:\.([0-9]{1,20}))?)?").fullmatch
+_is_batch = re.compile(r"([0-9]{1,20})\.([a-z0-9-]+)(?:\.([^.]*)(?:\.([0-9]{1,20}))?)?").fullmatch
 
 
 class Batch(NamedTuple):
@@ -33,9 +33,7 @@ class Batch(NamedTuple):
     is_unsaved: bool = False  # it holds checkouts with unsaved work
 
     def entries(self) -> dict[str, int]:
-        """Stem to member mask."""
-        with open_directory(self.path) as fd:
-            return {} if fd is None else OpenFolder(self.folder, fd, self.path).listing()[0]
+        return entries_in(self.path)
 
 
 class Trash:
@@ -49,21 +47,19 @@ class Trash:
 
     def batches(self, with_orphans: bool = False) -> list[Batch]:
         """Oldest first. Whatever else lies in the trash is not ours to remove."""
+        return sorted(batch for top, levels in self._tops(with_orphans) for batch in _descend(top, levels))
+
+    def _tops(self, with_orphans: bool) -> list[tuple[Batch, int]]:
+        """The children of trash/, each with the number of directories between it and its entries."""
         found, limit = [], self._clock() + _SLACK
         for place in self.places(with_orphans):
             with contextlib.suppress(PermissionError), open_directory(f"{place}/trash") as fd:
                 for match in map(_is_batch, [] if fd is None else os.listdir(fd)):
-                    if match and match[2] in _FOLDERS:
+                    if match and (stored := names.stored_as(match[2])):
                         stamp = int(match[4] if match[4] and int(match[1]) > limit * 1000 else match[1]) / 1000
-                        found.append(
-                            Batch(
-                                stamp,
-                                _FOLDERS[match[2]],
-                                f"{place}/trash/{match[0]}",
-                                (match[3] or "").startswith(_UNSAVED),
-                            )
-                        )
-        return sorted(found)
+                        is_unsaved = (match[3] or "").startswith(_UNSAVED)
+                        found.append((Batch(stamp, stored[0], f"{place}/trash/{match[0]}", is_unsaved), stored[1]))
+        return found
 
     def can_take_from(self, path: str) -> bool:
         """Whether a rename leads from there into the trash. None crosses a mount or a btrfs subvolume."""
@@ -77,7 +73,7 @@ class Trash:
 
     def date_future_batches(self) -> None:
         now = self._clock()
-        for batch in self.batches(with_orphans=True):
+        for batch, _ in self._tops(with_orphans=True):
             if batch.time > now + _SLACK:
                 directory, name = os.path.split(batch.path)
                 with contextlib.suppress(OSError):
@@ -85,20 +81,10 @@ class Trash:
                     os.rename(batch.path, f"{directory}/{'.'.join([*name.split('.'), '0'][:3])}.{seen}")
 
     @staticmethod
-    def new_batch(folder: Folder, now: float, is_unsaved: bool) -> str:
+    def new_batch(folder: Folder, now: float, is_unsaved: bool, random: str) -> str:
         """Its path below a place."""
-        return f"trash/{int(now * 1000)}.{folder.key}.{_UNSAVED * is_unsaved}{os.urandom(2).hex()}"
-
-    def find(self, name: str) -> dict[str, Batch]:
-        """The newest copy of each of an entry's members. A crash can leave a job's members in two batches."""
-        folder, stem = names.split(name)
-        return {
-            member: batch
-            for batch in self.batches()
-            if batch.folder == folder
-            for member in names.possible_members(stem)
-            if os.path.lexists(f"{batch.path}/{member}")
-        }
+        top = f"trash/{int(now * 1000)}.{folder.key}.{_UNSAVED * is_unsaved}{random}"
+        return "/".join([top, *folder.below_key])
 
     def items(self) -> list[Item]:
         """All that is in it. A batch is measured again only when it has changed."""
@@ -126,6 +112,40 @@ class Trash:
                 name = batch.folder.prefix + stem
                 items.append(Item(name, batch.time, size.freed(names_left), size.inodes, batch.path))
         return items
+
+
+def entries_in(directory: str) -> dict[str, int]:
+    """Stem to member mask, for a directory of the trash."""
+    with open_directory(directory) as fd:
+        children = [] if fd is None else os.listdir(fd)
+    return names.group(child for child in children if not child.startswith(names.STAGING_PREFIX))
+
+
+def up_to_top(path: str) -> Iterator[str]:
+    """A path in the trash, and the directories above it as far as the child of trash/."""
+    while path != (parent := os.path.dirname(path)):
+        yield path
+        if _is_batch(os.path.basename(path)):
+            return
+        path = parent
+
+
+def _descend(batch: Batch, levels: int) -> Iterator[Batch]:
+    """A directory that leads nowhere, as a crash can leave it, is an empty batch. So it expires like any other."""
+    if not levels:
+        yield batch
+        return
+    with contextlib.suppress(PermissionError), open_directory(batch.path) as fd:
+        if fd is None:
+            return
+        with os.scandir(fd) as found:
+            children = {child.name: child.is_dir(follow_symlinks=False) for child in found}
+        if not children:
+            yield batch
+        for name in filter(children.get, children):
+            yield from _descend(
+                batch._replace(folder=batch.folder.child(name), path=f"{batch.path}/{name}"), levels - 1
+            )
 
 
 @contextlib.contextmanager

@@ -13,7 +13,7 @@ import stat
 from enum import Enum, auto
 
 from hermesd_tmp.cache.home import Home
-from hermesd_tmp.cleanup.staging import Aside, Destination, Staging
+from hermesd_tmp.cleanup.staging import Aside, Destination, Staging, tidy_trash
 from hermesd_tmp.linux import disk, removal, tree
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.names import Folder
@@ -37,6 +37,7 @@ class Remover:
     def __init__(self, home: Home, survey: Survey, staging: Staging) -> None:
         self._home, self._survey, self._staging = home, survey, staging
         self._batches: dict[tuple[Folder, bool], Destination] = {}
+        self._random = os.urandom(2).hex()
 
     def close(self) -> None:
         while self._batches:
@@ -47,6 +48,11 @@ class Remover:
         outcomes: list[Outcome | OSError | dict[str, Aside]] = []
         self._survey.add_uses(entries)
         with self._home.entry_lock():
+            try:
+                if not all(entry.opened.is_in_place() for entry in entries[:1]):
+                    return [Outcome.VANISHED] * len(entries)
+            except OSError as error:
+                return [error] * len(entries)
             self._survey.holds.add_to(entries, latest=True)
             for entry, keep in [(entry, self._survey.judge(entry).keep) for entry in entries]:
                 try:
@@ -65,7 +71,7 @@ class Remover:
             to_trash = to_trash and not entry.stem.startswith(names.SECRET_PREFIX)
             if to_trash or entry.size.bytes <= _SLOW_TO_FREE:
                 return self._take_files(entry, to_trash)
-        if not entry.opened.folder.key:  # no sweep visits a directory of the user's, to finish what was set aside
+        if not entry.opened.folder.root:  # no sweep visits a directory of the user's, to finish what was set aside
             return {member: Aside(entry.opened.fd, member) for member in entry.members}
         aside: dict[str, Aside] = {}
         try:
@@ -145,9 +151,10 @@ class Remover:
     def _into_trash(self, batch: tuple[Folder, bool], source: Aside, member: str, retry: bool = True) -> bool:
         try:
             if batch not in self._batches:
-                self._batches[batch] = Destination(
-                    self._home.state, self._home.trash.new_batch(batch[0], self._survey.now, batch[1])
-                )
+                if any(folder != batch[0] for folder, _ in self._batches):
+                    self.close()  # there may be thousands of folders
+                path = self._home.trash.new_batch(batch[0], self._survey.now, batch[1], self._random)
+                self._batches[batch] = Destination(self._home.state, path, tidy_trash)
             self._batches[batch].take(source, member)
         except OSError as error:
             if error.errno in _NO_TRASH:

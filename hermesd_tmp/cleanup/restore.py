@@ -1,15 +1,20 @@
-"""Bringing an entry back from the trash."""
+"""Bringing entries back from the trash."""
 
 import contextlib
 import errno
 import os
+import stat
+from collections.abc import Iterator
+from typing import NamedTuple
 
+from hermesd_tmp.cache.copies import Copy, copies_of
 from hermesd_tmp.cache.home import Home
-from hermesd_tmp.cache.roots import open_folders
-from hermesd_tmp.cache.trash import Batch, open_directory
+from hermesd_tmp.cache.roots import Spellings
+from hermesd_tmp.cache.trash import open_directory
+from hermesd_tmp.cleanup.staging import tidy_trash
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Topic
-from hermesd_tmp.linux import disk, removal
+from hermesd_tmp.linux import disk, mounts, removal, tree
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.text import escape, shown
 from hermesd_tmp.settings.resolve import make_private
@@ -21,14 +26,41 @@ from hermesd_tmp.state.ledger import Action, Record
 _RESTORING = "restoring"
 
 
-def restore(home: Home, name: str) -> list[str]:
-    """Its clock starts again. Returns its paths."""
+class Restored(NamedTuple):
+    name: str
+    paths: list[str]
+    warnings: list[str]
+
+
+def restore(home: Home, path: str) -> Restored:
+    """The entry that a path lies in, or all those below it, the path being in the form of a name.
+
+    Their clocks start again. One whose place is taken stays in the trash.
+    """
     with home.cleanup_lock():
-        if finish_restore(home) != name:
-            if not (found := home.trash.find(name)):
-                raise Error("not_found", f"{shown(name)} is not in the trash", "hermesd-tmp history shows what is")
-            _bring_back(home, name, found)
-        return _paths(home, name)
+        finished = finish_restore(home)
+        if finished is not None and finished == home.name_at(path):
+            return Restored(finished, _paths(home, finished), [])
+        if not (copies := copies_of(home.root_of(path), path)):
+            name = shown(home.name_at(path))
+            raise Error("not_found", f"{name} is not in the trash", "hermesd-tmp history shows what is")
+        back, refusals = [], []
+        try:
+            for name, found in copies.items():
+                home.runtime.heartbeat()
+                try:
+                    _bring_back(home, name, found)
+                    back.append(name)
+                except Error as error:
+                    if error.name not in ("exists", "not_managed"):
+                        raise
+                    refusals.append(error)
+        finally:
+            home.ledger.flush()
+        if not back:
+            raise refusals[0]
+        name = path if back[0].startswith(f"{path}/") else back[0]
+        return Restored(name, [each for entry in back for each in _paths(home, entry)], list(map(str, refusals)))
 
 
 def finish_restore(home: Home) -> str | None:
@@ -43,44 +75,78 @@ def finish_restore(home: Home) -> str | None:
     except OSError:
         return None
     back = [os.path.basename(path) for path in _paths(home, name)]
-    if missing := {member: batch for member, batch in home.trash.find(name).items() if member not in back}:
+    found = copies_of(home.root_of(name), name).get(name, {})
+    if missing := {member: copy for member, copy in found.items() if member not in back}:
         _bring_back(home, name, missing)
+        home.ledger.flush()
     with contextlib.suppress(FileNotFoundError):
         os.unlink(marker)
     return name
 
 
-def _bring_back(home: Home, name: str, found: dict[str, Batch]) -> None:
+def _bring_back(home: Home, name: str, found: dict[str, Copy]) -> None:
     folder, stem = names.split(name)
     marker, now = f"{home.state.path}/{_RESTORING}", home.runtime.clock()
-    make_private(home.path, directory := home.path_of(folder.prefix))
-    with home.entry_lock(), open_folders([home.root_of(name)]) as folders:
-        if (opened := folders.get(folder)) is None:
-            raise Error("not_managed", f"{shown(directory)} is no longer a directory", "remove the symlink or file")
+    with home.entry_lock(), _make_folder(home, folder, next(iter(found.values())).directory) as fd:
         for member in found:
-            if disk.exists(opened.fd, member):
-                message = f"{shown(opened.path)}/{shown(member)} exists, and a restore never overwrites"
+            if mounts.remote_among(fd, [member]) or disk.exists(fd, member):
+                message = f"{shown(home.path_of(folder.prefix + member))} exists, and a restore never overwrites"
                 raise Error("exists", message, "move it away, then restore again")
         if len(found) > 1:
             home.state.ensure(insist=True)
             home.state.write(marker, os.fsencode(name))
-        for member, batch in found.items():
-            with open_directory(batch.path) as source:
+        for member, copy in found.items():
+            with open_directory(copy.directory) as source:
                 if source is None:
-                    raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), batch.path)
+                    raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), copy.directory)
                 with contextlib.suppress(PermissionError):
                     os.utime(member, (now, now), dir_fd=source, follow_symlinks=False)
-                removal.move(source, member, opened.fd, member, disk.rename_noreplace)
-            removal.remove_if_empty(batch.path)
+                removal.move(source, member, fd, member, disk.rename_noreplace)
+            tidy_trash(copy.directory)
         with contextlib.suppress(FileNotFoundError):
             os.unlink(marker)
         if names.is_session(stem):
             with contextlib.suppress(OSError, Error):
                 home.leases.add(Lease(name, "", now, 0, ""))
-    home.inventory.welcome_back(name)
+    spellings = Spellings([])
+    if not spellings.is_folder(entry := spellings.name_at(home.root_of(name), name)):
+        home.inventory.welcome_back(entry)
     home.ledger.record(Record(now, name, "", Action.RESTORED, "restore", "restore", 0, 0))
-    home.ledger.flush()
     home.emit(Topic.ENTRY_RESTORED, f"Restored {shown(name)} from the trash", name=escape(name))
+
+
+@contextlib.contextmanager
+def _make_folder(home: Home, folder: names.Folder, model: str) -> Iterator[int]:
+    """Open it, following no symlink. What is missing gets the modes of `model` and the directories above that."""
+    root = home.root_of(folder.prefix)
+    make_private(home.path, path := root.path)
+    parts = folder.below.split("/") if folder.below else []
+    with contextlib.ExitStack() as stack:
+        opened = root.open()
+        fd = stack.enter_context(contextlib.closing(opened)).fd if opened else None
+        for index, part in enumerate(parts):
+            if fd is None:
+                break
+            path = f"{path}/{part}"
+            mode = stat.S_IMODE(os.lstat(model.rsplit("/", len(parts) - index - 1)[0]).st_mode)
+            if (fd := _make_directory(fd, part, mode)) is not None:
+                stack.callback(os.close, fd)
+        if fd is None:
+            raise Error("not_managed", f"{shown(path)} is no longer a directory", "remove the symlink, file or mount")
+        yield fd
+
+
+def _make_directory(parent: int, name: str, mode: int) -> int | None:
+    if mounts.remote_among(parent, [name]):
+        return None
+    with contextlib.suppress(FileExistsError):
+        os.mkdir(name, 0o700, dir_fd=parent)
+        if mode != 0o700:
+            removal.set_mode(parent, name, mode)
+    try:
+        return tree.open_directory(parent, name)
+    except NotADirectoryError:
+        return None
 
 
 def _paths(home: Home, name: str) -> list[str]:

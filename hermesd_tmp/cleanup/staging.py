@@ -7,10 +7,11 @@ import contextlib
 import errno
 import os
 import stat
+from collections.abc import Callable
 from typing import NamedTuple
 
 from hermesd_tmp.cache.home import Home
-from hermesd_tmp.cache.trash import open_directory
+from hermesd_tmp.cache.trash import open_directory, up_to_top
 from hermesd_tmp.linux import removal
 from hermesd_tmp.linux.disk import FULL
 from hermesd_tmp.rules.names import STAGING_PREFIX
@@ -22,10 +23,23 @@ class Aside(NamedTuple):
     name: str
 
 
+def tidy_trash(path: str) -> None:
+    """Remove a directory of the trash if it is empty, and those that led only to it."""
+    for directory in up_to_top(path):
+        try:
+            os.rmdir(directory)
+        except OSError as error:
+            if error.errno != errno.ENOENT:
+                return
+
+
 class Destination:
     """A directory of one name, in the first of the state's places that a rename can reach."""
 
-    def __init__(self, state: StateDirectory, below: str) -> None:
+    def __init__(
+        self, state: StateDirectory, below: str, remove_if_empty: Callable[[str], None] = removal.remove_if_empty
+    ) -> None:
+        self._remove_if_empty = remove_if_empty
         self._state, self._paths = state, [f"{place}/{below}" for place in state.places]
         self._open: dict[str, int] = {}
 
@@ -33,7 +47,7 @@ class Destination:
         while self._open:
             path, fd = self._open.popitem()
             os.close(fd)
-            removal.remove_if_empty(path)
+            self._remove_if_empty(path)
 
     def take(self, source: Aside, name: str) -> Aside:
         while True:
@@ -86,6 +100,8 @@ class Staging:
             return []
         except OSError as error:
             return [f"{name}: {error.strerror}"]
+        finally:
+            tidy_trash(path)
 
     def empty(self) -> list[str]:
         """Finish the removals that were interrupted."""

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from hermesd_tmp.cache.home import Home
-from hermesd_tmp.cleanup import restore, warming
+from hermesd_tmp.cleanup import folders, restore, warming
 from hermesd_tmp.cleanup.run import Actor, Cleanup, Result, cleaning
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Topic
@@ -61,11 +61,14 @@ def sweep(
 
 def _sweep_folders(run: Cleanup, actor: Actor, for_good: bool, progress: Progress) -> None:
     survey, result = run.survey, run.result
-    listings = [(opened, *opened.listing()) for opened in survey.folders.values()]
-    total = sum(len(entries) for _, entries, _ in listings)
+    listings = list(survey.folders.walk())
+    total = sum(len(listing.entries) for _, listing in listings)
     progress_due = time.monotonic() + _PROGRESS_EVERY
-    for opened, entries, leftovers in listings:
-        run.finish_interrupted(opened.fd, leftovers)
+    for opened, (entries, leftovers, _) in listings:
+        run.home.runtime.heartbeat()
+        if leftovers:
+            with contextlib.suppress(FileNotFoundError):
+                run.finish_interrupted(opened.fd, leftovers)
         for batch in survey.batches(opened, entries):
             run.remove(batch, for_good)
             for entry in batch if actor is Actor.TIMER else ():
@@ -75,6 +78,12 @@ def _sweep_folders(run: Cleanup, actor: Actor, for_good: bool, progress: Progres
                 done = survey.plainly_active + result.removed + result.failed + result.kept.total()
                 progress({"done": done, "total": total, "removed": result.removed, "freed_bytes": result.freed_bytes})
                 progress_due = time.monotonic() + _PROGRESS_EVERY
+    for opened, listing in reversed(listings):
+        if opened.parent and not listing.entries and not result.dry_run:
+            run.home.runtime.run_urgent_work()
+            kept = folders.remove_if_unused(run, opened)
+            if kept and actor is Actor.TIMER and kept.facts.holds.keys() & KEPT_WARM:
+                warming.keep_warm(run.home, survey, kept)
 
 
 def _tidy_holds(home: Home, survey: Survey) -> None:
@@ -86,9 +95,10 @@ def _tidy_holds(home: Home, survey: Survey) -> None:
             if lease := lease_of(session, survey.now):
                 held += [key] if lease.pid else []
             elif abs(session.seen - survey.now) > _BEING_OPENED:
-                if key.startswith("/"):
-                    home.reach.check(key)
-                gone += [] if disk.exists(None, key if key.startswith("/") else home.path_of(key)) else [session]
+                path = key if key.startswith("/") else home.path_of(key)
+                if "/" in key:
+                    home.reach.check(path)
+                gone += [] if disk.exists(None, path) else [session]
     home.leases.tidy(held, gone)
     for name, pin in survey.holds.pins.items():
         if pin.until <= survey.now:

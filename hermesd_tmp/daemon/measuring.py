@@ -3,8 +3,9 @@
 import asyncio
 import functools
 import math
+import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from hermesd_tmp.cache.home import Home
@@ -18,6 +19,7 @@ from hermesd_tmp.report import status
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.names import Folder
 from hermesd_tmp.rules.problems import Problem
+from hermesd_tmp.rules.shared import SharedFolders
 from hermesd_tmp.rules.units import format_size
 
 _GATHER = 0.02  # events are gathered for this long
@@ -26,6 +28,9 @@ _GATHER = 0.02  # events are gathered for this long
 _FLOOD = 100
 # The share of the time that measuring may take, and its shortest rest, by who needs the figures.
 _WANTED, _FOR_BUDGET, _UNASKED = (0.1, 0.0), (0.005, 1.0), (0.000125, 60.0)
+# Each watch has a thread. The directories of shared folders beyond this many are listed instead, at this pace.
+_MOST_FOLDERS = 32
+_UNWATCHED = (0.002, 2.0)
 
 
 class Measuring:
@@ -37,6 +42,8 @@ class Measuring:
         self._listing = Job("Reading the cache", worker, EVENTS, home.emit)
         self._measuring = Job("Measuring the cache", worker, ORDINARY, home.emit)
         self._areas: tuple[str, ...] = ()
+        self._shared = SharedFolders()
+        self._folders: dict[Folder, str] = {}  # those below the roots that are to be watched, and their paths
         self._is_muted = False
         self._measured_when: object = None
         self._size_measured = 0
@@ -48,8 +55,10 @@ class Measuring:
 
     def tick(self, condition: Condition) -> None:
         settings = condition.current.settings
-        if settings.manage != self._areas:
-            self._areas, self._must_rescan = settings.manage, True
+        if (settings.manage, settings.shared_folders) != (self._areas, self._shared):
+            self._areas, self._shared, self._must_rescan = settings.manage, settings.shared_folders, True
+        if len(self._home.inventory.summary.folders) > _MOST_FOLDERS and self._listing.is_rested(*_UNWATCHED):
+            self._must_rescan = True
         self._events = 0
         self._must_rescan |= bool(self._home.remote)  # the loop cannot risk setting a watch there
         is_rested = self._listing.is_rested(*_WANTED)
@@ -111,23 +120,28 @@ class Measuring:
 
     def _watch(self, muted: bool) -> None:
         self._is_muted = muted
-        for root in self._home.roots.values():
-            for folder in root.folders:
-                path = root.path_of(folder.prefix)
-                is_wanted = (
-                    root.area in self._areas and not muted and not (self._home.remote or root.is_remote_mount(folder))
-                )
-                if not is_wanted or (folder.is_results and not self._watcher.is_watching(root.path)):
-                    self._watcher.release(path)
-                elif self._watcher.ensure(path, functools.partial(self._on_change, folder)):
-                    self._must_rescan = True
+        home, before = self._home, self._folders
+        self._folders = {folder: home.path_of(folder.prefix) for folder in self._to_watch()}
+        for folder in before.keys() - self._folders.keys():
+            self._watcher.release(before[folder])
+        for folder, path in ({root.folder: root.path for root in home.roots.values()} | self._folders).items():
+            root = home.roots[folder.root]
+            # Only below a watched directory, since that is known to be neither a symlink nor a remote mount.
+            is_in_reach = not folder.below or self._watcher.is_watching(os.path.dirname(path))
+            if root.area not in self._areas or muted or home.remote or not is_in_reach or root.is_remote_mount(folder):
+                self._watcher.release(path)
+            elif self._watcher.ensure(path, functools.partial(self._on_change, folder)):
+                self._must_rescan = True
+
+    def _to_watch(self) -> Sequence[Folder]:
+        return self._home.inventory.summary.folders[:_MOST_FOLDERS]
 
     def _on_change(self, folder: Folder, child: str | None) -> None:
         with self._lock:
             self._events += 1
             if self._events == _FLOOD and not self._loop.is_closed():
                 self._loop.call_soon_threadsafe(self._watch, True)
-            if child is None or child == names.RESULTS:
+            if child is None or (child == names.GIT and folder.below):  # a checkout is one entry
                 self._must_rescan = True
             else:
                 self._changed.add(folder.prefix + names.stem_of(child))
@@ -157,7 +171,10 @@ class Measuring:
             self.has_listed = True
             if not succeeded:
                 self._must_rescan, self._is_scheduled = True, False  # at the next tick
-            elif self._is_scheduled or inventory.awaited:
+                return
+            if self._folders.keys() != set(self._to_watch()):
+                self._must_rescan = self._is_scheduled = True  # once more, with the new folders watched
+            if self._is_scheduled or inventory.awaited:
                 self._loop.call_later(_GATHER, self._catch_up)
 
         self._listing.start(work, then)

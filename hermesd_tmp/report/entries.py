@@ -6,16 +6,18 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from hermesd_tmp.cache.copies import copies_of
+from hermesd_tmp.cache.folders import OpenFolder
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.errors import Error
 from hermesd_tmp.protocol import plain
 from hermesd_tmp.rules import names
-from hermesd_tmp.rules.text import escape, shown
+from hermesd_tmp.rules.text import counted, escape, printable, shown
 from hermesd_tmp.rules.units import format_duration
 from hermesd_tmp.rules.verdict import Verdict, describe
 from hermesd_tmp.state.ledger import Action, Record
 from hermesd_tmp.survey.entry import Entry
-from hermesd_tmp.survey.scan import Scope, surveying
+from hermesd_tmp.survey.scan import Scope, Survey, surveying
 
 Row = dict[str, Any]
 SORTS: dict[str, Callable[[Row], Any]] = {
@@ -33,28 +35,37 @@ _WHY = {
 
 
 def entry_named(home: Home, path: str) -> str:
-    """The entry that is meant by an absolute path, or by a name as `list` gives it."""
+    """The entry or shared folder that is meant by an absolute path, or by a name as `list` gives it."""
+    return home.name_at(path_named(home, path))
+
+
+def path_named(home: Home, path: str) -> str:
+    """The same in the form of a name, but not cut off at the entry."""
     home.migrate()
     if path.startswith("/"):
-        name = next(iter(home.entries_at(path)), None)
+        named = next(iter(home.paths_at(path)), None)
     else:
-        prefix = home.root_of(path := os.path.normpath(path)).prefix
-        name = prefix + names.entry_at(path.removeprefix(prefix))
-        if not prefix and names.PROFILE_ROOT in home.roots:  # to a profile's user, both are "the cache"
-            other = home.roots[names.PROFILE_ROOT].prefix + name
-            name = other if _is_known(home, other) and not _is_known(home, name) else name
-    if name is None or names.split(name)[1] in (".", ".."):
+        named = path = os.path.normpath(path)
+        if not home.root_of(path).prefix and names.PROFILE_ROOT in home.roots and not _leaves(path):
+            other = home.roots[names.PROFILE_ROOT].prefix + path  # to a profile's user, both are "the cache"
+            named = other if _is_known(home, other) and not _is_known(home, path) else path
+    if named is None or _leaves(named):
         message = f"{shown(path)} is not in the managed cache {shown(home.cache.path)}"
         raise Error("not_managed", message, "nothing outside that is ever removed; hermesd-tmp ls shows the entries")
-    return name
+    return named
 
 
-def _is_known(home: Home, name: str) -> bool:
-    folder, stem = names.split(name)
+def _leaves(path: str) -> bool:
+    return path.partition("/")[0] in (".", "..")
+
+
+def _is_known(home: Home, path: str) -> bool:
+    folder, stem = names.split(home.name_at(path))
     with contextlib.suppress(OSError):
-        if set(names.possible_members(stem)).intersection(os.listdir(home.path_of(folder.prefix))):
+        home.reach.check(directory := home.path_of(folder.prefix))
+        if set(names.possible_members(stem)).intersection(os.listdir(directory)):
             return True
-    return bool(home.trash.find(name))
+    return bool(copies_of(home.root_of(path), path))
 
 
 def list_entries(home: Home, sort: str, limit: int | None, scope: Scope) -> Row:
@@ -73,25 +84,46 @@ def list_entries(home: Home, sort: str, limit: int | None, scope: Scope) -> Row:
 
 
 def explain(home: Home, path: str, scope: Scope) -> Row:
-    name = entry_named(home, path)
+    name = home.name_at(path := path_named(home, path))
     with surveying(home, scope) as survey:
-        entry, is_managed = survey.entry(name), names.split(name)[0] in survey.folders
+        if (opened := survey.folders.at(f"{name}/")) and (whole := survey.whole(opened)):
+            return _explain_folder(survey, opened, whole)
+        entry, is_managed = survey.entry(name), survey.folders.at(home.root_of(name).prefix) is not None
         is_unsaved = entry is not None and survey.has_unsaved_work(entry)
     if entry is None:
         home.reach.check(home.path_of(name))
     if entry is None and os.path.lexists(home.path_of(name)):
         if is_managed:
             raise Error("not_managed", f"{shown(name)} itself always stays", "it is no entry; see hermesd-tmp ls")
-        message = f"{shown(os.path.dirname(home.path_of(name)))} is not managed, so {shown(name)} is never removed here"
+        message = f"{shown(home.root_of(name).path)} is not managed, so {shown(name)} is never removed here"
         raise Error("not_managed", message, "it is a symlink, or is left out of hermesd_tmp.manage")
     if entry is None:
-        return _explain_removal(home, name)
+        return _explain_removal(home, name, path)
     verdict = survey.judge(entry)
     message = describe(entry.facts, verdict, survey.max_age, survey.now)
     if is_unsaved:
         message += " It has a git checkout with unsaved work, so it is never evicted early, and expires into the trash."
     if not verdict.keep and home.live.current().problem:
         message += " Sweeps are paused until the config is fixed."
+    return _answer(entry, verdict, is_unsaved, message)
+
+
+def _explain_folder(survey: Survey, opened: OpenFolder, whole: Entry) -> Row:
+    """The figures are those of all that is in it, and it is kept if any of that is."""
+    verdict = survey.judge(whole)
+    kept = [survey.judge(entry).keep for entry in survey.entries(opened)]
+    message = f"{shown(whole.facts.name)}: a shared folder, in which each entry ages alone. "
+    message += f"It has {counted(len(kept), 'entry')}, of which the next sweep removes {kept.count(False):,}. "
+    if opened.folder.is_results:
+        message += "The folder itself always stays."
+    else:
+        message += "The folder itself goes once it is empty and idle."
+    if hold := whole.facts.holds.get(verdict.reason):
+        message += f" For now, {printable(hold.detail)}."
+    return _answer(whole, verdict, False, message)
+
+
+def _answer(entry: Entry, verdict: Verdict, is_unsaved: bool, message: str) -> Row:
     known = plain(entry.facts.holds.get(verdict.reason, {})) | {"newest": escape(entry.facts.newest)}
     evidence = {key: value for key, value in known.items() if value is not None}
     answer = {"keep": verdict.keep, "removed": False, "evidence": evidence, "holds": plain(list(entry.facts.holds))}
@@ -131,18 +163,22 @@ def _history_row(record: Record, restorable: bool) -> Row:
     return row
 
 
-def _explain_removal(home: Home, name: str) -> Row:
-    copies = home.trash.find(name)
-    records = [each for each in home.ledger.history(20, name) if each.action not in (Action.TRIMMED, Action.PURGED)]
+def _explain_removal(home: Home, name: str, path: str) -> Row:
+    """With other shared folders, or as a checkout, it may have gone under a longer or a shorter name."""
+    copies = [copy for members in copies_of(home.root_of(path), path).values() for copy in members.values()]
+    records: list[Record] = []
+    for each in dict.fromkeys([name, path, *names.split(path)[0].names]):
+        history = [] if records else home.ledger.history(20, each)
+        records += [record for record in history if record.action not in (Action.TRIMMED, Action.PURGED)]
     if records and records[0].action is not Action.RESTORED:
         record = records[0]
         why = _WHY[record.reason].format(format_duration(record.idle))
     elif copies:
-        record, why = _unrecorded(name, max(batch.time for batch in copies.values())), "it had expired"
+        record, why = _unrecorded(name, max(copy.time for copy in copies)), "it had expired"
     else:
         hint = "newer Hermes prunes this directory too; hermesd-tmp ls shows what is there"
         raise Error("not_found", f"{shown(name)} is not in the cache, and there is no record of removing it", hint)
     ago = format_duration(home.runtime.clock() - record.time)
     undo = f"To bring it back: hermesd-tmp restore {shown(name)}" if copies else "It cannot be restored."
-    message = f"{shown(name)}: removed {ago} ago, because {why}. {undo}"
+    message = f"{shown(record.name)}: removed {ago} ago, because {why}. {undo}"
     return _history_row(record, bool(copies)) | {"keep": False, "removed": True, "evidence": {}, "message": message}

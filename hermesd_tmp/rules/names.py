@@ -1,6 +1,7 @@
 """Which paths form an entry, and what an entry is called.
 
-An entry is a child of one of the FOLDERS, except that the files of a job form one entry together.
+An entry is a child of a folder, except that the files of a job form one entry together. A folder is a root, or a
+directory of a shared folder above its entries; see `shared`.
 Its name is its folder's prefix plus its stem. Which of its possible members exist is a bit mask.
 """
 
@@ -12,6 +13,7 @@ from typing import NamedTuple
 RESULTS = "hermes-results"
 SECRET_PREFIX = "hermes-snap-"
 KEEP_MARKER = ".hermes-keep"
+GIT = ".git"
 MARKERS = (".gitignore", "CACHEDIR.TAG")  # at the top of a root; they are no entries
 PRUNE_STAMP = ".last_prune"  # Hermes's own, in scratch; no entry either
 # Where doomed/ cannot be reached (a full disk, another file system), a directory takes this prefix in place.
@@ -28,6 +30,7 @@ _JOB_BITS = {"log": LOG, "exit": EXIT, "pid": PID}
 
 _is_job = re.compile(r"hermes_bg_[A-Za-z0-9_-]+").fullmatch
 _is_session = re.compile(f"s-[{SESSION_ALPHABET}]{{8}}").fullmatch
+_is_stored_key = re.compile(r"(.+?)(?:(-results)|-shared-([1-9]))?").fullmatch
 _family = re.compile(
     r"hermes[-_][a-z]+[-_]|tmp\.?|\.?[A-Za-z]+[-_.]|\.?[A-Za-z]{3,}(?=[0-9]+(?:\.|$))|\.",
 ).match
@@ -44,23 +47,50 @@ class Kind(StrEnum):
 
 
 class Folder(NamedTuple):
-    """A directory whose children are entries: a root itself, or the results folder in it."""
+    """A directory whose children are entries."""
 
-    key: str  # its name under pins/ and trash/
-    root: str
+    root: str  # empty for a directory of the user's
     prefix: str  # what the names of its entries start with
-    is_results: bool = False
+    below: str = ""  # its path in the root
+
+    @property
+    def is_results(self) -> bool:
+        return self.below == RESULTS
+
+    @property
+    def key(self) -> str:
+        """Its name under pins/ and trash/. All the folders at one depth share one, but for the results folder."""
+        if not self.below:
+            return self.root
+        return f"{self.root}-results" if self.is_results else f"{self.root}-shared-{self.below.count('/') + 1}"
+
+    @property
+    def below_key(self) -> list[str]:
+        """The directories that lead from its key to its entries, under pins/ and trash/."""
+        return self.below.split("/") if self.below and not self.is_results else []
+
+    @property
+    def names(self) -> list[str]:
+        """Its own, in the form of an entry's, and those of the folders above it. A root has none."""
+        return [self.prefix.rsplit("/", up)[0] for up in range(1, self.below.count("/") + 2)] if self.below else []
+
+    def child(self, name: str) -> "Folder":
+        return Folder(self.root, f"{self.prefix}{name}/", f"{self.below}/{name}".removeprefix("/"))
 
 
 AREAS = ("terminal", "scratch")
 PROFILE_ROOT = "profile-tmp"  # what Hermes writes under a named profile, which its export must not take
 ROOTS = {"terminal": "terminal", "scratch": "scratch", PROFILE_ROOT: "terminal"}  # to the area that `manage` names
-FOLDERS = tuple(
-    folder
-    for root, prefix in ((root, "" if root == "terminal" else f"{root}/") for root in ROOTS)
-    for folder in (Folder(root, root, prefix), Folder(f"{root}-results", root, f"{prefix}{RESULTS}/", True))
-)
-TERMINAL = FOLDERS[0]
+TERMINAL = Folder("terminal", "")
+ROOT_FOLDERS = {root: Folder(root, f"{root}/") for root in ROOTS} | {TERMINAL.root: TERMINAL}
+
+
+def stored_as(key: str) -> tuple[Folder, int] | None:
+    """The folder that a name under pins/ or trash/ stands for, and how many directories further its entries lie."""
+    if not (match := _is_stored_key(key)) or match[1] not in ROOTS:
+        return None
+    root = ROOT_FOLDERS[match[1]]
+    return root.child(RESULTS) if match[2] else root, int(match[3] or 0)
 
 
 def stem_of(child: str) -> str:
@@ -89,15 +119,19 @@ def possible_members(stem: str) -> list[str]:
     return members(stem, ANY_MEMBER) if _is_job(stem) else [stem]
 
 
-def entry_at(path: str) -> str:
-    """The entry that a normalised path lies in, both relative to their root."""
-    child, _, rest = path.partition("/")
-    return f"{RESULTS}/{stem_of(rest.partition('/')[0])}" if child == RESULTS and rest else stem_of(child)
-
-
 def split(name: str) -> tuple[Folder, str]:
-    folder = next(folder for folder in reversed(FOLDERS) if name.startswith(folder.prefix))
-    return folder, name[len(folder.prefix) :]
+    """By the name alone, so that what is stored under a name means the same whatever the settings are."""
+    above, slash, stem = name.rpartition("/")
+    if not slash:
+        return TERMINAL, stem
+    root = ROOT_FOLDERS.get(above.partition("/")[0], TERMINAL)
+    return Folder(root.root, above + slash, above[len(root.prefix) :]), stem
+
+
+def is_always_whole(child: str) -> bool:
+    """Whether no setting can make a folder of it."""
+    is_special = child in ("", ".", "..") or child.startswith(STAGING_PREFIX)
+    return is_special or is_session(child) or _is_job(stem_of(child)) is not None
 
 
 def is_session(stem: str) -> bool:

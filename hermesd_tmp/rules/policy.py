@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from hermesd_tmp.rules.shared import SharedFolders
 from hermesd_tmp.rules.units import GIB, HOUR, MAX_DURATION, MIB
 
 
@@ -31,6 +32,7 @@ class Settings:
     manage: tuple[str, ...] = ("terminal",)
     leaks: str = "evict"  # or warn
     runaway: str = "pause"  # or warn
+    shared_folders: SharedFolders = SharedFolders()  # noqa: RUF009 (immutable)
 
 
 def gentler(new: Settings, old: Settings) -> Settings:
@@ -48,4 +50,5 @@ def gentler(new: Settings, old: Settings) -> Settings:
         leaks=new.leaks if new.leaks == old.leaks else "warn",
         runaway=new.runaway if new.runaway == old.runaway else "warn",
         manage=tuple(area for area in new.manage if area in old.manage),
+        shared_folders=new.shared_folders.gentler(old.shared_folders),
     )

@@ -293,7 +293,7 @@ def _pin(call: Call, path: str, ttl: float | None = None) -> Json:
 @_method("unpin", path=_ENTRY)
 def _unpin(call: Call, path: str) -> Json:
     """Let an entry age again."""
-    return unpin(call.home, entries.entry_named(call.home, path))
+    return unpin(call.home, entries.path_named(call.home, path))
 
 
 @_method("history", on_worker=True, is_question=True, limit=Param(types.COUNT, "at most this many; by default 100"))
@@ -306,8 +306,8 @@ def _history(call: Call, limit: int = 100) -> Json:
 @_method("restore", on_worker=True, name=_ENTRY)
 def _restore(call: Call, name: str) -> Json:
     """Bring an entry back from the trash, and restart its clock. Never overwrites."""
-    name = entries.entry_named(call.home, name)
-    return {"name": escape(name), "paths": [escape(path) for path in restore(call.home, name)]}
+    name, paths, warnings = restore(call.home, entries.path_named(call.home, name))
+    return {"name": escape(name), "paths": [escape(path) for path in paths], "warnings": warnings}
 
 
 @_method("resume", pids=Param(types.PIDS, "these, and whoever was paused with them; by default all"))

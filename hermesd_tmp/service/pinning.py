@@ -7,6 +7,7 @@ import stat
 from typing import Any
 
 from hermesd_tmp.cache.home import Home
+from hermesd_tmp.cache.roots import Spellings
 from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import mounts
 from hermesd_tmp.linux.waiting import may_wait
@@ -31,7 +32,8 @@ def pin(home: Home, name: str, ttl: float | None) -> dict[str, Any]:
     warnings = [f"{shown(name)} is already kept for longer; unpin it first to shorten that"] * (
         wanted.until > asked.until
     )
-    if home.hermes_prunes and len(paths) == 1 and paths[0] not in mounts.table().at and _is_hard_link(paths[0]):
+    is_exposed = home.hermes_prunes and not folder.below  # a shared folder is shielded as a whole
+    if is_exposed and len(paths) == 1 and paths[0] not in mounts.table().at and _is_hard_link(paths[0]):
         warnings.append(f"{shown(name)} is a hard link, which cannot be shielded from Hermes's own pruner; pin a copy")
     return {
         "name": escape(name),
@@ -46,15 +48,30 @@ def _is_hard_link(path: str) -> bool:
     return found.st_nlink > 1 and not stat.S_ISDIR(found.st_mode)
 
 
-def unpin(home: Home, name: str) -> dict[str, Any]:
+def unpin(home: Home, path: str) -> dict[str, Any]:
+    """The path is in the form of a name. Pins from when `shared_folders` was different may lie inside its entry.
+
+    Of those it drops the ones on the way to the path, or below it.
+    """
     may_wait()
-    was_pinned = home.pins.drop(name)
+    spellings = Spellings([])
+    name = spellings.name_at(home.root_of(path), path)
+    inside = [] if spellings.is_folder(name) else [each for each in home.pins.all() if each.startswith(f"{name}/")]
+    way = {path, *names.split(path)[0].names}
+    way |= {names.split(each)[0].prefix + names.stem_of(names.split(each)[1]) for each in way}
+    meant = [name, *(each for each in inside if each in way or each.startswith(f"{path}/"))]
+    dropped = [each for each in meant if home.pins.drop(each)]
     home.record_locations(None)  # again, if a setting still points there
     warnings = []
     if home.pins.get(name):
         warnings.append(f"{shown(name)} stays while terminal.temp_dir or TERMINAL_TEMP_DIR points into it")
-    with contextlib.suppress(OSError):
-        home.reach.check(marker := f"{home.path_of(name)}/{names.KEEP_MARKER}")
-        if os.path.lexists(marker):
-            warnings.append(f"{shown(name)} stays until you delete {shown(marker)}")
-    return {"name": escape(name), "pinned": bool(warnings), "was_pinned": was_pinned, "warnings": warnings}
+    above = names.split(name)[0].names
+    for each in (*above, *inside):
+        if (other := home.pins.get(each)) and other.until > home.runtime.clock():
+            warnings.append(f"{shown(name)} stays until you unpin {shown(each)}")
+    for each in (name, *above):
+        with contextlib.suppress(OSError):
+            home.reach.check(marker := f"{home.path_of(each)}/{names.KEEP_MARKER}")
+            if os.path.lexists(marker):
+                warnings.append(f"{shown(name)} stays until you delete {shown(marker)}")
+    return {"name": escape(name), "pinned": bool(warnings), "was_pinned": bool(dropped), "warnings": warnings}

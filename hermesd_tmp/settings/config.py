@@ -15,13 +15,15 @@ from hermesd_tmp.rules.names import AREAS
 from hermesd_tmp.rules.policy import MinFree, Settings, gentler
 from hermesd_tmp.rules.text import quoted
 from hermesd_tmp.rules.units import is_infinity, parse_duration, parse_size
-from hermesd_tmp.settings.document import Flaw, Node, parse
+from hermesd_tmp.settings import shared_folders
+from hermesd_tmp.settings.document import Entry, Flaw, Node, parse
 from hermesd_tmp.settings.mentions import NOTHING, TEMP_DIR, UNKNOWN, Mention, full_name, mentions
 from hermesd_tmp.settings.references import expand
 
 _OFF = ("off", "no", "false")
 _LOOKS_LIKE_TEMP_DIR = re.compile(r"""temp_dir["']?\s*:\s*["']?([/~$][^"'#,}\n]*)""")
 _MOST_WARNINGS = 20
+_GLOB = f"{shared_folders.KEY}."
 
 
 class Config(NamedTuple):
@@ -111,13 +113,24 @@ KEYS: dict[str, Callable[[str], Any]] = {
     "manage": _manage,
     "leaks": _act_or_warn("evict"),
     "runaway": _act_or_warn("pause"),
+    shared_folders.KEY: shared_folders.parse,
 }
 
 
 def settings_from(temp_dir: str, written: dict[str, str]) -> Settings:
     if "min_idle" in written:  # whoever has set it relies on nothing younger going
         written = {"leaks": "warn"} | written
-    return Settings(temp_dir=temp_dir, **{key: KEYS[key](text) for key, text in written.items()})
+    texts = {key: text for key, text in written.items() if not key.startswith(_GLOB)}
+    if globs := [shared_folders.spell(key.removeprefix(_GLOB), written[key]) for key in written.keys() - texts.keys()]:
+        texts[shared_folders.KEY] = ", ".join(globs)
+    return Settings(temp_dir=temp_dir, **{key: KEYS[key](text) for key, text in texts.items()})
+
+
+def _glob_by_glob(written: dict[str, str]) -> dict[str, str]:
+    """Each shared folder as a key of its own, so that a file which has lost one line is seen to have lost a key."""
+    depths = shared_folders.depths(written.get(shared_folders.KEY, ""))
+    others = {key: text for key, text in written.items() if key != shared_folders.KEY}
+    return others | {_GLOB + glob: str(depth) for glob, depth in depths.items()}
 
 
 def read_config(data: bytes, managed: bytes = b"", env: Mapping[str, str] | None = None) -> Config:
@@ -175,7 +188,7 @@ class _Reading:
         unused = tuple(path for path in dict.fromkeys(self._unused) if path != self._temp_dir)
         managed = frozenset(key for key, (_, is_managed) in self._counting.items() if is_managed)
         fatal = next(iter(self._fatal), None)
-        return Config(self._temp_dir, self._written, fatal, warnings[:_MOST_WARNINGS], unused, managed)
+        return Config(self._temp_dir, _glob_by_glob(self._written), fatal, warnings[:_MOST_WARNINGS], unused, managed)
 
     def _weigh(self, mention: Mention, flaw: Flaw, settings: Settings) -> None:
         """File the flaw of a setting that does not count as fatal, or as a warning."""
@@ -208,8 +221,11 @@ class _Reading:
         key, node, where = mention.key, mention.node, full_name(mention.key)
         if key == "manage" and node.kind == "list" and all(child.kind == "text" for child in node.children):
             written = ", ".join(child.text for child in node.children)
+        elif key == shared_folders.KEY and node.kind == "mapping":
+            written = ", ".join(self._shared_folder(entry) for entry in node.entries())
         elif node.kind not in ("null", "text"):
-            raise Flaw(mention.line, f"{where} is a {node.kind}", "write a single value")
+            hint = shared_folders.EXAMPLE if key == shared_folders.KEY else "write a single value"
+            raise Flaw(mention.line, f"{where} is a {node.kind}", hint)
         elif not (written := node.text.strip()):
             return None
         text, unset = expand(written, self._env)
@@ -223,6 +239,16 @@ class _Reading:
             origin = f" (from {quoted(written)})" if text != written else ""
             raise Flaw(mention.line, f"{where}{origin}: {error.message}", error.hint) from None
         return text.strip()
+
+    def _shared_folder(self, entry: Entry) -> str:
+        """One item of the mapping as text, checked alone so that a flaw has its line."""
+        glob, depth, _ = entry
+        if glob.kind != "text" or depth.kind != "text" or "," in depth.text:
+            cause = f"{full_name(shared_folders.KEY)}: {quoted(glob.text)} is not a name with a depth"
+            raise Flaw(glob.line, cause, shared_folders.EXAMPLE)
+        item = shared_folders.spell(glob.text, depth.text)
+        self._value(Mention(shared_folders.KEY, glob.line, Node("text", glob.line, item)))
+        return item
 
 
 def _temp_dir(mention: Mention) -> str:

@@ -2,6 +2,9 @@
 
 The file `pins/<folder>/<stem>` holds `pinned <unix time>` or `user_owned`. An empty one, which needs no free block,
 is a lasting pin. A symlink with such a text as its target, as format 1 had them, is read too.
+
+In a shared folder, the directories of the entry's path lie between the two. `<folder>` then says how many there are,
+so a pin on a directory and pins inside it never need the same name.
 """
 
 import contextlib
@@ -10,10 +13,12 @@ import math
 import os
 import re
 import threading
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from hermesd_tmp.linux.waiting import may_wait
 from hermesd_tmp.rules import names
+from hermesd_tmp.rules.names import Folder
 from hermesd_tmp.rules.verdict import Reason
 from hermesd_tmp.state.directory import StateDirectory, sync
 
@@ -52,6 +57,10 @@ class Pins:
         """What is on disk now, else what was when `all` last looked."""
         return _read(self._file(name)) or self._known.get(name)
 
+    def inside(self, name: str) -> dict[str, Pin]:
+        """Those on disk now for paths below this one."""
+        return {each: pin for each, file in self._files(f"{name}/") if (pin := _read(file.path))}
+
     def put(self, name: str, pin: Pin) -> None:
         may_wait()
         with self._lock:
@@ -89,6 +98,10 @@ class Pins:
                     os.unlink(path)
                     sync(os.path.dirname(path))
                     was_pinned = True
+            directory = self._file(name)
+            with contextlib.suppress(OSError):
+                for _ in names.split(name)[0].below_key:
+                    os.rmdir(directory := os.path.dirname(directory))
             return was_pinned
 
     @property
@@ -118,13 +131,17 @@ class Pins:
             os.close(self._directory)
             self._directory = None
 
-    def _files(self) -> list[tuple[str, os.DirEntry[str]]]:
-        found = []
-        for folder in names.FOLDERS:
-            with contextlib.suppress(FileNotFoundError), os.scandir(f"{self._path}/{folder.key}") as files:
-                for file in files:
-                    is_escaped = _needs_escape(file.name) and not file.is_symlink()
-                    found.append((folder.prefix + (file.name.removesuffix("%") if is_escaped else file.name), file))
+    def _files(self, start: str = "") -> list[tuple[str, os.DirEntry[str]]]:
+        """With the names that they pin, of those that start like this."""
+        try:
+            keys = os.listdir(self._path)
+        except FileNotFoundError:
+            return []
+        root = names.split(start[:-1])[0].root
+        found: list[tuple[str, os.DirEntry[str]]] = []
+        for key in keys:
+            if (stored := names.stored_as(key)) and (not start or stored[0].root == root):
+                found += _files_below(f"{self._path}/{key}", *stored, start)
         return found
 
     def _links(self) -> list[tuple[str, os.DirEntry[str]]]:
@@ -145,11 +162,13 @@ class Pins:
 
     def _file(self, name: str) -> str:
         folder, stem = names.split(name)
-        return f"{self._path}/{folder.key}/{stem}{'%' if _needs_escape(stem) else ''}"
+        parts = (f"{part}%" if _needs_escape(part) else part for part in (*folder.below_key, stem))
+        return "/".join([self._path, folder.key, *parts])
 
     def _write(self, name: str, pin: Pin) -> None:
         path = self._file(name)
         text = f"{pin.reason} {pin.until:.3f}" if pin.until != math.inf else pin.reason.removeprefix(Reason.PINNED)
+        retries = len(names.split(name)[0].below_key)  # another process's unpin removes directories that are empty
         while True:
             try:
                 os.close(self._state.open(os.path.dirname(path)))
@@ -157,7 +176,9 @@ class Pins:
                 self._state.write(path, text.encode())
                 break
             except OSError as error:
-                if not self._state.spend_reserve(error):
+                if error.errno == errno.ENOENT and retries:
+                    retries -= 1
+                elif not self._state.spend_reserve(error):
                     raise
         self._unsaved.pop(name, None)
 
@@ -165,6 +186,18 @@ class Pins:
 def longer(pin: Pin, other: Pin | None) -> Pin:
     """What the user owns counts as longer than any pin."""
     return max(pin, other or pin, key=lambda each: (each.until, each.reason is Reason.USER_OWNED))
+
+
+def _files_below(path: str, folder: Folder, levels: int, start: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    if not (folder.prefix.startswith(start) or (levels and start.startswith(folder.prefix))):
+        return
+    with contextlib.suppress(FileNotFoundError), os.scandir(path) as files:
+        for file in files:
+            name = file.name.removesuffix("%") if _needs_escape(file.name) and not file.is_symlink() else file.name
+            if not levels:
+                yield folder.prefix + name, file
+            elif file.is_dir():
+                yield from _files_below(file.path, folder.child(name), levels - 1, start)
 
 
 def _read(path: str) -> Pin | None:

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from hermesd_tmp.linux import tree
+from hermesd_tmp.rules.names import GIT
 
-GIT = ".git"
 _LARGEST_INDEX = 64 << 20
 _LARGEST_TO_HASH = 16 << 20
 _ENTRY = struct.Struct(">8xII8xI8xI20sH")  # mtime in two parts, mode, size, SHA-1 and flags

@@ -8,10 +8,9 @@ from collections.abc import Callable
 from hermesd_tmp.linux import probes, tree
 from hermesd_tmp.linux.tree import Trail, spell
 from hermesd_tmp.linux.usage import Use
-from hermesd_tmp.rules.names import SECRET_PREFIX
+from hermesd_tmp.rules.names import GIT, KEEP_MARKER, SECRET_PREFIX
 from hermesd_tmp.rules.text import escape
 from hermesd_tmp.rules.verdict import Evidence, Reason
-from hermesd_tmp.survey.checkouts import GIT
 from hermesd_tmp.survey.entry import Entry
 from hermesd_tmp.survey.processes import Processes
 from hermesd_tmp.survey.times import Times
@@ -111,6 +110,11 @@ class Contents:
                 entry.fingerprint += tree.fingerprint_of(children.values())
                 if GIT in children and (trail[0] is None or trail[0][0] is None):
                     entry.checkouts += (spell(trail),)
+                if KEEP_MARKER in children:  # at any depth, since other shared_folders make other directories the top
+                    marker = escape(spell((trail, KEEP_MARKER)).partition("/")[2])
+                    facts.holds.setdefault(Reason.PINNED, Evidence(f"it holds {marker}", marker))
+                    if not self._thorough:
+                        raise _Decided
                 for name, found in children.items():
                     if found.st_mtime > facts.modified:
                         modified = found.st_mtime if found.st_mtime < times.limit else times.of(facts.name, found)[0]

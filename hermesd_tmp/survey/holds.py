@@ -1,11 +1,18 @@
-"""What people and programs have said they want kept: pins and session leases."""
+"""What people and programs have said they want kept: pins and session leases.
+
+A pin holds the entry that it names, all below it, and the entry that it lies in. So it holds whatever
+`shared_folders` was when it was made. A lease holds the entry that its session lies in, too.
+"""
 
 import math
 
+from hermesd_tmp.cache.folders import OpenFolder
 from hermesd_tmp.cache.home import Home
+from hermesd_tmp.cache.roots import Spellings
 from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import disk, process
 from hermesd_tmp.rules import names
+from hermesd_tmp.rules.text import escape
 from hermesd_tmp.rules.units import format_duration
 from hermesd_tmp.rules.verdict import Evidence, Facts, Reason
 from hermesd_tmp.state.leases import Lease
@@ -27,6 +34,14 @@ def lease_of(session: Lease, now: float) -> Evidence | None:
     return None
 
 
+def _marker_over(opened: OpenFolder) -> Evidence | None:
+    for each in opened.upwards():
+        if disk.exists(each.fd, names.KEEP_MARKER):
+            folder = escape(each.folder.prefix[:-1])
+            return Evidence(f"{folder} holds a {names.KEEP_MARKER} file", f"{folder}/{names.KEEP_MARKER}")
+    return None
+
+
 class Holds:
     def __init__(self, home: Home, now: float, times: Times) -> None:
         self._home, self._now, self._times = home, now, times
@@ -42,43 +57,74 @@ class Holds:
             self.sessions = home.leases.all()
         except (OSError, Error) as error:
             self._ledger_failure = f"its lease could not be checked ({error})"
-        self.names = self.pins.keys() | self.sessions.keys()
+        self._pins_inside: dict[str, dict[str, Pin]] = {}
+        for name, pin in self.pins.items():
+            for above in names.split(name)[0].names:
+                self._pins_inside.setdefault(above, {})[name] = pin
+        self._sessions_inside: dict[str, list[str]] = {}  # the keys, by each other name that the session lies under
+        spellings = Spellings(home.roots.values() if any(key[:1] == "/" for key in self.sessions) else ())
+        for key in self.sessions:
+            path = found[1] if (found := spellings.spell(key)) else key
+            if "/" in path and path[0] != "/":
+                for name in {path, *names.split(path)[0].names} - {key}:
+                    self._sessions_inside.setdefault(name, []).append(key)
+        self.names = {*self.pins, *self.sessions, *self._pins_inside, *self._sessions_inside}
+
+    def may_cover(self, opened: OpenFolder) -> bool:
+        """Whether a pin or a marker may hold all that is in a folder."""
+        try:
+            return any(name in self.pins for name in opened.folder.names) or _marker_over(opened) is not None
+        except OSError:
+            return True
 
     def add_to(self, entries: list[Entry], latest: bool = False) -> None:
         """Add holds to entries of one folder: from what was read at the start or, with `latest`, what is there now."""
         if not entries:
             return
-        folder, fd, _ = entries[0].opened
-        pin_on = self._home.pins.get if latest and folder.key else self.pins.get
+        opened = entries[0].opened
+        from_disk = latest and bool(opened.folder.root)
+        pin_on = self._home.pins.get if from_disk else self.pins.get
+        pins_inside = self._home.pins.inside if from_disk else self._pins_inside.get
         try:
-            shared = folder.is_results and pin_on(folder.prefix[:-1])
-            is_marked = folder.is_results and disk.exists(fd, names.KEEP_MARKER)
+            above = {name: pin for name in opened.folder.names if (pin := pin_on(name))}
+            marker = _marker_over(opened)
             for entry in entries:
                 facts = entry.facts
                 if self._pins_failure:
                     facts.holds[Reason.UNSURE] = Evidence(self._pins_failure)
-                if shared:
-                    self._add_pin(facts, shared)
+                inside = pins_inside(facts.name) if entry.has_directory else None
+                for name, each in (above | inside if inside else above).items():
+                    self._add_pin(facts, each, escape(name))
                 if pin := pin_on(facts.name):
                     self._add_pin(facts, pin)
-                if is_marked:
-                    facts.holds[Reason.PINNED] = KEEP_MARKER_EVIDENCE
-                if entry.has_directory and names.is_session(entry.stem):
-                    self._add_session(facts, latest)
+                if marker:
+                    facts.holds[Reason.PINNED] = marker
+                if entry.has_directory:
+                    if names.is_session(entry.stem):
+                        self._add_session(facts, latest)
+                    for key in self._sessions_inside.get(facts.name, ()):
+                        self._add_session_inside(facts, key, latest)
         except (OSError, Error) as error:
             for entry in entries:
                 entry.facts.holds[Reason.UNSURE] = Evidence(f"its pins and leases could not be checked ({error})")
 
-    def _add_pin(self, facts: Facts, pin: Pin) -> None:
+    def _add_pin(self, facts: Facts, pin: Pin, on: str | None = None) -> None:
+        """`on` is what has the pin, if that is not the entry itself."""
         if pin.until <= self._now:
             return
+        what = on or "it"
         if pin.reason is Reason.USER_OWNED:
-            facts.holds[pin.reason] = Evidence("terminal.temp_dir or TERMINAL_TEMP_DIR made it yours, until unpin")
+            detail = f"terminal.temp_dir or TERMINAL_TEMP_DIR made {what} yours, until unpin"
+            facts.holds[pin.reason] = Evidence(detail, on)
         elif pin.until == math.inf:
-            facts.holds[pin.reason] = Evidence("it is pinned")
+            facts.holds[pin.reason] = Evidence(f"{what} is pinned", on)
         else:
             left = format_duration(pin.until - self._now)
-            facts.holds[pin.reason] = Evidence(f"it is pinned for another {left}", until=pin.until)
+            facts.holds[pin.reason] = Evidence(f"{what} is pinned for another {left}", on, until=pin.until)
+
+    def _add_session_inside(self, facts: Facts, key: str, latest: bool) -> None:
+        if session := self._home.leases.get(key) if latest else self.sessions[key]:
+            self._add_lease(facts, session)
 
     def _add_session(self, facts: Facts, latest: bool) -> None:
         if self._ledger_failure:
@@ -88,12 +134,16 @@ class Holds:
         if session is None:
             # Its record may have been lost, so it counts as active when the records began.
             facts.held = self._times.believed(facts.name, self._home.leases.born or self._now)
-            return
-        facts.held = self._times.believed(facts.name, session.seen)
-        until = session.until and session.until + facts.held - session.seen  # the same clock set both
+        else:
+            self._add_lease(facts, session)
+
+    def _add_lease(self, facts: Facts, session: Lease) -> None:
+        seen = self._times.believed(facts.name, session.seen)
+        until = session.until and session.until + seen - session.seen  # the same clock set both
+        facts.held = max(facts.held, seen)
         if lease := lease_of(session._replace(until=until), self._now):
             facts.holds[Reason.LEASED] = lease
-        elif facts.held > self._now - self._max_age and any(map(process.is_out_of_sight, session.holders.split())):
+        elif seen > self._now - self._max_age and any(map(process.is_out_of_sight, session.holders.split())):
             # Not for ever, since that namespace may be a container's that has ended.
             facts.holds[Reason.UNSURE] = Evidence("its holder is in a pid namespace that cannot be seen from here")
         else:

@@ -8,6 +8,8 @@ from hermesd_tmp.cache.roots import Root, Spellings
 from hermesd_tmp.hermes_plugin import links
 from hermesd_tmp.linux import mounts, probes, process, usage
 from hermesd_tmp.linux.usage import Usage, Use
+from hermesd_tmp.rules import names
+from hermesd_tmp.rules.names import Folder
 from hermesd_tmp.rules.text import escape
 from hermesd_tmp.rules.verdict import Evidence
 
@@ -39,6 +41,13 @@ def evidence_of(use: Use) -> Evidence:
     return Evidence(f"a process {what} (pid {use.pid}, {command})", path, use.pid, command, use.how)
 
 
+def _is_no_use(use: Use, folder: str) -> bool:
+    """We have folders open ourselves. And to name the results folder is not to use all that is in it."""
+    if use.how == "argument":
+        return names.split(f"{folder}/")[0].is_results
+    return use.how == "open" and use.pid == process.own_pid()
+
+
 class Processes:
     def __init__(
         self, roots: Iterable[Root], heartbeat: Callable[[], None], askers: Collection[int] = (), owners: bool = False
@@ -48,7 +57,8 @@ class Processes:
         Where the askers are its `owners`, none of their uses counts.
         """
         self.view = Usage()
-        self.uses: dict[str, Use] = {}
+        self.uses: dict[str, Use] = {}  # by entry; a use of a shared folder's own directory is under that one's name
+        self.uses_inside: dict[str, Use] = {}  # by folder
         self.excused: set[str] = set()  # paths that only the owners are known to use
         self.mounts: dict[str, str] = {}  # entry to mount point
         self.failure = ""  # why there is no view
@@ -75,6 +85,10 @@ class Processes:
             self._stale_at = max(start + min(1.0, 40 * (end - start)), end + 0.1 * (end - start))
         return self
 
+    def use_of(self, folder: Folder) -> Use | None:
+        """A use of the directory itself, or of one above it in a shared folder."""
+        return next(filter(None, map(self.uses.get, folder.names)), None)
+
     def _by_real_names(self) -> Iterator[Use]:
         reach = next((root.reach for root in self._spellings.roots.values()), None)
         for use in self.view.named if reach else ():
@@ -86,14 +100,17 @@ class Processes:
     def _read(self) -> None:
         self.__dict__.pop("own_locks", None)
         self.view = usage.scan([*self._spellings.roots, *links.directories()], self._heartbeat)
-        self.uses, self.mounts, self.has_leases = {}, {}, True
+        self.uses, self.uses_inside, self.mounts, self.has_leases = {}, {}, {}, True
+        self._spellings.forget()
         for use in sorted([*self.view.uses, *self._by_real_names()], key=lambda use: _RANK[use.how]):
             if not (found := self._spellings.locate(use.path) or self._spellings.locate(links.target_of(use.path))):
                 continue
             if use.pid in self._askers and (self._owners or use.how == "argument"):
                 self.excused.update([found[1]] if use.how in ("writing", "open", "exe", "mapped") else [])
-            else:
-                self.uses.setdefault(found[0], use._replace(path=found[1]))
+            elif found[0] not in self.uses and not (self._spellings.is_folder(found[0]) and _is_no_use(use, found[0])):
+                self.uses[found[0]] = use = use._replace(path=found[1])
+                for name in names.split(found[0])[0].names:
+                    self.uses_inside.setdefault(name, use)
         table = mounts.table(fresh=True)
         for top in {root.real_path for root in self._spellings.roots.values()}:
             for path, mount in table.within(top):

@@ -13,12 +13,14 @@ import stat
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from hermesd_tmp.cache.folders import OpenFolder
+from hermesd_tmp.cache.folders import Folders, OpenFolder
 from hermesd_tmp.cache.home import CLEANUP_PATIENCE, Env, Home
 from hermesd_tmp.cache.roots import Root, open_folders
 from hermesd_tmp.linux import disk, extents, mounts, probes, process, tree
+from hermesd_tmp.linux.usage import Use
 from hermesd_tmp.rules import names
-from hermesd_tmp.rules.names import Folder, Kind
+from hermesd_tmp.rules.names import Kind
+from hermesd_tmp.rules.policy import Settings
 from hermesd_tmp.rules.text import escape
 from hermesd_tmp.rules.verdict import WARM_AFTER, Evidence, Facts, Reason, Verdict, judge
 from hermesd_tmp.survey import checkouts
@@ -56,13 +58,14 @@ def surveying(home: Home, scope: Scope) -> Iterator["Survey"]:
         home.migrate()
         home.record_locations(scope.env)
         roots = home.managed_roots() if scope.roots is None else scope.roots
-        with open_folders(roots) as folders:
-            yield Survey(home, scope, roots, folders)
+        settings = home.settings
+        with open_folders(roots, settings.shared_folders) as folders:
+            yield Survey(home, scope, settings, roots, folders)
 
 
 class Survey:
-    def __init__(self, home: Home, scope: Scope, roots: Sequence[Root], folders: dict[Folder, OpenFolder]) -> None:
-        self.now, self.settings, self.folders = home.runtime.clock(), home.settings, folders
+    def __init__(self, home: Home, scope: Scope, settings: Settings, roots: Sequence[Root], folders: Folders) -> None:
+        self.now, self.settings, self.folders = home.runtime.clock(), settings, folders
         self.max_age = max_age = self.settings.max_age if scope.max_age is None else scope.max_age
         self.times = Times(home.ledger.notes(), self.now)
         self.holds = Holds(home, self.now, self.times)
@@ -74,6 +77,7 @@ class Survey:
         self._boot_time = home.boot_time()
         self._cutoff = self.now - max_age
         self._warm = self.now - WARM_AFTER
+        self._noted = {*self.holds.names, *self.times.notes}
         self._contents = Contents(self.processes, self.times, self._cutoff, scope.thorough, home.runtime.heartbeat)
 
     def judge(self, entry: Entry) -> Verdict:
@@ -81,12 +85,11 @@ class Survey:
 
     def entry(self, name: str) -> Entry | None:
         """The facts about one entry, with all the uses that /proc shows, or None if it is not there."""
-        for opened in reversed(self.folders.values()):
-            stem = name.removeprefix(opened.folder.prefix)
-            if name.startswith(opened.folder.prefix) and "/" not in stem and opened.is_entry(stem):
-                self.add_uses(found := self._look_at(opened, {stem: names.possible_members(stem)}))
-                return next(iter(found), None)
-        return None
+        return self._one(*found) if (found := self.folders.holding(name)) else None
+
+    def whole(self, opened: OpenFolder) -> Entry | None:
+        """The facts about a directory of a shared folder, as if it were one entry. It must not be removed as one."""
+        return self._one(opened.parent, opened.name) if opened.parent else None
 
     def has_unsaved_work(self, entry: Entry) -> bool:
         """Of an entry that has been read to its end."""
@@ -98,11 +101,14 @@ class Survey:
         if (path := entry.opened.path) not in self._can_share:
             self._can_share[path] = mounts.mount_at(path).type in extents.CAN_SHARE
         members = entry.members if self._can_share[path] else ()
-        return sum(extents.unfreeable(entry.opened.fd, member, self._runtime.heartbeat) for member in members)
+        with contextlib.suppress(FileNotFoundError):
+            return sum(extents.unfreeable(entry.opened.fd, member, self._runtime.heartbeat) for member in members)
+        return 0
 
-    def entries(self) -> Iterator[Entry]:
-        for opened in self.folders.values():
-            for batch in self.batches(opened, opened.listing()[0]):
+    def entries(self, top: OpenFolder | None = None) -> Iterator[Entry]:
+        """All of them, or those in and below one folder."""
+        for opened, listing in (top or self.folders).walk():
+            for batch in self.batches(opened, listing.entries):
                 yield from batch
 
     def batches(self, opened: OpenFolder, entries: dict[str, int]) -> Iterator[list[Entry]]:
@@ -126,15 +132,32 @@ class Survey:
         """Add the holds that /proc shows now."""
         processes = self.processes.fresh()
         for entry in surveyed:
-            facts = entry.facts
+            facts, folder = entry.facts, entry.opened.folder
             if processes.failure:
                 facts.holds[Reason.UNSURE] = Evidence(processes.failure)
-            if facts.name in processes.uses:
-                entry.in_use(processes.uses[facts.name])
+            if use := processes.uses.get(facts.name) or processes.uses_inside.get(facts.name):
+                entry.in_use(use)
+            if folder.below:
+                self._add_use_of_folder(entry)
             if points := processes.mounts:
-                point = escape(points.get(facts.name) or points.get(entry.opened.folder.prefix[:-1], ""))
+                point = escape(next(filter(None, map(points.get, (facts.name, *folder.names))), ""))
                 if point:
                     facts.holds[Reason.MOUNT] = Evidence(f"it is part of the mount at {point}", point)
+
+    def _add_use_of_folder(self, entry: Entry) -> None:
+        if use := self.processes.use_of(entry.opened.folder):
+            entry.in_use(use)
+            return
+        try:
+            for each in entry.opened.upwards():
+                if probes.is_locked(each.fd):
+                    entry.in_use(Use(0, "flock", each.folder.prefix[:-1]))
+        except OSError as error:
+            entry.unsure(entry.opened.folder.prefix[:-1], error)
+
+    def _one(self, opened: OpenFolder, stem: str) -> Entry | None:
+        self.add_uses(found := self._look_at(opened, {stem: names.possible_members(stem)}))
+        return next(iter(found), None)
 
     def _worth_a_look(self, opened: OpenFolder, entries: dict[str, int]) -> Iterator[tuple[str, int, bool]]:
         """Stem, member mask, and whether it is known to be only files.
@@ -142,10 +165,15 @@ class Survey:
         Unless thorough, an entry that one lstat shows to be active, and that needs no keeping warm, is only
         counted in `plainly_active`. That is most of them, so this loop sets the speed of a sweep.
         """
-        fd, prefix, run_urgent_work = opened.fd, opened.folder.prefix, self._runtime.run_urgent_work
+        try:
+            fd, prefix, run_urgent_work = opened.fd, opened.folder.prefix, self._runtime.run_urgent_work
+        except FileNotFoundError:
+            return
         cutoff, warm, unbelievable = self._cutoff, self._warm, self.times.limit
-        held = {*self.holds.names, *self.times.notes, *(prefix + stem for stem in mounts.remote_among(fd, entries))}
-        shortcut = not self._thorough and prefix[:-1] not in self.holds.names
+        held, is_shared = self._noted, opened.parent is not None
+        if remote := mounts.remote_among(fd, entries):
+            held = held | {prefix + stem for stem in remote}
+        shortcut = not self._thorough and not self.holds.may_cover(opened)
         processes: Processes | None = None
         for count, (stem, mask) in enumerate(entries.items()):
             if not (shortcut and (mask == _JOB or mask == names.PLAIN) and prefix + stem not in held):
@@ -154,7 +182,7 @@ class Survey:
             if not count & 255:
                 run_urgent_work()
             try:
-                found = os.lstat(stem + ".log" if mask == _JOB else stem, dir_fd=fd)
+                found = os.lstat(stem + ".log" if mask == _JOB else stem, dir_fd=opened.fd if is_shared else fd)
             except OSError:
                 yield stem, mask, False
                 continue
@@ -163,6 +191,8 @@ class Survey:
                 if not (is_plain := found.st_mtime > warm) and is_file:
                     processes = processes or self.processes.fresh()
                     is_plain = prefix + stem not in processes.uses and not processes.view.confined
+                    if is_shared and processes.use_of(opened.folder):
+                        is_plain = False
                 if is_plain:
                     self.plainly_active += 1
                     continue
@@ -170,10 +200,14 @@ class Survey:
 
     def _look_at(self, opened: OpenFolder, entries: dict[str, list[str]]) -> list[Entry]:
         wanted = [member for members in entries.values() for member in members]
-        stats: _Stats = dict.fromkeys(mounts.remote_among(opened.fd, wanted), _REMOTE)
+        try:
+            fd = opened.fd
+        except FileNotFoundError:
+            return []
+        stats: _Stats = dict.fromkeys(mounts.remote_among(fd, wanted), _REMOTE)
         for member in wanted:
             try:
-                stats[member] = stats.get(member) or os.lstat(member, dir_fd=opened.fd)
+                stats[member] = stats.get(member) or os.lstat(member, dir_fd=fd)
             except OSError as error:
                 stats[member] = error.with_traceback(None)
         surveyed = [
@@ -202,7 +236,7 @@ class Survey:
                 if modified >= limit or changed >= limit or note:
                     modified, changed = self.times.of(facts.name, found)
                 if member == stem and self._age_by == "auto" and not names.is_hermes_own(opened.folder, stem):
-                    facts.arrived = changed
+                    facts.arrived = max(changed, self._moved_in(opened, facts.name)) if opened.parent else changed
                 if modified > facts.modified:
                     facts.modified, facts.newest = modified, member
                 if stat.S_ISDIR(found.st_mode):
@@ -222,6 +256,16 @@ class Survey:
         is_job = len(entry.members) > (stem in entry.members)
         facts.kind = names.kind_of(opened.folder, stem, _JOB if is_job else names.PLAIN, entry.has_directory)
         return entry
+
+    def _moved_in(self, opened: OpenFolder, name: str) -> float:
+        """When a directory above an entry was moved here, which leaves the entry's own ctime alone; or 0.
+
+        A new child sets both times of a directory, and a move only the ctime. The shared folder itself is left out:
+        a program that sets its mode at every start would keep all its runs for ever.
+        """
+        inner = [each.found for each in opened.upwards()][:-1]
+        moved = max((found.st_ctime for found in inner if found.st_ctime > found.st_mtime + _START_SLACK), default=0.0)
+        return self.times.believed(name, moved)
 
     def _is_in_question(self, entry: Entry) -> bool:
         """Add the holds that the entry's own files give. True if the kernel has to be asked as well."""

@@ -1,0 +1,71 @@
+"""The value of `shared_folders`: globs with a depth each.
+
+`hermes config set` can only write a string, so a mapping is read from text too, with or without braces and quotes.
+"""
+
+import fnmatch
+import json
+import re
+
+from hermesd_tmp.errors import Error
+from hermesd_tmp.rules.shared import BUILT_IN, MAX_DEPTH, Rule, SharedFolders
+from hermesd_tmp.rules.text import quoted
+
+KEY = "shared_folders"
+EXAMPLE = 'write {"my-tool-*": 1}'
+_MOST, _LONGEST = 100, 255
+_item = re.compile(r"""\s*("(?:[^"\\]|\\.)*"|'[^']*'|[^\s"'{},:=]+)\s*[:=]([^,]*)(?:,\s*|\Z)""").match
+
+
+def parse(text: str) -> SharedFolders:
+    """The user's globs come before the built-in ones, and the one that spells out most of a name comes first."""
+    ranked = sorted(depths(text).items(), key=lambda item: (-_spelt_out(item[0]), item[1], item[0]))
+    own = tuple(Rule(fnmatch.translate(glob), depth) for glob, depth in ranked)
+    return SharedFolders(frozenset({own + BUILT_IN}))
+
+
+def spell(glob: str, depth: object) -> str:
+    """One item, as `depths` reads it."""
+    return f"{json.dumps(glob, ensure_ascii=False)}: {depth}"
+
+
+def depths(text: str) -> dict[str, int]:
+    items = text[1:-1].strip() if text.startswith("{") and text.endswith("}") else text
+    found: dict[str, int] = {}
+    position = 0
+    while position < len(items):
+        if not (match := _item(items, position)):
+            raise Error("bad_config", f"{quoted(items[position:])} is not a name with a depth", EXAMPLE)
+        glob = _glob(match[1])
+        depth = _depth(glob, match[2].strip().strip("\"'"))
+        if found.setdefault(glob, depth) != depth:
+            raise Error("bad_config", f"{quoted(glob)} has two depths", "keep one")
+        if len(found) > _MOST:
+            raise Error("bad_config", f"there are over {_MOST} names", "cover several with one glob, like my-tool-*")
+        position = match.end()
+    return found
+
+
+def _glob(written: str) -> str:
+    try:
+        glob: str = json.loads(written) if written[0] == '"' else written.strip("'")
+    except ValueError:
+        raise Error("bad_config", f"{quoted(written[1:-1])} has a bad escape", "put it in single quotes") from None
+    if "/" in glob:
+        raise Error("bad_config", f"{quoted(glob)} is a path", "name a child of the cache, and give the depth below it")
+    if glob in ("", ".", "..") or len(glob) > _LONGEST:
+        raise Error("bad_config", f"{quoted(glob)} cannot be the name of a folder", EXAMPLE)
+    return glob
+
+
+def _depth(glob: str, written: str) -> int:
+    if written.lower() in ("off", "no", "false"):
+        return 0
+    if not re.fullmatch("[0-9]{1,3}", written) or int(written) > MAX_DEPTH:
+        hint = f"write 1 to {MAX_DEPTH}, or 0 to keep it as one entry"
+        raise Error("bad_config", f"{quoted(written)} is not a depth for {quoted(glob)}", hint)
+    return int(written)
+
+
+def _spelt_out(glob: str) -> int:
+    return len(re.sub(r"\[[^]]+\]|[*?]", "", glob))
