@@ -80,6 +80,38 @@ def test_values(tmp_path, line, key, value):
     assert getattr(load(tmp_path, f"hermesd_tmp:\n  {line}\n").settings, key) == value
 
 
+@pytest.mark.parametrize(
+    "value",
+    [
+        '{"my-tool-*": 1, my-tool-big: 3, "claude-*": 0}',
+        "\n    my-tool-big: 3\n    my-tool-*: '1'\n    claude-*: off",
+        """'{"my-tool-*": 1, "my-tool-big": 3, "claude-*": 0}'""",
+        """\"{'my-tool-*': 1, my-tool-big: 3, claude-[0-9]*: 0}\" """,
+        "my-tool-*=1,my-tool-big=3,claude-*=0",
+    ],
+)
+def test_shared_folders_add_to_the_built_in_ones(tmp_path, value):
+    current = load(tmp_path, f"hermesd_tmp:\n  shared_folders: {value}\n")
+    expected = {"my-tool-a": 1, "my-tool-big": 3, "claude-1000": 0, "pytest-of-me": 1, "hermes-results": 1, "other": 0}
+    assert current.problem is None
+    assert {name: current.settings.shared_folders.depth_of(name) for name in expected} == expected
+
+
+@pytest.mark.parametrize("rest", ["", "  shared_folders:\n", "  shared_folders:\n    a: 1\n"])
+def test_a_shared_folder_that_was_turned_off_stays_off_while_the_file_may_be_cut(tmp_path, rest):
+    file, later = tmp_path / "config.yaml", [0]
+    file.write_text("hermesd_tmp:\n  shared_folders:\n    a: 1\n    claude-*: 0\n")
+    first = LiveSettings(str(tmp_path))
+    first.current()
+    (tmp_path / "cache/hermesd-tmp").mkdir(parents=True)
+    first.remember()
+    file.write_text(f"hermesd_tmp:\n{rest}")
+    live = LiveSettings(str(tmp_path), lambda: file.stat().st_ctime + later[0])
+    assert live.current().settings.shared_folders.depth_of("claude-1000") == 0
+    later[0] = 61
+    assert live.current().settings.shared_folders.depth_of("claude-1000") == 2
+
+
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12))
 
 
@@ -109,6 +141,16 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" 
         ("hermesd_tmp:\nmax_age: 9d\n", "line 2: .*outside its section"),
         ("hermesd_tmp.max_age: 9d\n", "line 1: .*dotted"),
         ("hermesd_tmp:\n  manage: [/home]\n", "line 2: .*cannot be managed"),
+        ("hermesd_tmp:\n  shared_folders:\n    a: 1\n    b: deep\n", 'line 4: .*"deep" is not a depth for "b"'),
+        ("hermesd_tmp:\n  shared_folders: {a: -1}\n", "line 2: .*not a depth.*write 1 to 8"),
+        ("hermesd_tmp:\n  shared_folders: {a: 9}\n", "line 2: .*not a depth"),
+        ("hermesd_tmp:\n  shared_folders: {a/b: 1}\n", "line 2: .*is a path"),
+        ("hermesd_tmp:\n  shared_folders: {'': 1}\n", "line 2: .*cannot be the name"),
+        ("hermesd_tmp:\n  shared_folders:\n    a:\n", "line 3: .*not a name with a depth"),
+        ("hermesd_tmp:\n  shared_folders: my-tool\n", "line 2: .*not a name with a depth"),
+        ("hermesd_tmp:\n  shared_folders: [a]\n", "line 2: .*is a list; write {"),
+        ("hermesd_tmp:\n  shared_folders: {a: 0, a: 1}\n", "line 2: .*two depths"),
+        ("hermesd_tmp:\n  shared_folders: {claude-*: 0}\nhermesd_tmp:\n", "line 2: .*the default could remove more"),
         ("a: 1\nb: caf\xe9\n".encode("latin-1"), "line 2: .*not UTF-8"),
         ("a: 1\nb: \0\n", "line 2: .*control character"),
         ("a: 1\n---\nb: 2\n", "line 3: .*second YAML document"),
