@@ -123,9 +123,9 @@ def test_a_hold_on_one_entry_holds_no_other(world, hold):
     assert pruned(world) == [TWO] and reasons(world) == {ONE: reason}
 
 
-def test_an_argument_that_names_the_results_folder_holds_nothing(world):
-    world.write("hermes-results/old", hours=100)
-    world.python(f"# {world.cache}/hermes-results ")
+@pytest.mark.parametrize("hold", ["argument", "cwd", "unseen flock"])
+def test_a_use_of_the_results_folder_itself_holds_nothing(world, hold):
+    HOLDS[hold][0](world, world.write("hermes-results/old", hours=100).parent)
     assert pruned(world) == ["hermes-results/old"]
 
 

@@ -42,10 +42,8 @@ def evidence_of(use: Use) -> Evidence:
 
 
 def _is_no_use(use: Use, folder: str) -> bool:
-    """We have folders open ourselves. And to name the results folder is not to use all that is in it."""
-    if use.how == "argument":
-        return names.split(f"{folder}/")[0].is_results
-    return use.how == "open" and use.pid == process.own_pid()
+    """We have folders open ourselves. And the results folder always stays, which is all that its users need."""
+    return names.split(f"{folder}/")[0].is_results or (use.how == "open" and use.pid == process.own_pid())
 
 
 class Processes:

@@ -150,7 +150,7 @@ class Survey:
             return
         try:
             for each in entry.opened.upwards():
-                if probes.is_locked(each.fd):
+                if not each.folder.is_results and probes.is_locked(each.fd):
                     entry.in_use(Use(0, "flock", each.folder.prefix[:-1]))
         except OSError as error:
             entry.unsure(entry.opened.folder.prefix[:-1], error)
