@@ -163,6 +163,12 @@ def test_in_use_by_another_spelling(world, how, spelling):
     goes(world)
 
 
+def test_another_processs_descriptor_path_is_not_read_as_our_own(world):
+    world.write("hermes_a/file", hours=100)
+    world.spawn("sh", "-c", "sleep 600; :", *(f"/dev/fd/{fd}/hermes_a" for fd in range(3, 12)))
+    assert world.json("prune")["removed"] == 1
+
+
 def test_a_lease_holds_across_pid_namespaces_without_a_daemon(world):
     require(IS_ROOT, "namespaces need root")
     enter = [

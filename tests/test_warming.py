@@ -40,7 +40,10 @@ def test_live_entries_are_kept_warm_and_no_others(world, hermes_prunes):
     assert ("hard link" in world.cli("pin", "hermes_link").stderr) == hermes_prunes
 
 
-def test_tar_reads_through_a_sweep(world):
+@pytest.mark.parametrize("hermes_prunes", [False, True])
+def test_tar_reads_through_a_sweep(world, hermes_prunes):
+    if hermes_prunes:
+        world.mkdir(world.home / "cache/scratch")
     world.write("hermes_big", bytes(1 << 20), hours=12)
     world.serve()
     script = (
@@ -83,6 +86,7 @@ def test_a_pin_in_scratch_is_kept_warm_though_scratch_is_not_managed(world, scra
     world.serve()
     world.next_sweep(hours=100)
     assert warm(world, scratch) == {"pinned", "marked"} and sorted(os.listdir(scratch)) == ["marked", "other", "pinned"]
+    assert "its pin shields it" in world.cli("explain", scratch / "pinned", code=1).stderr
     assert "hermesd_tmp.manage terminal,scratch" in world.cli("doctor").stdout
 
 

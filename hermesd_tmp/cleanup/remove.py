@@ -12,6 +12,7 @@ import os
 import stat
 from enum import Enum, auto
 
+from hermesd_tmp.cache.folders import OpenFolder
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cleanup.staging import Aside, Destination, Staging, tidy_trash
 from hermesd_tmp.linux import disk, removal, tree
@@ -64,6 +65,15 @@ class Remover:
             self._finish(entry, outcome, to_trash, is_unsaved) if isinstance(outcome, dict) else outcome
             for entry, outcome in zip(entries, outcomes, strict=True)
         ]
+
+    def remove_empty(self, opened: OpenFolder, entry: Entry) -> None:
+        """By rmdir, which fails if anything has been put into it meanwhile."""
+        self._survey.add_uses([entry])
+        with self._home.entry_lock():
+            self._survey.holds.add_to([entry], latest=True)
+            is_unchanged = os.fstat(opened.fd).st_mtime_ns == entry.members[entry.stem].st_mtime_ns
+            if is_unchanged and opened.is_in_place() and not self._survey.judge(entry).keep:
+                os.rmdir(entry.stem, dir_fd=entry.opened.fd)
 
     def _take(self, entry: Entry, to_trash: bool) -> Outcome | dict[str, Aside]:
         """Files go at once. What takes long is only set aside, to be finished outside the lock."""

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
+from hermesd_tmp.cache.folders import OpenFolder
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.trash import Batch
 from hermesd_tmp.cleanup import logs
@@ -159,6 +160,19 @@ class Cleanup:
                 action = Action.TRASHED if outcome is Outcome.TRASHED else Action.DELETED
                 self._account(entry, action, is_unsaved, shared.get(entry.stem, 0))
         return result.removed - before
+
+    def remove_if_empty(self, opened: OpenFolder) -> Entry | None:
+        """A directory of a shared folder is judged as an entry would be. Returns it if it is empty and has to stay."""
+        with contextlib.suppress(OSError):
+            # Hermes counts on its results folder being there.
+            if opened.folder.is_results or os.listdir(opened.fd) or not (entry := self.survey.whole(opened)):
+                return None
+            if self.survey.judge(entry).keep:
+                return entry
+            self._check_settings()
+            if not self._dry_run:
+                self._remover.remove_empty(opened, entry)
+        return None
 
     def undo_for(self, is_unsaved: bool) -> float:
         undo = self.survey.settings.undo

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from hermesd_tmp.cache.home import Home
-from hermesd_tmp.cleanup import folders, restore, warming
+from hermesd_tmp.cleanup import restore, warming
 from hermesd_tmp.cleanup.run import Actor, Cleanup, Result, cleaning
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Topic
@@ -81,7 +81,7 @@ def _sweep_folders(run: Cleanup, actor: Actor, for_good: bool, progress: Progres
     for opened, listing in reversed(listings):
         if opened.parent and not listing.entries and not result.dry_run:
             run.home.runtime.run_urgent_work()
-            kept = folders.remove_if_unused(run, opened)
+            kept = run.remove_if_empty(opened)
             if kept and actor is Actor.TIMER and kept.facts.holds.keys() & KEPT_WARM:
                 warming.keep_warm(run.home, survey, kept)
 

@@ -7,6 +7,7 @@ import os
 import stat
 
 from hermesd_tmp.cache.home import Home
+from hermesd_tmp.linux import process
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.units import MINUTE
 from hermesd_tmp.rules.verdict import WARM_AFTER, Reason, may_be_warmed
@@ -28,7 +29,8 @@ def keep_warm(home: Home, survey: Survey, entry: Entry) -> None:
             return
         processes = survey.processes.fresh()
         use = processes.uses.get(entry.facts.name) or processes.use_of(opened.folder)
-        if may_be_warmed(entry.facts.kind, is_read=bool(use and use.how == "open"), hermes_prunes=home.hermes_prunes):
+        reader = os.path.basename(process.command_of(use.pid).partition(" ")[0]) if use and use.how == "open" else None
+        if may_be_warmed(entry.facts.kind, survey.now - found.st_mtime, reader, home.hermes_prunes):
             os.utime(member, (found.st_atime, survey.now), dir_fd=fd, follow_symlinks=False)
             if not top:
                 survey.times.note_refresh(entry.facts.name, found, os.lstat(member, dir_fd=fd))

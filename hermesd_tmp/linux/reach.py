@@ -40,10 +40,10 @@ class Reach:
                     raise OSError(errno.ETIMEDOUT, f"the mount at {shown(mount.point)} does not answer", path)
 
     def resolve(self, path: str) -> str | None:
-        """The real path, unless that means touching a remote mount."""
+        """The real path, unless that means touching a remote mount, or /proc, where `self` would be the wrong one."""
         way = _mounts_on_the_way(path)
         try:
-            while not (mount := next(way)).is_remote or self.is_prompt(mount):
+            while (mount := next(way)).type != "proc" and (not mount.is_remote or self.is_prompt(mount)):
                 pass
         except StopIteration as end:
             return str(end.value)

@@ -96,6 +96,9 @@ def explain(home: Home, path: str, scope: Scope) -> Row:
         if is_managed:
             raise Error("not_managed", f"{shown(name)} itself always stays", "it is no entry; see hermesd-tmp ls")
         message = f"{shown(home.root_of(name).path)} is not managed, so {shown(name)} is never removed here"
+        if home.hermes_prunes and home.root_of(name).area == "scratch":
+            fate = "its pin shields it from" if home.pins.get(name) else "without a pin, it goes after 24 idle hours by"
+            message += f", and {fate} Hermes's own pruner"
         raise Error("not_managed", message, "it is a symlink, or is left out of hermesd_tmp.manage")
     if entry is None:
         return _explain_removal(home, name, path)

@@ -32,7 +32,7 @@ _is_job = re.compile(r"hermes_bg_[A-Za-z0-9_-]+").fullmatch
 _is_session = re.compile(f"s-[{SESSION_ALPHABET}]{{8}}").fullmatch
 _is_stored_key = re.compile(r"(.+?)(?:(-results)|-shared-([1-9]))?").fullmatch
 _family = re.compile(
-    r"hermes[-_][a-z]+[-_]|tmp\.?|\.?[A-Za-z]+[-_.]|\.?[A-Za-z]{3,}(?=[0-9]+(?:\.|$))|\.",
+    r"hermes[-_][a-z]+[-_]|tmp\.?|_[A-Z]+|\.?[A-Za-z]+[-_.]|\.?[A-Za-z]{3,}(?=[0-9]+(?:\.|$))|\.",
 ).match
 
 

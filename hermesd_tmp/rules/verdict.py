@@ -35,7 +35,8 @@ class Reason(StrEnum):
 HOLDS = tuple(Reason)[: tuple(Reason).index(Reason.ACTIVE)]
 # The daemon keeps the mtime of these fresh against Hermes's own 24 hour pruner.
 KEPT_WARM = frozenset(HOLDS) - {Reason.MOUNT, Reason.UNSURE}
-WARM_AFTER = 6 * HOUR
+WARM_AFTER, _WARM_AT_LAST = 6 * HOUR, 20 * HOUR
+_COPIERS = ("tar", "bsdtar", "cpio", "zip", "7z", "rsync", "cp", "borg", "restic", "rclone")
 UNSAVED_UNDO = 30 * DAY  # for how long a checkout with unsaved work stays in the trash
 # An mtime further ahead than this is not believed, and ctime stands in.
 FUTURE_LIMIT = DAY
@@ -81,9 +82,14 @@ def judge(facts: Facts, max_age: float, now: float) -> Verdict:
     return Verdict(False, Reason.EXPIRED, last, last + max_age)
 
 
-def may_be_warmed(kind: Kind, is_read: bool, hermes_prunes: bool) -> bool:
-    """A new mtime misleads tar, make and rsync. So without a Hermes that prunes, files and what is read keep theirs."""
-    return hermes_prunes or not (is_read or kind in (Kind.FILE, Kind.SNAPSHOT, Kind.RESULT))
+def may_be_warmed(kind: Kind, age: float, reader: str | None, hermes_prunes: bool) -> bool:
+    """A new mtime misleads tar, make and rsync. So without a Hermes that prunes, files and what is read keep theirs.
+
+    With one, a program that is copying the entry is waited for, until Hermes's limit draws near.
+    """
+    if hermes_prunes:
+        return reader not in _COPIERS or age > _WARM_AT_LAST
+    return reader is None and kind not in (Kind.FILE, Kind.SNAPSHOT, Kind.RESULT)
 
 
 def describe(facts: Facts, verdict: Verdict, max_age: float, now: float) -> str:
