@@ -1,6 +1,6 @@
 """The list of entries and their sizes, kept in memory so that `status` never waits for a scan.
 
-It says when the cache is over `max_size`, and which logs to look at. What goes is decided by a survey.
+It says when the cache is over `max_size`, and which families there are. What goes is decided by a survey.
 Only the worker touches it. Other threads read `summary`, which is frozen.
 """
 
@@ -148,9 +148,6 @@ class Inventory:
             self._put(name, record := Record(mask, names.kind_of(folder, stem, mask, False)))
             self.update([name])
             self._emit(Topic.ENTRY_CREATED, name=escape(name), kind=self.records.get(name, record).kind)
-
-    def open_jobs(self) -> list[str]:
-        return [name for name, record in self.records.items() if record.mask & (names.LOG | names.EXIT) == names.LOG]
 
     def publish(self, among: Iterable[str] = (), **figures: Any) -> None:
         """Make a new summary. The largest entries are sought `among` these and those that were the largest."""
