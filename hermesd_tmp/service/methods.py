@@ -179,6 +179,8 @@ def _session_open(
     found = _locate(call, env, for_hermes)
     if need and (space := disk.space_at(found.path)).total and space.free < need:
         raise _no_space(call, found.path, f"{format_size(need)} do not fit", need - space.free)
+    if for_hermes and call.home.is_session(found.path):
+        ttl = None  # a conversation under `run` lasts as long as that session
     holder = process.as_seen_here(pid, by=call.asker) if pid and call.asker else None
     if pid and not call.asker:
         found.warnings.append(
