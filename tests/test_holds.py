@@ -410,3 +410,16 @@ def test_with_proc_blinded_by_a_user_namespace(world, name, code, how):
     assert "user namespace" in world.cli("doctor", **blinded).stdout
     world.end(user)
     assert world.json("prune", **blinded)["removed"] == 1
+
+
+def test_a_directory_whose_lock_file_names_a_live_process(world):
+    """As pytest marks a run."""
+    runner = world.spawn("sleep", "600")
+    world.write("pytest-of-ann/pytest-0/.lock", str(runner.pid))
+    world.write("locked/.lock", "no pid")
+    assert world.json("prune", "--older-than", "0")["kept"] == {"running": 1}
+    runner.kill()
+    runner.wait()
+    assert [entry["name"] for entry in world.json("prune", "--older-than", "0")["entries"]] == [
+        "pytest-of-ann/pytest-0"
+    ]

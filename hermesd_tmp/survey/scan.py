@@ -32,6 +32,7 @@ from hermesd_tmp.survey.times import Times
 
 BATCH = 32  # removing this many jobs holds the entry lock for about 2 ms
 _JOB = names.LOG | names.EXIT | names.PID
+_LOCK = ".lock"  # pytest marks the directory of a run with its pid in this file, and keeps nothing open
 _START_SLACK = 1.0  # file times and process start times are both coarse
 _REMOTE = OSError("a mount point that an lstat could hang on")
 
@@ -273,19 +274,21 @@ class Survey:
         is_stale = self._thorough or facts.modified <= self._warm or max(facts.modified, facts.held) <= self._cutoff
         try:
             if entry.absent and f"{entry.stem}.exit" in entry.absent:
-                self._check_running(entry)
+                self._check_running(entry, f"{entry.stem}.pid", entry.members.get(f"{entry.stem}.pid"))
             if is_stale and entry.has_directory and disk.exists(entry.opened.fd, f"{entry.stem}/{names.KEEP_MARKER}"):
                 facts.holds[Reason.PINNED] = KEEP_MARKER_EVIDENCE
+            if is_stale and entry.has_directory and disk.exists(entry.opened.fd, lock := f"{entry.stem}/{_LOCK}"):
+                with contextlib.suppress(FileNotFoundError):
+                    self._check_running(entry, lock, os.lstat(lock, dir_fd=entry.opened.fd))
         except OSError as error:
             if not (entry.has_directory and isinstance(error, PermissionError)):  # a closed directory is no cause
                 entry.unsure(entry.stem, error)
         return self._thorough or (is_stale and not facts.holds)
 
-    def _check_running(self, entry: Entry) -> None:
-        file = entry.members.get(f"{entry.stem}.pid")
+    def _check_running(self, entry: Entry, name: str, file: os.stat_result | None) -> None:
         if file is None or not stat.S_ISREG(file.st_mode):
             return
-        pid = probes.read_number(entry.opened.fd, f"{entry.stem}.pid", self.processes.own_locks.get(file.st_ino))
+        pid = probes.read_number(entry.opened.fd, name, self.processes.own_locks.get(file.st_ino))
         found = process.find(pid) if pid and pid > 1 else None
         if found is None or found.is_kernel or not process.is_ours(found.pid):
             return
