@@ -99,7 +99,10 @@ def _placement(placement: Json) -> Iterator[Finding]:
 
 def _disk(status: Json) -> Iterator[Finding]:
     for alert in status["alerts"]:
-        yield Finding("warn", "space", alert["message"], "hermesd-tmp status shows what is in the cache")
+        fix = (
+            "hermesd-tmp status shows what is in the cache" if alert.get("cause") != "elsewhere" else "free space there"
+        )
+        yield Finding("warn", "space", alert["message"], fix)
     if not status["alerts"]:
         there = status["filesystem"]
         quota = f" in your quota of {format_size(there['total_bytes'])}" if there.get("quota") else ""

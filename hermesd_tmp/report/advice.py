@@ -50,7 +50,9 @@ def _prunes(home: Home, roots: Sequence[Root]) -> Iterable[Advice]:
     has_profiles = os.path.isdir(f"{home.top.path}/profiles")
     profile = f" --profile {'default' if home is home.top else os.path.basename(home.path)}" * has_profiles
     for age, (size, inodes, count) in totals.items() if not home.live.current().problem else ():
-        yield Advice(f"hermesd-tmp prune{profile} --older-than {age}", size, inodes, counted(count, "idle entry"))
+        which = f"has been idle for {age}" if _AGES[age] else "is not in use, however new"
+        loses = f"all that {which} ({counted(count, 'entry')}, for good)"
+        yield Advice(f"hermesd-tmp prune{profile} --older-than {age}", size, inodes, loses)
 
 
 def _endings(files: Sequence[OpenFile]) -> Iterable[Advice]:

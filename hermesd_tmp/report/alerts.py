@@ -143,7 +143,7 @@ def _blame(alert: Alert) -> list[str]:
     if alert.shared_bytes:
         return [*sentences, "Delete snapshots, or free space elsewhere."]
     if alert.cause == "cache":
-        return [*sentences, "All that is large is held; hermesd-tmp ls says by what."]
+        return [*sentences, "All that is large was in use when last looked at; hermesd-tmp ls says by what."]
     return [
         *sentences,
         "Delete there what you can spare." if grown else "Find what is large with du -x, and free some.",
