@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 
 import pytest
@@ -31,7 +32,9 @@ def test_entries_stay_if_they_are_neither_the_cause_nor_the_cure(world):
     world.write("hermes_young", bytes(40 * MIB))
     world.serve()
     event = world.events()
+    world.freeze(world.daemon)  # part of the way down, the idle entry would be the cure
     world.fill_to(5 * MIB)
+    world.daemon.send_signal(signal.SIGCONT)
     event("space.low")
     assert world.names() == ["hermes_idle", "hermes_young"]
 

@@ -1,12 +1,15 @@
 """Entries that keep arriving, faster than they expire."""
 
 import os
+import subprocess
+import uuid
 
 import pytest
 from support.world import MIB, until
 
 FORMS = {
     "files": lambda world, number, size: world.write(f".{number:016x}-00000000.so", os.urandom(size)),
+    "uuids": lambda world, number, size: world.write(f"{uuid.uuid4()}.png", bytes(size)),
     "directories": lambda world, number, size: [
         world.write(f"pip-{number:x}/a/{part}", bytes(size // 4)) for part in range(4)
     ],
@@ -38,13 +41,31 @@ def test_the_disk_never_fills_and_the_oldest_go(any_disk):
     assert "notes" in any_disk.names() and "one of a leak" in any_disk.cli("explain", gone[0][0]).stdout
 
 
-@pytest.mark.parametrize(("form", "count", "size"), [("directories", 30, 6 * MIB), ("files", 60, MIB // 2)])
+@pytest.mark.parametrize(
+    ("form", "count", "size"), [("directories", 30, 6 * MIB), ("uuids", 30, 6 * MIB), ("files", 60, MIB // 2)]
+)
 def test_directories_and_small_members(small_disk, form, count, size):
     if size < MIB:
         small_disk.fill_to(2 * small_disk.mark)
     small_disk.serve()
     leak(small_disk, form, count, size, minutes=5)
     assert {reason for _, reason in evicted(small_disk)} == {"leak"}
+
+
+def test_a_series_stays_while_its_maker_runs(small_disk):
+    world, loop = small_disk, "while read n; do head -c 6M /dev/zero > $TMPDIR/shard-$n.bin; echo; done"
+    world.serve()
+    job = world.spawn("sh", "-c", loop, env={"TMPDIR": str(world.cache)}, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    count = 0
+    while world.free() >= world.mark:
+        os.write(job.stdin.fileno(), b"%02d\n" % count)
+        job.stdout.readline()
+        world.advance(0.3)
+        count += 1
+    until(lambda: "is leaking" in world.log())
+    assert len(world.names()) == count
+    job.stdin.close()
+    until(lambda: "shard-00.bin" not in world.names())
 
 
 def test_a_leak_of_inodes(world):

@@ -19,8 +19,8 @@ WAYS = {
 }
 
 
-def check_trimmed(world, log):
-    assert (world.top / "done").exists() and "is paused" not in world.log()
+def check_trimmed(world, log, may_pause=False):
+    assert (world.top / "done").exists() and (may_pause or "is paused" not in world.log())
     with open(log, "rb") as file:
         assert file.read(MIB) == b"".join(b"%07d\n" % number * 32768 for number in range(4))
         file.seek(-64 * MIB, 2)
@@ -33,10 +33,11 @@ def write(world, script):
     world.run("sh", "-ec", script, "-", world.program[0], "-c", WRITER, env={"TMPDIR": str(world.cache)})
 
 
-def test_on_every_file_system(any_disk):
+def test_on_every_file_system(any_disk, request):
     script, path = WAYS["appended, deep"]
     write(any_disk, script)
-    check_trimmed(any_disk, any_disk.cache / path)
+    # btrfs and XFS write the range out before they punch it. On a busy machine, a short pause bridges that.
+    check_trimmed(any_disk, any_disk.cache / path, request.node.callspec.id in ("btrfs", "xfs"))
 
 
 @pytest.mark.parametrize("way", ["at the top", "opened for each line", "job that has exited", "scratch"])

@@ -77,6 +77,40 @@ def test_so_are_all_who_share_the_file_and_no_bystander(tight):
     assert shell.wait() == 0 and (tight.home / "outside").stat().st_size == 80 * MIB
 
 
+CLOSING = {
+    "frames": 'mkdir $TMPDIR/frames; exec "$0" -c "$1"',
+    "a loop": "for n in $(seq 320); do head -c 256K /dev/zero >> $TMPDIR/data.bin; sleep 0.01; done",
+}
+FRAMES = """
+import os, time
+for number in range(640):
+    with open(f"{os.environ['TMPDIR']}/frames/{number}", "wb") as file:
+        file.write(bytes(131072))
+    time.sleep(0.005)
+"""
+
+
+@pytest.mark.parametrize("way", CLOSING)
+def test_so_is_a_writer_that_keeps_no_file_open(any_disk, way):
+    world, env = any_disk, {"TMPDIR": str(any_disk.cache)}
+    world.fill_to(60 * MIB)
+    world.serve()
+    event = world.events()
+    writer = world.spawn("sh", "-ec", CLOSING[way], world.program[0], FRAMES, env=env)
+    assert event("job.paused")["path"].startswith(f"{world.cache}/")
+    until(lambda: is_stopped(writer.pid))
+    (world.home / "download").unlink()
+    world.sync()
+    assert writer.wait() == 0
+
+
+def test_but_not_one_that_writes_as_fast_to_another_disk(tight):
+    loop = 'for n in $(seq 200); do head -c 256K /dev/zero >> "$0"; sleep 0.01; done'
+    bystander = tight.spawn("sh", "-ec", loop, tight.top / "elsewhere", env={"TMPDIR": str(tight.cache)})
+    assert tight.spawn("sh", "-ec", loop.replace("200", "228"), tight.home / "download").wait() == 0
+    assert bystander.wait() == 0 and tight.free() < tight.mark / 4 and "is paused" not in tight.log()
+
+
 def test_three_writers_that_fill_it_together(tight):
     three = [
         start(tight, tight.cache / name, 110, [tight.program[0], "-c", WRITER.replace("0.005", "0.03")])

@@ -121,7 +121,7 @@ def item(name, hours, megabytes, inodes=1):
 
 def test_relief_takes_the_oldest_first_and_the_largest_log():
     items = [item("newer and larger", 1, 20), item("older", 2, 10)]
-    assert [min(items, key=lambda each: rank(step, each)).name[0] for step in Step] == list("oonoo")
+    assert [min(items, key=lambda each: rank(step, each)).name[0] for step in Step] == list("oonooo")
 
 
 def test_relief_evicts_nothing_when_the_cache_cannot_help():

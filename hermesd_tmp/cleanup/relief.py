@@ -124,7 +124,7 @@ class Relief:
             return
         if time.monotonic() < max(self._given_up.get((path, step), (0.0,))[0] for step in (Step.EVICT, Step.LEAK)):
             return
-        if not (leak := leaks.find(home, giver.roots, fall)):
+        if not (leak := leaks.find(home, giver.roots, fall)) or leaks.is_work_in_progress(home, leak):
             return
         self._trim_every_log([giver], gain, path)
         scope = dataclasses.replace(_scope(home, giver.roots), max_age=leak_rules.MIN_IDLE)

@@ -2,24 +2,32 @@
 
 import collections
 import contextlib
+import os
 import time
 from typing import NamedTuple
 
 from hermesd_tmp.cache.disks import Disk
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cleanup.pauses import Pauses
-from hermesd_tmp.linux import process, writers
+from hermesd_tmp.linux import mounts, process, writers
+from hermesd_tmp.linux.clock import file_time
 from hermesd_tmp.linux.disk import space_at
 from hermesd_tmp.linux.writers import OpenFile
 from hermesd_tmp.rules import pausing as rules
+from hermesd_tmp.rules.fall import Fall
 from hermesd_tmp.rules.space import Amount
+from hermesd_tmp.survey import makers
+from hermesd_tmp.survey.growth import what_grew
 
+_LOOK_AGAIN = 2.0  # at a process, which may have started another program since
 _Key = tuple[int, int]
 
 
 class _Sample(NamedTuple):
+    at: float
     free: int
     sizes: dict[_Key, int]
+    written: dict[str, int]  # by identity
 
 
 class Runaways:
@@ -28,17 +36,24 @@ class Runaways:
     def __init__(self, pauses: Pauses) -> None:
         self._pauses = pauses
         self._files: list[OpenFile] = []
-        self._stale_at = 0.0
+        self._makers: dict[str, makers.Maker] = {}
+        self._pids: set[int] = set()  # that have been looked at
+        self._stale_at = self._pids_stale_at = 0.0
         self._samples: collections.deque[_Sample] = collections.deque(maxlen=256)
 
     def check(self, disk: Disk, mark: Amount, may_pause: bool, rate: float) -> None:
         """Note the size of what is being written. With `may_pause`, stop whoever is behind a critical fall."""
         if (start := time.monotonic()) >= self._stale_at:
             self._list(disk)
+            self._list_makers(disk)
             self._stale_at = start + 10 * (time.monotonic() - start)
         space = space_at(disk.path)
+        in_ram = mounts.mount_at(disk.path).type in mounts.IN_RAM
         now = _Sample(
-            space.free, {file.key: size for file in self._files if (size := writers.size_now(file)) is not None}
+            file_time(),
+            space.free,
+            {file.key: size for file in self._files if (size := writers.size_now(file)) is not None},
+            {key: writers.bytes_written(each.process.pid, in_ram) for key, each in self._makers.items()},
         )
         if self._samples and now.free > self._samples[-1].free + mark.bytes / 32:
             self._samples.clear()  # room has been made, which would hide part of the fall
@@ -48,6 +63,8 @@ class Runaways:
         if not (may_pause and rules.is_critical(space, mark, rate)):
             return
         growth = {key: size - earlier.sizes[key] for key, size in now.sizes.items() if key in earlier.sizes}
+        if sum(max(size, 0) for size in growth.values()) <= (earlier.free - now.free) / 2:
+            self._pause_by_count(disk, mark, earlier, now)
         culprits = {key: found for key in growth if growth[key] > 0 and (found := self._pausable(disk, key))}
         for key in rules.runaways({key: growth[key] for key in culprits}, earlier.free - now.free, mark):
             # Twice, since a shell may have forked another writer meanwhile.
@@ -57,8 +74,39 @@ class Runaways:
                 self._list(disk)
             self._samples.clear()
 
+    def _pause_by_count(self, disk: Disk, mark: Amount, earlier: _Sample, now: _Sample) -> None:
+        """No open file explains the fall, as under `tar x` or a loop that appends. The kernel counts what each process
+        writes, but not where. So the count has to match the fall, and the cache has to show it.
+        """
+        fall, growth = earlier.free - now.free, {}
+        for key, maker in self._makers.items():
+            counts = [each.written[key] for each in self._samples if key in each.written]
+            amount = counts[-1] - earlier.written.get(key, counts[0])
+            found = process.find(maker.process.pid) if rules.could_be_behind(counts, amount, fall) else None
+            with contextlib.suppress(OSError):
+                if found and found.identity == key and key not in self._pauses.known and self._may_stop(found):
+                    growth[key] = amount * (maker.home.settings.runaway == "pause")
+        if not (chosen := rules.runaways(growth, fall, mark)):
+            return
+        for home, roots in disk.roots.items():
+            for root in (root for root in roots if root.is_managed):
+                grown = what_grew(root.real_path, Fall(earlier.at, fall, False), (), lambda: None, enough=fall)
+                if grown and grown.bytes > fall / 2:
+                    is_one = grown.files == 1
+                    self._pauses.pause(home, os.path.join(grown.path, grown.largest) if is_one else grown.path, chosen)
+                    self._samples.clear()
+                    return
+
     def _list(self, disk: Disk) -> None:
         self._files = [file for file in writers.open_files(disk.device) if file.is_written]
+
+    def _list_makers(self, disk: Disk) -> None:
+        if (now := time.monotonic()) >= self._pids_stale_at:
+            self._pids, self._pids_stale_at = set(), now + _LOOK_AGAIN
+        before, self._pids = self._pids, set(process.pids())
+        new = makers.find(disk.homes, self._pids - before | {file.pid for file in self._files}, self._files)
+        self._makers = {key: each for key, each in self._makers.items() if each.process.pid in self._pids}
+        self._makers |= {each.process.identity: each for each in new}
 
     def _pausable(self, disk: Disk, key: _Key) -> tuple[Home, str, list[str]] | None:
         """The home that it falls under, the file's path, and those of its writers that may be stopped."""
@@ -75,7 +123,7 @@ class Runaways:
                 elif self._may_stop(found):
                     identities.append(found.identity)
                     paths += writers.temp_directories(pid)
-        home = next((home for path in paths for home in disk.homes if _is_in_cache(home, path)), None)
+        home = makers.home_of(disk.homes, paths)
         if not identities or home is None or home.settings.runaway != "pause":
             return None
         return home, paths[0], identities
@@ -85,8 +133,3 @@ class Runaways:
         if found.has_terminal or found.is_stopped or found.pid == 1 or found.identity in self._pauses.hermeses:
             return False
         return process.is_ours(found.pid) and not rules.is_hermes(process.argv_of(found.pid))
-
-
-def _is_in_cache(home: Home, path: str) -> bool:
-    real = home.reach.resolve(path) or path
-    return any(f"{real}/".startswith(f"{root.real_path}/") for root in home.managed_roots())

@@ -55,6 +55,14 @@ def temp_directories(pid: int) -> list[str]:
     return [os.fsdecode(value) for value in re.findall(rb"(?:^|\0)(?:TMPDIR|TMP|TEMP)=(/[^\0]*)", environment)]
 
 
+def bytes_written(pid: int, in_ram: bool) -> int:
+    """Anywhere, by a process and the children that it has waited for. Only the count with pipes in it covers tmpfs."""
+    with contextlib.suppress(OSError, KeyError):
+        counts = dict(line.split(b": ") for line in process.read_proc(f"/proc/{pid}/io").splitlines())
+        return int(counts[b"wchar" if in_ram else b"write_bytes"])
+    return 0
+
+
 def is_told_to_end(pid: int) -> bool:
     """A stopped process takes no signal but KILL, so a timeout or a `kill` would wait for ever."""
     pending = re.findall(rb"(?:Sig|Shd)Pnd:\s*(\w+)", process.read_proc(f"/proc/{pid}/status"))

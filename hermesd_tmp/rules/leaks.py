@@ -1,5 +1,6 @@
 """A leak: a family of entries with one prefix, whose arrivals are most of what the disk has lately lost."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ SPARED = 2  # the newest
 MIN_IDLE = 10 * MINUTE
 _OUTLIER = 4  # times the usual size
 _OWN_READ = 2.0  # a program may read what it has just written, as one does that unpacks a library to load it
+_numbered = re.compile(r"(?s)(.*/[^/0-9]*|[^/0-9]*)([0-9]{1,9})([^/]*)").fullmatch
 
 
 class Member(NamedTuple):
@@ -33,6 +35,14 @@ def is_leak(newest_first: Sequence[Member], fall: Fall) -> bool:
     most = _OUTLIER * sorted(sizes[:SMALLEST_FAMILY])[SMALLEST_FAMILY // 2]
     arrived = [size for size, each in zip(sizes, newest_first, strict=True) if each.changed >= fall.since]
     return sum(size for size in arrived if size <= most) > fall.lost / 2
+
+
+def is_series(names: Sequence[str]) -> bool:
+    """Numbered without a gap, as shards and frames are."""
+    numbered = {(found[1], found[3], int(found[2])) for name in names if (found := _numbered(name))}
+    if len(numbered) < len(names) or len({each[:2] for each in numbered}) != 1:
+        return False
+    return max(numbered)[2] - min(numbered)[2] == len(names) - 1
 
 
 def was_used(member: Member) -> bool:

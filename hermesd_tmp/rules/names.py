@@ -31,6 +31,7 @@ _JOB_BITS = {"log": LOG, "exit": EXIT, "pid": PID}
 _is_job = re.compile(r"hermes_bg_[A-Za-z0-9_-]+").fullmatch
 _is_session = re.compile(f"s-[{SESSION_ALPHABET}]{{8}}").fullmatch
 _is_stored_key = re.compile(r"(.+?)(?:(-results)|-shared-([1-9]))?").fullmatch
+_random = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-|[0-9a-f]{12}").match  # a UUID or a hash, shown as a glob
 _family = re.compile(
     r"hermes[-_][a-z]+[-_]|tmp\.?|_[A-Z]+|\.?[A-Za-z]+[-_.]|\.?[A-Za-z]{3,}(?=[0-9]+(?:\.|$))|\.",
 ).match
@@ -162,5 +163,7 @@ def kind_of(folder: Folder, stem: str, mask: int, is_directory: bool) -> Kind:
 def family_of(name: str) -> str:
     """The start that the names from one leak share, such as `pip-` or `tmp`; empty if there is none."""
     folder, slash, stem = name.rpartition("/")
+    if not folder and (match := _random(stem)):
+        return re.sub("[0-9a-f]", "?", match[0])
     match = None if folder.endswith(RESULTS) else _family(stem)
     return folder + slash + (match[0] if match else "")

@@ -28,6 +28,11 @@ def runaways(growth: Mapping[_File, int], fall: int, mark: Amount) -> list[_File
     return []
 
 
+def could_be_behind(counts: Sequence[int], amount: int, fall: int) -> bool:
+    """Whether a process's count of bytes written fits a fall. One jump is only a child that has finished."""
+    return len(set(counts)) > 2 and 0 < amount <= 3 * fall
+
+
 def is_hermes(argv: Sequence[str]) -> bool:
     """By how it was started. One that has loaded the plugin is also known by that."""
     words = [word for word in argv[:4] if word == "-m" or not word.startswith("-")]

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import heapq
+import math
 import os
 import stat
 import time
@@ -61,8 +62,13 @@ def files_below(
         yield from (*found, None)
 
 
-def what_grew(top: str, fall: Fall, skip: Iterable[str], run_urgent_work: Callable[[], None]) -> Grown | None:
-    """The deepest folder that has most of what has been written below `top` since the fall began."""
+def what_grew(
+    top: str, fall: Fall, skip: Iterable[str], run_urgent_work: Callable[[], None], enough: float = math.inf
+) -> Grown | None:
+    """The deepest folder that has most of what has been written below `top` since the fall began.
+
+    The search ends early at `enough` bytes.
+    """
     sizes, counts, old = collections.Counter[str](), collections.Counter[str](), 0
 
     def wanted(_: str, is_changed: bool) -> bool:
@@ -72,7 +78,7 @@ def what_grew(top: str, fall: Fall, skip: Iterable[str], run_urgent_work: Callab
     deadline = time.thread_time() + _SECONDS
     for found in files_below(top, fall.since, wanted, skip):
         if found is None:
-            if (paused := time.thread_time()) > deadline:
+            if (paused := time.thread_time()) > deadline or sizes[top] >= enough:
                 break
             run_urgent_work()
             deadline += time.thread_time() - paused
