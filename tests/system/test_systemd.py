@@ -79,7 +79,7 @@ def test_it_prunes_and_the_journal_has_the_fields(box, unit):
     config = "terminal: {temp_dir: /var/hermes-tmp}\nhermesd_tmp: {interval: 200ms}"
     box.sh(f"echo '{config}' > .hermes/config.yaml; CACHE={CACHE} CHOSEN=/var/hermes-tmp; {PLANT}")
     box.sh(f"cd {CACHE}; mkdir -p hermes_ro/d; touch -d '9 days ago' hermes_ro/d hermes_ro; chmod 2555 hermes_ro")
-    until(lambda: sorted(box.sh(f"ls {CACHE}").split()) == STAYS)
+    until(lambda: sorted(box.sh(f"ls -I CACHEDIR.TAG {CACHE}").split()) == STAYS)
     (entry,) = box.journal(f"MESSAGE_ID={LOGGED['entry.removed'].message_id}", "ENTRY=hermes_bg_stale")
     assert (entry["REASON"], entry["PRIORITY"], entry["_TRANSPORT"]) == ("expired", "6", "journal")
     assert entry["MESSAGE"].startswith("Removed hermes_bg_stale (job, 12.0 KiB), idle for 73 hours")
