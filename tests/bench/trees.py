@@ -46,4 +46,4 @@ def flat(root, entries):
 
 
 def count(root):
-    return sum(len(files) for _, _, files in os.walk(root))
+    return sum(len(set(files) - {".gitignore", "CACHEDIR.TAG"}) for _, _, files in os.walk(root))
