@@ -50,7 +50,7 @@ def pytest_runtest_makereport():
 def program():
     """The command, in a place that the unprivileged user can read wherever the clone and its Python are."""
     with tempfile.TemporaryDirectory(prefix="ht-lib", dir="/var/tmp") as top:
-        for name in ("hermesd_tmp", "sdnotify", "yaml", "watchdog", "structlog", "dotenv"):
+        for name in ("hermesd_tmp", "sdnotify", "yaml", "watchdog", "structlog", "dotenv", "jeepney"):
             shutil.copytree(importlib.import_module(name).__path__[0], f"{top}/{name}")
         shutil.copytree(REPO / "systemd", f"{top}/systemd")
         shutil.copy(REPO / "tests/support/launch.py", top)

@@ -13,7 +13,7 @@ LAYERS = [
     "events rules",
     "linux protocol",
     "settings",
-    "state",
+    "state delivery",
     "cache",
     "survey",
     "cleanup",

@@ -5,10 +5,8 @@ process outlives a killed daemon, to let them go on if no other has started.
 """
 
 import contextlib
-import os
 import signal
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Collection, Iterable
@@ -28,9 +26,6 @@ from hermesd_tmp.state.ledger import Paused
 
 _GUARD_WAITS = 5  # seconds, for the next daemon
 _STOP_TAKES = 2.0  # a process that is inside a long write stops only when that ends
-_GUARD = (
-    "import sys; sys.path.insert(0, sys.argv[1]); from hermesd_tmp.cleanup.pauses import guard; guard(*sys.argv[2:])"
-)
 
 
 class Pauses:
@@ -142,8 +137,7 @@ class Pauses:
         old, self._guard = self._guard, None
         if self._top.runtime.is_daemon and (paused := [key for key, row in known.items() if not row.is_resumed]):
             script = f'read _; sleep {_GUARD_WAITS}; exec "$@"'  # it reads until the daemon's end of the pipe is gone
-            package = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
-            command = ["/bin/sh", "-c", script, "hermesd-tmp-guard", sys.executable, "-c", _GUARD, package]
+            command = ["/bin/sh", "-c", script, "hermesd-tmp-guard", *process.python_calling(__name__, "guard")]
             with contextlib.suppress(OSError):
                 self._guard = subprocess.Popen([*command, self._top.path, *paused], stdin=subprocess.PIPE, cwd="/")
         if old:

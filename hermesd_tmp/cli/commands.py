@@ -109,6 +109,10 @@ COMMANDS = {
 }
 
 
+# For systemd and the completions, not for people.
+HIDDEN = {"deliver": Command("deliver the daemon's notices", "systemctl --user start hermesd-tmp-notify.socket")}
+
+
 def _formatter(prog: str) -> argparse.HelpFormatter:
     return argparse.RawDescriptionHelpFormatter(prog, width=100)  # without a width, argparse imports shutil
 
@@ -122,7 +126,7 @@ def _parser(prog: str, summary: str, examples: str, *arguments: tuple[str, dict[
 
 
 def command_parser(name: str) -> argparse.ArgumentParser:
-    command = COMMANDS[name]
+    command = (COMMANDS | HIDDEN)[name]
     return _parser(f"{PROGRAM} {name}", command.summary, command.examples, *command.arguments)
 
 
@@ -143,7 +147,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
     while index < len(argv) and argv[index].startswith("-"):
         index += 2 if argv[index] == "--profile" else 1
     name = argv[index] if index < len(argv) else ""
-    if name not in COMMANDS or "--version" in argv[:index]:
+    if name not in COMMANDS | HIDDEN or "--version" in argv[:index]:
         parser = main_parser()
         if not argv:
             parser.exit(2, parser.format_help())

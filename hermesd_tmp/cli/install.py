@@ -6,12 +6,16 @@ import shlex
 from argparse import Namespace
 from collections.abc import Iterator
 
-from hermesd_tmp.cli import plugin, units
+from hermesd_tmp.cli import plugin, units, user_files
 from hermesd_tmp.cli.findings import Finding
 from hermesd_tmp.cli.units import SERVICE, SOCKET
 from hermesd_tmp.client import Client
+from hermesd_tmp.delivery.channels import remember_hermes
 from hermesd_tmp.errors import Error
+from hermesd_tmp.rules import notices
 from hermesd_tmp.settings.homes import profiles_of, root_of, user_name
+from hermesd_tmp.settings.live import LiveSettings
+from hermesd_tmp.state.directory import StateDirectory
 
 
 def install(home: str, args: Namespace) -> Iterator[Finding]:
@@ -24,6 +28,7 @@ def install(home: str, args: Namespace) -> Iterator[Finding]:
             yield Finding("ok", "plugin", f"upgraded {plugin.directory(each)}")
     if args.hermes:
         yield plugin.add(home)
+    yield from user_files.add()
     if instance := units.template_instance():
         yield Finding("ok", "units", f"{instance} looks after this user, so no user unit is needed")
         yield _answering(home, None)
@@ -34,21 +39,35 @@ def install(home: str, args: Namespace) -> Iterator[Finding]:
         variables = " ".join(f"{name}={shlex.quote(value)}" for name, value in units.environment(root).items())
         fix = f"have your init system or login script run: {variables} {command}"
         yield Finding("fail", "units", "no systemd user manager answers, so no daemon was started", fix)
+    with contextlib.suppress(OSError):
+        StateDirectory(root).ensure(insist=True)
+    remember_hermes(root)
+    if args.hermes:
+        yield _chat_notices(home)
+
+
+def _chat_notices(home: str) -> Finding:
+    channels = notices.channels_of(*(LiveSettings(each).current().settings for each in (home, root_of(home))))
+    if chats := [each for each in channels if each.startswith(notices.CHAT)]:
+        return Finding("ok", "notices", f"they go to {', '.join(chats)}; hermesd-tmp doctor --notify sends a test")
+    profile = f" --profile {os.path.basename(home)}" * (home != root_of(home))
+    fix = f"hermes{profile} config set hermesd_tmp.notify desktop,hermes:telegram"
+    return Finding("note", "notices", "to hear of a full disk in a chat, name any target of hermes send", fix)
 
 
 def uninstall(home: str, _: Namespace) -> Iterator[Finding]:
     root, directory = root_of(home), units.unit_directory()
     has_manager = units.has_manager()
     if has_manager:
-        for unit in (SOCKET, SERVICE):
+        for unit in units.ALL:
             units.systemctl("disable", "--now", unit)
-    files = [path for unit in (SERVICE, SOCKET) for path in (directory / unit, *directory.glob(f"*.wants/{unit}"))]
+    files = [path for unit in units.ALL for path in (directory / unit, *directory.glob(f"*.wants/{unit}"))]
     files = [path for path in files if os.path.lexists(path)]
     for path in files:
         path.unlink()
     if has_manager:
         units.must("daemon-reload")
-        units.systemctl("reset-failed", SERVICE, SOCKET)
+        units.systemctl("reset-failed", *units.ALL)
     yield Finding("ok", "units", f"removed from {directory}" if files else "no user units were installed")
     with contextlib.suppress(Error), Client(root) as client:  # a daemon that was killed may have left some
         for row in client.resume()["resumed"]:
@@ -58,6 +77,7 @@ def uninstall(home: str, _: Namespace) -> Iterator[Finding]:
     if instance := units.template_instance():
         fix = f"sudo systemctl disable --now {instance} {instance.replace('.service', '.socket')}"
         yield Finding("note", "units", f"{instance} is a system unit and is left as it is", fix)
+    yield from user_files.remove()
     yield Finding("ok", "data", f"the cache, pins and trash stay in {root}/cache")
 
 
@@ -75,12 +95,12 @@ def _install_units(home: str, root: str) -> Iterator[Finding]:
             return
     directory = units.unit_directory()
     directory.mkdir(parents=True, exist_ok=True)
-    for unit in (SERVICE, SOCKET):
+    for unit in units.ALL:
         fresh = directory / f".{unit}.new"
         fresh.write_text(units.unit_text(unit, units.own_command(), root))
         fresh.replace(directory / unit)
     units.must("daemon-reload")
-    units.systemctl("reset-failed", SERVICE, SOCKET)
+    units.systemctl("reset-failed", *units.ALL)
     units.must("enable", SOCKET, SERVICE)
     units.must("stop", SERVICE)
     units.must("restart", SOCKET)

@@ -78,6 +78,11 @@ def _act_as_owner(home: str) -> None:
 def _dispatch(args: Namespace) -> int:
     if args.command == "serve":
         return _serve(active_home(args.profile) if args.profile else configured_home(), args.clock)
+    if args.command == "deliver":
+        from hermesd_tmp.delivery import handoff
+
+        handoff.serve()
+        return 0
     home = active_home(args.profile)
     if args.command == "run":
         from hermesd_tmp.cli.run import run

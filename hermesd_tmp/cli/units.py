@@ -12,6 +12,7 @@ from hermesd_tmp.settings.homes import user_name
 from hermesd_tmp.settings.live import MANAGED_VARIABLE
 
 SERVICE, SOCKET = "hermesd-tmp.service", "hermesd-tmp.socket"
+ALL = (SOCKET, SERVICE, "hermesd-tmp-notify.socket", "hermesd-tmp-notify.service")
 
 
 def unit_directory() -> Path:
@@ -20,7 +21,7 @@ def unit_directory() -> Path:
 
 def own_command() -> list[str]:
     """How to start this very installation."""
-    script = os.path.abspath(sys.argv[0])
+    script = os.path.realpath(sys.argv[0])  # not the link on the PATH, which uninstall removes
     if os.path.basename(script) == "hermesd-tmp" and os.access(script, os.X_OK):
         return [script]
     return [sys.executable, "-m", "hermesd_tmp"]
@@ -38,8 +39,8 @@ def unit_text(name: str, command: list[str], root: str) -> str:
     # systemd expands $ in arguments, but not in the executable's path.
     words = [_quote(command[0]), *(_quote(word).replace("$", "$$") for word in command[1:])]
     settings = "".join(f"Environment={_quote(f'{name}={value}')}\n" for name, value in environment(root).items())
-    start = f"{settings}ExecStart={' '.join(words)} serve"
-    return re.sub(r"(?m)^ExecStart=.*", lambda _: start, (source / name).read_text())
+    start = f"{settings}ExecStart={' '.join(words)}"
+    return re.sub(r"(?m)^ExecStart=\S+", lambda _: start, (source / name).read_text())
 
 
 def systemctl(*arguments: str, user: bool = True) -> subprocess.CompletedProcess[str]:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import sys
 import time
 from typing import NamedTuple
 
@@ -130,6 +131,13 @@ def command_of(pid: int) -> str:
         return "?"
     command = " ".join(raw[:1000].replace(b"\0", b" ").decode(errors="backslashreplace").split())
     return command if len(command) <= 120 else command[:117] + "..."
+
+
+def python_calling(module: str, function: str) -> list[str]:
+    """A command that calls a function of this very installation, with the arguments that follow it."""
+    top = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+    code = f"import sys; sys.path.insert(0, sys.argv[1]); from {module} import {function}; {function}(*sys.argv[2:])"
+    return [sys.executable, "-c", code, top]
 
 
 def lineage(pid: int) -> frozenset[int]:

@@ -33,6 +33,8 @@ class Settings:
     leaks: str = "evict"  # or warn
     runaway: str = "pause"  # or warn
     shared_folders: SharedFolders = SharedFolders()  # noqa: RUF009 (immutable)
+    notify: tuple[str, ...] | None = None  # None where it is not set, so that a profile has the root's
+    notify_command: tuple[str, ...] | None = None
 
 
 def gentler(new: Settings, old: Settings) -> Settings:

@@ -42,6 +42,35 @@ def quoted(value: object) -> str:
     return f'"{printable(text if len(text) <= 80 else text[:77] + "...")}"'
 
 
+def cut(text: str, most: int = 60) -> str:
+    """Both ends of a name say most about it."""
+    return text if len(text) <= most else f"{text[: most // 2 - 3]}...{text[-(most // 2) :]}"
+
+
+def as_data(escaped: str, most: int = 60) -> str:
+    """A name among sentences for a model, which must not take it for one of them."""
+    return '"' + inert(cut(printable(escaped), most)).replace('"', r"\x22") + '"'
+
+
+def named(escaped: str) -> str:
+    """A name among sentences for a person. It has quotes only if it needs them."""
+    text = cut(printable(escaped), 100)
+    return text if re.fullmatch(r"[\w./*?@+:=%~-]+", text) else '"' + text.replace('"', r"\x22") + '"'
+
+
+def inert(text: str) -> str:
+    """Without what a chat or Hermes would act on even in a code block: fences, tags, mentions and attachments."""
+    active = r"(?i)[`<]|@(?=everyone|here|channel|room|all\b)|(?<=media):|(?<=\[)\["
+    return re.sub(active, lambda match: _as_bytes(match[0]), text)
+
+
+def shell_word(escaped: str) -> str:
+    """A name as an argument for one of our commands, in any shell and through any chat."""
+    word = re.sub(r"[][*?]", r"[\g<0>]", escaped).replace("[]]", "]")  # or it would be a glob
+    word = re.sub(r"'|^-|\\(?!x[0-9a-f]{2})", lambda match: _as_bytes(match[0]), inert(printable(word)))
+    return word if re.fullmatch(r"[\w./@+:=%-]+", word) else f"'{word}'"
+
+
 def counted(number: int, noun: str) -> str:
     plural = noun[:-1] + "ies" if noun.endswith("ry") else noun + "s"
     return f"{number:,} {noun if number == 1 else plural}"

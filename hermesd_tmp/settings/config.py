@@ -4,6 +4,7 @@ They are read as Hermes reads its own: the last of two equal keys counts, the ma
 by key, and `${VAR}` is expanded. A flaw is fatal only if it could change what is removed. Any other is a warning.
 """
 
+import json
 import math
 import re
 from collections.abc import Callable, Mapping
@@ -15,7 +16,7 @@ from hermesd_tmp.rules.names import AREAS
 from hermesd_tmp.rules.policy import MinFree, Settings, gentler
 from hermesd_tmp.rules.text import quoted
 from hermesd_tmp.rules.units import is_infinity, parse_duration, parse_size
-from hermesd_tmp.settings import shared_folders
+from hermesd_tmp.settings import channels, shared_folders
 from hermesd_tmp.settings.document import Entry, Flaw, Node, parse
 from hermesd_tmp.settings.mentions import NOTHING, TEMP_DIR, UNKNOWN, Mention, full_name, mentions
 from hermesd_tmp.settings.references import expand
@@ -114,6 +115,8 @@ KEYS: dict[str, Callable[[str], Any]] = {
     "leaks": _act_or_warn("evict"),
     "runaway": _act_or_warn("pause"),
     shared_folders.KEY: shared_folders.parse,
+    "notify": channels.parse_notify,
+    "notify_command": channels.parse_command,
 }
 
 
@@ -195,7 +198,7 @@ class _Reading:
         key = mention.key
         if key == TEMP_DIR:
             self._unused += _paths(mention.node)  # they are kept as the user's, so nothing goes for this flaw
-        if key in (TEMP_DIR, NOTHING) or not self._could_keep_more(mention, settings):
+        if key in (TEMP_DIR, NOTHING, *channels.KEYS) or not self._could_keep_more(mention, settings):
             self._warnings.append(flaw)
         elif mention.is_hidden and key in self._written:
             hidden, counting = quoted(", ".join(mention.node.texts())), quoted(self._written[key])
@@ -219,12 +222,16 @@ class _Reading:
     def _value(self, mention: Mention) -> str | None:
         """The text of a key in our section, expanded and checked. None if it has no value."""
         key, node, where = mention.key, mention.node, full_name(mention.key)
-        if key == "manage" and node.kind == "list" and all(child.kind == "text" for child in node.children):
-            written = ", ".join(child.text for child in node.children)
+        is_list = node.kind == "list" and all(child.kind == "text" for child in node.children)
+        if key == "manage" and is_list:
+            written = ", ".join(node.texts())
+        elif key in channels.KEYS and is_list:
+            written = json.dumps(node.texts(), ensure_ascii=False)
         elif key == shared_folders.KEY and node.kind == "mapping":
             written = ", ".join(self._shared_folder(entry) for entry in node.entries())
         elif node.kind not in ("null", "text"):
             hint = shared_folders.EXAMPLE if key == shared_folders.KEY else "write a single value"
+            hint = "write a list of words, with no space after a colon" if key in channels.KEYS else hint
             raise Flaw(mention.line, f"{where} is a {node.kind}", hint)
         elif not (written := node.text.strip()):
             return None

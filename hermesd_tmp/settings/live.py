@@ -7,6 +7,7 @@ old and the new settings apply. The old ones are kept on disk, for a process tha
 """
 
 import contextlib
+import dataclasses
 import json
 import os
 import stat
@@ -19,7 +20,8 @@ from hermesd_tmp.errors import Error
 from hermesd_tmp.rules.policy import Settings, gentler
 from hermesd_tmp.rules.text import shown
 from hermesd_tmp.rules.units import MIB
-from hermesd_tmp.settings.config import Config, read_config, settings_from
+from hermesd_tmp.settings import channels
+from hermesd_tmp.settings.config import KEYS, Config, read_config, settings_from
 from hermesd_tmp.settings.document import Flaw
 from hermesd_tmp.settings.envfile import EnvFile, read_envfile
 from hermesd_tmp.settings.homes import STATE
@@ -126,6 +128,9 @@ class LiveSettings:
             settings = self._with_grace(config, contents)
         else:
             settings = last.settings if self._has_good else settings_from(config.temp_dir, self._trusted)
+            # Somebody has to hear of the flaw.
+            told = {key: KEYS[key](config.written[key]) for key in channels.KEYS if key in config.written}
+            settings = dataclasses.replace(settings, **told)
         return Current(settings, envfile, next(iter(problems), None), warnings, unused)
 
     def _load_envfiles(self) -> EnvFile:

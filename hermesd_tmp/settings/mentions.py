@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from hermesd_tmp.rules.text import printable, quoted
+from hermesd_tmp.settings import channels
 from hermesd_tmp.settings.document import Entry, Flaw, Node, require_keys
 
 SECTION = "hermesd_tmp"
@@ -86,7 +87,9 @@ def _meant(key: str, keys: Collection[str]) -> str:
     """Only keys that resemble no other are guessed at: `max_idle` could be either of two."""
     if key in keys:
         return key
-    return TEMP_DIR if _near(key, [TEMP_DIR, "tmpdir"], 0.85) else _near(key, ["interval"], 0.85) or UNKNOWN
+    if _near(key, [TEMP_DIR, "tmpdir"], 0.85):
+        return TEMP_DIR
+    return _near(key, ["interval", *channels.KEYS], 0.8) or UNKNOWN
 
 
 def _near(key: str, known: Iterable[str], cutoff: float) -> str | None:

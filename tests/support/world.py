@@ -126,6 +126,7 @@ class World:
             "HOME": str(self.top),
             "HERMESD_TMP_SOCKET": str(self.socket),
             "HERMES_MANAGED_DIR": str(self.top / "managed"),
+            "DBUS_SESSION_BUS_ADDRESS": f"unix:path={self.top}/bus",
             "TEST_CLOCK": str(self.top / "clock"),
         }
         self.own(self.top)

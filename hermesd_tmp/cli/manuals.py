@@ -1,6 +1,6 @@
-"""Write the man page, the shell completions and the journal catalog, from the tables that the program runs on.
+"""The man page, the shell completions and the journal catalog, from the tables that the program runs on.
 
-usage: generate.py PREFIX
+For a package: python -m hermesd_tmp.cli.manuals PREFIX
 """
 
 import sys
@@ -14,6 +14,7 @@ from hermesd_tmp.cli.commands import COMMANDS, COMMON, EXAMPLES, PROGRAM, SUMMAR
 from hermesd_tmp.events import LOGGED
 
 Option = tuple[str, dict[str, Any]]
+MAN_PAGE = f"share/man/man1/{PROGRAM}.1"
 
 
 def options_of(command: Command) -> list[Option]:
@@ -114,17 +115,23 @@ def catalog() -> Iterator[str]:
             )
 
 
-def main(prefix: str) -> None:
-    for path, lines in {
-        f"share/man/man1/{PROGRAM}.1": man_page(),
+def files() -> dict[str, str]:
+    """By their paths below a prefix."""
+    found = {
+        MAN_PAGE: man_page(),
         f"share/bash-completion/completions/{PROGRAM}": bash(),
         f"share/zsh/site-functions/_{PROGRAM}": zsh(),
         f"share/fish/vendor_completions.d/{PROGRAM}.fish": fish(),
         f"lib/systemd/catalog/{PROGRAM}.catalog": catalog(),
-    }.items():
+    }
+    return {path: "\n".join(lines) + "\n" for path, lines in found.items()}
+
+
+def main(prefix: str) -> None:
+    for path, text in files().items():
         file = Path(prefix, path)
         file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text("\n".join(lines) + "\n")
+        file.write_text(text)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,87 @@
+"""What a person should hear, and when."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum, auto
+
+from hermesd_tmp.rules.policy import Settings
+from hermesd_tmp.rules.space import Space
+from hermesd_tmp.rules.units import DAY, HOUR, MIB, MINUTE
+
+DESKTOP, CHAT, COMMAND = "desktop", "hermes:", "command"
+STUCK_SIZE, STUCK_AFTER = 10 * MIB, 7 * DAY
+_LASTING_FALL = MINUTE
+
+
+class State(StrEnum):
+    """Of a disk, the gravest comes first."""
+
+    PAUSED = auto()
+    LOW = auto()
+    EVICTED = auto()
+    TRIMMED = auto()
+    FILLING = auto()
+    CONFIG = auto()
+    STUCK = auto()
+    OK = auto()
+    TEST = auto()
+
+
+URGENT = (State.PAUSED, State.LOW)
+_STANDING = (*URGENT, State.CONFIG)  # these get reminders
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """Its text is printable but for line ends, and has no argument of any process."""
+
+    state: State
+    title: str
+    message: str
+    command: str = ""
+    fields: Mapping[str, object] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Told:
+    """What has been said on one subject, such as a disk."""
+
+    episode: set[State] = field(default_factory=set)  # since the last all-clear
+    last: dict[State, float] = field(default_factory=dict)
+    reminders: int = 0
+
+    def is_due(self, states: set[State], now: float) -> bool:
+        """Each state is told once an episode. One that has needed nobody is told once an hour, however often it recurs.
+
+        Reminders come after an hour, then two, four and so on up to a day: some disks are always low.
+        """
+        for state in states - self.episode:
+            is_forecast_late = state is State.FILLING and self.episode
+            if state in _STANDING or (abs(now - self.last.get(state, -DAY)) >= HOUR and not is_forecast_late):
+                return True
+        since = now - max(self.last.values(), default=now)
+        return bool(states.intersection(_STANDING)) and since >= min(HOUR * 2**self.reminders, DAY)
+
+    def tell(self, states: set[State], now: float) -> None:
+        self.reminders = 0 if states - self.episode else self.reminders + 1
+        self.episode |= states
+        self.last |= dict.fromkeys(states, now)
+
+    def end(self) -> bool:
+        """Whether an all-clear is owed."""
+        was_told, self.episode, self.reminders = bool(self.episode), set(), 0
+        return was_told
+
+
+def is_forecast_news(space: Space, falling_for: float) -> bool:
+    """An install is a burst. On a disk with room to spare, it is over before anybody could have looked."""
+    return falling_for >= _LASTING_FALL or space.free <= space.total / 2
+
+
+def channels_of(own: Settings, root: Settings) -> list[str]:
+    listed = next((each.notify for each in (own, root) if each.notify is not None), (DESKTOP,))
+    return [*listed, *[COMMAND] * bool(command_of(own, root))]
+
+
+def command_of(own: Settings, root: Settings) -> tuple[str, ...]:
+    return (root if own.notify_command is None else own).notify_command or ()

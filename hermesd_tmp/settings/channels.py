@@ -1,0 +1,45 @@
+"""The values of `notify` and `notify_command`. `hermes config set` can only write a string, so text is a list too."""
+
+import json
+import re
+import shlex
+
+from hermesd_tmp.errors import Error
+from hermesd_tmp.rules.notices import CHAT, DESKTOP
+from hermesd_tmp.rules.text import quoted
+
+KEYS = ("notify", "notify_command")
+_OFF = (["off"], ["no"], ["false"], ["none"])
+
+
+def parse_notify(text: str) -> tuple[str, ...]:
+    words = [word for item in _items(text) for word in re.split(r"[,\s]+", item) if word]
+    if [word.lower() for word in words] in _OFF:
+        return ()
+    channels = []
+    for word in words:
+        kind, colon, target = word.partition(":")
+        channels.append(channel := kind.lower() + colon + target)
+        if channel != DESKTOP and not re.fullmatch(rf"{CHAT}\w\S*", channel):
+            hint = f"write {DESKTOP}, {CHAT}telegram (or another target of hermes send), or off"
+            raise Error("bad_config", f"{quoted(word)} is not a place to send notices to", hint)
+    return tuple(dict.fromkeys(channels))
+
+
+def parse_command(text: str) -> tuple[str, ...]:
+    try:
+        words = _items(text) if text.startswith("[") else shlex.split(text)
+    except ValueError:
+        raise Error(
+            "bad_config", f"{quoted(text)} has an unclosed quote", "write [/path/to/program, argument]"
+        ) from None
+    return () if [word.lower() for word in words] in _OFF else tuple(words)
+
+
+def _items(text: str) -> list[str]:
+    try:
+        if isinstance(items := json.loads(text), list):
+            return [str(item) for item in items]
+    except ValueError:
+        pass
+    return [word for item in text.strip("[]").split(",") if (word := item.strip().strip("'\""))]
