@@ -18,7 +18,7 @@ from hermesd_tmp.settings.homes import active_home, socket_paths
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator, Mapping
+    from collections.abc import Callable, Iterable, Iterator, Mapping
     from typing import Any
 
     from hermesd_tmp.protocol import Json
@@ -47,6 +47,10 @@ def peer_of(connection: socket.socket) -> tuple[int, int]:
     """The pid and uid at the other end."""
     credentials = memoryview(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)).cast("I")
     return credentials[0], credentials[1]
+
+
+def _escaped(paths: Iterable[StrPath]) -> list[str] | None:
+    return [escape(os.fspath(path)) for path in paths] or None
 
 
 class Client:
@@ -131,8 +135,9 @@ class Client:
         ttl: float | str | None = None,
         need: int | str | None = None,
         env: Mapping[str, str] | None = None,
+        create: bool | None = None,
     ) -> Json:
-        return self.call("session.open", name=name, pid=pid, ttl=ttl, need=need, env=self._env(env))
+        return self.call("session.open", name=name, pid=pid, ttl=ttl, need=need, create=create, env=self._env(env))
 
     def session_close(self, path: StrPath, delete: bool = False) -> Json:
         return self.call("session.close", path=escape(os.path.abspath(path)), delete=delete)
@@ -143,8 +148,18 @@ class Client:
     def status(self, env: Mapping[str, str] | None = None) -> Json:
         return self.call("status", env=self._env(env))
 
-    def list(self, sort: str | None = None, limit: int | None = None) -> Json:
-        return self.call("list", sort=sort, limit=limit, env=self._env())
+    def list(
+        self,
+        sort: str | None = None,
+        limit: int | None = None,
+        *,
+        globs: Iterable[StrPath] = (),
+        owner: str | None = None,
+    ) -> Json:
+        return self.call("list", sort=sort, limit=limit, globs=_escaped(globs), owner=owner, env=self._env())
+
+    def match(self, glob: StrPath, among: str | None = None) -> Json:
+        return self.call("match", glob=escape(os.fspath(glob)), among=among)
 
     def explain(self, path: StrPath) -> Json:
         return self.call("explain", path=escape(os.fspath(path)), env=self._env())
@@ -161,6 +176,12 @@ class Client:
         options = {"dry_run": dry_run, "older_than": older_than, "age_by": age_by, "empty_trash": empty_trash}
         return self.call("prune", on_progress=on_progress, progress=bool(on_progress), env=self._env(), **options)
 
+    def remove(self, *names: StrPath, owner: str | None = None, dry_run: bool = False) -> Json:
+        return self.call("remove", names=_escaped(names), owner=owner, dry_run=dry_run, env=self._env())
+
+    def adopt(self, path: StrPath | None = None, yes: bool = False) -> Json:
+        return self.call("adopt", path=path and escape(os.path.abspath(path)), yes=yes, env=self._env())
+
     def pin(self, path: StrPath, ttl: float | str | None = None) -> Json:
         return self.call("pin", path=escape(os.fspath(path)), ttl=ttl)
 
@@ -175,6 +196,28 @@ class Client:
 
     def resume(self, *pids: int) -> Json:
         return self.call("resume", pids=[*pids] or None)
+
+    def attribute(
+        self,
+        owner: str | None = None,
+        *,
+        title: str | None = None,
+        program: str | None = None,
+        since: float | None = None,
+        until: float | None = None,
+        running: bool | None = None,
+        paths: Iterable[StrPath] = (),
+    ) -> Json:
+        times = {"since": since, "until": until, "running": running}
+        named = _escaped(map(os.path.abspath, paths))
+        return self.call("attribute", on_progress=None, owner=owner, title=title, program=program, paths=named, **times)
+
+    def brief(self, failed_at: float | None = None, paths: Iterable[StrPath] = (), summary: bool = False) -> Json:
+        named = _escaped(map(os.path.abspath, paths))
+        return self.call("brief", failed_at=failed_at, paths=named, summary=summary, env=self._env())
+
+    def notify(self, channel: str) -> Json:
+        return self.call("notify", channel=channel)
 
     def subscribe(self, timeout: float | None = None) -> Iterator[Json]:
         """Events from this moment on. The connection is theirs from now; use another Client for calls."""

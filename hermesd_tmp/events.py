@@ -67,6 +67,13 @@ class Topic(Enum):
         "The usual causes are files of another user, an immutable attribute and a read-only file system. What is "
         "left is tried again at every sweep.",
     )
+    ENTRY_STUCK = About(
+        "9e52c7a14b8d4306a1f6d03b7c25e894",
+        WARNING,
+        "A large entry does not go",
+        "It is over 10 MiB and expired a week ago, but something holds it or it cannot be removed. The message and "
+        "hermesd-tmp doctor have the cause and the fix. If you want it, pin it.",
+    )
     TRASH_PURGED = About(
         "3e38ed18d2304153be3576f0ee858c0d",
         NOTICE,
@@ -160,6 +167,14 @@ class Topic(Enum):
         "Background work failed",
         "It is tried again at its next turn, and nothing is removed in the meantime. The message has the cause.",
     )
+    NOTICE_SENT = About("b6f3d8e0271a4c59894e5a7cd1f2063b", INFO, "A notice was delivered")
+    NOTICE_FAILED = About(
+        "48a0e9c3f57b4d12b3c6817e2d94af05",
+        WARNING,
+        "A notice could not be delivered",
+        "It is tried again, at longer and longer intervals. hermesd-tmp doctor --notify sends a test through each "
+        "channel.",
+    )
     LOG_DROPPED = About(
         "ed641fca340f4951a6e1f0f69efc9d3c",
         WARNING,
@@ -183,6 +198,7 @@ class Event(NamedTuple):
     fields: Mapping[str, object] = {}  # as they go on the wire
 
 
+WITH_LINES = (Topic.SPACE_LOW, Topic.SPACE_FILLING)  # in any other message, a line end is part of a name
 Emit = Callable[[Event], None]
 LOGGED = {str(topic): topic.value for topic in Topic if topic.value.message_id}
 # What subscribers hear, and under which name.
@@ -197,5 +213,10 @@ PUBLISHED = {Topic.SPACE_FILLING: "space.low"} | {
         "SPACE_OK",
         "JOB_PAUSED",
         "JOB_RESUMED",
+        "CONFIG_BAD",
+        "CONFIG_LOADED",
+        "LOG_TRIMMED",
+        "TRASH_PURGED",
+        "ENTRY_STUCK",
     )
 }

@@ -18,6 +18,7 @@ MAX_REQUEST = 1 << 20
 MAX_DEPTH = 32
 MAX_BATCH = 1000
 
+FLAT = {"flat": True}  # the metadata of a dataclass field whose own fields stand in its place
 _CODES = {
     "parse_error": -32700,
     "invalid_request": -32600,
@@ -65,7 +66,11 @@ def encode(message: object) -> bytes:
 def plain(value: Any) -> Any:
     """Typed values as they go on the wire."""
     if fields := getattr(value, "__dataclass_fields__", None):
-        return {name: plain(getattr(value, name)) for name in fields}
+        result: Json = {}
+        for name, field in fields.items():
+            each = plain(getattr(value, name))
+            result |= each if field.metadata == FLAT else {name: each}
+        return result
     if isinstance(value, dict):
         return {str(key): plain(each) for key, each in value.items()}
     if isinstance(value, list | tuple):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from hermesd_tmp.cache.inventory import Inventory
-from hermesd_tmp.cache.roots import Root, Spellings
+from hermesd_tmp.cache.roots import Root, Spellings, ways_to
 from hermesd_tmp.cache.runtime import Runtime
 from hermesd_tmp.cache.trash import Trash
 from hermesd_tmp.errors import Error
@@ -24,6 +24,7 @@ from hermesd_tmp.settings.homes import area_path, profile_root
 from hermesd_tmp.settings.live import LiveSettings
 from hermesd_tmp.settings.resolve import Candidate
 from hermesd_tmp.state import migrations
+from hermesd_tmp.state.activity import CommandLog, Uses
 from hermesd_tmp.state.directory import StateDirectory
 from hermesd_tmp.state.leases import Leases
 from hermesd_tmp.state.ledger import Ledger
@@ -50,6 +51,7 @@ class Home:
         )
         self.leases: Leases = Leases(state, runtime.clock, self.ledger.check)
         self.pins = Pins(state)
+        self.uses, self.commands = Uses(state), CommandLog(state)
         self.trash = Trash(state, runtime)
         paths = {area: area_path(path, area) for area in names.AREAS}
         if top:
@@ -110,13 +112,7 @@ class Home:
 
     def paths_at(self, path: str) -> list[str]:
         """An absolute path in the form of a name: as it is written, then with its symlinks resolved."""
-        parent, last = os.path.split(path := os.path.normpath(path))
-        ways = [path]
-        with contextlib.suppress(OSError):
-            self.reach.check(parent)
-            ways.append(os.path.join(os.path.realpath(parent), last))
-            self.reach.check(path)
-            ways.append(os.path.realpath(path))
+        ways = ways_to(path, self.reach)
         return list({found[1]: None for found in map(Spellings(self.roots.values()).spell, ways) if found})
 
     def claim(self, named: Iterable[Candidate]) -> None:

@@ -22,6 +22,7 @@ from hermesd_tmp.linux.mounts import remote_among
 from hermesd_tmp.linux.probes import read_number
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.names import Folder, Kind
+from hermesd_tmp.rules.origins import Origin
 from hermesd_tmp.rules.text import escape
 
 FAMILY_MIN = 5  # this many names with one prefix show as one line
@@ -73,6 +74,8 @@ class Summary:
     families: Sequence[Line] = ()
     growing: Sequence[Line] = ()
     reasons: Mapping[str, str] = field(default_factory=dict)  # of the largest
+    origins: Mapping[str, Origin] = field(default_factory=dict)  # of the largest
+    stuck: Sequence[dict[str, Any]] = ()
     trash: Total = field(default_factory=Total)
     scratch: Mapping[str, Any] | None = None
     measured_at: float | None = None

@@ -144,6 +144,18 @@ class Spellings:
         return self._is_folder[name]
 
 
+def ways_to(path: str, reach: Reach) -> list[str]:
+    """An absolute path as it is written, and with its symlinks resolved: but for the last, and then all."""
+    parent, last = os.path.split(path := os.path.normpath(path))
+    ways = [path]
+    with contextlib.suppress(OSError):
+        reach.check(parent)
+        ways.append(os.path.join(os.path.realpath(parent), last))
+        reach.check(path)
+        ways.append(os.path.realpath(path))
+    return ways
+
+
 @contextlib.contextmanager
 def open_folders(roots: Iterable[Root], shared: SharedFolders | None = None) -> Iterator[Folders]:
     folders = Folders()

@@ -17,7 +17,7 @@ from hermesd_tmp.cache.homes import Homes
 from hermesd_tmp.cache.runtime import Runtime
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Topic
-from hermesd_tmp.linux import disk, locks, process, writers
+from hermesd_tmp.linux import disk, locks, mounts, process, writers
 from hermesd_tmp.linux.waiting import may_wait
 from hermesd_tmp.rules.problems import Problem
 from hermesd_tmp.rules.space import marks
@@ -92,9 +92,14 @@ class Pauses:
         chosen = [row for row in (self.known.values() if among is None else among) if not row.is_resumed]
         return [
             {"pid": pid, "command": process.command_of(pid), "path": escape(row.path), "since": row.since}
+            | {"program": process.program_of(pid)}
             for row in chosen
             if (pid := process.pid_if_alive(row.process))
         ]
+
+    def on(self, device: str) -> list[Paused]:
+        table = mounts.table()
+        return [row for row in self.known.values() if not row.is_resumed and table.holding(row.path).device == device]
 
     def problems(self) -> list[Problem]:
         return [_problem(row) for row in self.rows()]
@@ -124,7 +129,9 @@ class Pauses:
         self._keep(known, has_changed=bool(paused))
         self._set_guard(known)
         for each in rows:
-            self._top.emit(Topic.JOB_RESUMED, f"Process {each['pid']} ({each['command']}) goes on, as {why}", **each)
+            self._top.emit(
+                Topic.JOB_RESUMED, f"Process {each['pid']} ({each['program'] or '?'}) goes on, as {why}", **each
+            )
         return rows
 
     def _keep(self, known: dict[str, Paused], has_changed: bool = False) -> None:
@@ -156,6 +163,6 @@ def guard(root: str, *identities: str) -> None:
 
 
 def _problem(row: dict[str, Any]) -> Problem:
-    message = f"process {row['pid']} ({row['command']}) is paused, because it was filling the disk with "
+    message = f"process {row['pid']} ({row['program'] or '?'}) is paused, because it was filling the disk with "
     fix = f"it goes on once there is room, or now with hermesd-tmp resume {row['pid']}; kill {row['pid']} ends it"
     return Problem("paused", printable(message + row["path"]), fix)

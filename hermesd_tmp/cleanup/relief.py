@@ -67,7 +67,10 @@ class Relief:
             for giver in givers:
                 self._evict_leak(giver, gain, path, fall)
         _report_purged(givers, Actor.PRESSURE)
-        return Outcome(gain.freed, shared, any(giver.taken[Step.TRIM] or giver.taken[Step.LEAK] for giver in givers))
+        taken = {step: [item for giver in givers for item in giver.taken[step]] for step in Step}
+        evicted = sum(len(taken[step]) for step in (*rules.COSTLY, Step.LEAK))
+        trimmed = frozenset(item.file for item in taken[Step.TRIM])
+        return Outcome(gain.freed, shared, bool(trimmed or taken[Step.LEAK]), evicted, trimmed)
 
     def for_budget(self, home: Home, over: int) -> int:
         """Free this much of the cache and its trash. Returns how much of it could not be."""
@@ -134,7 +137,13 @@ class Relief:
                 if not any(need := shortfall(gain.space(), giver.target)):
                     break
                 member, entry = leaks.member_of(home, name), run.survey.entry(name)
-                if not member or not entry or leak_rules.was_used(member) or run.survey.judge(entry).keep:
+                if (
+                    not member
+                    or not entry
+                    or entry.facts.used
+                    or leak_rules.was_used(member)
+                    or run.survey.judge(entry).keep
+                ):
                     continue
                 shared = run.survey.unfreeable(entry)
                 item = Item(name, 0, max(entry.size.freed({}) - shared, 0), entry.size.inodes, shared=shared)

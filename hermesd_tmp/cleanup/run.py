@@ -19,7 +19,9 @@ from hermesd_tmp.cleanup.staging import Staging
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Topic
 from hermesd_tmp.linux import disk, process, removal
+from hermesd_tmp.protocol import plain
 from hermesd_tmp.rules import names
+from hermesd_tmp.rules.origins import Origin
 from hermesd_tmp.rules.relief import LOG_SHIELDS, Item
 from hermesd_tmp.rules.text import escape, printable, shown
 from hermesd_tmp.rules.units import MIB, format_duration, format_size
@@ -29,6 +31,7 @@ from hermesd_tmp.survey.entry import Entry
 from hermesd_tmp.survey.scan import Scope, Survey, surveying
 
 LISTED = 1000  # removals that are logged and listed one by one
+FAILURES = "failures"  # in the ledger: what the last sweep could not remove, and why
 _ERRORS_LISTED = 100
 _ALONE = 4  # fewer processes than this are a command and whatever started it
 _SETTINGS_CHECK = 0.05
@@ -41,6 +44,8 @@ class Actor(StrEnum):
     BUDGET = auto()
     LEAK = auto()
     RELEASE = auto()
+    RM = auto()
+    ADOPT = auto()
 
 
 _REASONS = {
@@ -48,11 +53,15 @@ _REASONS = {
     Actor.BUDGET: Reason.BUDGET,
     Actor.LEAK: Reason.LEAK,
     Actor.RELEASE: Reason.RELEASED,
+    Actor.RM: Reason.REQUESTED,
+    Actor.ADOPT: Reason.ADOPTED,
 }
+_REGARDLESS_OF_AGE = (Actor.RELEASE, Actor.RM, Actor.ADOPT)
 _WHY = {
     Reason.PRESSURE: ", because the disk is nearly full",
     Reason.BUDGET: ", because the cache is over max_size",
     Reason.LEAK: ", because it is one of a leak that is filling the disk",
+    Reason.REQUESTED: ", as hermesd-tmp rm has asked",
 }
 
 
@@ -110,10 +119,11 @@ class Cleanup:
         if home.guest_of and actor is not Actor.RELEASE:
             raise Error("not_managed", f"this profile shares the cache of {shown(home.guest_of)}", "prune that one")
         self.home, self.survey, self.result = home, survey, Result(survey.now, dry_run)
+        self.failures: dict[str, str] = {}  # by entry, or by its path in the trash or doomed/
         self._actor, self._dry_run = actor, dry_run
         self._staging = Staging(home)
         self._remover = Remover(home, survey, self._staging)
-        self._has_records = False
+        self._has_records, self._random = False, os.urandom(2).hex()
         self._names_left: dict[int, int] = {}
         self._settings_due = time.monotonic() + _SETTINGS_CHECK
 
@@ -147,6 +157,7 @@ class Cleanup:
             return 0
         to_trash = has_undo and (is_unsaved or self._actor is Actor.TIMER)
         shared = {entry.stem: survey.unfreeable(entry) for entry in due if not to_trash and entry.size.bytes >= MIB}
+        origins = {entry.stem: survey.origins.of(entry.facts.name) for entry in due if entry.opened.folder.key}
         outcomes: Sequence[Outcome | OSError] = [Outcome.TRASHED if to_trash else Outcome.DELETED] * len(due)
         if not self._dry_run:
             outcomes = self._remover.remove(due, to_trash, is_unsaved and to_trash)
@@ -158,8 +169,36 @@ class Cleanup:
                 result.kept[verdict.reason if verdict.keep else Reason.ACTIVE] += 1
             elif outcome is not Outcome.VANISHED:
                 action = Action.TRASHED if outcome is Outcome.TRASHED else Action.DELETED
-                self._account(entry, action, is_unsaved, shared.get(entry.stem, 0))
+                self._account(entry, action, is_unsaved, shared.get(entry.stem, 0), origins.get(entry.stem, Origin()))
         return result.removed - before
+
+    def adopt(self, entry: Entry) -> None:
+        """Move an expired entry from outside the cache into the trash: a copy first, and then the usual removal."""
+        home, before = self.home, self.result.freed_bytes
+        is_unsaved, action = self.survey.has_unsaved_work(entry), Action.DELETED
+        batch = (
+            f"{home.state.places[0]}/{home.trash.new_batch(names.TERMINAL, self.survey.now, is_unsaved, self._random)}"
+        )
+        try:
+            if self.survey.settings.undo and self._staging.copy(entry, batch):
+                action = Action.TRASHED
+        except OSError as error:
+            self._fail(entry.facts.name, [error.strerror or str(error)])
+        else:
+            if self.remove([entry], for_good=True):
+                if action is Action.TRASHED:
+                    self.result.trashed_bytes, self.result.freed_bytes = (
+                        self.result.trashed_bytes + entry.size.bytes,
+                        before,
+                    )
+                idle = self.survey.now - entry.facts.modified
+                facts = entry.facts.kind, action, Reason.ADOPTED, self._actor, entry.size.bytes, idle
+                self._write_down(Record(self.survey.now, entry.stem, *facts))
+                return
+            if entry.facts.name in self.failures:
+                return  # part of it may have gone, so the copy stays
+        for member in entry.members:
+            self._staging.discard(f"{batch}/{member}")
 
     def remove_if_empty(self, opened: OpenFolder) -> Entry | None:
         """A directory of a shared folder is judged as an entry would be. Returns it if it is empty and has to stay."""
@@ -215,7 +254,8 @@ class Cleanup:
         if self._dry_run:
             return
         if folder is None:
-            self._fail("doomed", self._staging.empty())
+            for path, failures in self._staging.empty():
+                self._fail(path, failures)
         else:
             for name in leftovers or ():
                 self._fail(name, removal.remove(folder, name, self.home.runtime.heartbeat))
@@ -223,7 +263,8 @@ class Cleanup:
     def record(self, item: Item, action: Action) -> None:
         kind = names.Kind.JOB if action is Action.TRIMMED and "hermes_bg_" in item.name else ""
         reason = _REASONS[self._actor]
-        self._write_down(Record(self.survey.now, item.name, kind, action, reason, self._actor, item.bytes, 0))
+        origin = self.survey.origins.of(item.name) if action is Action.TRIMMED else Origin()
+        self._write_down(Record(self.survey.now, item.name, kind, action, reason, self._actor, item.bytes, 0, origin))
 
     def _write_down(self, record: Record) -> None:
         self.home.ledger.record(record)
@@ -241,17 +282,19 @@ class Cleanup:
 
     def _fail(self, name: str, failures: list[str]) -> bool:
         self.result.failed += bool(failures)
+        if failures and (len(self.failures) < _ERRORS_LISTED or self._actor is Actor.ADOPT):
+            self.failures[name] = printable("; ".join(failures))
         if failures and len(self.result.errors) < _ERRORS_LISTED:
             self.result.errors.append(Failure(escape(name), cause := printable("; ".join(failures))))
             message = f"Could not remove {shown(name)}: {cause}; the next sweep tries again"
             self.home.emit(Topic.REMOVE_FAILED, message, name=escape(name))
         return bool(failures)
 
-    def _account(self, entry: Entry, action: Action, is_unsaved: bool, shared: int) -> None:
+    def _account(self, entry: Entry, action: Action, is_unsaved: bool, shared: int, origin: Origin) -> None:
         facts, size, result = entry.facts, entry.size.bytes, self.result
         name, idle = escape(facts.name), result.time - max(facts.modified, facts.arrived, facts.held)
         reason = Reason.EXPIRED
-        if self._actor is Actor.RELEASE or (self._actor in _REASONS and idle < self.survey.settings.max_age):
+        if self._actor in _REGARDLESS_OF_AGE or (self._actor in _REASONS and idle < self.survey.settings.max_age):
             reason = _REASONS[self._actor]
         result.removed += 1
         result.removed_paths += len(entry.members)
@@ -263,7 +306,7 @@ class Cleanup:
             result.entries.append(Removal(name, facts.kind, size, result.time - idle, reason, action))
         if self._dry_run or not entry.opened.folder.key:
             return
-        self._write_down(Record(result.time, facts.name, facts.kind, action, reason, self._actor, size, idle))
+        self._write_down(Record(result.time, facts.name, facts.kind, action, reason, self._actor, size, idle, origin))
         self.home.inventory.drop(facts.name)
         message = ""
         if result.removed <= LISTED and reason is not Reason.RELEASED:
@@ -273,4 +316,11 @@ class Cleanup:
                 undo = format_duration(self.undo_for(is_unsaved))
                 message += f"; it {'has unsaved work, and ' * is_unsaved}can be restored for {undo}"
         fields = {"name": name, "kind": facts.kind, "reason": reason, "action": action, "actor": self._actor}
-        self.home.emit(Topic.ENTRY_REMOVED, message, bytes=size, idle_seconds=int(idle), **fields)
+        self.home.emit(
+            Topic.ENTRY_REMOVED,
+            message,
+            bytes=size,
+            idle_seconds=int(idle),
+            **fields,
+            **plain(origin) if origin else {},
+        )

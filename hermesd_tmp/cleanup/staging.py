@@ -7,15 +7,17 @@ import contextlib
 import errno
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.trash import open_directory, up_to_top
-from hermesd_tmp.linux import removal
-from hermesd_tmp.linux.disk import FULL
-from hermesd_tmp.rules.names import STAGING_PREFIX
+from hermesd_tmp.linux import copying, removal
+from hermesd_tmp.linux.disk import FULL, exists, space_at, sync_file_system
+from hermesd_tmp.rules.names import SECRET_PREFIX, STAGING_PREFIX
+from hermesd_tmp.rules.space import marks
 from hermesd_tmp.state.directory import StateDirectory
+from hermesd_tmp.survey.entry import Entry
 
 
 class Aside(NamedTuple):
@@ -65,7 +67,7 @@ class Destination:
 
 class Staging:
     def __init__(self, home: Home) -> None:
-        self._trash, self._heartbeat = home.trash, home.runtime.heartbeat
+        self._home, self._trash, self._heartbeat = home, home.trash, home.runtime.heartbeat
         self._doomed = Destination(home.state, "doomed")
 
     def close(self) -> None:
@@ -73,7 +75,8 @@ class Staging:
 
     def set_aside(self, parent: int, name: str) -> Aside:
         """Take something away from its name in one step."""
-        alias = STAGING_PREFIX + os.urandom(6).hex()
+        # With its name in it, in case it cannot be deleted and somebody has to look.
+        alias = f"{STAGING_PREFIX}{os.fsdecode(os.fsencode(name)[:100])}-{os.urandom(6).hex()}"
         with contextlib.suppress(OSError):
             return self._doomed.take(Aside(parent, name), alias)
         # doomed/ is on another file system, cannot be made on a full one, or has been deleted.
@@ -84,6 +87,20 @@ class Staging:
                 raise
             return Aside(parent, name)
         return Aside(parent, alias)
+
+    def copy(self, entry: Entry, batch: str) -> bool:
+        """Into a batch of the trash, as far as the disk stays over its mark. False if there was nothing to keep."""
+        self._home.state.ensure(insist=True)
+        fd = self._home.state.open(batch)
+        try:
+            for member in entry.members:
+                room = (space := space_at(batch)).free - 2 * marks(space, self._home.settings.min_free).bytes
+                copying.copy(entry.opened.fd, member, fd, SECRET_PREFIX, room, self._heartbeat)
+            sync_file_system(batch)  # before the original goes
+            return any(exists(fd, member) for member in entry.members)
+        finally:
+            os.close(fd)
+            tidy_trash(batch)
 
     def discard(self, path: str) -> list[str]:
         """Delete a file or tree of the trash for good. Returns the failures."""
@@ -103,11 +120,10 @@ class Staging:
         finally:
             tidy_trash(path)
 
-    def empty(self) -> list[str]:
-        """Finish the removals that were interrupted."""
-        failures = []
+    def empty(self) -> Iterator[tuple[str, list[str]]]:
+        """Finish the removals that were interrupted. Gives each path with its failures."""
         for place in self._trash.places():
             with contextlib.suppress(PermissionError), open_directory(f"{place}/doomed") as fd:
                 if fd is not None:
-                    failures += [each for name in os.listdir(fd) for each in removal.remove(fd, name, self._heartbeat)]
-        return failures
+                    for name in os.listdir(fd):
+                        yield f"{place}/doomed/{name}", removal.remove(fd, name, self._heartbeat)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cleanup import restore, warming
-from hermesd_tmp.cleanup.run import Actor, Cleanup, Result, cleaning
+from hermesd_tmp.cleanup.run import FAILURES, Actor, Cleanup, Result, cleaning
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Topic
 from hermesd_tmp.linux import disk
@@ -15,6 +15,7 @@ from hermesd_tmp.protocol import plain
 from hermesd_tmp.rules.text import counted
 from hermesd_tmp.rules.units import format_size
 from hermesd_tmp.rules.verdict import KEPT_WARM, Reason
+from hermesd_tmp.survey import origins
 from hermesd_tmp.survey.holds import lease_of
 from hermesd_tmp.survey.scan import Scope, Survey
 
@@ -47,6 +48,8 @@ def sweep(
         summary = {key: plain(getattr(result, key)) for key in _SUMMARY}
         if os.path.isdir(os.path.dirname(home.cache.path)):
             _tidy_holds(home, run.survey)
+            origins.tidy(home)
+            home.ledger.put(FAILURES, run.failures)
             home.ledger.put("last_sweep", summary)
             is_whole = result.complete and scope.max_age is None
             home.ledger.flush(run.survey.times.changes(lambda name: is_whole and home.root_of(name).is_managed))
@@ -72,7 +75,8 @@ def _sweep_folders(run: Cleanup, actor: Actor, for_good: bool, progress: Progres
         for batch in survey.batches(opened, entries):
             run.remove(batch, for_good)
             for entry in batch if actor is Actor.TIMER else ():
-                if entry.facts.holds.keys() & KEPT_WARM:
+                is_used = entry.facts.used > survey.now - survey.max_age and run.home.hermes_prunes
+                if is_used or entry.facts.holds.keys() & KEPT_WARM:
                     warming.keep_warm(run.home, survey, entry)
             if progress and time.monotonic() >= progress_due:
                 done = survey.plainly_active + result.removed + result.failed + result.kept.total()

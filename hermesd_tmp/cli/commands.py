@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import argparse
 
+from hermesd_tmp.errors import Error
+from hermesd_tmp.rules.text import quoted
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -13,7 +16,7 @@ PATIENCE = 20.0  # seconds for which a command waits on a daemon that shows no p
 SUMMARY = "keep Hermes Agent's temp files on real disk, and prune only what is dead"
 EXAMPLES = """\
 hermesd-tmp install --hermes     set up the daemon and the Hermes plugin
-hermesd-tmp run --rm -- make     run a command in a temp directory of its own
+hermesd-tmp run --rm -- make     run a command in its own temp directory
 hermesd-tmp status               see the disk, the cache and what fills it
 hermesd-tmp prune --dry-run      see what would go"""
 
@@ -31,7 +34,10 @@ def _flag(name: str, about: str) -> tuple[str, dict[str, Any]]:
     return name, {"action": "store_true", "help": about}
 
 
-_ENTRY = _option("path", "PATH", "a path in the cache, or an entry's name")
+_ENTRIES = _option("names", "ENTRY", "its name, a path in it, a session's name, or a glob", nargs="+")
+_OWNER = _option("--owner", "OWNER", "only those of this conversation, by title or id, or of this session")
+_DRY_RUN = _flag("--dry-run", "only say what would go")
+_NAME = _option("--name", "NAME", "the same name gives the same directory, and renews it")
 _NEED = _option("--need", "SIZE", "fail at once unless this much is free")
 _LIMIT = _option("--limit", "N", "show at most this many", type=int)
 COMMON = (
@@ -45,7 +51,7 @@ COMMANDS = {
     "new": Command(
         "print a new session directory",
         "dir=$(hermesd-tmp new --pid $$)\nhermesd-tmp new --name build --ttl 7d --need 5G",
-        _option("--name", "NAME", "the same name gives the same directory, and renews it"),
+        _NAME,
         _option("--pid", "PID", "keep it while this process lives", type=int),
         _option("--ttl", "TIME", "keep it for this long"),
         _NEED,
@@ -53,7 +59,7 @@ COMMANDS = {
     "release": Command(
         "end a session's lease",
         'hermesd-tmp release "$dir" --delete',
-        _option("path", "PATH", "what new printed"),
+        _option("path", "PATH", "what new printed, or the session's name"),
         _flag("--delete", "delete the directory now, for good"),
     ),
     "run": Command(
@@ -61,38 +67,64 @@ COMMANDS = {
         "hermesd-tmp run --rm -- make test\ntail -f $(hermesd-tmp run --detach -- npm run dev)",
         _flag("--rm", "delete the directory when the command ends"),
         _flag("--detach", "run it as a background job, and print the path of its log"),
+        _NAME,
         _NEED,
         _option("argv", "-- COMMAND", "the command and its arguments", nargs=argparse.REMAINDER),
     ),
-    "status": Command("show the disk, the cache and the daemon", "hermesd-tmp status --json | jq .free_bytes"),
+    "status": Command(
+        "show the disk, the cache and the daemon",
+        "hermesd-tmp status --json | jq .free_bytes\nhermesd-tmp status --check",
+        _flag("--check", "one line, and exit 0 (ok), 1 (warning), 2 (critical) or 3 (unknown)"),
+        _flag("--prometheus", "metrics in Prometheus's text format"),
+    ),
     "ls": Command(
-        "list the entries, and why each is kept",
-        "hermesd-tmp ls --sort age --limit 20",
+        "list the entries, who made each, and why it is kept",
+        "hermesd-tmp ls --sort age --limit 20\nhermesd-tmp ls 'tmp.*' --owner 'Fix the build'",
+        _option("names", "GLOB", "only the entries that match", nargs="*"),
         _option("--sort", "ORDER", "size (the default), age or name", choices=("size", "age", "name")),
         _LIMIT,
+        _OWNER,
     ),
-    "explain": Command("say why an entry stays, goes or went", "hermesd-tmp explain hermes_bg_proc_3f2a", _ENTRY),
+    "du": Command(
+        "show what takes the room where agents write, and who ages it",
+        "hermesd-tmp du\nhermesd-tmp du /tmp",
+        _option("path", "PATH", "look inside this directory instead", nargs="?"),
+    ),
+    "explain": Command("say why an entry stays, goes or went", "hermesd-tmp explain hermes_bg_proc_3f2a", _ENTRIES),
     "history": Command("list what was removed, newest first", "hermesd-tmp history --limit 20", _LIMIT),
     "watch": Command("print events as they happen", """hermesd-tmp watch --json | jq 'select(.event=="job.exited")'"""),
     "prune": Command(
         "delete what has expired, now and for good",
         "hermesd-tmp prune --dry-run\nhermesd-tmp prune --older-than 12h --empty-trash",
-        _flag("--dry-run", "only say what would go"),
+        _DRY_RUN,
         _option("--older-than", "TIME", "instead of max_age; what is in use or pinned still stays"),
         _option("--age-by", "CLOCK", "mtime: do not count when an entry arrived", choices=("auto", "mtime")),
         _flag("--empty-trash", "delete all of the trash too"),
     ),
+    "rm": Command(
+        "delete entries now and for good; what is held stays",
+        "hermesd-tmp rm tmp.1zRBOY31Bl 'pip-*'\nhermesd-tmp rm --owner 'Fix the build' --dry-run",
+        (_ENTRIES[0], _ENTRIES[1] | {"nargs": "*", "help": "its name or path, a session's name, or a glob"}),
+        _OWNER,
+        _DRY_RUN,
+    ),
+    "adopt": Command(
+        "list what Hermes has left in /tmp, or move it to the trash",
+        "hermesd-tmp adopt\nhermesd-tmp adopt --yes",
+        _option("path", "DIR", "look there instead of in /tmp", nargs="?"),
+        _flag("--yes", "move the expired ones to the trash"),
+    ),
     "pin": Command(
         "keep an entry, however idle",
         "hermesd-tmp pin ~/.hermes/cache/terminal/results --for 14d",
-        _ENTRY,
+        _ENTRIES,
         _option("--for", "TIME", "for this long, instead of until unpin", dest="ttl"),
     ),
-    "unpin": Command("let an entry age again", "hermesd-tmp unpin results", _ENTRY),
+    "unpin": Command("let an entry age again", "hermesd-tmp unpin results", _ENTRIES),
     "restore": Command(
         "bring an entry back from the trash",
         "hermesd-tmp restore hermes_bg_proc_3f2a",
-        _option("path", "NAME", "as history shows it, or the path that it had"),
+        _option("names", "ENTRY", "as history shows it, the path that it had, or a glob", nargs="+"),
     ),
     "resume": Command(
         "let jobs go on that were paused for filling a disk",
@@ -105,23 +137,54 @@ COMMANDS = {
         _flag("--hermes", "add and enable the Hermes plugin too"),
     ),
     "uninstall": Command("remove the units and the plugin, and leave the data", "hermesd-tmp uninstall"),
-    "doctor": Command("check the set-up, and say how to fix it", "hermesd-tmp doctor"),
+    "doctor": Command(
+        "check the set-up, and say how to fix it",
+        "hermesd-tmp doctor",
+        _flag("--notify", "send a test notice through each channel"),
+    ),
+    "help": Command(
+        "show this, or a command's options",
+        "hermesd-tmp help prune",
+        _option("topic", "COMMAND", "the one to explain", nargs="?"),
+    ),
+}
+GROUPS = {
+    "look": ("status", "ls", "du", "explain", "history", "watch"),
+    "free space": ("rm", "prune", "adopt", "resume"),
+    "keep": ("pin", "unpin", "restore"),
+    "get a temp directory": ("run", "new", "release", "resolve"),
+    "set up": ("install", "uninstall", "doctor", "serve", "help"),
+}
+_ALIASES = {"list": "ls", "remove": "rm"}
+SHORT = {"--dry-run": "-n", "--yes": "-y"}
+# Where the names for each command's arguments come from.
+NAMES_AMONG = dict.fromkeys(("ls", "explain", "rm", "pin"), "cache") | {
+    "unpin": "pins",
+    "restore": "trash",
+    "release": "sessions",
 }
 
 
 # For systemd and the completions, not for people.
-HIDDEN = {"deliver": Command("deliver the daemon's notices", "systemctl --user start hermesd-tmp-notify.socket")}
+HIDDEN = {
+    "deliver": Command("deliver the daemon's notices", "systemctl --user start hermesd-tmp-notify.socket"),
+    "complete": Command(
+        "print the names that a command takes",
+        "hermesd-tmp complete pin",
+        _option("topic", "COMMAND", "such as pin", choices=NAMES_AMONG),
+    ),
+}
 
 
 def _formatter(prog: str) -> argparse.HelpFormatter:
-    return argparse.RawDescriptionHelpFormatter(prog, width=100)  # without a width, argparse imports shutil
+    return argparse.RawDescriptionHelpFormatter(prog, width=78)  # without a width, argparse imports shutil
 
 
 def _parser(prog: str, summary: str, examples: str, *arguments: tuple[str, dict[str, Any]]) -> argparse.ArgumentParser:
     epilog = "examples:\n  " + examples.replace("\n", "\n  ")
     parser = argparse.ArgumentParser(prog, None, summary, epilog, formatter_class=_formatter, allow_abbrev=False)
     for name, options in (*COMMON, *arguments):
-        parser.add_argument(name, **options)
+        parser.add_argument(*filter(None, [SHORT.get(name)]), name, **options)
     return parser
 
 
@@ -133,11 +196,14 @@ def command_parser(name: str) -> argparse.ArgumentParser:
 def main_parser() -> argparse.ArgumentParser:
     from hermesd_tmp import __version__
 
-    listing = "".join(f"\n  {name:11}{command.summary}" for name, command in COMMANDS.items())
-    parser = _parser(PROGRAM, f"{SUMMARY}\n\ncommands:{listing}", EXAMPLES)
+    listing = "".join(
+        f"\n\n{title}:" + "".join(f"\n  {name:11}{COMMANDS[name].summary}" for name in names)
+        for title, names in GROUPS.items()
+    )
+    parser = _parser(PROGRAM, SUMMARY + listing, EXAMPLES)
     parser.usage = f"{PROGRAM} [--json] [--profile NAME] COMMAND [--help] ..."
     parser.add_argument("--version", action="version", version=f"{PROGRAM} {__version__}")
-    parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help=argparse.SUPPRESS)
+    parser.add_argument("command", metavar="COMMAND", help=argparse.SUPPRESS)
     return parser
 
 
@@ -147,11 +213,27 @@ def parse(argv: list[str]) -> argparse.Namespace:
     while index < len(argv) and argv[index].startswith("-"):
         index += 2 if argv[index] == "--profile" else 1
     name = argv[index] if index < len(argv) else ""
-    if name not in COMMANDS | HIDDEN or "--version" in argv[:index]:
+    name = _ALIASES.get(name, name)
+    if name not in COMMANDS | HIDDEN or {"--version", "--help", "-h"}.intersection(argv[:index]):
         parser = main_parser()
         if not argv:
             parser.exit(2, parser.format_help())
         parser.parse_args(argv[: index + 1])
-    arguments = command_parser(name).parse_args(argv[:index] + argv[index + 1 :])
+        _refuse(name)
+    parser, rest = command_parser(name), argv[:index] + argv[index + 1 :]
+    is_mixed = name in NAMES_AMONG and "--" not in rest  # options may stand between the names
+    arguments = parser.parse_intermixed_args(rest) if is_mixed else parser.parse_args(rest)
+    if name == "help":
+        if (topic := _ALIASES.get(arguments.topic, arguments.topic)) and topic not in COMMANDS:
+            _refuse(topic)
+        (command_parser(topic) if topic else main_parser()).parse_args(["--help"])
     arguments.command = name
     return arguments
+
+
+def _refuse(name: str) -> None:
+    import difflib
+
+    near = [_ALIASES.get(each, each) for each in difflib.get_close_matches(name[:40], [*COMMANDS, *_ALIASES], 1)]
+    hint = f"did you mean {near[0]}?" if near else f"{PROGRAM} help lists them"
+    raise Error("usage", f"there is no command {quoted(name)}", hint)

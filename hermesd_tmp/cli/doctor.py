@@ -1,13 +1,17 @@
 """`doctor`: is everything as the user thinks it is? Only what is broken fails."""
 
+import contextlib
+import math
 import os
+import re
 import shutil
 from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any
 
 from hermesd_tmp import __version__
-from hermesd_tmp.cli import plugin, units
+from hermesd_tmp.cache.trash import open_directory
+from hermesd_tmp.cli import asking, plugin, units
 from hermesd_tmp.cli.commands import PATIENCE
 from hermesd_tmp.cli.findings import Finding
 from hermesd_tmp.cli.install import lingering
@@ -15,12 +19,14 @@ from hermesd_tmp.client import Client
 from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import process, usage
 from hermesd_tmp.linux.reach import Reach
-from hermesd_tmp.rules.text import unescape
-from hermesd_tmp.rules.units import HOUR, format_duration, format_size
+from hermesd_tmp.rules.policy import Settings
+from hermesd_tmp.rules.text import counted, unescape
+from hermesd_tmp.rules.units import HOUR, format_duration, format_size, spell_duration
 from hermesd_tmp.service.locations import reachable
-from hermesd_tmp.settings.homes import area_path, root_of
+from hermesd_tmp.settings.homes import area_path, profile_paths, root_of
 from hermesd_tmp.settings.live import Current, LiveSettings
 from hermesd_tmp.settings.resolve import candidates, unusable
+from hermesd_tmp.survey import leftovers
 
 Json = dict[str, Any]
 _ORIGINS = {
@@ -31,25 +37,62 @@ _ORIGINS = {
 
 
 def examine(home: str, args: Namespace) -> Iterator[Finding]:
+    """All of the home that is meant. Of each other profile, what differs."""
+    root, said = root_of(home), set[Finding]()
+    for each in dict.fromkeys([home, root, *_profiles(root)]):
+        name = "default" if each == root else os.path.basename(each)
+        news = [finding for finding in _examine(each, args, each == home) if finding not in said]
+        said.update(news)
+        if each == home:
+            yield from news
+        else:
+            news = [found for found in news if found.level != "ok" or found.check in ("settings", "location")]
+            yield from (_of_profile(name, finding) for finding in news)
+    yield from _leftovers()
+
+
+def _profiles(root: str) -> list[str]:
+    """By name, since one may hang. `status` says if they cannot be listed."""
+    with contextlib.suppress(OSError), os.scandir(f"{root}/profiles") as found:
+        files = {each.path for each in found if each.is_file(follow_symlinks=False)}
+        return [path for path in profile_paths(root) if path not in files]
+    return []
+
+
+def _of_profile(name: str, finding: Finding) -> Finding:
+    fix = re.sub(r"^(hermesd-tmp \w+|hermes)(?= |$)", rf"\1 --profile {name}", finding.fix)
+    return finding._replace(message=f"profile {name}: {finding.message}", fix=fix)
+
+
+def _examine(home: str, args: Namespace, is_meant: bool) -> Iterator[Finding]:
     reach = Reach(area_path(root_of(home)), lambda _: None)
+    try:
+        reach.check(area_path(home))
+        if home != root_of(home):
+            os.close(os.open(home, os.O_RDONLY))
+    except OSError as error:
+        yield Finding("warn", "profile", f"it cannot be read ({error.strerror})", "check its owner, mode and mount")
+        return
     current = LiveSettings(home, args.clock, reach.check).current()
     yield from _config(current)
     try:
         with Client(home, timeout=10, clock=args.clock) as client:
             version = (pong := client.ping())["version"]
-            status = client.status()  # first, as it has what the plugin last reported
-            placement = client.place() if version == __version__ else None
+            status = asking.status(client)  # first, as it has what the plugin last reported
+            placement = client.place() if version == __version__ and is_meant else None
+            yield from _notices(client, status, args.notify and is_meant)
     except Error as error:
         yield Finding("fail", "daemon", error.message, error.hint)
         return
     yield from _location(reach, current, status)
     yield from _placement(placement) if placement else ()
     yield from _disk(status)
-    yield from _daemon(status, version)
+    if is_meant:
+        yield from _daemon(status, version)
+        yield from _sight(status)
     if pong.get("stalled_for", 0) > PATIENCE:
         message = f"its work has shown no progress for {format_duration(pong['stalled_for'])}, so nothing is pruned"
         yield Finding("fail", "daemon", message, "look for a mount that hangs, and restart it")
-    yield from _sight(status)
     yield from _hermes(home, current, status)
 
 
@@ -59,10 +102,54 @@ def _config(current: Current) -> Iterator[Finding]:
     else:
         age, interval = format_duration(current.settings.max_age), format_duration(current.settings.interval)
         yield Finding("ok", "config", f"what is idle for {age} goes; sweeps are {interval} apart")
+    yield Finding("ok", "settings", ", ".join(f"{key}={value}" for key, value in _spelt(current.settings).items()))
     for message, fix in current.warnings:
         yield Finding("warn", "config", message, fix)
     for message, fix in current.envfile.warnings:
         yield Finding("fail", "config", message, fix)
+
+
+def _spelt(settings: Settings) -> dict[str, str]:
+    """As they could be written. Of notify_command only the program, as a key may follow it."""
+
+    def size(value: float) -> str:
+        return format_size(value).replace(" ", "") if 0 < value < math.inf else "off"
+
+    share, limit = settings.min_free.share, settings.min_free.size
+    marks = [size(limit)] * (limit < math.inf) + [f"{share * 100:g}%"] * (0 < share < 1)
+    spelt = {key: spell_duration(getattr(settings, key)) for key in ("max_age", "interval", "undo", "min_idle")}
+    spelt["min_free"] = marks[0] if len(marks) == 1 else f"min({','.join(marks)})"
+    spelt |= {key: size(getattr(settings, key)) for key in ("max_size", "log_tail")}
+    spelt |= {key: getattr(settings, key) for key in ("age_by", "leaks", "runaway")}
+    spelt["manage"] = "+".join(settings.manage) or "none"
+    globs = {rule.glob: rule.depth for rules in settings.shared_folders.lists for rule in rules if rule.glob}
+    spelt |= {"shared_folders": "+".join(f"{glob}:{depth}" for glob, depth in globs.items())} if globs else {}
+    return spelt | ({"notify_command": settings.notify_command[0]} if settings.notify_command else {})
+
+
+def _notices(client: Client, status: Json, is_tested: bool) -> Iterator[Finding]:
+    channels = status["settings"].get("notify", [])
+    if not channels:
+        fix = "hermes config set hermesd_tmp.notify desktop,hermes:telegram"
+        yield Finding("warn" if is_tested else "note", "notify", "notices are off, so only the journal is told", fix)
+    elif not is_tested:
+        yield Finding("ok", "notify", f"notices go to {', '.join(channels)}; doctor --notify sends a test")
+    for channel in channels if is_tested else ():
+        try:
+            if client.notify(channel)["delivered"]:
+                yield Finding("ok", "notify", f"a test notice has gone to {channel}")
+            else:
+                fix = "for a chat: hermes config set hermesd_tmp.notify hermes:telegram" * (len(channels) == 1)
+                yield Finding("warn" if fix else "note", "notify", "there is no desktop here to show a notice", fix)
+        except Error as error:
+            yield Finding("fail", "notify", f"{channel}: {error.message}", error.hint)
+
+
+def _leftovers() -> Iterator[Finding]:
+    with contextlib.suppress(OSError), open_directory(os.path.realpath("/tmp")) as fd:
+        if fd is not None and (found := leftovers.listing(fd)):
+            message = f"Hermes has left {counted(len(found), 'entry')} in /tmp, where hermesd-tmp prunes nothing"
+            yield Finding("note", "leftovers", message, "hermesd-tmp adopt")
 
 
 def _location(reach: Reach, current: Current, status: Json) -> Iterator[Finding]:
@@ -99,10 +186,9 @@ def _placement(placement: Json) -> Iterator[Finding]:
 
 def _disk(status: Json) -> Iterator[Finding]:
     for alert in status["alerts"]:
-        fix = (
-            "hermesd-tmp status shows what is in the cache" if alert.get("cause") != "elsewhere" else "free space there"
-        )
-        yield Finding("warn", "space", alert["message"], fix)
+        message, _, command = alert["message"].rpartition("run: ")
+        fix = command if message else "free space there"
+        yield Finding("warn", "space", message.rstrip(" ,\n") or command, fix)
     if not status["alerts"]:
         there = status["filesystem"]
         quota = f" in your quota of {format_size(there['total_bytes'])}" if there.get("quota") else ""

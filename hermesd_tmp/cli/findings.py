@@ -3,8 +3,11 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from hermesd_tmp.cli import layout
 from hermesd_tmp.cli.output import print_json
 from hermesd_tmp.rules.text import printable
+
+_COLOURS = {"ok": layout.GREEN, "note": layout.CYAN, "warn": layout.YELLOW, "fail": layout.RED}
 
 
 class Finding(NamedTuple):
@@ -20,10 +23,20 @@ def present(findings: Iterable[Finding], as_json: bool) -> int:
     for finding in findings:
         seen.append(finding)
         if not as_json:
-            print(f"{finding.level:4}  {finding.check:9}  {printable(finding.message)}", flush=True)
+            label = f"{layout.paint(f'{finding.level:4}', _COLOURS[finding.level])}  {finding.check:9}  "
+            for number, line in enumerate(
+                finding.message.split("\n") if finding.check == "space" else [finding.message]
+            ):
+                print(layout.wrap(printable(line), " " * 17 if number else label), flush=True)
             if finding.fix:
-                print(f"{'':17}fix: {printable(finding.fix)}", flush=True)
+                print(_fix(printable(finding.fix)), flush=True)
     ok = all(finding.level != "fail" for finding in seen)
     if as_json:
         print_json({"ok": ok, "findings": [finding._asdict() for finding in seen]})
     return 0 if ok else 1
+
+
+def _fix(text: str) -> str:
+    """It is often a command, so it moves to the left rather than being wrapped."""
+    indent = min(17, layout.columns() - layout.width_of(text) - 5)
+    return f"{' ' * indent}fix: {text}" if indent >= 0 else layout.wrap(text, f"{'':17}fix: ")

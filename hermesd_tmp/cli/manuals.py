@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from hermesd_tmp import __version__
-from hermesd_tmp.cli.commands import COMMANDS, COMMON, EXAMPLES, PROGRAM, SUMMARY, Command
+from hermesd_tmp.cli.commands import COMMANDS, COMMON, EXAMPLES, NAMES_AMONG, PROGRAM, SHORT, SUMMARY, Command
 from hermesd_tmp.events import LOGGED
 
 Option = tuple[str, dict[str, Any]]
@@ -21,13 +21,17 @@ def options_of(command: Command) -> list[Option]:
     return [option for option in (*command.arguments, *COMMON) if option[0].startswith("--")]
 
 
+def _with_values() -> list[str]:
+    return sorted({flag for each in COMMANDS.values() for flag, option in options_of(each) if "metavar" in option})
+
+
 def man_page() -> Iterator[str]:
     def roff(text: str) -> str:
         return text.replace("\\", r"\e").replace("-", r"\-").replace("'", r"\(aq")
 
     def arguments(listed: tuple[Option, ...]) -> Iterator[str]:
         for name, option in listed:
-            flag = rf"\fB{roff(name)}\fR " if name.startswith("--") else ""
+            flag = rf"\fB{roff(', '.join(filter(None, (SHORT.get(name), name))))}\fR " if name.startswith("--") else ""
             yield from (".TP", rf"{flag}\fI{roff(option.get('metavar', ''))}\fR", roff(option["help"]))
 
     yield f'.TH HERMESD-TMP 1 "" "{PROGRAM} {__version__}" "User Commands"'
@@ -73,6 +77,12 @@ def bash() -> Iterator[str]:
     yield f'        *) words="{" ".join(COMMANDS)} --help --version" ;;'
     yield "    esac"
     yield '    mapfile -t COMPREPLY < <(compgen -W "$words" -- "$cur")'
+    yield f"    [[ -z $words && $cur != [./~-]* && $prev != @({'|'.join(_with_values())}) ]] || return 0"
+    yield f"    case $command in {'|'.join(NAMES_AMONG)})"
+    yield "        while IFS= read -r word; do"  # never through compgen, which would expand a name like $(this)
+    yield """            [[ $word = "$cur"* ]] && printf -v word %q "$word" && COMPREPLY+=("$word")"""
+    yield f'        done < <({PROGRAM} complete "$command" 2>/dev/null)'
+    yield "    esac"
     yield "}"
     yield f"complete -o default -F _hermesd_tmp {PROGRAM}"
 
@@ -81,22 +91,28 @@ def zsh() -> Iterator[str]:
     def plain(text: str) -> str:
         return text.replace("'", "'\\''").replace(":", r"\:")
 
-    yield from (f"#compdef {PROGRAM}", "local -a commands=(")
+    yield from (f"#compdef {PROGRAM}", "_hermesd_tmp_names() {")
+    yield f'    local -a names=(${{(f)"$({PROGRAM} complete $words[1] 2>/dev/null)"}})'
+    yield from ("    compadd -a names || _files", "}", "local -a verbs=(")
     yield from (f"    '{name}:{plain(command.summary)}'" for name, command in COMMANDS.items())
-    yield from (")", "if (( CURRENT == 2 )); then _describe command commands; return; fi")
+    yield from (")", "if (( CURRENT == 2 )); then _describe command verbs; return; fi")
     yield from ("shift words; (( CURRENT-- ))", "case $words[1] in")
     for name, command in COMMANDS.items():
         specs = []
         for flag, option in options_of(command):
             value = f":{option['metavar']}:({' '.join(option.get('choices', ()))})" if "metavar" in option else ""
             specs.append(f"'{flag}[{plain(option['help'])}]{value}'")
-        yield f"    {name}) _arguments {' '.join(specs)} '*:file:_files' ;;"
+        rest = "'*:entry:_hermesd_tmp_names'" if name in NAMES_AMONG else "'*:file:_files'"
+        yield f"    {name}) _arguments {' '.join(specs)} {rest} ;;"
     yield "esac"
 
 
 def fish() -> Iterator[str]:
     for name, command in COMMANDS.items():
         yield f'complete -c {PROGRAM} -f -n __fish_use_subcommand -a {name} -d "{command.summary}"'
+        if name in NAMES_AMONG:
+            names = f"({PROGRAM} complete {name} 2>/dev/null)"
+            yield f"complete -c {PROGRAM} -f -n '__fish_seen_subcommand_from {name}' -a '{names}'"
         for flag, option in options_of(command):
             value = f' -x -a "{" ".join(option.get("choices", ()))}"' if "metavar" in option else ""
             when = f"__fish_seen_subcommand_from {name}"

@@ -29,12 +29,24 @@ def print_path(escaped: str) -> None:
 
 def warn(warnings: Iterable[str]) -> None:
     for warning in warnings:
-        print(f"hermesd-tmp: warning: {printable(warning)}", file=sys.stderr)
+        _say("warning: ", warning.split("\n"))
+
+
+def _say(label: str, lines: list[str]) -> None:
+    from hermesd_tmp.cli.layout import RED, YELLOW, paint, wrap
+
+    first = paint(f"hermesd-tmp: {label}", YELLOW if label else RED, sys.stderr)
+    for number, line in enumerate(lines):
+        print(wrap(printable(line), "  " if number else first, 2, sys.stderr), file=sys.stderr, flush=True)
+
+
+def as_result(error: Error) -> dict[str, object]:
+    return {"error": {"name": error.name, "message": error.message, "hint": error.hint, **error.data}}
 
 
 def fail(error: Error, as_json: bool = False) -> int:
     """Report an error, and return the exit status for it."""
     if as_json:
-        print_json({"error": {"name": error.name, "message": error.message, "hint": error.hint, **error.data}})
-    print(f"hermesd-tmp: {printable(str(error))}", file=sys.stderr, flush=True)
+        print_json(as_result(error))
+    _say("", [str(error)])
     return 2 if error.name in _USAGE_OR_CONFIG else 1

@@ -1,30 +1,21 @@
 """Results as text for people: aligned, in human units, and with no control characters."""
 
+import os
+import re
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from hermesd_tmp.rules.text import counted, printable
+from hermesd_tmp.cli import layout
+from hermesd_tmp.cli.layout import table, wrap
+from hermesd_tmp.cli.render_status import REASONS, bar, status
+from hermesd_tmp.rules.origins import Origin
+from hermesd_tmp.rules.text import counted, printable, shell_word
 from hermesd_tmp.rules.units import format_duration, format_size
 
 Json = dict[str, Any]
-_BAR = 24
+_DU_ROWS = 25
 _PRUNE_ROWS = 20
-
-
-def table(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> list[str]:
-    """The last column is not padded, so a long or wide name there disturbs nothing."""
-    widths = [max(len(row[column]) for row in rows) for column in range(len(rows[0]) - 1)] if rows else []
-    lines = []
-    for *cells, last in rows:
-        padded = [cell.rjust(widths[n]) if n in right else cell.ljust(widths[n]) for n, cell in enumerate(cells)]
-        lines.append("  ".join([*padded, printable(last)]).rstrip())
-    return lines
-
-
-def bar(share: float) -> str:
-    filled = round(_BAR * min(max(share, 0), 1))
-    return f"[{'#' * filled}{'-' * (_BAR - filled)}]"
 
 
 def progress_line(report: Json) -> str:
@@ -38,55 +29,65 @@ def event_line(event: Json) -> str:
             detail = f"{event['name']}, with code {'unknown' if event['code'] is None else event['code']}"
         case "sweep.finished":
             detail = f"removed {counted(event['removed'], 'entry')}, freed {format_size(event['freed_bytes'])}"
-        case "space.low" | "job.paused" | "job.resumed":
-            detail = event["message"]
         case "space.ok":
             detail = f"{event['path']} has {format_size(event['free_bytes'])} free"
+        case name if not name.startswith("entry.") or name == "entry.stuck":
+            detail = event["message"].replace("\n", " ")
         case _:
             note = event.get("reason") or event.get("kind")
             detail = event.get("name", "") + (f" ({note})" if note else "")
-    return f"{time.strftime('%T', time.localtime(event['time']))}  {event['event']:14}  {printable(detail)}"
+    colour = (
+        layout.YELLOW if event["event"] in ("space.low", "job.paused", "config.bad", "entry.stuck") else layout.CYAN
+    )
+    name = layout.paint(f"{event['event']:14}", colour)
+    return wrap(printable(detail), f"{time.strftime('%T', time.localtime(event['time']))}  {name}  ")
+
+
+def _owner(row: Json) -> tuple[str, str]:
+    origin = Origin.of(row)
+    return "?" * origin.owner_uncertain + (origin.title or origin.owner or "-"), origin.program or "-"
+
+
+def _entries(result: Json, head: Sequence[str], cells: Callable[[Json], Sequence[str]], **options: Any) -> list[str]:
+    """With the columns OWNER, PROGRAM and NAME after those."""
+    rows = [(*cells(entry), *_owner(entry), entry["name"]) for entry in result["entries"]]
+    flexible = len(head), len(head) + 1
+    lines = table(rows, head=(*head, "OWNER", "PROGRAM", "NAME"), flexible=flexible, colours=REASONS, **options)
+    is_uncertain = any(entry.get("owner_uncertain") for entry in result["entries"])
+    return lines + ["An owner with ? is uncertain: another's command was running too."] * is_uncertain
+
+
+def _span(seconds: float) -> str:
+    """On a terminal `3h`, which leaves room for the owner."""
+    number, unit = format_duration(seconds).split()
+    return f"{number} {unit}" if layout.columns() > 120 else number + ("min" if unit.startswith("min") else unit[0])
 
 
 def _ls(result: Json) -> str:
-    def expiry(entry: Json) -> str:
-        if entry["expires_at"] is None:
-            return "-"
-        return "now" if entry["expires_at"] <= now else f"in {format_duration(entry['expires_at'] - now)}"
+    def cells(entry: Json) -> Sequence[str]:
+        left = None if entry["expires_at"] is None else entry["expires_at"] - now
+        expiry = "-" if left is None else "now" if left <= 0 else f"in {_span(left)}"
+        return format_size(entry["bytes"]), entry["kind"], _span(now - entry["last_activity"]), entry["reason"], expiry
 
-    now, entries = result["time"], result["entries"]
+    now = result["time"]
     if not result["total"]:
-        return "The cache is empty."
-    rows = [
-        (
-            format_size(e["bytes"]),
-            e["kind"],
-            format_duration(now - e["last_activity"]),
-            e["reason"],
-            expiry(e),
-            e["name"],
-        )
-        for e in entries
-    ]
-    lines = table([("SIZE", "KIND", "IDLE", "REASON", "EXPIRES", "NAME"), *rows], right=(0, 2))
-    more = result["total"] - len(entries)
+        return "No entry matches." if result.get("is_filtered") else "The cache is empty."
+    lines = _entries(result, ("SIZE", "KIND", "IDLE", "REASON", "EXPIRES"), cells, right=(0, 2), optional=(1, 2))
+    more = result["total"] - len(result["entries"])
     return "\n".join([*lines, f"and {more:,} more"] if more else lines)
 
 
 def _history(result: Json) -> str:
-    rows = [
-        (
-            time.strftime("%F %R", time.localtime(e["time"])),
-            e["action"],
-            e["reason"],
-            format_size(e["bytes"]) if e["bytes"] else "-",
-            "yes" if e["restorable"] else "no",
-            e["name"],
-        )
-        for e in result["entries"]
-    ]
-    head = ("WHEN", "ACTION", "REASON", "SIZE", "RESTORABLE", "NAME")
-    return "\n".join(table([head, *rows], right=(3,))) if rows else "Nothing has been removed."
+    def cells(row: Json) -> Sequence[str]:
+        when = time.strftime("%F %R" if layout.columns() > 120 else "%m-%d %R", time.localtime(row["time"]))
+        size = format_size(row["bytes"]) if row["bytes"] else "-"
+        return when, row["action"], row["reason"], size, "yes" if row["restorable"] else "no"
+
+    if not result["entries"] and not result.get("more"):
+        return "Nothing has been removed."
+    head = ("WHEN", "ACTION", "REASON", "SIZE", "RESTORABLE" if layout.columns() > 120 else "UNDO")
+    lines = _entries(result, head, cells, right=(3,), optional=(1, 3))
+    return "\n".join(lines + ["There are older ones; a higher --limit shows them."] * bool(result.get("more")))
 
 
 def _prune(result: Json) -> str:
@@ -99,92 +100,65 @@ def _prune(result: Json) -> str:
     lines = table(rows, right=(0,))
     if result["removed"] > len(listed):
         lines.append(f"and {result['removed'] - len(listed):,} more")
-    lines += [f"Could not remove {printable(error['name'])}: {error['error']}" for error in result["errors"]]
     removed, freed = counted(result["removed"], "entry"), format_size(result["freed_bytes"])
     summary = f"Would remove {removed} and free {freed}." if dry else f"Removed {removed} and freed {freed}."
     if kept := ", ".join(f"{count:,} {reason}" for reason, count in result["kept"].items()):
         summary += f" Kept {kept}."
+    prose = [*(row["message"] for row in result.get("held", ())), *_failures(result), summary]
     for entry in (e for e in result["entries"] if e.get("action") == "trashed"):
-        name = printable(entry["name"])
-        summary += f"\n{name} has unsaved work, so it {'would go' if dry else 'went'} to the trash for 30 days"
-        summary += "." if dry else f": hermesd-tmp restore {name}"
+        fate = f"{entry['name']} has unsaved work, so it {'would go' if dry else 'went'} to the trash for 30 days"
+        prose.append(f"{fate}." if dry else f"{fate}: hermesd-tmp restore {shell_word(entry['name'])}")
     if "arrived" in result["kept"]:
-        summary += "\nWhat has arrived is new here but has old mtimes; --age-by mtime removes it too."
-    return "\n".join([*lines, summary])
+        prose.append("What has arrived is new here but has old mtimes; --age-by mtime removes it too.")
+    return "\n".join([*lines, _prose(*prose)])
 
 
-def _status(result: Json) -> str:
-    now, system = result["time"], result["filesystem"]
-    medium = f"{system['type'] or 'unknown file system'}, {'in RAM' if system['ram'] else 'on disk'}"
-    owner = "managed" if result["managed"] else "yours, never pruned"
-    sections = {
-        "Temp files": [f"{result['path']} ({result['source']}; {medium}; {owner})"],
-        "Its disk": [_disk(system)] if system["total_bytes"] != result["total_bytes"] else [],
-        "Cache disk" if system["total_bytes"] != result["total_bytes"] else "Disk": [_cache_disk(result)],
-        "Cache": [
-            f"{format_size(result['bytes'])} in {counted(result['entries'], 'entry')}",
-            *table(
-                [
-                    (format_size(row["bytes"]), f"{row['entries']:,}", kind)
-                    for kind, row in sorted(result["kinds"].items(), key=lambda item: -item[1]["bytes"])
-                ],
-                right=(0, 1),
-            ),
-        ],
-        "Paused": [f"pid {row['pid']} ({row['command']}), writing {row['path']}" for row in result.get("paused", ())],
-        "Largest": _largest(result),
-        "Trash": [f"{format_size(result['trash']['bytes'])} in {counted(result['trash']['entries'], 'entry')}"],
-        "Scratch": [_scratch(result["scratch"])] if result["scratch"] else [],
-        "Last sweep": [_last_sweep(result["last_sweep"], now)],
-        "Next sweep": [_next_sweep(result, now)],
-        "Daemon": [f"pid {result['daemon']['pid']}, watching by {result['watcher']['mode']}"]
-        if result["daemon"]
-        else [],
-    }
-    rows = [(title if not n else "", line) for title, lines in sections.items() for n, line in enumerate(lines)]
-    return "\n".join(table(rows))
+def _failures(result: Json) -> list[str]:
+    return [f"Could not remove {error['name']}: {error['error']}" for error in result["errors"]]
 
 
-def _disk(space: Json) -> str:
-    used = 1 - space["free_bytes"] / space["total_bytes"] if space["total_bytes"] else 0
-    return (
-        f"{bar(used)} {used:.0%} used, {format_size(space['free_bytes'])} free of {format_size(space['total_bytes'])}"
-        + (" (your quota)" if space.get("quota") else "")
+def _prose(*sentences: str) -> str:
+    return "\n".join(wrap(printable(sentence)) for sentence in sentences)
+
+
+def _adopt(result: Json) -> str:
+    entries, where = result["entries"], result["path"]
+    if not entries:
+        return _prose(f"Hermes has left nothing of yours in {where}.")
+    rows = [
+        (
+            format_size(e["bytes"]),
+            _span(result["time"] - e["last_activity"]),
+            "moved" if e["removed"] else e["reason"],
+            e["name"],
+        )
+        for e in entries
+    ]
+    due = [e for e in entries if e["removed"] or (result["dry_run"] and not e["keep"])]
+    what = f"{counted(len(due), 'expired entry')} ({format_size(sum(e['bytes'] for e in due))})"
+    fate = (
+        "to the trash, but for shell snapshots, which are deleted"
+        if result["undo"]
+        else "away for good, as undo is off"
     )
+    summary = f"With --yes, it moves {what} {fate}." if result["dry_run"] else f"Moved {what} {fate}."
+    summary = summary if due else "None has expired." if result["dry_run"] else "Nothing was moved."
+    held = [e["message"] for e in entries if e["holds"]]
+    lines = table(rows, head=("SIZE", "IDLE", "REASON", f"NAME IN {where}"), right=(0, 1), colours=REASONS)
+    return "\n".join([*lines, _prose(*held, *_failures(result), summary)])
 
 
-def _cache_disk(result: Json) -> str:
-    mark = f", mark {format_size(result['min_free_bytes'])}" if result["min_free_bytes"] else ""
-    return _disk(result) + mark + (", LOW" if result["pressure"] else "")
-
-
-def _largest(result: Json) -> list[str]:
-    rows = [(row["bytes"], f"{row['entries']:,} entries", f"{row['prefix']}*") for row in result["families"]]
-    for row in result["largest"]:
-        # One of many alike is shown on its own only if it stands out.
-        family = next((f for f in result["families"] if row["name"].startswith(f["prefix"])), None)
-        if row["growth"] or not family or row["bytes"] > 3 * family["bytes"] / family["entries"]:
-            growth = f" (growing by {format_size(row['growth'])}/s)" if row["growth"] else ""
-            rows.append((row["bytes"], row["reason"] or "-", row["name"] + growth))
-    return table([(format_size(size), *rest) for size, *rest in sorted(rows, reverse=True)[:10]], right=(0,))
-
-
-def _scratch(scratch: Json) -> str:
-    state = "managed" if scratch["managed"] else "not managed; add scratch to hermesd_tmp.manage"
-    return f"{format_size(scratch['bytes'])} ({state})"
-
-
-def _last_sweep(sweep: Json | None, now: float) -> str:
-    if sweep is None:
-        return "none yet"
-    return f"{format_duration(now - sweep['time'])} ago, removed {counted(sweep['removed'], 'entry')}"
-
-
-def _next_sweep(result: Json, now: float) -> str:
-    if not result["daemon"]:
-        return "none: no daemon is running (hermesd-tmp install starts one)"
-    due = result["next_sweep"]
-    return "paused until the config is fixed" if due is None else f"in {format_duration(due - now)}"
+def _du(result: Json) -> str:
+    home, entries = os.path.expanduser("~/"), result["entries"]
+    rows = [
+        (format_size(e["bytes"]), e["aged_by"] or "nobody", e["what"], re.sub(f"^{re.escape(home)}", "~/", e["path"]))
+        for e in entries[:_DU_ROWS]
+    ]
+    head = "SIZE", "AGED BY", "WHAT" * any(row[2] for row in rows), "PATH"
+    lines = table(rows, right=(0,), head=head, optional=(2,), colours={"nobody": layout.YELLOW})
+    if rest := entries[_DU_ROWS:]:
+        lines.append(f"and {len(rest):,} more, with {format_size(sum(e['bytes'] for e in rest))}; --json lists them")
+    return "\n".join(lines)
 
 
 def _release(result: Json) -> str:
@@ -203,15 +177,22 @@ def _resume(result: Json) -> str:
     return "\n".join(lines) or "Nothing is paused."
 
 
+def _sentence(say: Callable[[Json], str]) -> Callable[[Json], str]:
+    return lambda result: _prose(*say(result).split("\n"))
+
+
 RENDERERS: dict[str, Callable[[Json], str]] = {
-    "release": _release,
-    "status": _status,
+    "release": _sentence(_release),
+    "status": status,
     "ls": _ls,
-    "explain": lambda result: printable(result["message"]),
+    "du": _du,
+    "explain": lambda result: _prose(result["message"]),
     "history": _history,
     "prune": _prune,
-    "pin": _pin,
-    "unpin": lambda r: printable(f"Unpinned {r['name']}." if r["was_pinned"] else f"{r['name']} had no pin."),
-    "resume": _resume,
-    "restore": lambda result: "\n".join(f"Restored {printable(path)}" for path in result["paths"]),
+    "rm": _prune,
+    "adopt": _adopt,
+    "pin": _sentence(_pin),
+    "unpin": lambda r: _prose(f"Unpinned {r['name']}." if r["was_pinned"] else f"{r['name']} had no pin."),
+    "resume": _sentence(_resume),
+    "restore": lambda result: _prose(*(f"Restored {path}" for path in result["paths"])),
 }

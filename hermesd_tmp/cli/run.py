@@ -4,12 +4,14 @@ import contextlib
 import os
 import resource
 import signal
+import time
 from argparse import Namespace
 
 from hermesd_tmp.cli import output
 from hermesd_tmp.cli.commands import PATIENCE
 from hermesd_tmp.client import Client
 from hermesd_tmp.errors import Error
+from hermesd_tmp.hermes_plugin.programs import program_of
 from hermesd_tmp.linux.handover import handing_over
 from hermesd_tmp.rules.text import escape, shown, unescape
 
@@ -25,7 +27,7 @@ def run(home: str, args: Namespace) -> int:
         raise Error("usage", "run needs a command", "write hermesd-tmp run -- COMMAND")
     if args.detach:
         return _detach(home, argv, args)
-    path, env = _open_session(home, args)
+    path, env = _open_session(home, argv, args)
     try:
         if not args.rm:
             # Becoming the command passes everything through, and the lease stays with the pid.
@@ -46,9 +48,11 @@ def run(home: str, args: Namespace) -> int:
     return code
 
 
-def _open_session(home: str, args: Namespace) -> tuple[str, dict[str, str]]:
+def _open_session(home: str, argv: list[str], args: Namespace) -> tuple[str, dict[str, str]]:
     with Client(home, timeout=PATIENCE, clock=args.clock) as client:
-        session = client.session_open(pid=os.getpid(), need=args.need)
+        since = time.time()
+        session = client.session_open(args.name, pid=os.getpid(), need=args.need)
+        _attribute(client, argv, args, since, session["path"])
     output.warn(session["warnings"])
     path = unescape(session["path"])
     env = {**os.environ, "TMPDIR": path, "TMP": path, "TEMP": path}
@@ -57,6 +61,12 @@ def _open_session(home: str, args: Namespace) -> tuple[str, dict[str, str]]:
     ):  # else git would find a repository of the home
         env["GIT_CEILING_DIRECTORIES"] = ":".join(filter(None, (env.get("GIT_CEILING_DIRECTORIES"), cache)))
     return path, env
+
+
+def _attribute(client: Client, argv: list[str], args: Namespace, since: float, path: str) -> None:
+    """It ends before it begins, so that it is given only this path, and not whatever else appears meanwhile."""
+    with contextlib.suppress(Error):
+        client.attribute(args.name, program=program_of(argv), since=since, until=0, paths=[unescape(path)])
 
 
 def _close_session(home: str, args: Namespace, path: str, delete: bool, patience: float = PATIENCE) -> None:
@@ -68,7 +78,7 @@ def _close_session(home: str, args: Namespace, path: str, delete: bool, patience
 
 
 def _cannot_run(home: str, args: Namespace, path: str, argv: list[str], error: OSError) -> int:
-    _close_session(home, args, path, delete=True)
+    _close_session(home, args, path, delete=not args.name)  # a named one may hold earlier work
     output.fail(Error("cannot_run", f"cannot run {shown(argv[0])}: {error.strerror}", "check its name and PATH"))
     return 127 if isinstance(error, FileNotFoundError) else 126
 
@@ -124,9 +134,11 @@ def _detach(home: str, argv: list[str], args: Namespace) -> int:
 
 
 def _supervise(home: str, argv: list[str], args: Namespace, tell: int) -> int:
-    path, env = _open_session(home, args)
+    path, env = _open_session(home, argv, args)
     with Client(home, timeout=PATIENCE, clock=args.clock) as client:
+        since = time.time()
         job = client.job_open()
+        _attribute(client, argv, args, since, job["log"])
     log = os.open(unescape(job["log"]), os.O_WRONLY | os.O_APPEND)  # open here until the exit code is written
     null = os.open(os.devnull, os.O_RDWR)
     os.dup2(null, 0)

@@ -7,18 +7,18 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from hermesd_tmp.errors import Error
+from hermesd_tmp.linux.waiting import ASIDE_DEADLINE
 
-_DEADLINE = 15.0
 _T = TypeVar("_T")
 
 
-def run_aside(work: Callable[[], _T]) -> "asyncio.Future[_T]":
+def run_aside(work: Callable[[], _T], deadline: float = ASIDE_DEADLINE) -> "asyncio.Future[_T]":
     loop = asyncio.get_running_loop()
     future: asyncio.Future[_T] = loop.create_future()
     late = Error(
-        "timeout", f"a file system has not answered for {_DEADLINE:g} s", "see hermesd-tmp status, and try again"
+        "timeout", f"a file system has not answered for {deadline:g} s", "see hermesd-tmp status, and try again"
     )
-    timer = loop.call_later(_DEADLINE, _settle, future, None, late)
+    timer = loop.call_later(deadline, _settle, future, None, late)
     future.add_done_callback(lambda _: timer.cancel())
     threading.Thread(target=run_for, args=[future, work], name="aside", daemon=True).start()
     return future

@@ -13,7 +13,8 @@ from hermesd_tmp.events import Event, Topic
 from hermesd_tmp.linux.waiting import WouldWait
 from hermesd_tmp.rules.text import escape
 from hermesd_tmp.rules.units import MIB
-from hermesd_tmp.service.methods import Call, Json, prepare
+from hermesd_tmp.service.calls import Call, Json
+from hermesd_tmp.service.methods import prepare
 
 if TYPE_CHECKING:
     from hermesd_tmp.daemon.server import Server
@@ -139,7 +140,7 @@ class Connection(asyncio.BufferedProtocol):
 
         try:
             if not step.needs_worker:
-                return self._success(request, step, await run_aside(work))
+                return self._success(request, step, await run_aside(work, step.method.deadline))
             try:
                 home = step.find_home()
             except WouldWait:

@@ -12,8 +12,10 @@ from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cleanup.pauses import Pauses
 from hermesd_tmp.cleanup.relief import Relief
 from hermesd_tmp.cleanup.runaways import Runaways
+from hermesd_tmp.daemon.announcer import DiskAnnouncer
 from hermesd_tmp.daemon.aside import run_aside
 from hermesd_tmp.daemon.jobs import Job
+from hermesd_tmp.daemon.outbox import Outbox
 from hermesd_tmp.daemon.worker import EVENTS, RELIEF, Worker
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Topic
@@ -24,8 +26,9 @@ from hermesd_tmp.report.alerts import Alert
 from hermesd_tmp.report.diagnosis import Situation, diagnose, measure_growth
 from hermesd_tmp.rules import space as rules
 from hermesd_tmp.rules.fall import Fall, History
+from hermesd_tmp.rules.notices import State, is_forecast_news
 from hermesd_tmp.rules.pausing import is_critical
-from hermesd_tmp.rules.relief import Outcome, total
+from hermesd_tmp.rules.relief import Outcome
 from hermesd_tmp.rules.space import Amount, Episode, Space
 from hermesd_tmp.rules.text import escape, shown
 from hermesd_tmp.rules.units import MINUTE, format_size
@@ -33,17 +36,20 @@ from hermesd_tmp.rules.units import MINUTE, format_size
 _REMIND = 15 * MINUTE
 _SAMPLE_GAP = 0.5
 _FORECAST_LINGERS = 30.0
+_LULL = 1.5  # a fall may stand still for this long, and still be the same one
 _REDIAGNOSE = 0.05  # the share of the time that keeping an alert current may take
 _RELIEF_FIRST = 0.05  # for this long, relief under way may yet make a pause needless
 _IN_VAIN = (0.002, 2.0)  # the share of the time, and the shortest rest, for relief that has found nothing
 
 
 class DiskMonitor:
-    def __init__(self, disk: Disk, worker: Worker, pauses: Pauses, emit: Callable[..., None]) -> None:
+    def __init__(self, disk: Disk, worker: Worker, pauses: Pauses, top: Home, outbox: Outbox) -> None:
+        self._pauses, self._announcer, self._clock = pauses, DiskAnnouncer(outbox, top.runtime.clock), top.runtime.clock
+        self._began = self._falling_since = 0.0
         self.alerts: dict[Home, Alert] = {}  # replaced, never changed
         self._relief, self._loop = Relief(), asyncio.get_running_loop()
-        self._relieving = Job("Freeing space", worker, RELIEF, emit)
-        self._diagnosis = Job("Finding what fills the disk", worker, EVENTS, emit)
+        self._relieving = Job("Freeing space", worker, RELIEF, top.emit)
+        self._diagnosis = Job("Finding what fills the disk", worker, EVENTS, top.emit)
         self._runaways, self._is_checking_writers, self._checked_at = Runaways(pauses), False, 0
         self._disk, self._history = disk, History()
         self._fall: Fall | None = None  # that brought the disk to its worst
@@ -120,14 +126,29 @@ class DiskMonitor:
         marks = {home: rules.marks(worst, min_free) for home, min_free in self._disk.min_free.items()}
         concerned = {h for h, m in marks.items() if (rules.is_short(worst, m) if self._episode.low else m.bytes)}
         is_due = state is not self._announced or now - self._announced_at >= _REMIND or concerned - self.alerts.keys()
+        untold = self._announcer.due(self._states(space, mark, now))
         if self._diagnosis.is_running:
             return min(delay, 1.0)
         if state and is_due and not (self._diagnosis.failure and now - self._announced_at < MINUTE):
+            self._began = self._began if self._announced else self._clock()
             self._announced, self._announced_at = state, now
             self._diagnose(worst, concerned | (self.alerts.keys() & marks.keys()), state)
+        elif untold and self.alerts and not self._diagnosis.failure:
+            self._diagnose(space, self.alerts.keys() & marks.keys(), None, untold)
         elif self._announced and not state:
             self._all_clear(space)
         return min(delay, 1.0) if state else delay
+
+    def _states(self, space: Space, mark: Amount, now: float) -> set[State]:
+        is_falling = bool(self._falling_since) and not self._episode.low
+        facts = {
+            State.PAUSED: self._pauses.known and self._pauses.on(self._disk.device),
+            State.LOW: rules.is_short(space, mark),
+            State.EVICTED: self._outcome.evicted,
+            State.TRIMMED: self._outcome.trimmed,
+            State.FILLING: is_falling and is_forecast_news(space, now - self._falling_since),
+        }
+        return {state for state, fact in facts.items() if fact}
 
     def _follow_trend(self, now: float, space: Space, mark: Amount) -> float:
         """Returns the longest delay that still lets a trend be seen."""
@@ -136,7 +157,9 @@ class DiskMonitor:
             samples.append((now, space.free))
             self._rate = rules.fill_rate(samples)
             if mark.bytes and self._rate * rules.FORECAST > space.free:
-                self._forecast_until = now + _FORECAST_LINGERS
+                self._forecast_until, self._falling_since = now + _FORECAST_LINGERS, self._falling_since or now
+            elif now > self._forecast_until - _FORECAST_LINGERS + _LULL:
+                self._falling_since = 0.0
         if len(samples) < 2:
             return rules.MAX_POLL
         (then, before), (last, free) = samples[-2], samples[-1]
@@ -166,9 +189,9 @@ class DiskMonitor:
             return
 
         def then(outcome: tuple[Outcome, Space] | None) -> None:
-            (freed, shared, was_cause), after = outcome or (Outcome(), space)
-            self._outcome = Outcome(total([self._outcome.freed, freed]), shared, was_cause or self._outcome.was_cause)
-            self._after_relief = None if any(freed) else after
+            latest, after = outcome or (Outcome(), space)
+            self._outcome = self._outcome.then(latest)
+            self._after_relief = None if any(latest.freed) else after
             if rules.is_short(after, mark):
                 self._check_writers(after, mark)
 
@@ -177,20 +200,26 @@ class DiskMonitor:
             lambda: (self._relief.for_pressure(disk.path, disk.roots, fall), space_at(disk.path)), then
         )
 
-    def _diagnose(self, space: Space, homes: Collection[Home], news: Topic | None) -> None:
+    def _diagnose(
+        self, space: Space, homes: Collection[Home], news: Topic | None, untold: set[State] | None = None
+    ) -> None:
         disk, mark, is_low = self._disk, self._mark(space), self._episode.low
         fall = self._fall if is_low else self._history.fall(space, Amount(min(mark.bytes, int(self._rate * 20)), 0))
 
         def work() -> Alert:  # it is queued behind relief
-            if news:
+            if news or untold:
                 measure_growth(disk)
-            return diagnose(disk, Situation(space, mark, is_low, self._rate, fall, self._outcome))
+            paused = self._pauses.on(disk.device)
+            return diagnose(disk, Situation(space, mark, is_low, self._rate, fall, self._outcome, paused, self._began))
 
         def then(alert: Alert | None) -> None:
             if alert is None:
                 return
             self.alerts = {home: alert.at(space, escape(disk.paths[home])) for home in homes}
             self._worst = None
+            if untold and homes:
+                ranked = sorted(homes, key=lambda home: (escape(disk.paths[home]) != alert.path, home is not home.top))
+                self._announcer.tell(ranked, alert, untold)
             culprits = alert.growing or alert.largest if alert.cause == "cache" else alert.writers
             who = [{"name": c.name, "writer_pid": c.pid, "writer_command": c.command} for c in culprits[:1]] or [{}]
             for number, (home, each) in enumerate(self.alerts.items() if news else ()):
@@ -202,6 +231,7 @@ class DiskMonitor:
     def _all_clear(self, space: Space) -> None:
         alerts, self.alerts, self._fall = self.alerts, {}, None
         self._announced, self._worst, self._after_relief, self._outcome = None, None, None, Outcome()
+        self._announcer.end(escape(self._disk.path), space.free)
         for number, (home, alert) in enumerate(alerts.items()):
             message = f"The disk under {shown(self._disk.path)} has room again: {format_size(space.free)} free"
             home.emit(Topic.SPACE_OK, "" if number else message, path=alert.path, free_bytes=space.free)

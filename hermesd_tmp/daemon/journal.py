@@ -16,7 +16,7 @@ from typing import Any
 
 import structlog
 
-from hermesd_tmp.events import ERROR, INFO, LOGGED, NOTICE, WARNING, Event, Topic
+from hermesd_tmp.events import ERROR, INFO, LOGGED, NOTICE, WARNING, WITH_LINES, Event, Topic
 from hermesd_tmp.rules.text import printable
 
 JOURNAL_SOCKET = "/run/systemd/journal/socket"
@@ -41,7 +41,8 @@ def journal_socket() -> str | None:
 class Log:
     def __init__(self, journal: str | None, stream: int = 2) -> None:
         self._journal, self._stream = journal, stream
-        self._colour = os.isatty(stream) and not os.environ.get("NO_COLOR")
+        self._is_terminal = os.isatty(stream)
+        self._colour = self._is_terminal and not os.environ.get("NO_COLOR")
         self._queue: queue.Queue[_Fields | None] = queue.Queue(_QUEUE)
         self._dropped = 0
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
@@ -87,15 +88,16 @@ class Log:
 
     def _write(self, fields: _Fields) -> None:
         priority = int(fields["PRIORITY"])
+        message = fields["MESSAGE"].replace("\n", "\n  " if self._is_terminal else " ")  # a file has a line for each
         if self._journal:
             with contextlib.suppress(OSError):
-                self._socket.sendto("".join(f"{k}={v}\n" for k, v in fields.items()).encode(), self._journal)
+                self._socket.sendto(b"".join(map(_encode, fields.items())), self._journal)
                 return
-            line = f"<{priority}>{fields['MESSAGE']}"
+            line = f"<{priority}>{message}"
         else:
             word, colour = _LEVELS[priority]
             level = f"\x1b[{colour}m{word:7}\x1b[0m" if self._colour else f"{word:7}"
-            line = f"{time.strftime('%F %T')} {level} {fields['MESSAGE']}"
+            line = f"{time.strftime('%F %T')} {level} {message}"
             if priority == ERROR and "TRACEBACK" in fields:
                 line += f" [{fields['TRACEBACK']}]"
         with contextlib.suppress(OSError):
@@ -109,4 +111,16 @@ def _identify(_: object, __: str, event: MutableMapping[str, Any]) -> MutableMap
 
 def _as_journal_fields(_: object, __: str, event: MutableMapping[str, Any]) -> _Fields:
     scalars = {key: value for key, value in event.items() if isinstance(value, str | int | float)}
-    return {_RENAMED.get(key, key).upper(): printable(str(value)[:_LONGEST_FIELD]) for key, value in scalars.items()}
+    fields = {_RENAMED.get(key, key).upper(): printable(str(value)[:_LONGEST_FIELD]) for key, value in scalars.items()}
+    if event["event"] in map(str, WITH_LINES):
+        fields["MESSAGE"] = "\n".join(map(printable, event["message"][:_LONGEST_FIELD].split("\n")))
+    return fields
+
+
+def _encode(field: tuple[str, str]) -> bytes:
+    name, value = (each.encode() for each in field)
+    return (
+        b"%s\n%s%s\n" % (name, len(value).to_bytes(8, "little"), value)
+        if b"\n" in value
+        else b"%s=%s\n" % (name, value)
+    )

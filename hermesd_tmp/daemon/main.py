@@ -15,12 +15,14 @@ from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.homes import Homes
 from hermesd_tmp.cache.runtime import Runtime
 from hermesd_tmp.cleanup.pauses import Pauses
+from hermesd_tmp.daemon.announcer import HomeAnnouncer
 from hermesd_tmp.daemon.aside import on_loop, run_aside
 from hermesd_tmp.daemon.disk_monitor import DiskMonitor
 from hermesd_tmp.daemon.jobs import Job
 from hermesd_tmp.daemon.journal import Log, journal_socket
 from hermesd_tmp.daemon.listener import DaemonLock, Listener
 from hermesd_tmp.daemon.observer import Observation, Observer
+from hermesd_tmp.daemon.outbox import Outbox
 from hermesd_tmp.daemon.schedule import Schedule
 from hermesd_tmp.daemon.server import Server, raise_descriptor_limit
 from hermesd_tmp.daemon.systemd import Notifier
@@ -29,10 +31,13 @@ from hermesd_tmp.daemon.worker import ORDINARY, Workers, heartbeat, run_urgent_w
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import PUBLISHED, Event, Topic
 from hermesd_tmp.linux.waiting import forbid_waiting
+from hermesd_tmp.report.alerts import Alert
 from hermesd_tmp.report.status import Upkeep
+from hermesd_tmp.rules.notices import channels_of
+from hermesd_tmp.rules.policy import Settings
 from hermesd_tmp.rules.text import counted, printable, shown
 from hermesd_tmp.rules.units import format_size
-from hermesd_tmp.service.methods import Service
+from hermesd_tmp.service.calls import Service
 from hermesd_tmp.settings.homes import root_of
 
 # A tick costs about half a millisecond, so at one a second it would take most of the idle CPU budget of 0.1 %.
@@ -78,11 +83,12 @@ class Daemon:
         self._top = self._homes.find(self._homes.root)
         self._pauses = Pauses(self._homes)
         self._observer = Observer(self._homes, self._pauses, self._emit)
+        self._outbox = Outbox()
         self._schedules: dict[Home, Schedule] = {}
         self._monitors: dict[str, DiskMonitor] = {}
         self._listener = Listener(self._top.state)
         self._server = Server(
-            Service(self._homes, self._pauses, self._upkeep, self._workers.silent_for, self._afterwards),
+            Service(self._homes, self._pauses, self._upkeep, self._workers.silent_for, self._afterwards, self._alerts),
             self._workers,
             self._emit,
         )
@@ -186,18 +192,20 @@ class Daemon:
     def _follow(self, observation: Observation) -> None:
         """Keep one schedule for each home, and one monitor for each file system."""
         homes, disks = observation
+        root = homes[self._top].current.settings if self._top in homes else Settings()
+        self._outbox.follow({home: channels_of(each.current.settings, root) for home, each in homes.items()})
         for home, schedule in list(self._schedules.items()):
             if home not in homes or schedule.worker is not self._workers.of(home):
                 self._schedules.pop(home).measuring.stop()
         for home, condition in homes.items():
             if home not in self._schedules:
-                self._schedules[home] = Schedule(home, condition, self._workers.of(home), self._watcher)
+                self._schedules[home] = Schedule(home, condition, self._workers.of(home), self._watcher, self._outbox)
         for device in self._monitors.keys() - disks.keys():
             self._monitors.pop(device).stop()
         for device, disk in disks.items():
             if device not in self._monitors:
                 worker = self._workers.of(next(iter(disk.roots or disk.paths)))
-                self._monitors[device] = DiskMonitor(disk, worker, self._pauses, self._top.emit)
+                self._monitors[device] = DiskMonitor(disk, worker, self._pauses, self._top, self._outbox)
             self._monitors[device].watch(disk)
 
     def _upkeep(self, home: Home) -> Upkeep:
@@ -205,15 +213,16 @@ class Daemon:
         if (schedule := self._schedules.get(home)) is None:  # it is new, or cannot be read
             self._loop.call_soon_threadsafe(self._tick)
             return Upkeep({"pid": os.getpid()}, self._clock(), refreshing=True)
-        alerts = {
-            each: alert.at(each.space) for each in list(self._monitors.values()) if (alert := each.alerts.get(home))
-        }
 
         def update_alerts() -> None:
-            for monitor in alerts:
+            for monitor in self._monitors.values():
                 monitor.update_alert()
 
-        return schedule.upkeep(list(alerts.values()), update_alerts)
+        return schedule.upkeep(self._alerts(home), list(self._outbox.failures.values()), update_alerts)
+
+    def _alerts(self, home: Home) -> list[Alert]:
+        """From any thread."""
+        return [alert.at(each.space) for each in list(self._monitors.values()) if (alert := each.alerts.get(home))]
 
     def _afterwards(self, home: Home, work: Callable[[], None]) -> None:
         """From any thread."""
@@ -243,8 +252,14 @@ class Daemon:
                 self._notifier.send("WATCHDOG=1")
             self._loop.call_later(period / 5, self._feed_watchdog)
 
+    def _announce(self, event: Event) -> None:
+        for schedule in self._schedules.values():
+            schedule.announcer.hear(event.topic, event.fields)
+
     def _emit(self, event: Event) -> None:
         """From any thread."""
         self._log.write(event)
+        if HomeAnnouncer.is_news(event):
+            on_loop(self._loop, self._announce, event)
         if self._server.subscribers and (name := PUBLISHED.get(event.topic)):
             self._server.publish({"event": name, "time": self._clock(), "message": event.message, **event.fields})

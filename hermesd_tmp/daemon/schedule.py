@@ -7,13 +7,15 @@ from collections.abc import Callable
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cleanup.run import Actor
 from hermesd_tmp.cleanup.sweep import sweep
+from hermesd_tmp.daemon.announcer import HomeAnnouncer
 from hermesd_tmp.daemon.aside import on_loop
 from hermesd_tmp.daemon.jobs import Job
 from hermesd_tmp.daemon.measuring import Measuring
 from hermesd_tmp.daemon.observer import Condition
+from hermesd_tmp.daemon.outbox import Outbox
 from hermesd_tmp.daemon.watcher import Watcher
 from hermesd_tmp.daemon.worker import ORDINARY, Worker
-from hermesd_tmp.report import status
+from hermesd_tmp.report import status, stuck
 from hermesd_tmp.report.alerts import Alert
 from hermesd_tmp.rules.problems import Problem
 from hermesd_tmp.survey.scan import Scope
@@ -22,7 +24,8 @@ _WHILE_LEFT_ALONE = 1.0  # between ticks
 
 
 class Schedule:
-    def __init__(self, home: Home, condition: Condition, worker: Worker, watcher: Watcher) -> None:
+    def __init__(self, home: Home, condition: Condition, worker: Worker, watcher: Watcher, outbox: Outbox) -> None:
+        self.announcer = HomeAnnouncer(home, outbox)
         self.measuring = Measuring(home, worker, watcher)
         self.condition, self.worker = condition, worker
         self._home, self._loop = home, asyncio.get_running_loop()
@@ -39,17 +42,19 @@ class Schedule:
             self._swept_at = now
             self._sweep.start(self._sweep_now, self._after_sweep)
         self.measuring.tick(condition)
+        self.announcer.tick(condition)
         if condition.is_left_alone:
             return _WHILE_LEFT_ALONE
         return condition.current.settings.interval if due is None or due <= now else due - now
 
-    def upkeep(self, alerts: list[Alert], after_measuring: Callable[[], None]) -> status.Upkeep:
+    def upkeep(self, alerts: list[Alert], others: list[Problem], after_measuring: Callable[[], None]) -> status.Upkeep:
         """Somebody is looking, so it is measured again."""
         health = self.measuring.health()
         problems = [
             health["error"] and Problem("inotify", f"inotify is not available ({health['error']})", "scanning instead"),
             self._sweep.failure and Problem("sweep", self._sweep.failure),
             self.measuring.over_budget,
+            *others,
         ]
         refreshing = self.measuring.will_refresh
         on_loop(self._loop, self.measuring.refresh, after_measuring)
@@ -66,6 +71,8 @@ class Schedule:
             return True
         result = sweep(self._home, Actor.TIMER, Scope())
         status.measure_trash(self._home)
+        if self._home.inventory.summary.measured_at:  # else the first measurement does it
+            stuck.review(self._home)
         return result.complete
 
     def _after_sweep(self, is_complete: bool | None) -> None:

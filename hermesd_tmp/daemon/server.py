@@ -14,7 +14,7 @@ from hermesd_tmp.daemon.connection import Connection
 from hermesd_tmp.daemon.worker import Workers
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Emit, Event, Topic
-from hermesd_tmp.service.methods import Service
+from hermesd_tmp.service.calls import Service
 
 MAX_CONNECTIONS = 1024
 _OWN_DESCRIPTORS = 128  # that clients can never take from a sweep

@@ -17,6 +17,7 @@ from hermesd_tmp.linux.process import python_calling
 
 SOCKET_VARIABLE = "HERMESD_TMP_NOTIFY_SOCKET"
 _SYSTEMD_VARIABLES = ("LISTEN_", "WATCHDOG_", "NOTIFY_SOCKET", "JOURNAL_STREAM")
+DEADLINE = channels.PATIENCE + 20
 _LINGERS = 5.0
 _ACTIVATED_FD = 3
 
@@ -26,7 +27,7 @@ def send(home: str, channel: str, notice: dict[str, Any]) -> bool:
     try:
         with contextlib.ExitStack() as stack:
             connection = stack.enter_context(_connect() or _start_child(stack))
-            connection.settimeout(channels.PATIENCE + 15)
+            connection.settimeout(DEADLINE - 5)
             connection.sendall(json.dumps([home, channel, notice]).encode() + b"\n")
             with connection.makefile("rb") as lines:
                 answer = json.loads(lines.readline())

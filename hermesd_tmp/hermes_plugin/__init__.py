@@ -9,41 +9,31 @@ import contextlib
 import json
 import os
 import sys
+import threading
 import time
 import types
 from collections.abc import Callable
 from typing import Any
 
+from . import tool
 from .daemon import Daemon, Json, Refused, escape, unescape
 from .environment import Environment, Placement
+from .reporter import Reporter, ToolCall, owner_of
 
 BACK_OFF = 60.0  # after the daemon has been slow, turns do not wait for it again for this long
 TOOL_PATIENCE = 3.0  # a pin waits for the disk
 LEASE = "24h"
-TOOL = {
-    "name": "temp_files",
-    "description": (
-        "Temp files on real disk. dir: this conversation's private directory, kept while the conversation is "
-        "active. pin: keep a path in the temp cache that would be deleted once idle. space: free disk space."
-    ),
-    "parameters": {
-        "type": "object",
-        "properties": {
-            "action": {"type": "string", "enum": ["dir", "pin", "space"]},
-            "path": {"type": "string", "description": "For pin: the absolute path to keep."},
-            "duration": {"type": "string", "description": "For pin: how long, like 7d. Default: until unpinned."},
-        },
-        "required": ["action"],
-    },
-}
+_MOST_TOLD = 4096
 _NO_ANSWER = (OSError, ValueError, LookupError, TypeError)
 # A gateway loads the plugin once for each profile, and there is one environment.
 _SHARED = "hermesd_tmp_plugin_state"
 
 
 class Plugin:
-    def __init__(self, ctx: Any, environment: Environment) -> None:
-        self._ctx, self._environment = ctx, environment
+    def __init__(self, ctx: Any, environment: Environment, reporter: Reporter) -> None:
+        self._ctx, self._environment, self._reporter = ctx, environment, reporter
+        self._told: dict[tuple[str, str], None] = {}  # conversation, and the key of a note
+        self._last = threading.local()  # the call that has just ended on this thread
         self._daemon = Daemon()
         self._placements: dict[str, Placement] = {}
         self._has_answered = self._has_tool = False
@@ -53,7 +43,11 @@ class Plugin:
         """Hermes remembers a check's answer, and a conversation's tools, until a tool is registered again."""
         self._has_tool = has_tool = self._has_answered
         self._ctx.register_tool(
-            name=TOOL["name"], toolset="hermesd_tmp", schema=TOOL, handler=self.use_tool, check_fn=lambda: has_tool
+            name="temp_files",
+            toolset="hermesd_tmp",
+            schema=tool.SCHEMA,
+            handler=self.use_tool,
+            check_fn=lambda: has_tool,
         )
 
     def on_message(self, **_: object) -> None:
@@ -61,18 +55,29 @@ class Plugin:
         if not self._has_tool:
             self.on_turn()
 
-    def on_turn(self, session_id: str = "", **_: object) -> None:
-        """Follow the settings as they are now, and renew this conversation's lease."""
-        self.follow(session_id)
+    def on_turn(self, session_id: str = "", **_: object) -> Json | None:
+        """Follow the settings as they are now, renew this conversation's lease, and tell it what is new."""
+        is_answering = self.follow(session_id)
         if self._has_answered and not self._has_tool:
             self.offer_tool()
+        self._reporter.end_turn(home := _home(), session_id)
+        if not (is_answering and session_id and _is_local()):
+            return None
+        env = {name: escape(os.environ[name]) for name in ("TMPDIR", "HERMES_SCRATCH_DIR") if name in os.environ}
+        notes = [
+            each
+            for each in self._daemon.ask(home, "brief", env=env)["notes"]
+            if (session_id, each["key"]) not in self._told
+        ]
+        self._told = dict.fromkeys([*self._told, *((session_id, each["key"]) for each in notes)][-_MOST_TOLD:])
+        return {"context": "\n".join(each["text"] for each in notes)} if notes else None
 
-    def follow(self, session_id: str = "") -> None:
+    def follow(self, session_id: str = "") -> bool:
         home = _home()
         try:
             if time.monotonic() >= self._quiet_until:
                 self._place(home, session_id)
-                return
+                return True
         except TimeoutError:
             self._quiet_until = time.monotonic() + BACK_OFF
         except (*_NO_ANSWER, Refused):
@@ -80,34 +85,57 @@ class Plugin:
         if home in self._placements and not _is_usable(self._placements[home].path):
             del self._placements[home]
         self._environment.point_at(self._placements.get(home))
+        return False
 
-    def before_tool(self, **_: object) -> None:
+    def before_tool(
+        self,
+        tool_name: str = "",
+        args: object = None,
+        session_id: str = "",
+        task_id: str = "",
+        tool_call_id: str = "",
+        **_: object,
+    ) -> None:
         """Another profile's turn, or .env, may have changed the variables since this turn began."""
-        self._environment.point_at(self._placements.get(_home()))
+        self._environment.point_at(self._placements.get(home := _home()))
         self._environment.update_shells()
+        if self._has_answered:
+            self._reporter.begin(home, session_id or task_id, tool_call_id, tool_name, args, task_id)
 
-    def after_turn(self, **_: object) -> None:
+    def after_turn(self, session_id: str = "", **_: object) -> None:
         """The next turn may be that of a profile without this plugin."""
+        self._reporter.end_turn(_home(), session_id)
         self._environment.point_at(self._environment.resting)
         self._environment.update_shells()
 
-    def after_tool(self, **_: object) -> None:
+    def after_tool(self, session_id: str = "", task_id: str = "", tool_call_id: str = "", **_: object) -> None:
+        self._last.call = self._reporter.end(session_id or task_id, tool_call_id)
         self._environment.hold_shells()
 
-    def use_tool(self, args: Json, session_id: str | None = None, task_id: str | None = None, **_: object) -> str:
-        home = _home()
+    def on_result(self, result: object = None, tool_name: str = "", **_: object) -> str | None:
+        if not (isinstance(result, str) and tool_name != "temp_files" and tool.has_run_out(result) and _is_local()):
+            return None
+        call: ToolCall | None = getattr(self._last, "call", None)
+        since, paths = (call.since, call.read()[1]) if call else (time.time(), [])
+        notes = self._daemon.ask(_home(), "brief", TOOL_PATIENCE, failed_at=since - 0.01, paths=paths)["notes"]
+        return tool.with_line(result, notes[0]["text"])
+
+    def show_status(self, *_: object) -> str:
         try:
-            if args.get("action") == "dir":
-                result = {"path": self._open(home, session_id or task_id or "default", TOOL_PATIENCE)["path"]}
-            elif args.get("action") == "pin":
-                ttl = args.get("duration") or None
-                result = self._daemon.ask(home, "pin", TOOL_PATIENCE, path=args.get("path"), ttl=ttl)
-            elif args.get("action") == "space":
-                status = self._daemon.ask(home, "status", TOOL_PATIENCE, env=self._env(), for_hermes=True)
-                result = {"free_bytes": status["filesystem"]["free_bytes"], "cache_bytes": status["bytes"]}
-                result |= {key: status[key] for key in ("path", "pressure", "warnings")}
-            else:
-                result = {"error": "action must be dir, pin or space"}
+            return str(
+                self._daemon.ask(_home(), "brief", TOOL_PATIENCE, summary=True, env=self._env())["notes"][0]["text"]
+            )
+        except (*_NO_ANSWER, Refused):
+            return "The hermesd-tmp daemon is not answering. On that machine, hermesd-tmp doctor says why."
+
+    def use_tool(self, args: Json, session_id: str | None = None, task_id: str | None = None, **_: object) -> str:
+        home, conversation = _home(), session_id or task_id or "default"
+
+        def ask(method: str, **params: object) -> Json:
+            return self._daemon.ask(home, method, TOOL_PATIENCE, **params)
+
+        try:
+            result = tool.act(args, ask, lambda: self._open(home, conversation, TOOL_PATIENCE), self._env())
         except Refused as error:
             result = {"error": str(error)}
         except _NO_ANSWER:
@@ -129,13 +157,13 @@ class Plugin:
             self._environment.resting = self._placements.get(home)
         if trouble:
             self._daemon.ask(home, "place", env=self._env(), trouble=trouble)
-        # Nothing is pruned in a directory of the user's, so there a session would only be litter.
         if session_id and home in self._placements and placement.is_changed and placement.is_managed:
-            self._open(home, session_id, None)
+            with contextlib.suppress(Refused):  # most conversations never ask for a directory
+                self._open(home, session_id, None, create=False)
 
-    def _open(self, home: str, conversation: str, patience: float | None) -> Json:
-        name = f"hermes:{conversation}"[:256]
-        return self._daemon.ask(home, "session.open", patience, name=name, ttl=LEASE, env=self._env(), for_hermes=True)
+    def _open(self, home: str, conversation: str, patience: float | None, **more: object) -> Json:
+        session = {"name": owner_of(conversation), "ttl": LEASE, "env": self._env(), "for_hermes": True}
+        return self._daemon.ask(home, "session.open", patience, **session, **more)
 
     def _env(self) -> dict[str, str]:
         return {escape(name): escape(value) for name, value in self._environment.without_plugin().items()}
@@ -145,7 +173,7 @@ def register(ctx: Any) -> None:
     if sys.platform != "linux":
         return
     shared = vars(sys.modules.setdefault(_SHARED, types.ModuleType(_SHARED)))
-    plugin = Plugin(ctx, shared.setdefault("environment", Environment()))
+    plugin = Plugin(ctx, shared.setdefault("environment", Environment()), Reporter())
     _quietly(plugin.follow)()
     plugin.offer_tool()
     ctx.register_hook("pre_gateway_dispatch", _quietly(plugin.on_message))
@@ -153,14 +181,23 @@ def register(ctx: Any) -> None:
     ctx.register_hook("post_llm_call", _quietly(plugin.after_turn))
     ctx.register_hook("pre_tool_call", _quietly(plugin.before_tool))
     ctx.register_hook("post_tool_call", _quietly(plugin.after_tool))
+    ctx.register_hook("transform_tool_result", _quietly(plugin.on_result))
+    with contextlib.suppress(Exception):
+        ctx.register_command("tempfiles", plugin.show_status, description="Show the disk and the temp files")
 
 
-def _quietly(hook: Callable[..., None]) -> Callable[..., None]:
-    def quiet(**arguments: object) -> None:
+def _quietly(hook: Callable[..., object]) -> Callable[..., object]:
+    def quiet(*_: object, **arguments: object) -> object:
         with contextlib.suppress(Exception):
-            hook(**arguments)
+            return hook(**arguments)
+        return None
 
     return quiet
+
+
+def _is_local() -> bool:
+    """Under another backend, commands write to the disks of a container or of another machine."""
+    return os.environ.get("TERMINAL_ENV", "local") == "local"
 
 
 def _home() -> str:

@@ -79,7 +79,7 @@ class Environment:
             if (others := self._ever[name] - {value})
         ]
         text = os.fsencode("".join(lines))
-        for path in _snapshots() if lines else ():
+        for path in snapshots() if lines else ():
             with (
                 contextlib.suppress(OSError),
                 open(os.open(path, os.O_RDWR | os.O_APPEND | os.O_NOFOLLOW), "r+b") as file,
@@ -91,7 +91,7 @@ class Environment:
         """Keep each snapshot open, which tells the daemon that it is in use. Every command replaces the file."""
         with self._lock:
             before, self._snapshots = self._snapshots, {}
-            for path in _snapshots():
+            for path in snapshots():
                 with contextlib.suppress(OSError):
                     self._snapshots[path] = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
             for fd in before.values():
@@ -104,7 +104,7 @@ class Environment:
                 self._original[name] = self._set[name] = os.environ.get(name)
 
 
-def _snapshots() -> set[str]:
+def snapshots() -> set[str]:
     """Of Hermes's live local shells. This reads its insides; if they change, the list is empty."""
     environments = getattr(sys.modules.get("tools.terminal_tool"), "_active_environments", {})
     local = [each for each in list(environments.values()) if type(each).__name__ == "LocalEnvironment"]

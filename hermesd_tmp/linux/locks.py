@@ -60,23 +60,28 @@ def holding(home: str, lock: Lock, patience: float, waiting: Callable[[], None] 
 
 
 def is_held(home: str, lock: Lock) -> bool:
+    """Without taking it, which could turn away whoever wants it just then."""
     try:
-        with holding(home, lock, 0.05):
-            return False
-    except Locked:
-        return True
+        fd = os.open(home, os.O_RDONLY | os.O_DIRECTORY)
+    except OSError:
+        return False
+    try:
+        return _is_taken(fd, lock, own=0)
+    finally:
+        os.close(fd)
 
 
 def _try(fd: int, lock: Lock) -> bool:
     fcntl.fcntl(fd, fcntl.F_OFD_SETLK, _RANGE.pack(fcntl.F_RDLCK, 0, lock, 1, 0))
-    other = _RANGE.unpack(fcntl.fcntl(fd, fcntl.F_OFD_GETLK, _RANGE.pack(fcntl.F_WRLCK, 0, lock, 1, 0)))
-    if other[0] == fcntl.F_UNLCK:
-        return True
-    # Another program's lock on the whole directory is all that the kernel reports, so count ours in its list.
-    if (
-        other[2:4] != (lock, 1)
-        and read_proc("/proc/locks").count(b":%d %d %d\n" % (os.fstat(fd).st_ino, lock, lock)) < 2
-    ):
+    if not _is_taken(fd, lock, own=1):
         return True
     fcntl.fcntl(fd, fcntl.F_OFD_SETLK, _RANGE.pack(fcntl.F_UNLCK, 0, lock, 1, 0))
     return False
+
+
+def _is_taken(fd: int, lock: Lock, own: int) -> bool:
+    other = _RANGE.unpack(fcntl.fcntl(fd, fcntl.F_OFD_GETLK, _RANGE.pack(fcntl.F_WRLCK, 0, lock, 1, 0)))
+    if other[0] == fcntl.F_UNLCK or other[2:4] == (lock, 1):
+        return bool(other[0] != fcntl.F_UNLCK)
+    # Another program's lock on the whole directory is all that the kernel reports, so count ours in its list.
+    return read_proc("/proc/locks").count(b":%d %d %d\n" % (os.fstat(fd).st_ino, lock, lock)) > own

@@ -7,6 +7,8 @@ import sys
 import time
 from typing import NamedTuple
 
+from hermesd_tmp.hermes_plugin import programs
+
 GONE = (FileNotFoundError, ProcessLookupError)
 OUTERMOST = 0xEFFFFFFC  # the inode of the first pid namespace
 _TICKS = os.sysconf("SC_CLK_TCK")
@@ -131,6 +133,14 @@ def command_of(pid: int) -> str:
         return "?"
     command = " ".join(raw[:1000].replace(b"\0", b" ").decode(errors="backslashreplace").split())
     return command if len(command) <= 120 else command[:117] + "..."
+
+
+def program_of(pid: int) -> str | None:
+    """Unlike its command, this may be stored or sent away."""
+    try:
+        return programs.program_of(argv_of(pid))
+    except OSError:
+        return None
 
 
 def python_calling(module: str, function: str) -> list[str]:

@@ -1,15 +1,18 @@
 """Who is filling a disk: the facts, and the warning that states them."""
 
 import dataclasses
+import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import disk, mounts
+from hermesd_tmp.protocol import FLAT
 from hermesd_tmp.report.advice import Advice
+from hermesd_tmp.rules.origins import Origin
 from hermesd_tmp.rules.space import Space
-from hermesd_tmp.rules.text import counted, escape, printable, shown
+from hermesd_tmp.rules.text import counted, escape, is_plain, named, printable, shown
 from hermesd_tmp.rules.units import MIB, format_duration, format_size
 
 
@@ -22,12 +25,13 @@ class Suspect:
     bytes: int
     growth: int
     pid: int | None
-    command: str | None
+    command: str | None  # for this machine only: it may hold a secret
+    origin: Origin = field(default_factory=Origin, metadata=FLAT)
 
-    def __str__(self) -> str:
+    def lines(self, title: str) -> list[str]:
         growth = f", growing by {format_size(self.growth)}/s" if self.growth else ""
-        writer = f", pid {self.pid}, {self.command}" if self.pid else ""
-        return f"{self.name or self.path} ({format_size(self.bytes)}{growth}{writer})"
+        facts = f"{format_size(self.bytes)}{growth}" + f", pid {self.pid}" * bool(self.pid)
+        return _with_origin(f"{title}: {named(self.name or self.path)} ({facts})", self.origin)
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +40,7 @@ class Family:
     entries: int
     bytes: int
     is_leak: bool
+    origin: Origin = field(default_factory=Origin, metadata=FLAT)  # of its newest member
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +71,10 @@ class Alert:
     grown: GrownFolder | None
     chosen: str | None  # a location of the user's on this disk
     advice: Advice | None
+    paused: Sequence[Suspect]
+    trimmed: Sequence[Suspect]
+    evicted: int
+    since: float  # when the episode began
     free_bytes: int = 0
     free_inodes: int = 0
     quota: bool = False
@@ -77,7 +86,26 @@ class Alert:
         seconds = round(space.free / self.growth, 1) if self.growth > 0 else None
         alert = dataclasses.replace(self, path=path or self.path, seconds_to_full=seconds, quota=space.is_quota)
         alert = dataclasses.replace(alert, free_bytes=space.free, free_inodes=space.free_inodes)
-        return dataclasses.replace(alert, message=printable(" ".join([_state(alert), *_blame(alert)])))
+        return dataclasses.replace(alert, message="\n".join([*alert.findings(), *alert.what_to_do()]))
+
+    @property
+    def culprit(self) -> Suspect | None:
+        inside = [*self.trimmed, *self.growing, *self.largest] if self.cause == "cache" else []
+        return next(iter([*self.paused, *inside, *self.deleted_open, *self.writers]), None)
+
+    def findings(self) -> list[str]:
+        """What has happened, who caused it and what was done, in short printable lines."""
+        return [printable(line) for line in (*_state(self), *_blame(self), *_done(self))]
+
+    def what_to_do(self) -> list[str]:
+        if self.advice:
+            return [self.advice.promise, f"run: {self.advice.command}"]
+        if self.shared_bytes:
+            return ["Delete snapshots, or free space elsewhere."]
+        if self.cause == "cache":
+            return ["All that is large was in use when last looked at.", "To see by what, run: hermesd-tmp ls"]
+        where = f" {shlex.quote(self.grown.path)}" if self.grown and is_plain(self.grown.path) else ""
+        return [f"To see what you can spare, run: hermesd-tmp du{where}"]
 
 
 def no_space(home: Home, directory: str, what: str, advice: Advice | None) -> Error:
@@ -95,56 +123,59 @@ def no_space(home: Home, directory: str, what: str, advice: Advice | None) -> Er
     return Error("no_space", message, f"t{str(advice)[1:]}" if advice else hint, free_bytes=space.free, largest=rows)
 
 
-def _state(alert: Alert) -> str:
+def _state(alert: Alert) -> list[str]:
     free, mark = format_size(alert.free_bytes), format_size(alert.min_free_bytes)
     if alert.free_inodes < alert.min_free_inodes:
         text = f"has {counted(alert.free_inodes, 'free inode')}, under the mark of {alert.min_free_inodes:,}"
     elif alert.free_bytes < alert.min_free_bytes:
         text = f"has {free} free, under the mark of {mark}"
+    elif alert.forecast:
+        text = f"is filling, with {free} free"
     else:
-        text = (
-            f"is filling, with {free} free"
-            if alert.forecast
-            else f"has {free} free, and has just been under the mark of {mark}"
-        )
-    if alert.seconds_to_full is not None:
-        text += f"; at {format_size(alert.growth)}/s it is full in {format_duration(alert.seconds_to_full)}"
-    freed = f" Relief freed {format_size(alert.freed_bytes)}." if alert.freed_bytes else ""
-    return f"{'Your quota on the' if alert.quota else 'The'} disk under {alert.path} {text}.{freed}"
+        text = f"has {free} free, and has just been under the mark of {mark}"
+    lines = [f"{'Your quota on the' if alert.quota else 'The'} disk under {named(alert.path)} {text}."]
+    if alert.seconds_to_full is not None and not alert.paused:
+        lines.append(f"At {format_size(alert.growth)}/s it is full in {format_duration(alert.seconds_to_full)}.")
+    return lines
 
 
 def _blame(alert: Alert) -> list[str]:
-    def listed(title: str, suspects: Sequence[Suspect]) -> list[str]:
-        return [f"{title}: {', '.join(map(str, suspects))}."] if suspects else []
+    told = {each.name or each.path for each in (*alert.paused, *alert.trimmed)}
 
-    sentences = []
+    def first(title: str, suspects: Sequence[Suspect]) -> list[str]:
+        top = [each for each in suspects[:1] if (each.name or each.path) not in told and each.bytes >= MIB]
+        told.update(each.name or each.path for each in top)
+        return top[0].lines(title) if top else []
+
+    lines = []
     if alert.cause == "cache":
-        if family := alert.family:
-            many = f"{counted(family.entries, 'entry')} named {family.prefix}* hold {format_size(family.bytes)}."
-            sentences.append(f"{'Something is leaking into the cache' if family.is_leak else 'In the cache'}: {many}")
-        sentences += listed("Growing", growing := alert.growing[:3])
-        sentences += listed("Biggest", [each for each in alert.largest if each not in growing and each.bytes >= MIB])
+        if (family := alert.family) and (family.is_leak or family.bytes >= alert.cache_bytes / 4):
+            glob = named(f"{family.prefix}*")
+            many = f"{counted(family.entries, 'entry')} named {glob} hold {format_size(family.bytes)}"
+            where = "Something is leaking into the cache" if family.is_leak else "In the cache"
+            lines += _with_origin(f"{where}: {many}", family.origin if family.is_leak else Origin())
+        if not (family and family.is_leak):
+            lines += first("Growing", alert.growing) + first("Biggest", alert.largest)
     elif alert.managed:
-        sentences.append(f"The cause lies elsewhere: the cache holds {format_size(alert.cache_bytes)}.")
+        lines.append(f"The cause lies elsewhere: the cache holds {format_size(alert.cache_bytes)}.")
     if grown := alert.grown:
         gain = f"{format_size(grown.bytes)} in {counted(grown.files, 'file')}"
-        sentences.append(f"{grown.path} has lately gained {gain}, most in {grown.largest}.")
+        lines.append(f"{named(grown.path)} has lately gained {gain}, most in {named(grown.largest)}.")
     if alert.shared_bytes:
-        sentences.append(
-            f"{format_size(alert.shared_bytes)} of old entries stay, as deleting them would free next to nothing: "
-            "a snapshot or a reflink shares their blocks, or they are compressed."
-        )
+        lines.append(f"{format_size(alert.shared_bytes)} of old entries stay, as deleting them frees next to nothing:")
+        lines.append("a snapshot or a reflink shares their blocks, or they are compressed.")
     if alert.chosen:
-        sentences.append(f"You chose {alert.chosen} for temp files, so nothing in it is ever removed.")
-    sentences += listed("Being written", alert.writers if alert.cause != "cache" else ())
-    sentences += listed("Deleted but still open, until the process ends", alert.deleted_open)
-    if alert.advice:
-        return [*sentences, str(alert.advice)]
-    if alert.shared_bytes:
-        return [*sentences, "Delete snapshots, or free space elsewhere."]
-    if alert.cause == "cache":
-        return [*sentences, "All that is large was in use when last looked at; hermesd-tmp ls says by what."]
-    return [
-        *sentences,
-        "Delete there what you can spare." if grown else "Find what is large with du -x, and free some.",
-    ]
+        lines.append(f"You chose {named(alert.chosen)} for temp files, so nothing in it is ever removed.")
+    lines += first("Being written", alert.writers if alert.cause != "cache" else ())
+    return lines + first("Deleted but still open, until the process ends", alert.deleted_open)
+
+
+def _done(alert: Alert) -> list[str]:
+    lines = [line for each in alert.paused[:1] for line in each.lines("Paused until there is room, the writer of")]
+    lines += [line for each in alert.trimmed[:1] for line in each.lines("Freed the middle of the log")]
+    early = f", and deleted {counted(alert.evicted, 'entry')} early (hermesd-tmp history)" * bool(alert.evicted)
+    return lines + [f"Relief freed {format_size(alert.freed_bytes)}{early}."] * bool(alert.freed_bytes or early)
+
+
+def _with_origin(line: str, origin: Origin) -> list[str]:
+    return [f"{line},", f"made {origin.phrase()}."] if origin else [f"{line}."]

@@ -1,26 +1,27 @@
 """Finding out what is filling a disk."""
 
 import contextlib
+import math
 import os
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from hermesd_tmp.cache.disks import Disk
-from hermesd_tmp.cache.home import Home
-from hermesd_tmp.cache.inventory import Line
 from hermesd_tmp.linux import mounts, process, writers
 from hermesd_tmp.linux.clock import file_time
 from hermesd_tmp.linux.disk import space_at
 from hermesd_tmp.linux.writers import OpenFile
-from hermesd_tmp.report.advice import advise
-from hermesd_tmp.report.alerts import Alert, Family, GrownFolder, Suspect
+from hermesd_tmp.report.advice import Blame, advise
+from hermesd_tmp.report.alerts import Alert, GrownFolder
+from hermesd_tmp.report.suspects import Suspects
 from hermesd_tmp.rules.fall import Fall
 from hermesd_tmp.rules.pausing import is_hermes
 from hermesd_tmp.rules.relief import Outcome, total
-from hermesd_tmp.rules.space import Amount, Space, cache_is_cause, shortfall
+from hermesd_tmp.rules.space import RECOVERY, Amount, Space, cache_is_cause, shortfall
 from hermesd_tmp.rules.text import escape
 from hermesd_tmp.rules.units import DAY, MIB
+from hermesd_tmp.state.ledger import Paused
 from hermesd_tmp.survey import leaks
 from hermesd_tmp.survey.growth import Grown, what_grew
 from hermesd_tmp.survey.processes import Processes
@@ -35,6 +36,8 @@ class Situation(NamedTuple):
     rate: float = 0.0  # of a steady fall
     fall: Fall | None = None
     relief: Outcome = Outcome()
+    paused: Sequence[Paused] = ()
+    since: float = 0.0
 
 
 def measure_growth(where: Disk) -> None:
@@ -55,7 +58,7 @@ def measure_growth(where: Disk) -> None:
 
 def diagnose(where: Disk, situation: Situation) -> Alert:
     """Sizes are the inventories' latest."""
-    space, mark, is_low, rate, fall, relief = situation
+    space, mark, is_low, rate, fall, relief, paused, since = situation
     summaries = {home: home.inventory.summary for home in where.roots}
     growth = {home: sum(line.growth for line in summary.growing) for home, summary in summaries.items()}
     held = total(Amount(each.total.bytes, each.total.inodes) for each in summaries.values())
@@ -73,9 +76,16 @@ def diagnose(where: Disk, situation: Situation) -> Alert:
     files = [file for file in writers.open_files(where.device) if file.bytes >= MIB]
     in_cache = [file for file in files if file.path.startswith(tuple(f"{top}/" for top in inside))]
     distinct = list({file.key: file for file in files}.values())
-    growing, largest, family = _in_cache(where, home, leaking.get(home)) if home else ([], [], None)
-    blamed = [file for file in files if file.is_deleted or (is_cause and file in in_cache)]
-    need = shortfall(space_at(where.path), mark)
+    elsewhere = [file for file in distinct if not file.is_deleted and file not in in_cache]
+    suspects = Suspects(where)
+    growing, largest, family = suspects.in_cache(home, leaking.get(home)) if home else ([], [], None)
+    stopped: dict[str, list[int]] = {}
+    for row in paused:
+        stopped.setdefault(row.path, []).extend(filter(None, [process.pid_if_alive(row.process)]))
+    blamed = [file for file in files if file.is_deleted or file.path in stopped or (is_cause and file in in_cache)]
+    began = fall.since if fall and is_cause else math.inf
+    blame = Blame(_endable(blamed), began, leaking.get(home) if home else None, list(stopped.items()))
+    need = shortfall(space_at(where.path), Amount(int(mark.bytes * RECOVERY), int(mark.inodes * RECOVERY)))
     need = need if any(need) else shortfall(space, mark) if is_low else Amount(mark.bytes, 0)
     alert = Alert(
         path=escape(where.paths[home] if home else where.path),
@@ -90,30 +100,18 @@ def diagnose(where: Disk, situation: Situation) -> Alert:
         growth=round(rate),
         growing=growing,
         largest=largest,
-        writers=[_writer(file) for file in distinct if not file.is_deleted and file not in in_cache][:3],
-        deleted_open=[_writer(file) for file in distinct if file.is_deleted][:3],
+        writers=[suspects.writer(file) for file in elsewhere[:3]],
+        deleted_open=[suspects.writer(file) for file in [each for each in distinct if each.is_deleted][:3]],
         family=family,
         grown=None if is_cause else _grown_elsewhere(where, fall, inside),
         chosen=escape(where.chosen[0]) if where.chosen else None,
-        advice=advise(home, where.roots[home] if home else (), _endable(blamed), need),
+        advice=advise(home, where.roots[home] if home else (), blame, need),
+        paused=[suspects.at(path, pids[0]) for path, pids in stopped.items() if pids],
+        trimmed=[suspects.at(path, next((f.pid for f in files if f.path == path), None)) for path in relief.trimmed],
+        evicted=relief.evicted,
+        since=since,
     )
     return alert.at(space)
-
-
-def _in_cache(where: Disk, home: Home, leak: leaks.Leak | None) -> tuple[list[Suspect], list[Suspect], Family | None]:
-    summary, records = home.inventory.summary, home.inventory.records
-    uses = Processes(where.roots[home], home.runtime.heartbeat).fresh().uses
-
-    def suspect(line: Line) -> Suspect:
-        pid = uses[line.name].pid or None if line.name in uses else None
-        path, command = escape(home.path_of(line.name)), process.command_of(pid) if pid else None
-        return Suspect(escape(line.name), path, line.bytes, round(line.growth), pid, command)
-
-    family = next((Family(escape(line.name), line.entries, line.bytes, False) for line in summary.families), None)
-    if leak:
-        size = sum(records[name].all_bytes for name in leak.oldest_first if name in records)
-        family = Family(escape(leak.prefix), len(leak.oldest_first), size, True)
-    return [*map(suspect, summary.growing)], [*map(suspect, summary.largest[:3])], family
 
 
 def _grown_elsewhere(where: Disk, fall: Fall | None, skip: list[str]) -> GrownFolder | None:
@@ -150,7 +148,3 @@ def _endable(files: list[OpenFile]) -> list[OpenFile]:
             if is_hermes(process.argv_of(file.pid)):
                 spared.add(file.key)
     return [file for file in files if file.key not in spared]
-
-
-def _writer(file: OpenFile) -> Suspect:
-    return Suspect(None, escape(file.path), file.bytes, 0, file.pid, process.command_of(file.pid))

@@ -1,9 +1,8 @@
 """Questions about entries: what is there, why is it kept, and what became of it."""
 
-import contextlib
 import heapq
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from hermesd_tmp.cache.copies import copies_of
@@ -11,7 +10,9 @@ from hermesd_tmp.cache.folders import OpenFolder
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.errors import Error
 from hermesd_tmp.protocol import plain
+from hermesd_tmp.report.naming import matcher, path_named
 from hermesd_tmp.rules import names
+from hermesd_tmp.rules.origins import Origin
 from hermesd_tmp.rules.text import counted, escape, printable, shown
 from hermesd_tmp.rules.units import format_duration
 from hermesd_tmp.rules.verdict import Verdict, describe
@@ -31,51 +32,21 @@ _WHY = {
     "budget": "the cache was over max_size, and it had been idle for {}",
     "leak": "it was one of a leak that was filling the disk, and had been idle for {}",
     "released": "its owner released it",
+    "requested": "hermesd-tmp rm asked for that",
+    "adopted": "hermesd-tmp adopt found it outside the cache, idle for {}",
 }
 
 
-def entry_named(home: Home, path: str) -> str:
-    """The entry or shared folder that is meant by an absolute path, or by a name as `list` gives it."""
-    return home.name_at(path_named(home, path))
-
-
-def path_named(home: Home, path: str) -> str:
-    """The same in the form of a name, but not cut off at the entry."""
-    home.migrate()
-    if path.startswith("/"):
-        named = next(iter(home.paths_at(path)), None)
-    else:
-        named = path = os.path.normpath(path)
-        if not home.root_of(path).prefix and names.PROFILE_ROOT in home.roots and not _leaves(path):
-            other = home.roots[names.PROFILE_ROOT].prefix + path  # to a profile's user, both are "the cache"
-            named = other if _is_known(home, other) and not _is_known(home, path) else path
-    if named is None or _leaves(named):
-        message = f"{shown(path)} is not in the managed cache {shown(home.cache.path)}"
-        raise Error("not_managed", message, "nothing outside that is ever removed; hermesd-tmp ls shows the entries")
-    return named
-
-
-def _leaves(path: str) -> bool:
-    return path.partition("/")[0] in (".", "..")
-
-
-def _is_known(home: Home, path: str) -> bool:
-    folder, stem = names.split(home.name_at(path))
-    with contextlib.suppress(OSError):
-        home.reach.check(directory := home.path_of(folder.prefix))
-        if set(names.possible_members(stem)).intersection(os.listdir(directory)):
-            return True
-    return bool(copies_of(home.root_of(path), path))
-
-
-def list_entries(home: Home, sort: str, limit: int | None, scope: Scope) -> Row:
-    total = 0
+def list_entries(home: Home, sort: str, limit: int | None, scope: Scope, globs: Sequence[str], owner: str) -> Row:
+    total, matchers = 0, [matcher(home, each) for each in globs]
 
     def rows() -> Iterator[Row]:
         nonlocal total
-        for entry in survey.entries():
-            total += 1
-            yield _row(entry, survey.judge(entry))
+        for entry in survey.entries(wanted=(lambda name: any(match(name) for match in matchers)) if globs else None):
+            origin = survey.origins.of(entry.facts.name)
+            if not owner or origin.belongs_to(owner):
+                total += 1
+                yield _row(entry, survey.judge(entry), origin)
 
     with surveying(home, scope) as survey:
         key = SORTS[sort]
@@ -104,11 +75,13 @@ def explain(home: Home, path: str, scope: Scope) -> Row:
         return _explain_removal(home, name, path)
     verdict = survey.judge(entry)
     message = describe(entry.facts, verdict, survey.max_age, survey.now)
+    if origin := survey.origins.of(name):
+        message += f" It was made {origin.phrase()}."
     if is_unsaved:
         message += " It has a git checkout with unsaved work, so it is never evicted early, and expires into the trash."
     if not verdict.keep and home.live.current().problem:
         message += " Sweeps are paused until the config is fixed."
-    return _answer(entry, verdict, is_unsaved, message)
+    return answer(entry, verdict, origin, is_unsaved, message)
 
 
 def _explain_folder(survey: Survey, opened: OpenFolder, whole: Entry) -> Row:
@@ -123,14 +96,14 @@ def _explain_folder(survey: Survey, opened: OpenFolder, whole: Entry) -> Row:
         message += "The folder itself goes once it is empty and idle."
     if hold := whole.facts.holds.get(verdict.reason):
         message += f" For now, {printable(hold.detail)}."
-    return _answer(whole, verdict, False, message)
+    return answer(whole, verdict, Origin(), False, message)
 
 
-def _answer(entry: Entry, verdict: Verdict, is_unsaved: bool, message: str) -> Row:
+def answer(entry: Entry, verdict: Verdict, origin: Origin, is_unsaved: bool, message: str) -> Row:
     known = plain(entry.facts.holds.get(verdict.reason, {})) | {"newest": escape(entry.facts.newest)}
     evidence = {key: value for key, value in known.items() if value is not None}
-    answer = {"keep": verdict.keep, "removed": False, "evidence": evidence, "holds": plain(list(entry.facts.holds))}
-    return _row(entry, verdict) | answer | {"unsaved": is_unsaved, "message": message}
+    fate = {"keep": verdict.keep, "removed": False, "evidence": evidence, "holds": plain(list(entry.facts.holds))}
+    return _row(entry, verdict, origin) | fate | {"unsaved": is_unsaved, "message": message}
 
 
 def history(home: Home, limit: int) -> list[Row]:
@@ -149,7 +122,7 @@ def _unrecorded(name: str, at: float) -> Record:
     return Record(at, name, "", Action.TRASHED, "expired", "timer", 0, 0)
 
 
-def _row(entry: Entry, verdict: Verdict) -> Row:
+def _row(entry: Entry, verdict: Verdict, origin: Origin) -> Row:
     return {
         "name": escape(entry.facts.name),
         "kind": str(entry.facts.kind),
@@ -157,12 +130,17 @@ def _row(entry: Entry, verdict: Verdict) -> Row:
         "last_activity": verdict.last_activity,
         "reason": str(verdict.reason),
         "expires_at": verdict.expires_at,
+        "owner": origin.owner,
+        "title": origin.title,
+        "program": origin.program,
+        "owner_uncertain": origin.owner_uncertain,
     }
 
 
 def _history_row(record: Record, restorable: bool) -> Row:
     row: Row = plain(record._asdict()) | {"name": escape(record.name), "restorable": restorable}
     row["idle_seconds"] = row.pop("idle")
+    row |= row.pop("origin")
     return row
 
 
@@ -183,5 +161,6 @@ def _explain_removal(home: Home, name: str, path: str) -> Row:
         raise Error("not_found", f"{shown(name)} is not in the cache, and there is no record of removing it", hint)
     ago = format_duration(home.runtime.clock() - record.time)
     undo = f"To bring it back: hermesd-tmp restore {shown(name)}" if copies else "It cannot be restored."
-    message = f"{shown(record.name)}: removed {ago} ago, because {why}. {undo}"
+    message = f"{shown(record.name)}: removed {ago} ago, because {why}. "
+    message += f"It was made {record.origin.phrase()}. " * bool(record.origin) + undo
     return _history_row(record, bool(copies)) | {"keep": False, "removed": True, "evidence": {}, "message": message}

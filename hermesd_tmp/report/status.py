@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,11 +14,15 @@ from hermesd_tmp.cache.trash import open_directory
 from hermesd_tmp.linux import disk, mounts, tree, usage
 from hermesd_tmp.linux.locks import Locked
 from hermesd_tmp.protocol import plain
+from hermesd_tmp.report import stuck
 from hermesd_tmp.report.alerts import Alert
 from hermesd_tmp.report.diagnosis import Situation, diagnose
+from hermesd_tmp.rules.notices import channels_of
+from hermesd_tmp.rules.origins import Origin
 from hermesd_tmp.rules.problems import Problem
 from hermesd_tmp.rules.space import is_short, marks
 from hermesd_tmp.rules.text import escape, shown
+from hermesd_tmp.state.ledger import Paused
 from hermesd_tmp.survey.scan import Scope, surveying
 
 
@@ -40,17 +44,19 @@ def measure(home: Home, with_reasons: bool = False) -> None:
     measure_trash(home)
     if not is_short(space := disk.space_at(home.cache.path), marks(space, home.settings.min_free)):
         home.inventory.publish(calm=Calm(home.inventory.summary.total.bytes, space.free))
-    reasons = dict(home.inventory.summary.reasons)
+    reasons, origins = dict(home.inventory.summary.reasons), dict(home.inventory.summary.origins)
     if with_reasons and (largest := home.inventory.summary.largest):
         with contextlib.suppress(Locked), surveying(home, Scope(patience=1)) as survey:  # not thorough: these are large
             reasons.clear()
+            origins = {line.name: survey.origins.of(line.name) for line in largest}
             for line in largest:
                 home.runtime.run_urgent_work()
                 if entry := survey.entry(line.name):
                     reasons[line.name] = survey.judge(entry).reason
+    stuck.review(home)
     home.last_sweep = home.ledger.get("last_sweep") or home.last_sweep  # another process may have swept
     home.look_for_hung_mounts()
-    home.inventory.publish(reasons=reasons, scratch=_scratch(home), measured_at=home.runtime.clock())
+    home.inventory.publish(reasons=reasons, origins=origins, scratch=_scratch(home), measured_at=home.runtime.clock())
 
 
 def measure_trash(home: Home) -> None:
@@ -58,14 +64,14 @@ def measure_trash(home: Home) -> None:
     home.inventory.publish(trash=Total(len(items), sum(item.bytes for item in items)))
 
 
-def without_daemon(home: Home) -> Upkeep:
+def without_daemon(home: Home, paused: Callable[[str], Sequence[Paused]]) -> Upkeep:
     """A one-off command measures now, and has no history of free space to go by."""
     measure(home, with_reasons=True)
     alerts = []
     for where in disks_of([home]).values():
         space = disk.space_at(where.path)
         if is_short(space, mark := marks(space, home.settings.min_free)):
-            alerts.append(diagnose(where, Situation(space, mark, True)))
+            alerts.append(diagnose(where, Situation(space, mark, True, paused=paused(where.device))))
     return Upkeep(alerts=alerts)
 
 
@@ -86,7 +92,7 @@ def status(home: Home, temp_dir: str, upkeep: Upkeep, problems: list[Problem]) -
         "kinds": {str(kind): {"entries": row.entries, "bytes": row.bytes} for kind, row in summary.kinds.items()},
         "largest": [
             {"name": escape(line.name), "kind": str(line.kind), "bytes": line.bytes, "growth": round(line.growth)}
-            | {"reason": plain(summary.reasons.get(line.name))}
+            | {"reason": plain(summary.reasons.get(line.name)), **plain(summary.origins.get(line.name, Origin()))}
             for line in summary.largest
         ],
         "families": [
@@ -104,6 +110,8 @@ def status(home: Home, temp_dir: str, upkeep: Upkeep, problems: list[Problem]) -
         "quota": space.is_quota,
         "alerts": plain(alerts),
         "problems": plain(problems),
+        "config_error": str(problem) if (problem := home.live.current().problem) else None,
+        "stuck": stuck.standing(home),
         "filesystem": {"type": mounts.mount_at(temp_dir).type or None, "ram": disk.is_ram(temp_dir)}
         | {"free_bytes": there.free, "total_bytes": there.total, "quota": there.is_quota},
         "last_sweep": home.last_sweep,
@@ -112,7 +120,7 @@ def status(home: Home, temp_dir: str, upkeep: Upkeep, problems: list[Problem]) -
         "without_undo": [escape(root.path) for root in _without_undo(home)],
         "hermes_prunes": home.hermes_prunes,
         "settings": {"max_age": settings.max_age, "interval": settings.interval, "undo": settings.undo}
-        | {"manage": list(settings.manage)},
+        | {"manage": list(settings.manage), "notify": channels_of(settings, home.top.settings)},
         "time": home.runtime.clock(),
     }
 

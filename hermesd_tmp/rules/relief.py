@@ -34,6 +34,12 @@ class Outcome(NamedTuple):
     freed: Amount = Amount(0, 0)
     shared: int = 0  # bytes that could go, and stay because that would free nothing
     was_cause: bool = False  # a log was trimmed, or a leak evicted
+    evicted: int = 0  # entries that went before their time
+    trimmed: frozenset[str] = frozenset()  # the paths of logs
+
+    def then(self, later: "Outcome") -> "Outcome":
+        was_cause, trimmed = self.was_cause or later.was_cause, self.trimmed | later.trimmed
+        return Outcome(total([self.freed, later.freed]), later.shared, was_cause, self.evicted + later.evicted, trimmed)
 
 
 class Item(NamedTuple):

@@ -15,6 +15,7 @@ MAX_DEPTH = 8
 class Rule(NamedTuple):
     pattern: str  # a regular expression for the whole name
     depth: int
+    glob: str = ""  # as the user wrote it
 
 
 BUILT_IN = (Rule(names.RESULTS, 1), Rule("claude-[0-9]+", 2), Rule("pytest-of-.+", 1))

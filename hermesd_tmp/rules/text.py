@@ -64,6 +64,11 @@ def inert(text: str) -> str:
     return re.sub(active, lambda match: _as_bytes(match[0]), text)
 
 
+def is_plain(escaped: str) -> bool:
+    """Whether it reaches a person unchanged through every channel."""
+    return "\\" not in escaped and inert(printable(escaped)) == escaped
+
+
 def shell_word(escaped: str) -> str:
     """A name as an argument for one of our commands, in any shell and through any chat."""
     word = re.sub(r"[][*?]", r"[\g<0>]", escaped).replace("[]]", "]")  # or it would be a glob

@@ -93,5 +93,15 @@ def format_duration(seconds: float) -> str:
     return counted(round(max(seconds, 0)), "second")
 
 
+def spell_duration(seconds: float) -> str:
+    """Exactly, as a setting could have it."""
+    if not 0 < seconds < MAX_DURATION:
+        return "infinity" if seconds else "0"
+    units = (("d", DAY if seconds > 4 * DAY else 0), ("h", HOUR), ("min", MINUTE))
+    return next(
+        (f"{seconds / length:g}{unit}" for unit, length in units if length and not seconds % length), f"{seconds:g}s"
+    )
+
+
 def _bad(text: str, cause: str, hint: str) -> Error:
     return Error("invalid_params", f"{quoted(text)} {cause}", hint)

@@ -30,6 +30,8 @@ class Reason(StrEnum):
     BUDGET = auto()
     RELEASED = auto()
     LEAK = auto()
+    REQUESTED = auto()
+    ADOPTED = auto()
 
 
 HOLDS = tuple(Reason)[: tuple(Reason).index(Reason.ACTIVE)]
@@ -61,8 +63,9 @@ class Facts:
     modified: float  # the newest believable mtime that was seen
     newest: str  # the file that has it
     arrived: float  # the newest ctime that counts, or 0
-    held: float  # for a session, when it was last opened or held; else 0
+    held: float  # when it was last used or, for a session, opened or held; else 0
     holds: dict[Reason, Evidence]
+    used: float = 0.0  # when a reported command last had a path in it; `held` includes this
 
 
 class Verdict(NamedTuple):
@@ -109,6 +112,7 @@ def describe(facts: Facts, verdict: Verdict, max_age: float, now: float) -> str:
             f"{idle} ago; it expires in {left}. To go by mtime alone, use --age-by mtime."
         )
     if facts.held > facts.modified:
-        return f"{name}: kept. Its session was last open {idle} ago; it expires in {left}."
+        how = "A command last used it" if facts.used == facts.held else "Its session was last open"
+        return f"{name}: kept. {how} {idle} ago; it expires in {left}."
     written = "Last written" if facts.name.endswith(facts.newest) else f"{shown(facts.newest)} was written"
     return f"{name}: kept. {written} {idle} ago; it expires in {left}."

@@ -12,7 +12,8 @@ from hermesd_tmp.cache.runtime import Runtime
 from hermesd_tmp.cleanup.pauses import Pauses
 from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import process, usage
-from hermesd_tmp.service.methods import METHODS, Json, Service, prepare
+from hermesd_tmp.service.calls import METHODS, Json, Service
+from hermesd_tmp.service.methods import prepare
 from hermesd_tmp.settings.homes import root_of
 from hermesd_tmp.settings.owner import Owner, become
 

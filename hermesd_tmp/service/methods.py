@@ -1,146 +1,82 @@
 """Every method, once. The daemon and the in-process commands both call it."""
 
-import contextlib
-import errno
 import os
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from hermesd_tmp import __version__, protocol
-from hermesd_tmp.cache.home import Env, Home
-from hermesd_tmp.cache.homes import Homes
-from hermesd_tmp.cleanup.pauses import Pauses
+from hermesd_tmp.cache.home import Env
 from hermesd_tmp.cleanup.restore import restore
 from hermesd_tmp.cleanup.run import Actor
 from hermesd_tmp.cleanup.sweep import sweep
 from hermesd_tmp.cleanup.warming import warm_pinned
+from hermesd_tmp.delivery import handoff
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Topic
-from hermesd_tmp.linux import disk, mounts, process
-from hermesd_tmp.report import advice, alerts, entries, status
+from hermesd_tmp.hermes_plugin.programs import program_of
+from hermesd_tmp.linux import disk, process
+from hermesd_tmp.linux.clock import file_time
+from hermesd_tmp.linux.waiting import may_wait, once_measured
+from hermesd_tmp.report import briefs, entries, naming, notices, status, stuck
+from hermesd_tmp.rules.origins import Command
 from hermesd_tmp.rules.problems import Problem
-from hermesd_tmp.rules.space import Amount
-from hermesd_tmp.rules.text import escape, quoted, shown
+from hermesd_tmp.rules.text import cut, escape, printable, quoted, shown
 from hermesd_tmp.rules.units import format_size
-from hermesd_tmp.service import locations, placing, sessions
+from hermesd_tmp.service import locations, placing, removing, sessions
 from hermesd_tmp.service import params as types
+from hermesd_tmp.service.attributing import attribute
+from hermesd_tmp.service.calls import METHODS, Call, Json, Method, Service, method, named_error, no_space
 from hermesd_tmp.service.params import Param
 from hermesd_tmp.service.pinning import pin, unpin
 from hermesd_tmp.settings.resolve import Resolution
 from hermesd_tmp.survey.scan import Scope
 
-Json = dict[str, Any]
 _MOST_SAID = 16
-_CHECK_PATH = "check that path, its permissions and its file system"
-
-
-def _at_once(_: Home, work: Callable[[], None]) -> None:
-    with contextlib.suppress(OSError, Error):
-        work()
-
-
-class Service(NamedTuple):
-    homes: Homes
-    pauses: Pauses
-    upkeep: Callable[[Home], status.Upkeep] | None = None  # in a daemon
-    stalled_for: Callable[[Home], float] = lambda _: 0.0  # seconds for which its work has shown no progress
-    afterwards: Callable[[Home, Callable[[], None]], None] = _at_once  # work for the worker that no answer waits for
-
-
-@dataclass(slots=True)
-class Call:
-    """A request whose params have been checked."""
-
-    method: "Method"
-    params: Json
-    service: Service
-    asker: int  # the caller's pid as /proc has it, or 0 if it cannot be seen from here
-    notify: Callable[[Json], None] | None  # sends the caller a progress report
-    home: Home = field(init=False)
-
-    @property
-    def needs_worker(self) -> bool:
-        trait = self.method.on_worker
-        return trait if isinstance(trait, bool) else self.params.get(trait, False)
-
-    def find_home(self) -> Home:
-        try:
-            self.home = self.service.homes.find(path := self.params.get("home"))
-        except OSError as error:
-            raise Error("io_error", f"{shown(path or 'the home')}: {error.strerror}", _CHECK_PATH) from None
-        return self.home
-
-    def run(self) -> Json:
-        params = {name: value for name, value in self.params.items() if name != "home"}
-        self.find_home()
-        try:
-            return self.method.handler(self, **params)
-        except OSError as error:
-            raise _named(self, error, self.home.path) from None
-
-
-class Method(NamedTuple):
-    handler: Callable[..., Json]
-    params: dict[str, Param]
-    on_worker: bool | str  # whether it reads or changes trees, or the param that makes it do so
-    is_question: bool  # it is not worth answering once the caller has left
-
-
-METHODS: dict[str, Method] = {}
-_HOME = Param(types.ABSOLUTE, "the Hermes home or profile; by default the one that the daemon was started for")
 _ENV = Param(types.ENVIRONMENT, "the caller's environment; by default the daemon's own")
 _FOR_HERMES = Param(types.BOOLEAN, "go by what place says, instead of resolve")
+_DRY_RUN = Param(types.BOOLEAN, "only say what would go")
+_OWNER = Param(types.LABEL, "only the entries of this conversation, by id or title, or of this session")
 _ENTRY = Param(types.PATH, "an absolute path in an entry, or the entry's name", required=True)
 
 
 def prepare(
     service: Service, name: str, given: object, asker: int, notify: Callable[[Json], None] | None = None
 ) -> Call:
-    method = METHODS.get(name)
-    if method is None:
+    if (found := METHODS.get(name)) is None:
         raise Error("method_not_found", f"there is no method {quoted(name)}", types.suggest(name, METHODS))
-    return Call(method, types.check(name, method.params, given), service, asker, notify)
+    return Call(found, types.check(name, found.params, given), service, asker, notify)
 
 
-def _method(
-    wire_name: str, /, on_worker: bool | str = False, is_question: bool = False, **params: Param
-) -> Callable[[Callable[..., Json]], None]:
-    def register(handler: Callable[..., Json]) -> None:
-        METHODS[wire_name] = Method(handler, params | {"home": _HOME}, on_worker, is_question)
-
-    return register
-
-
-@_method("ping")
+@method("ping")
 def _ping(call: Call) -> Json:
     """Say who is answering."""
     who = {"version": __version__, "protocol": protocol.VERSION, "pid": os.getpid(), "home": escape(call.home.path)}
     return who | {"stalled_for": round(call.service.stalled_for(call.home), 1)}
 
 
-@_method("describe")
+@method("describe")
 def _describe(call: Call) -> Json:
     """List every method with its params."""
 
-    def about(method: Method) -> Json:
+    def about(each: Method) -> Json:
         params = {
             name: {"type": param.type.name, "required": param.required, "description": param.about}
-            for name, param in method.params.items()
+            for name, param in each.params.items()
         }
-        return {"description": method.handler.__doc__, "params": params}
+        return {"description": each.handler.__doc__, "params": params}
 
-    return {"protocol": protocol.VERSION, "methods": {name: about(method) for name, method in METHODS.items()}}
+    return {"protocol": protocol.VERSION, "methods": {name: about(each) for name, each in METHODS.items()}}
 
 
-@_method("resolve", env=_ENV)
+@method("resolve", env=_ENV)
 def _resolve(call: Call, env: Env = None) -> Json:
     """Say where temp files go, and why there."""
     found = locations.locate(call.service.homes, call.home, env)
     return _located(found, found.path)
 
 
-@_method("place", env=_ENV, trouble=Param(types.LABEL, "why the last answer could not be followed"))
+@method("place", env=_ENV, trouble=Param(types.LABEL, "why the last answer could not be followed"))
 def _place(call: Call, env: Env = None, trouble: str = "") -> Json:
     """Say where Hermes itself is to write, or why its TMPDIR is best left alone."""
     home = call.home
@@ -157,7 +93,7 @@ def _place(call: Call, env: Env = None, trouble: str = "") -> Json:
     return result | {"unchanged": protocol.plain(unchanged), "git_ceiling": ceiling and escape(ceiling)}
 
 
-@_method(
+@method(
     "session.open",
     name=Param(types.LABEL, "the same name gives the same directory, and renews it"),
     pid=Param(types.PID, "keep the directory while this process lives"),
@@ -165,6 +101,7 @@ def _place(call: Call, env: Env = None, trouble: str = "") -> Json:
     need=Param(types.SIZE, "fail at once if this much does not fit"),
     env=_ENV,
     for_hermes=_FOR_HERMES,
+    create=Param(types.BOOLEAN, "with false, only renew the named session if it is there"),
 )
 def _session_open(
     call: Call,
@@ -174,11 +111,14 @@ def _session_open(
     need: int = 0,
     env: Env = None,
     for_hermes: bool = False,
+    create: bool = True,
 ) -> Json:
     """Hand out a private temp directory."""
     found = _locate(call, env, for_hermes)
+    if not create and not sessions.exists(call.home, found.path, name):
+        raise Error("not_found", f"there is no session {quoted(name)} to renew", "leave out create")
     if need and (space := disk.space_at(found.path)).total and space.free < need:
-        raise _no_space(call, found.path, f"{format_size(need)} do not fit", need - space.free)
+        raise no_space(call, found.path, f"{format_size(need)} do not fit", need - space.free)
     if for_hermes and call.home.is_session(found.path):
         ttl = None  # a conversation under `run` lasts as long as that session
     holder = process.as_seen_here(pid, by=call.asker) if pid and call.asker else None
@@ -191,16 +131,16 @@ def _session_open(
     try:
         path, warnings = sessions.open_session(call.home, found.path, name, holder, ttl)
     except OSError as error:
-        raise _named(call, error, found.path) from None
+        raise named_error(call, error, found.path) from None
     except Error as error:
         if isinstance(code := error.data.get("errno"), int) and code:  # the ledger has no room
-            raise _named(call, OSError(code, os.strerror(code)), call.home.path) from None
+            raise named_error(call, OSError(code, os.strerror(code)), call.home.path) from None
         raise
     found.warnings.extend(warnings)
     return _located(found, path)
 
 
-@_method(
+@method(
     "session.close",
     on_worker="delete",
     path=Param(types.ABSOLUTE, "what session.open returned", required=True),
@@ -214,19 +154,19 @@ def _session_close(call: Call, path: str, delete: bool = False) -> Json:
     return {"path": escape(path), "deleted": delete, "freed_bytes": freed}
 
 
-@_method("job.open", env=_ENV)
+@method("job.open", env=_ENV)
 def _job_open(call: Call, env: Env = None) -> Json:
     """Name the log, pid and exit files of a background job. Only the log is created."""
     found = locations.locate(call.service.homes, call.home, env)
     try:
         job_id, base = sessions.open_job(found.path)
     except OSError as error:
-        raise _named(call, error, found.path) from None
+        raise named_error(call, error, found.path) from None
     paths = {suffix: escape(f"{base}.{suffix}") for suffix in ("log", "pid", "exit")}
     return {"id": job_id, **paths, "source": found.source, "managed": found.managed, "warnings": found.warnings}
 
 
-@_method("status", env=_ENV, for_hermes=_FOR_HERMES)
+@method("status", env=_ENV, for_hermes=_FOR_HERMES)
 def _status(call: Call, env: Env = None, for_hermes: bool = False) -> Json:
     """Report on the cache, the disk and the daemon, from what is already known."""
     homes = call.service.homes
@@ -234,37 +174,61 @@ def _status(call: Call, env: Env = None, for_hermes: bool = False) -> Json:
     if call.service.upkeep is None:
         homes.discover()
         call.service.pauses.load()
-    upkeep = (call.service.upkeep or status.without_daemon)(call.home)
+        upkeep = status.without_daemon(call.home, call.service.pauses.on)
+    else:
+        upkeep = call.service.upkeep(call.home)
     problems = [*call.service.pauses.problems(), *upkeep.problems, *status.problems_of(call.home), *homes.problems]
+    problems += map(stuck.problem_of, stuck.standing(call.home))
     result = _located(found, found.path) | status.status(call.home, found.path, upkeep, problems)
     result["warnings"] += [*(alert["message"] for alert in result["alerts"]), *map(str, problems)]
     result["paused"] = call.service.pauses.rows()
     return result
 
 
-@_method(
+@method(
     "list",
     on_worker=True,
     is_question=True,
     sort=Param(types.one_of(entries.SORTS), "largest first (the default), oldest first, or by name"),
     limit=Param(types.COUNT, "at most this many; by default all"),
+    globs=Param(types.PATHS, "only the entries that match one of these"),
+    owner=_OWNER,
     env=_ENV,
 )
-def _list(call: Call, sort: str = "size", limit: int | None = None, env: Env = None) -> Json:
+def _list(
+    call: Call,
+    sort: str = "size",
+    limit: int | None = None,
+    globs: Sequence[str] = (),
+    owner: str = "",
+    env: Env = None,
+) -> Json:
     """List the entries, each with its verdict."""
-    return _warned(call, entries.list_entries(call.home, sort, limit, Scope(call.asker, env, thorough=True)))
+    scope = Scope(call.asker, env, thorough=True)
+    return _warned(call, entries.list_entries(call.home, sort, limit, scope, globs, owner))
 
 
-@_method("explain", on_worker=True, is_question=True, path=_ENTRY, env=_ENV)
+@method(
+    "match",
+    glob=Param(types.PATH, "a glob, a name or a path", required=True),
+    among=Param(types.one_of(naming.PLACES), "by default the cache"),
+)
+def _match(call: Call, glob: str, among: str = "cache") -> Json:
+    """Give the names that a glob matches."""
+    may_wait()
+    return {"names": [escape(name) for name in naming.matching(call.home, glob, among)]}
+
+
+@method("explain", on_worker=True, is_question=True, path=_ENTRY, env=_ENV)
 def _explain(call: Call, path: str, env: Env = None) -> Json:
     """Say why an entry stays or goes, or when and why it went."""
     return _warned(call, entries.explain(call.home, path, Scope(call.asker, env, thorough=True)))
 
 
-@_method(
+@method(
     "prune",
     on_worker=True,
-    dry_run=Param(types.BOOLEAN, "only say what would go"),
+    dry_run=_DRY_RUN,
     older_than=Param(types.DURATION, "instead of max_age; what is held stays all the same"),
     age_by=Param(types.one_of(("auto", "mtime")), "instead of the setting"),
     empty_trash=Param(types.BOOLEAN, "delete all of the trash too"),
@@ -283,42 +247,120 @@ def _prune(call: Call, progress: bool = False, env: Env = None, **options: Any) 
     return result
 
 
-@_method("pin", path=_ENTRY, ttl=Param(types.DURATION, "for this long; by default until unpin"))
+@method(
+    "remove",
+    on_worker=True,
+    names=Param(types.PATHS, "entries, by name, path or glob"),
+    owner=_OWNER,
+    dry_run=_DRY_RUN,
+    env=_ENV,
+)
+def _remove(call: Call, names: Sequence[str] = (), owner: str = "", dry_run: bool = False, env: Env = None) -> Json:
+    """Delete entries now and for good, however young. What is held stays."""
+    return _warned(call, removing.remove(call.home, names, owner, dry_run, call.asker, env))
+
+
+@method(
+    "adopt",
+    on_worker=True,
+    path=Param(types.ABSOLUTE, "where to look; by default /tmp"),
+    yes=Param(types.BOOLEAN, "move the expired ones to the trash"),
+    env=_ENV,
+)
+def _adopt(call: Call, path: str = "/tmp", yes: bool = False, env: Env = None) -> Json:
+    """List what Hermes has left outside the cache."""
+    return _warned(call, removing.adopt(call.service.homes, call.home, path, not yes, call.asker, env))
+
+
+@method("pin", path=_ENTRY, ttl=Param(types.DURATION, "for this long; by default until unpin"))
 def _pin(call: Call, path: str, ttl: float | None = None) -> Json:
     """Keep an entry, however idle."""
-    result = pin(call.home, name := entries.entry_named(call.home, path), ttl)
+    result = pin(call.home, name := naming.entry_named(call.home, path), ttl)
     # Hermes may prune before the next sweep.
     call.service.afterwards(call.home, lambda: warm_pinned(call.home, name))
     return result
 
 
-@_method("unpin", path=_ENTRY)
+@method("unpin", path=_ENTRY)
 def _unpin(call: Call, path: str) -> Json:
     """Let an entry age again."""
-    return unpin(call.home, entries.path_named(call.home, path))
+    return unpin(call.home, naming.path_named(call.home, path))
 
 
-@_method("history", on_worker=True, is_question=True, limit=Param(types.COUNT, "at most this many; by default 100"))
+@method("history", on_worker=True, is_question=True, limit=Param(types.COUNT, "at most this many; by default 100"))
 def _history(call: Call, limit: int = 100) -> Json:
     """List what was removed, newest first."""
     call.home.migrate()
-    return _warned(call, {"entries": entries.history(call.home, limit), "time": call.home.runtime.clock()})
+    rows = entries.history(call.home, limit + 1)
+    return _warned(call, {"entries": rows[:limit], "more": len(rows) > limit, "time": call.home.runtime.clock()})
 
 
-@_method("restore", on_worker=True, name=_ENTRY)
+@method("restore", on_worker=True, name=_ENTRY)
 def _restore(call: Call, name: str) -> Json:
     """Bring an entry back from the trash, and restart its clock. Never overwrites."""
-    name, paths, warnings = restore(call.home, entries.path_named(call.home, name))
+    name, paths, warnings = restore(call.home, naming.path_named(call.home, name))
     return {"name": escape(name), "paths": [escape(path) for path in paths], "warnings": warnings}
 
 
-@_method("resume", pids=Param(types.PIDS, "these, and whoever was paused with them; by default all"))
+@method("resume", pids=Param(types.PIDS, "these, and whoever was paused with them; by default all"))
 def _resume(call: Call, pids: list[int] | None = None) -> Json:
     """Let processes go on that were paused for filling a disk. They are not paused again."""
     return {"resumed": call.service.pauses.resume(pids or None, "you said so", for_good=True)}
 
 
-@_method("subscribe")
+@method(
+    "attribute",
+    owner=Param(types.LABEL, "the conversation or session that ran a command"),
+    title=Param(types.TEXT, "what people call that"),
+    program=Param(types.TEXT, "like npm install; any other argument is dropped"),
+    since=Param(types.TIME, "when the command began; by default now"),
+    until=Param(types.TIME, "when it ended; by default now"),
+    running=Param(types.BOOLEAN, "it has not ended; the same owner and since will report that"),
+    paths=Param(types.ABSOLUTES, "in its arguments, and its working directory"),
+)
+def _attribute(call: Call, running: bool = False, paths: Sequence[str] = (), **given: Any) -> Json:
+    """Give an owner to the entries that appeared during a command, and count those that it named as used now."""
+    program, now = program_of(given.get("program", "").split()), file_time()
+    title = cut(printable(" ".join(given.get("title", "").split())), 80) or None
+    since = given.get("since", now)
+    command = Command(
+        given.get("owner"), title, program, since, given.get("until", time.time() if "since" in given else 0)
+    )
+    used = attribute(call.service.homes, call.home, command, paths, running, call.asker)
+    return {"used": [escape(name) for name in used]}
+
+
+@method(
+    "brief",
+    failed_at=Param(types.TIME, "when a command began that has met ENOSPC or EDQUOT"),
+    paths=Param(types.ABSOLUTES, "those that it named"),
+    summary=Param(types.BOOLEAN, "the status instead, as text for a chat"),
+    env=_ENV,
+)
+def _brief(
+    call: Call, failed_at: float | None = None, paths: Sequence[str] = (), summary: bool = False, env: Env = None
+) -> Json:
+    """Say what a model should know: at the start of its turn, or after a command has run out of space."""
+    if summary:
+        may_wait()
+        fresh = once_measured(lambda: _status(call, env, for_hermes=True))
+        return {"notes": [protocol.plain(briefs.summary(fresh))]}
+    alerts = call.service.alerts(call.home)
+    if failed_at is None:
+        return {"notes": protocol.plain(briefs.notes(call.home, alerts, call.service.pauses.rows(), env or {}))}
+    may_wait()
+    return {"notes": [protocol.plain(briefs.after_failure(call.home, alerts, paths, failed_at))]}
+
+
+@method("notify", deadline=handoff.DEADLINE, channel=Param(types.LABEL, "as status lists it", required=True))
+def _notify(call: Call, channel: str) -> Json:
+    """Send a test notice through one channel, and wait for the outcome."""
+    may_wait()
+    notice = notices.on_the_wire(notices.TEST, call.home, call.home.runtime.clock())
+    return {"channel": channel, "delivered": handoff.send(call.home.path, channel, notice)}
+
+
+@method("subscribe")
 def _subscribe(call: Call) -> Json:
     """Receive `event` notifications on this connection: for the given home, or else for all."""
     if call.service.upkeep is None:
@@ -340,23 +382,3 @@ def _located(found: Resolution, path: str) -> Json:
 def _warned(call: Call, result: Json) -> Json:
     problems = map(str, [*status.problems_of(call.home), *call.service.homes.problems])
     return result | {"warnings": [*locations.config_warnings(call.home.live.current()), *problems]}
-
-
-def _no_space(call: Call, directory: str, what: str, need: int = 0) -> Error:
-    home = call.home
-    if call.service.upkeep:
-        helpful = next((alert.advice for alert in call.service.upkeep(home).alerts if alert.managed), None)
-    else:  # no daemon has been measuring
-        home.inventory.rescan(measure=True)
-        helpful = advice.advise(home, [home.cache], (), Amount(need, 0))
-    is_here = mounts.mount_at(directory).device == home.cache.file_system
-    return alerts.no_space(home, directory, what, helpful if is_here else None)
-
-
-def _named(call: Call, error: OSError, directory: str) -> Error:
-    if error.errno in disk.FULL:
-        return _no_space(call, directory, "your disk quota is used up" if error.errno == errno.EDQUOT else "no room")
-    if error.errno in (errno.EMFILE, errno.ENFILE):
-        return Error("busy", "out of file descriptors", "close idle connections, or raise LimitNOFILE")
-    where = shown(error.filename if isinstance(error.filename, str) else directory)
-    return Error("io_error", f"{where}: {error.strerror}", _CHECK_PATH)

@@ -61,6 +61,13 @@ def _whole(least: int) -> Callable[[Any], int | None]:
     return lambda value: value if type(value) is int and least <= value < 1 << 31 else None
 
 
+def _list_of(convert: Callable[[Any], Any]) -> Callable[[Any], list[Any] | None]:
+    def convert_all(value: Any) -> list[Any] | None:
+        return items if isinstance(value, list) and None not in (items := list(map(convert, value))) else None
+
+    return convert_all
+
+
 def one_of(words: Collection[str]) -> Type:
     return Type(" or ".join(words), lambda value: value if isinstance(value, str) and value in words else None)
 
@@ -68,11 +75,13 @@ def one_of(words: Collection[str]) -> Type:
 BOOLEAN = Type("true or false", lambda value: value if isinstance(value, bool) else None)
 COUNT = Type("a whole number, 0 or more", _whole(0))
 PID = Type("a process id", _whole(1))
-PIDS = Type(
-    "a list of process ids", lambda value: value if isinstance(value, list) and all(map(_whole(1), value)) else None
-)
+PIDS = Type("a list of process ids", _list_of(_whole(1)))
 PATH = Type("a path or an entry's name", _path)
 ABSOLUTE = Type("an absolute path", _absolute)
+PATHS = Type("a list of paths, names or globs", _list_of(_path))
+ABSOLUTES = Type("a list of absolute paths", _list_of(_absolute))
+TEXT = Type("a string", lambda value: value[:4096] if isinstance(value, str) else None)
+TIME = Type("a Unix time", lambda value: value if type(value) in (int, float) and 0 <= value < 1e11 else None)
 LABEL = Type(
     "a string of 1 to 256 printable characters",
     lambda value: value if isinstance(value, str) and 0 < len(value) <= 256 and value.isprintable() else None,

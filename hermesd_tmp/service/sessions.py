@@ -40,6 +40,11 @@ def open_session(home: Home, directory: str, name: str, pid: int | None, ttl: fl
     raise Error("exists", f"every name tried in {shown(directory)} is taken", "use another session name")
 
 
+def exists(home: Home, directory: str, name: str) -> bool:
+    paths = (f"{directory.rstrip('/')}/{_stem(home, name, attempt)}" for attempt in range(_ATTEMPTS))
+    return bool(name) and any(map(os.path.isdir, paths))
+
+
 def _open_new(home: Home, path: str, session: Lease) -> bool:
     """The lease is there before the directory is, so no sweep can come between them."""
     if not home.leases.add(session):

@@ -20,7 +20,7 @@ _item = re.compile(r"""\s*("(?:[^"\\]|\\.)*"|'[^']*'|[^\s"'{},:=]+)\s*[:=]([^,]*
 def parse(text: str) -> SharedFolders:
     """The user's globs come before the built-in ones, and the one that spells out most of a name comes first."""
     ranked = sorted(depths(text).items(), key=lambda item: (-_spelt_out(item[0]), item[1], item[0]))
-    own = tuple(Rule(fnmatch.translate(glob), depth) for glob, depth in ranked)
+    own = tuple(Rule(fnmatch.translate(glob), depth, glob) for glob, depth in ranked)
     return SharedFolders(frozenset({own + BUILT_IN}))
 
 

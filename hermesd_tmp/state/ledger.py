@@ -8,6 +8,7 @@ Only SQLite's CORRUPT and NOTADB mean damage. On a full disk a healthy ledger gi
 
 import collections
 import contextlib
+import dataclasses
 import errno
 import json
 import os
@@ -22,6 +23,7 @@ from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Topic
 from hermesd_tmp.linux.disk import FULL, refusal_at, space_at
 from hermesd_tmp.linux.waiting import may_wait
+from hermesd_tmp.rules.origins import Origin
 from hermesd_tmp.rules.text import shown
 from hermesd_tmp.rules.units import MIB
 from hermesd_tmp.state.directory import StateDirectory, open_regular
@@ -30,14 +32,14 @@ VERSION = 2
 HISTORY_ROWS = 10_000
 _SCHEMA = (
     "history (id INTEGER PRIMARY KEY, time REAL, name BLOB, kind TEXT, action TEXT, reason TEXT, actor TEXT,"
-    " bytes INTEGER, idle REAL)",
+    " bytes INTEGER, idle REAL, origin TEXT)",
     "meta (key TEXT PRIMARY KEY, value TEXT) WITHOUT ROWID",
-    "entries (name BLOB PRIMARY KEY, owner TEXT, title TEXT, program TEXT, last_use REAL, refreshed_to REAL,"
-    " true_mtime REAL, true_ctime REAL, ahead_since REAL) WITHOUT ROWID",
+    "entries (name BLOB PRIMARY KEY, refreshed_to REAL, true_mtime REAL, true_ctime REAL, ahead_since REAL)"
+    " WITHOUT ROWID",
     "paused (process TEXT PRIMARY KEY, since REAL, path BLOB, resumed INTEGER) WITHOUT ROWID",
 )
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
-_RECORD = "time, name, kind, action, reason, actor, bytes, idle"
+_RECORD = "time, name, kind, action, reason, actor, bytes, idle, origin"
 
 
 class Action(StrEnum):
@@ -59,15 +61,12 @@ class Record(NamedTuple):
     actor: str
     bytes: int
     idle: float
+    origin: Origin = Origin()
 
 
 class Note(NamedTuple):
     """What is known of an entry that its files do not say."""
 
-    owner: str | None = None
-    title: str | None = None
-    program: str | None = None
-    last_use: float | None = None
     refreshed_to: float | None = None  # the mtime that keeping it warm gave its top, in place of the next two
     true_mtime: float | None = None
     true_ctime: float | None = None
@@ -129,7 +128,7 @@ class Ledger:
         """Newest first."""
         query = f"SELECT {_RECORD} FROM history WHERE ?1 IS NULL OR name = ?1 ORDER BY id DESC LIMIT ?2"
         rows = self._query(query, [name and os.fsencode(name), limit])
-        stored = [Record(row[0], os.fsdecode(row[1]), row[2], Action(row[3]), *row[4:]) for row in rows]
+        stored = [_from_row(*row) for row in rows]
         return ([record for record in reversed(self._records) if name in (None, record.name)] + stored)[:limit]
 
     def notes(self) -> dict[str, Note]:
@@ -158,8 +157,8 @@ class Ledger:
         def work(db: sqlite3.Connection) -> list[Any]:
             with db:
                 db.execute("BEGIN IMMEDIATE")
-                rows = [(each.time, os.fsencode(each.name), *each[2:]) for each in self._records]
-                db.executemany(f"INSERT INTO history ({_RECORD}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
+                rows = map(_to_row, self._records)
+                db.executemany(f"INSERT INTO history ({_RECORD}) VALUES (?{', ?' * 8})", rows)
                 db.execute(f"DELETE FROM history WHERE id <= (SELECT max(id) FROM history) - {HISTORY_ROWS}")
                 db.executemany("REPLACE INTO meta VALUES (?, ?)", [(k, json.dumps(v)) for k, v in self._meta.items()])
                 for name, note in notes.items():
@@ -278,3 +277,15 @@ class Ledger:
         message = f"the ledger {shown(self.path)} cannot be used ({getattr(error, 'strerror', None) or error})"
         hint = "check the disk, that directory's owner and mode, and that no other program has the ledger open"
         return Error("ledger_unavailable", message, hint, errno=self._lack_of_room(error))
+
+
+def _to_row(record: Record) -> tuple[object, ...]:
+    origin = json.dumps(dataclasses.astuple(record.origin)) if record.origin else None
+    return record.time, os.fsencode(record.name), *record[2:-1], origin
+
+
+def _from_row(time: float, name: bytes, kind: str, action: str, *rest: Any) -> Record:
+    reason, actor, size, idle, origin = rest
+    return Record(
+        time, os.fsdecode(name), kind, Action(action), reason, actor, size, idle, Origin(*json.loads(origin or "[]"))
+    )

@@ -22,6 +22,7 @@ def move_leases(db: sqlite3.Connection, leases: Leases, now: float, write: bool)
     leases.adopt([Lease(os.fsdecode(row[0]), *row[1:]) for row in rows], json.loads(born[0]) if born else now, write)
     if write:
         db.execute("DROP TABLE sessions")
+        db.execute("ALTER TABLE history ADD COLUMN origin TEXT")
 
 
 def move_files(state: StateDirectory, pins: Pins) -> None:

@@ -1,4 +1,4 @@
-"""What people and programs have said they want kept: pins and session leases.
+"""What people and programs have said they want kept: pins and session leases, and the uses that agents report.
 
 A pin holds the entry that it names, all below it, and the entry that it lies in. So it holds whatever
 `shared_folders` was when it was made. A lease holds the entry that its session lies in, too.
@@ -49,10 +49,11 @@ class Holds:
         self._pins_failure = self._ledger_failure = ""
         self.pins: dict[str, Pin] = {}
         self.sessions: dict[str, Lease] = {}
+        self._uses: dict[str, float] = {}
         try:
-            self.pins = home.pins.all()
+            self.pins, self._uses = home.pins.all(), home.uses.all()
         except OSError as error:
-            self._pins_failure = f"its pins could not be checked ({error})"
+            self._pins_failure = f"its pins and uses could not be checked ({error})"
         try:
             self.sessions = home.leases.all()
         except (OSError, Error) as error:
@@ -68,7 +69,7 @@ class Holds:
             if "/" in path and path[0] != "/":
                 for name in {path, *names.split(path)[0].names} - {key}:
                     self._sessions_inside.setdefault(name, []).append(key)
-        self.names = {*self.pins, *self.sessions, *self._pins_inside, *self._sessions_inside}
+        self.names = {*self.pins, *self._uses, *self.sessions, *self._pins_inside, *self._sessions_inside}
 
     def may_cover(self, opened: OpenFolder) -> bool:
         """Whether a pin or a marker may hold all that is in a folder."""
@@ -88,6 +89,7 @@ class Holds:
         try:
             above = {name: pin for name in opened.folder.names if (pin := pin_on(name))}
             marker = _marker_over(opened)
+            uses = self._home.uses.all() if from_disk else self._uses
             for entry in entries:
                 facts = entry.facts
                 if self._pins_failure:
@@ -104,6 +106,9 @@ class Holds:
                         self._add_session(facts, latest)
                     for key in self._sessions_inside.get(facts.name, ()):
                         self._add_session_inside(facts, key, latest)
+                if facts.name in uses:
+                    facts.used = self._times.believed(facts.name, uses[facts.name])
+                    facts.held = max(facts.held, facts.used)
         except (OSError, Error) as error:
             for entry in entries:
                 entry.facts.holds[Reason.UNSURE] = Evidence(f"its pins and leases could not be checked ({error})")

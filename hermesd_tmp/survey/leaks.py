@@ -14,6 +14,7 @@ from hermesd_tmp.rules import leaks, names
 from hermesd_tmp.rules.fall import Fall
 from hermesd_tmp.rules.leaks import Member
 from hermesd_tmp.survey import makers
+from hermesd_tmp.survey.origins import Origins
 
 
 class Leak(NamedTuple):
@@ -30,7 +31,7 @@ def find(home: Home, roots: Sequence[Root], fall: Fall | None) -> Leak | None:
     for name in list(home.inventory.records):
         if (prefix := names.family_of(name)) and home.root_of(name) in roots:
             families[prefix].append(name)
-    for prefix, family in families.items():
+    for prefix, family in _by_program(home, families):
         if len(family) < leaks.SMALLEST_FAMILY:
             continue
         home.runtime.heartbeat()
@@ -43,6 +44,15 @@ def find(home: Home, roots: Sequence[Root], fall: Fall | None) -> Leak | None:
         if leaks.is_leak(members, fall):
             return Leak(prefix, sorted(tops, key=lambda name: (tops[name].st_mtime, tops[name].st_ctime)))
     return None
+
+
+def _by_program(home: Home, families: dict[str, list[str]]) -> list[tuple[str, list[str]]]:
+    """Many programs use `mktemp`. Where it is known which made what, each has a family of its own."""
+    origins, found = Origins(home), collections.defaultdict(list)
+    for prefix, family in families.items():
+        for name in family if len(family) >= leaks.SMALLEST_FAMILY else ():
+            found[prefix, origins.of(name).program].append(name)
+    return [(prefix, family) for (prefix, _), family in found.items()]
 
 
 def is_work_in_progress(home: Home, leak: Leak) -> bool:

@@ -10,7 +10,7 @@ alternates with system calls runs on cold processor caches, at a third of its sp
 import contextlib
 import os
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from hermesd_tmp.cache.folders import Folders, OpenFolder
@@ -27,6 +27,7 @@ from hermesd_tmp.survey import checkouts
 from hermesd_tmp.survey.contents import Contents
 from hermesd_tmp.survey.entry import Entry
 from hermesd_tmp.survey.holds import KEEP_MARKER_EVIDENCE, Holds
+from hermesd_tmp.survey.origins import Origins
 from hermesd_tmp.survey.processes import Processes
 from hermesd_tmp.survey.times import Times
 
@@ -72,6 +73,7 @@ class Survey:
         self.holds = Holds(home, self.now, self.times)
         askers = process.lineage(scope.asker)
         self.processes = Processes(roots, home.runtime.heartbeat, askers, scope.is_owner)
+        self.origins = Origins(home)
         self.plainly_active = 0
         self._runtime, self._age_by, self._thorough = home.runtime, scope.age_by or self.settings.age_by, scope.thorough
         self._reach, self._can_share = home.reach, dict[str, bool]()
@@ -106,10 +108,12 @@ class Survey:
             return sum(extents.unfreeable(entry.opened.fd, member, self._runtime.heartbeat) for member in members)
         return 0
 
-    def entries(self, top: OpenFolder | None = None) -> Iterator[Entry]:
-        """All of them, or those in and below one folder."""
+    def entries(self, top: OpenFolder | None = None, wanted: Callable[[str], bool] | None = None) -> Iterator[Entry]:
+        """All of them, or those in and below one folder, or those with names that are wanted."""
         for opened, listing in (top or self.folders).walk():
-            for batch in self.batches(opened, listing.entries):
+            prefix, listed = opened.folder.prefix, listing.entries
+            listed = {stem: mask for stem, mask in listed.items() if wanted(prefix + stem)} if wanted else listed
+            for batch in self.batches(opened, listed):
                 yield from batch
 
     def batches(self, opened: OpenFolder, entries: dict[str, int]) -> Iterator[list[Entry]]:

@@ -2,8 +2,10 @@
 
 import json
 import os
+import subprocess
 import sys
 import tempfile
+import threading
 import types
 
 from hermesd_tmp import hermes_plugin
@@ -12,6 +14,7 @@ hermes_plugin.daemon.PATIENCE = hermes_plugin.daemon.FIRST_PATIENCE = 2
 hermes = sys.modules["hermes_constants"] = types.SimpleNamespace(home=os.path.expanduser("~/.hermes"))
 hermes.get_hermes_home = lambda: hermes.home
 hermes.register_hook = lambda name, hook: setattr(hermes, name, hook)
+hermes.register_command = lambda name, handler, **_: vars(hermes).update(slash=handler)
 hermes.register_tool = lambda handler, check_fn, **_: vars(hermes).update(
     has_tool=check_fn(), tool=lambda **args: json.loads(handler(args, session_id="chat"))
 )
@@ -22,6 +25,24 @@ def turn(home=None):
     hermes.home = home or hermes.home
     hermes.pre_llm_call(session_id="chat", anything_new=1)
     return os.environ.get("TMPDIR"), tempfile.gettempdir()
+
+
+def notes(session="chat"):
+    return (hermes.pre_llm_call(session_id=session) or {}).get("context")
+
+
+def terminal(command, session="chat", **more):
+    """What the model gets back, once the daemon has had the reports."""
+    call = {"tool_name": "terminal", "args": {"command": command, **more}, "session_id": session, "tool_call_id": "1"}
+    hermes.pre_tool_call(**call)
+    done = subprocess.run(["bash", "-c", command], capture_output=True, text=True, cwd=more.get("workdir"))
+    result = json.dumps({"output": (done.stdout + done.stderr).strip(), "exit_code": done.returncode})
+    hermes.post_tool_call(**call, result=result)
+    result = hermes.transform_tool_result(**call, result=result) or result
+    reported = threading.Event()
+    hermes.slash.__self__._reporter._later(reported.set)
+    reported.wait()
+    return json.loads(result)
 
 
 hermes_plugin.register(hermes)

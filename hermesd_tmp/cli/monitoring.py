@@ -1,0 +1,75 @@
+"""`status` for monitoring systems: as a check plugin, and as Prometheus text."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from hermesd_tmp.rules.text import counted, printable
+from hermesd_tmp.rules.units import format_size
+
+Json = dict[str, Any]
+OK, WARNING, CRITICAL, UNKNOWN = range(4)
+_WORDS = ("OK", "WARNING", "CRITICAL", "UNKNOWN")
+_GAUGES = {
+    "free_bytes": ("disk_free_bytes", "Room left on the cache's disk, or in the quota."),
+    "total_bytes": ("disk_size_bytes", "Size of that disk or quota."),
+    "min_free_bytes": ("disk_mark_bytes", "Relief starts under this much room."),
+    "free_inodes": ("disk_free_inodes", "Inodes left on that disk."),
+    "bytes": ("cache_bytes", "Size of the cache."),
+    "entries": ("cache_entries", "Entries in the cache."),
+    "pressure": ("disk_low", "1 if a watched disk is under its mark."),
+}
+
+
+def line(code: int, text: str, figures: str = "") -> str:
+    """A bar would start the performance data."""
+    return f"HERMESD-TMP {_WORDS[code]} - {printable(text).replace('|', '/')}" + f" | {figures}" * bool(figures)
+
+
+def check(status: Json) -> tuple[int, str]:
+    free, there = status["free_bytes"], status["filesystem"]
+    if not status["total_bytes"]:
+        return UNKNOWN, line(UNKNOWN, f"the file system of {status['cache']} does not tell its size")
+    found = [
+        (WARNING if each["forecast"] else CRITICAL, each["message"].partition("\n")[0].rstrip("."))
+        for each in status["alerts"]
+    ]
+    if (status["pressure"] or not free or (there["total_bytes"] and not there["free_bytes"])) and CRITICAL not in dict(
+        found
+    ):
+        found.append((CRITICAL, "a disk for temp files is nearly full"))
+    found += [(CRITICAL, f"{counted(len(status['paused']), 'job')} paused")] * bool(status["paused"])
+    found += [(WARNING, "a bad config pauses removal")] * bool(status["config_error"])
+    found += [(WARNING, "no daemon is running")] * (not status["daemon"])
+    if codes := sorted({problem["code"] for problem in status["problems"]} - {"paused"}):
+        found.append((WARNING, f"see hermesd-tmp doctor ({', '.join(codes)})"))
+    found.sort(key=lambda each: -each[0])
+    code = found[0][0] if found else OK
+    text = "; ".join(text for _, text in found) or f"{format_size(free)} free, cache {format_size(status['bytes'])}"
+    figures = f"free={free}B;;{status['min_free_bytes']}:;0;{status['total_bytes']} cache={status['bytes']}B"
+    return code, line(code, text, figures)
+
+
+def prometheus(status: Json) -> Iterator[str]:
+    sweep = status["last_sweep"]
+    gauges = [(name, about, status[key]) for key, (name, about) in _GAUGES.items()] + [
+        ("up", "1 if a daemon has answered.", bool(status["daemon"])),
+        (
+            "disk_filling",
+            "1 if a disk will be full within an hour.",
+            any(each["forecast"] for each in status["alerts"]),
+        ),
+        ("trash_bytes", "Size of the trash.", status["trash"]["bytes"]),
+        ("trash_entries", "Entries in the trash.", status["trash"]["entries"]),
+        ("paused_processes", "Writers that are paused.", len(status["paused"])),
+        ("stuck_entries", "Large entries that are a week past their expiry.", len(status["stuck"])),
+        ("config_valid", "0 while a bad config pauses removal.", not status["config_error"]),
+        ("problems", "Warnings that stand until something is fixed.", len(status["problems"])),
+        ("last_sweep_timestamp_seconds", "When the last sweep began.", sweep and sweep["time"]),
+        ("last_sweep_failures", "Removals that failed in it.", sweep and sweep["failed"]),
+    ]
+    home = status["home"].replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
+    for name, about, value in gauges:
+        if value is not None:
+            yield f"# HELP hermesd_tmp_{name} {about}"
+            yield f"# TYPE hermesd_tmp_{name} gauge"
+            yield f'hermesd_tmp_{name}{{home="{home}"}} {value + 0}'

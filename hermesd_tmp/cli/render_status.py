@@ -1,0 +1,118 @@
+"""`status` as text for people."""
+
+import fnmatch
+from typing import Any
+
+from hermesd_tmp.cli import layout
+from hermesd_tmp.cli.layout import table, wrap
+from hermesd_tmp.rules.origins import Origin
+from hermesd_tmp.rules.text import counted, printable
+from hermesd_tmp.rules.units import format_duration, format_size
+from hermesd_tmp.rules.verdict import HOLDS
+
+Json = dict[str, Any]
+_BAR = 16
+_TITLE = 12
+REASONS = dict.fromkeys(map(str, HOLDS), layout.CYAN) | {"expired": layout.YELLOW, "unsure": layout.YELLOW}
+
+
+def bar(share: float) -> str:
+    filled = round(_BAR * min(max(share, 0), 1))
+    return f"[{'#' * filled}{'-' * (_BAR - filled)}]"
+
+
+def status(result: Json) -> str:
+    now, system = result["time"], result["filesystem"]
+    medium = f"{system['type'] or 'unknown file system'}, {'in RAM' if system['ram'] else 'on disk'}"
+    owner = "managed" if result["managed"] else "yours, never pruned"
+    sections = {
+        "Temp files": [f"{result['path']} ({result['source']}; {medium}; {owner})"],
+        "Its disk": [_disk(system)] if system["total_bytes"] != result["total_bytes"] else [],
+        "Cache disk" if system["total_bytes"] != result["total_bytes"] else "Disk": [_cache_disk(result)],
+        "Cache": [
+            f"{format_size(result['bytes'])} in {counted(result['entries'], 'entry')}",
+            *table(
+                [
+                    (format_size(row["bytes"]), f"{row['entries']:,}", kind)
+                    for kind, row in sorted(result["kinds"].items(), key=lambda item: -item[1]["bytes"])
+                ],
+                right=(0, 1),
+            ),
+        ],
+        "Paused": [f"pid {row['pid']} ({row['command']}), writing {row['path']}" for row in result.get("paused", ())],
+        "Largest": [],
+        "Trash": [f"{format_size(result['trash']['bytes'])} in {counted(result['trash']['entries'], 'entry')}"],
+        "Scratch": [_scratch(result["scratch"])] if result["scratch"] else [],
+        "Last sweep": [_last_sweep(result["last_sweep"], now)],
+        "Next sweep": [_next_sweep(result, now)],
+        "Daemon": [f"pid {result['daemon']['pid']}, watching by {result['watcher']['mode']}"]
+        if result["daemon"]
+        else [],
+    }
+    lines = []
+    for title, parts in sections.items():
+        laid_out = _largest(result) if title == "Largest" else None
+        for number, part in enumerate(laid_out or parts):
+            label = layout.paint(title if not number else "", layout.BOLD) + " " * (_TITLE - len(title) * (not number))
+            is_laid_out = laid_out or (title == "Cache" and number)
+            lines.append(
+                label + part
+                if is_laid_out
+                else wrap(printable(part), label).replace("LOW", layout.paint("LOW", layout.RED), title.endswith("isk"))
+            )
+    return "\n".join(lines)
+
+
+def _disk(space: Json) -> str:
+    used = 1 - space["free_bytes"] / space["total_bytes"] if space["total_bytes"] else 0
+    return (
+        f"{bar(used)} {used:.0%} used, {format_size(space['free_bytes'])} free of {format_size(space['total_bytes'])}"
+        + (" (your quota)" if space.get("quota") else "")
+    )
+
+
+def _cache_disk(result: Json) -> str:
+    mark = f", mark {format_size(result['min_free_bytes'])}" if result["min_free_bytes"] else ""
+    return _disk(result) + mark + (", LOW" if result["pressure"] else "")
+
+
+def _largest(result: Json) -> list[str]:
+    rows = [(row["bytes"], f"{row['entries']:,} entries", f"{row['prefix']}*", "") for row in result["families"]]
+    for row in result["largest"]:
+        # One of many alike is shown on its own only if it stands out.
+        family = next((f for f in result["families"] if fnmatch.fnmatchcase(row["name"], f"{f['prefix']}*")), None)
+        if row["growth"] or not family or row["bytes"] > 3 * family["bytes"] / family["entries"]:
+            growth = [f"growing by {format_size(row['growth'])}/s"] * bool(row["growth"])
+            made = [f"made {origin.phrase()}"] if (origin := Origin.of(row)) else []
+            rows.append((row["bytes"], row["reason"] or "-", row["name"], ", ".join(growth + made)))
+    lines, rows = [], sorted(rows, reverse=True)[:10]
+    widths = [
+        max((len(each) for each in column), default=0)
+        for column in ([format_size(r[0]) for r in rows], [r[1] for r in rows])
+    ]
+    for size, reason, name, note in rows:
+        label = (
+            f"{format_size(size):>{_TITLE + widths[0]}}  {layout.paint(f'{reason:{widths[1]}}', REASONS.get(reason))}  "
+        )
+        lines.append(wrap(printable(name + f" ({note})" * bool(note)), label)[_TITLE:])
+    if result["entries"] > len(result["largest"]):
+        lines.append(f"hermesd-tmp ls lists all {result['entries']:,}")
+    return lines
+
+
+def _scratch(scratch: Json) -> str:
+    state = "managed" if scratch["managed"] else "not managed; add scratch to hermesd_tmp.manage"
+    return f"{format_size(scratch['bytes'])} ({state})"
+
+
+def _last_sweep(sweep: Json | None, now: float) -> str:
+    if sweep is None:
+        return "none yet"
+    return f"{format_duration(now - sweep['time'])} ago, removed {counted(sweep['removed'], 'entry')}"
+
+
+def _next_sweep(result: Json, now: float) -> str:
+    if not result["daemon"]:
+        return "none: no daemon is running (hermesd-tmp install starts one)"
+    due = result["next_sweep"]
+    return "paused until the config is fixed" if due is None else f"in {format_duration(due - now)}"

@@ -1,0 +1,87 @@
+"""When the person is told of a disk, or of a home. It belongs to the loop."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from hermesd_tmp.cache.home import Home
+from hermesd_tmp.daemon.observer import Condition
+from hermesd_tmp.daemon.outbox import Outbox
+from hermesd_tmp.events import Event, Topic
+from hermesd_tmp.report import notices
+from hermesd_tmp.report.alerts import Alert
+from hermesd_tmp.rules.notices import State, Told
+from hermesd_tmp.rules.text import escape
+from hermesd_tmp.rules.verdict import Reason
+
+_GATHER = 2.0  # a full disk, relief and a pause come within moments, and make one notice
+
+
+class DiskAnnouncer:
+    def __init__(self, outbox: Outbox, clock: Callable[[], float]) -> None:
+        self._outbox, self._clock, self._told = outbox, clock, Told()
+        self._due_since: float | None = None
+        self._short_since: float | None = None
+        self._homes: dict[Home, None] = {}
+
+    def due(self, states: set[State]) -> set[State]:
+        """At each look at the disk. Those to tell now; a dip under the mark that relief has ended is none."""
+        now = time.monotonic()
+        self._short_since = (self._short_since or now) if State.LOW in states else None
+        self._due_since = (self._due_since or now) if self._told.is_due(states, self._clock()) else None
+        if now - (self._due_since or now) < _GATHER:
+            return set()
+        states = states - {State.LOW} if now - (self._short_since or now) < _GATHER / 2 else states
+        return states if self._told.is_due(states, self._clock()) else set()
+
+    def tell(self, homes: Sequence[Home], alert: Alert, states: set[State]) -> None:
+        self._told.tell(states, self._clock())
+        self._due_since, self._homes = None, self._homes | dict.fromkeys(homes)
+        self._outbox.post(self, homes, notices.of_disk(alert, states))
+
+    def end(self, path: str, free: int) -> None:
+        homes, self._homes, self._due_since = self._homes, {}, None
+        if self._told.end():
+            self._outbox.post(self, homes, notices.all_clear(path, free))
+
+
+class HomeAnnouncer:
+    """Of a bad config, of what `max_size` has evicted, and of stuck entries."""
+
+    def __init__(self, home: Home, outbox: Outbox) -> None:
+        self._home, self._outbox = home, outbox
+        self._config, self._budget = Told(), Told()
+        self._flawed_since: float | None = None
+        self._evicted: list[int] = []
+        self._stuck: list[dict[str, Any]] = []
+
+    @staticmethod
+    def is_news(event: Event) -> bool:
+        is_eviction = event.topic is Topic.ENTRY_REMOVED and event.fields.get("reason") is Reason.BUDGET
+        return is_eviction or event.topic is Topic.ENTRY_STUCK
+
+    def hear(self, topic: Topic, fields: Mapping[str, Any]) -> None:
+        if fields["home"] != escape(self._home.path):
+            return
+        if topic is Topic.ENTRY_STUCK:
+            self._stuck.append(dict(fields))
+        else:
+            self._evicted.append(fields["bytes"])
+
+    def tick(self, condition: Condition) -> None:
+        home, now, problem = self._home, self._home.runtime.clock(), condition.current.problem
+        self._flawed_since = (self._flawed_since or time.monotonic()) if problem else None
+        if self._flawed_since and time.monotonic() - self._flawed_since >= _GATHER:  # else it is being saved
+            if self._config.is_due({State.CONFIG}, now):
+                self._config.tell({State.CONFIG}, now)
+                self._outbox.post(self, [home], notices.of_config(home, problem))
+        elif not problem and self._config.end():
+            self._outbox.post(self, [home], notices.of_config(home, None))
+        if self._evicted and self._budget.is_due({State.EVICTED}, now):
+            self._budget.tell({State.EVICTED}, now)
+            self._budget.end()
+            self._outbox.post(object(), [home], notices.of_budget(home, self._evicted))
+            self._evicted = []
+        if self._stuck:
+            self._outbox.post(object(), [home], notices.of_stuck(home, self._stuck))
+            self._stuck = []

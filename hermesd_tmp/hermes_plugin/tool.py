@@ -1,0 +1,67 @@
+"""The tool that the model gets, and the line for a tool result that has run out of space."""
+
+import contextlib
+import json
+import re
+from collections.abc import Callable
+
+from .daemon import Json
+
+SCHEMA = {
+    "name": "temp_files",
+    "description": (
+        "Get a temp directory on real disk, check free disk space, and keep, explain or restore temp files, which "
+        "are deleted once idle for days. dir: this conversation's private directory. space: free disk space. "
+        "pin: keep a path. explain: why a path is kept, or when and why it was deleted. restore: bring it back."
+    ),
+    "parameters": {
+        "type": "object",
+        "properties": {
+            "action": {"type": "string", "enum": ["dir", "pin", "space", "explain", "restore"]},
+            "path": {"type": "string", "description": "For pin, explain and restore: the absolute path."},
+            "duration": {"type": "string", "description": "For pin: how long, like 7d. Default: until unpinned."},
+        },
+        "required": ["action"],
+    },
+}
+_NO_SPACE = ("no space left on device", "disk quota exceeded", "enospc", "edquot", "database or disk is full")
+_ENDS = 100_000  # of a longer result, the middle is not searched
+
+
+def act(args: Json, ask: Callable[..., Json], open_directory: Callable[[], Json], env: dict[str, str]) -> Json:
+    """What it returns leaves the machine, so it has no arguments of other processes."""
+    action, path = args.get("action"), args.get("path")
+    if action == "dir":
+        return {"path": open_directory()["path"]}
+    if action == "pin":
+        return ask("pin", path=path, ttl=args.get("duration") or None)
+    if action == "restore":
+        return ask("restore", name=path)
+    if action == "explain":
+        found = ask("explain", path=path)
+        result: Json = {
+            key: found[key] for key in ("name", "keep", "removed", "reason", "bytes", "restorable") if key in found
+        }
+        message = re.sub(r"(\(pid \d+), .*", r"\1).", found["message"])
+        return result | {"message": re.sub("hermesd-tmp restore .*", "the action restore", message)}
+    if action == "space":
+        status = ask("status", env=env, for_hermes=True)
+        result = {"free_bytes": status["filesystem"]["free_bytes"], "cache_bytes": status["bytes"]}
+        warnings = [note["text"] for note in ask("brief")["notes"]]
+        return result | {"path": status["path"], "pressure": status["pressure"], "warnings": warnings}
+    return {"error": "action must be dir, pin, space, explain or restore"}
+
+
+def has_run_out(result: str) -> bool:
+    text = (result if len(result) < 2 * _ENDS else result[:_ENDS] + result[-_ENDS:]).lower()
+    return any(words in text for words in _NO_SPACE)
+
+
+def with_line(result: str, line: str) -> str:
+    """JSON stays JSON, since Hermes tells a failed command by its exit_code."""
+    with contextlib.suppress(ValueError):
+        if isinstance(fields := json.loads(result), dict):
+            texts = [key for key, value in fields.items() if isinstance(value, str) and has_run_out(value)]
+            key = texts[0] if texts else "hermesd-tmp"
+            return json.dumps(fields | {key: f"{fields[key]}\n{line}" if texts else line}, ensure_ascii=False)
+    return f"{result}\n{line}"

@@ -1,0 +1,107 @@
+"""What a person or a program means by a path, an entry's name, a session's name or a glob."""
+
+import contextlib
+import fnmatch
+import glob
+import os
+import re
+from collections.abc import Callable, Iterable
+
+from hermesd_tmp.cache.copies import copies_of
+from hermesd_tmp.cache.home import Home
+from hermesd_tmp.cache.roots import open_folders
+from hermesd_tmp.errors import Error
+from hermesd_tmp.rules import names
+from hermesd_tmp.rules.origins import CONVERSATION
+from hermesd_tmp.rules.text import shown
+
+Matcher = Callable[[str], str | None]  # of an entry's name: the part of it that matches
+_is_glob = re.compile(r"[*?[]").search
+
+
+def entry_named(home: Home, path: str) -> str:
+    """The entry or shared folder that is meant by an absolute path, or by a name as `list` gives it."""
+    return home.name_at(path_named(home, path))
+
+
+def path_named(home: Home, path: str) -> str:
+    """The same in the form of a name, but not cut off at the entry."""
+    home.migrate()
+    if path.startswith("/"):
+        named = next(iter(home.paths_at(path)), None)
+    else:
+        given, named = path, (path := os.path.normpath(path))
+        if not _leaves(path) and not _is_known(home, path) and (session := session_named(home, given)):
+            return path_named(home, session)
+        if not home.root_of(path).prefix and names.PROFILE_ROOT in home.roots and not _leaves(path):
+            other = home.roots[names.PROFILE_ROOT].prefix + path  # to a profile's user, both are "the cache"
+            named = other if _is_known(home, other) and not _is_known(home, path) else path
+    if named is None or _leaves(named):
+        message = f"{shown(path)} is not in the managed cache {shown(home.cache.path)}"
+        raise Error("not_managed", message, "nothing outside that is ever removed; hermesd-tmp ls shows the entries")
+    return named
+
+
+def _leaves(path: str) -> bool:
+    return path.partition("/")[0] in (".", "..")
+
+
+def _is_known(home: Home, path: str) -> bool:
+    folder, stem = names.split(home.name_at(path))
+    with contextlib.suppress(OSError):
+        home.reach.check(directory := home.path_of(folder.prefix))
+        if set(names.possible_members(stem)).intersection(os.listdir(directory)):
+            return True
+    return bool(copies_of(home.root_of(path), path))
+
+
+def session_named(home: Home, name: str) -> str | None:
+    """The path of the session with this name. A conversation's id will do without its prefix."""
+    with contextlib.suppress(OSError, Error):
+        found = [lease for lease in home.leases.all().values() if lease.name in (name, CONVERSATION + name)]
+        if lease := max(found, key=lambda each: (each.name == name, each.seen), default=None):
+            return lease.key if lease.key.startswith("/") else home.path_of(lease.key)
+    return None
+
+
+def matcher(home: Home, pattern: str) -> Matcher:
+    """A name that exists stands for itself. In a glob, `*` stops at a slash, and a folder has all that is below it."""
+    path = path_named(home, pattern)
+    is_glob = _is_glob(path) and not _is_known(home, path)
+    parts = [re.compile(fnmatch.translate(part if is_glob else glob.escape(part))).match for part in path.split("/")]
+
+    def match(name: str) -> str | None:
+        root = home.root_of(name).prefix
+        for skipped in ("", root) if root == f"{names.PROFILE_ROOT}/" else ("",):
+            *above, last = start = name.removeprefix(skipped).split("/")[: len(parts)]
+            found = skipped + "/".join(start)
+            fits = len(start) == len(parts) and all(part(each) for part, each in zip(parts, above, strict=False))
+            if fits and len(found) > len(root) and any(map(parts[-1], names.possible_members(last))):
+                return found
+        return None
+
+    return match
+
+
+def in_cache(home: Home) -> list[str]:
+    with open_folders(home.managed_roots()) as folders:
+        return [opened.folder.prefix + stem for opened, listing in folders.walk() for stem in listing.entries]
+
+
+def _in_trash(home: Home) -> list[str]:
+    return [batch.folder.prefix + stem for batch in home.trash.batches() for stem in batch.entries()]
+
+
+PLACES: dict[str, Callable[[Home], Iterable[str]]] = {
+    "cache": in_cache,
+    "trash": _in_trash,
+    "pins": lambda home: home.pins.all(),
+    "sessions": lambda home: [lease.name for lease in home.leases.all().values() if lease.name],
+}
+
+
+def matching(home: Home, pattern: str, among: str) -> list[str]:
+    """Among sessions, it gives the path of the one that has this very name."""
+    if among != "sessions":
+        return sorted(set(filter(None, map(matcher(home, pattern), PLACES[among](home)))))
+    return [path] if (path := session_named(home, pattern)) else sorted(fnmatch.filter(PLACES[among](home), pattern))

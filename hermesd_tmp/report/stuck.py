@@ -1,0 +1,145 @@
+"""Large entries that should have gone a week ago, and will not go by themselves."""
+
+import contextlib
+import os
+import shlex
+import stat
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from hermesd_tmp.cache.home import Home
+from hermesd_tmp.cache.trash import open_directory
+from hermesd_tmp.cleanup.run import FAILURES
+from hermesd_tmp.errors import Error
+from hermesd_tmp.events import Topic
+from hermesd_tmp.linux import process, tree
+from hermesd_tmp.protocol import plain
+from hermesd_tmp.report.advice import command_for
+from hermesd_tmp.rules import names
+from hermesd_tmp.rules.notices import STUCK_AFTER, STUCK_SIZE
+from hermesd_tmp.rules.origins import Origin
+from hermesd_tmp.rules.pausing import is_hermes
+from hermesd_tmp.rules.problems import Problem
+from hermesd_tmp.rules.text import escape, is_plain, named, printable, shell_word, unescape
+from hermesd_tmp.rules.units import format_duration, format_size
+from hermesd_tmp.rules.verdict import Evidence, Reason
+from hermesd_tmp.survey.entry import Entry
+from hermesd_tmp.survey.scan import Scope, Survey, surveying
+
+Row = dict[str, Any]
+_TOLD = "stuck"  # in the ledger: the paths that have had their notice
+_MOST = 20
+
+
+def review(home: Home) -> None:
+    """Among the entries that the inventory has measured, and what the last sweep could not remove."""
+    with contextlib.suppress(OSError, Error):
+        cutoff, failures = home.runtime.clock() - home.settings.max_age - STUCK_AFTER, home.ledger.get(FAILURES) or {}
+        rows = [*_entries(home, cutoff, failures), *_remains(home, cutoff, failures)]
+        home.inventory.publish(stuck=sorted(rows, key=lambda row: -row["bytes"])[:_MOST])
+        told = home.ledger.get(_TOLD) or []
+        new = [row for row in home.inventory.summary.stuck if row["path"] not in told]
+        if home.runtime.is_daemon and (new or not all(map(_exists, told))):
+            home.ledger.put(_TOLD, [*filter(_exists, told), *(row["path"] for row in new)])
+            home.ledger.flush()
+            for row in new:
+                home.emit(Topic.ENTRY_STUCK, str(problem_of(row)), **row)
+
+
+def standing(home: Home) -> list[Row]:
+    """Without those that have been removed or pinned since."""
+    rows = home.inventory.summary.stuck
+    return [row for row in rows if _exists(row["path"]) and not home.pins.get(unescape(row["name"]))]
+
+
+def problem_of(row: Row) -> Problem:
+    origin = Origin.of(row)
+    facts = format_size(row["bytes"]) + f", made {origin.phrase()}" * bool(origin)
+    message = (
+        f"{named(row['name'])} ({facts}) is stuck: idle for {format_duration(row['idle_seconds'])}, but {row['cause']}"
+    )
+    return Problem("stuck", printable(message), row["fix"])
+
+
+def _entries(home: Home, cutoff: float, failures: dict[str, str]) -> Iterator[Row]:
+    large = [name for name, record in home.inventory.records.items() if record.all_bytes > STUCK_SIZE]
+    warmed = home.ledger.notes() if large else {}
+    if not (old := [name for name in large if name in warmed or _mtime(home, name) <= cutoff]):
+        return
+    with surveying(home, Scope(thorough=True, patience=1)) as survey:
+        for entry in filter(None, map(survey.entry, old)):
+            facts = entry.facts
+            last = max(facts.modified, facts.arrived, facts.used if Reason.LEASED in facts.holds else facts.held)
+            if last <= cutoff and entry.size.bytes > STUCK_SIZE and (why := _why(home, survey, entry, failures)):
+                path = f"{entry.opened.path}/{next(iter(entry.members))}"
+                yield _row(facts.name, path, entry.size.bytes, survey.now - last, why, survey.origins.of(facts.name))
+
+
+def _why(home: Home, survey: Survey, entry: Entry, failures: dict[str, str]) -> tuple[str, str] | None:
+    """The cause and the fix. A pin, a directory of the user's and a ttl are all as somebody wanted it."""
+    name, reason = entry.facts.name, survey.judge(entry).reason
+    if (hold := entry.facts.holds.get(reason)) is None:
+        return _undeletable(home.path_of(name), failures[name]) if name in failures else None
+    if reason in (Reason.PINNED, Reason.USER_OWNED) or hold.until:
+        return None
+    word = shell_word(escape(name))
+    keep = f"{command_for(home, 'pin')} {word} keeps it"
+    if reason is Reason.MOUNT:
+        return hold.detail, f"unmount or delete that, and it goes; or {keep}"
+    if reason is Reason.LEASED:
+        return _without_command(hold), f"{command_for(home, 'release')} {word} lets it go, and {keep}"
+    if hold.pid and not is_hermes(hold.command.split() if hold.command else []):
+        return _without_command(hold), f"kill {hold.pid} lets it go, and {keep}"
+    return _without_command(hold), f"{command_for(home, 'explain')} {word} says more, and {keep}"
+
+
+def _without_command(hold: Evidence) -> str:
+    if not hold.pid:
+        return hold.detail
+    what = (
+        "a process has it as an argument" if hold.how == "argument" else hold.detail.partition(f" (pid {hold.pid}, ")[0]
+    )
+    return f"{what} (pid {hold.pid}, {process.program_of(hold.pid) or '?'})"
+
+
+def _remains(home: Home, cutoff: float, failures: dict[str, str]) -> Iterator[Row]:
+    """What has left the cache and could not be deleted. Its files date it: removal has changed its directories."""
+    for path in (path for path in failures if path.startswith("/")):
+        size, times = tree.Size(), list[float]()
+
+        def add(stats: Iterable[os.stat_result], size: tree.Size = size, times: list[float] = times) -> None:
+            size.add(stats)
+            times[:] = [max([*times, *(each.st_mtime for each in stats if not stat.S_ISDIR(each.st_mode))], default=0)]
+
+        with contextlib.suppress(OSError), open_directory(os.path.dirname(path)) as fd:
+            if fd is not None:
+                add([os.lstat(last := os.path.basename(path), dir_fd=fd)])
+                with contextlib.suppress(NotADirectoryError):
+                    tree.stats_below(fd, last, add, home.runtime.heartbeat)
+        if size.bytes > STUCK_SIZE and times[0] <= cutoff:
+            name = last.replace(names.STAGING_PREFIX, "").rpartition("-")[0] or last
+            idle = home.runtime.clock() - times[0]
+            yield _row(name, path, size.bytes, idle, _undeletable(path, failures[path]), Origin())
+
+
+def _undeletable(path: str, failure: str) -> tuple[str, str]:
+    where = shlex.quote(path) if is_plain(escape(path)) else "PATH"
+    cause = f"it cannot be removed ({failure.split('; ')[0].rpartition(': ')[2]})"
+    return cause, f"look for another owner or an immutable attribute: sudo chattr -R -i {where}; sudo rm -r {where}"
+
+
+def _row(name: str, path: str, size: int, idle: float, why: tuple[str, str], origin: Origin) -> Row:
+    row = {"name": escape(name), "path": escape(path), "bytes": size, "idle_seconds": int(idle)}
+    return {**row, "cause": why[0], "fix": why[1], **plain(origin)}
+
+
+def _mtime(home: Home, name: str) -> float:
+    directory, stem = os.path.split(home.path_of(name))
+    for member in names.possible_members(stem):
+        with contextlib.suppress(OSError):
+            return os.lstat(f"{directory}/{member}").st_mtime
+    return float("inf")
+
+
+def _exists(escaped: str) -> bool:
+    return os.path.lexists(unescape(escaped))

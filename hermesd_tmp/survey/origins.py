@@ -1,0 +1,78 @@
+"""Who made each entry, from its birth time, the commands that agents have reported, and the names of sessions."""
+
+import contextlib
+import dataclasses
+import functools
+import os
+
+from hermesd_tmp.cache.home import Home
+from hermesd_tmp.errors import Error
+from hermesd_tmp.linux import mounts, process
+from hermesd_tmp.linux.clock import birth_time
+from hermesd_tmp.rules import names
+from hermesd_tmp.rules.origins import Command, Commands, Origin
+from hermesd_tmp.rules.units import KIB
+
+_UNKNOWN = Origin()
+_TICK = 0.01  # a process's start is rounded down to this
+_TIDY_EVERY = 256 * KIB  # about 2,000 commands
+_NEWEST = 1000  # stay in any case, for what comes back from the trash
+
+
+class Origins:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+
+    @functools.cached_property
+    def _commands(self) -> Commands:
+        return self._home.commands.read()
+
+    def of(self, name: str) -> Origin:
+        session = ""
+        if names.is_session(names.split(name)[1]):
+            with contextlib.suppress(OSError, Error):
+                session = lease.name if (lease := self._home.leases.get(name)) else ""
+        if not (session or self._commands.all) or not (born := birth_of(self._home, name)):
+            return _UNKNOWN
+        return self._commands.origin(name, born[0], session, born[1])
+
+    def of_process(self, pid: int) -> Origin:
+        """It belongs to the command during which it started."""
+        with contextlib.suppress(OSError):
+            if found := process.find(pid):
+                origin = self._commands.origin("", process.boot_time() + found.started_after_boot + _TICK)
+                return dataclasses.replace(origin, program=process.program_of(pid))
+        return _UNKNOWN
+
+
+def birth_of(home: Home, name: str) -> tuple[float, bool] | None:
+    """The time, and whether it is exact: where none is recorded, ctime stands in. None if it is gone."""
+    directory, stem = os.path.split(home.path_of(name))
+    for member in names.possible_members(stem):
+        if member not in mounts.table().remote_names:
+            if born := birth_time(None, path := f"{directory}/{member}"):
+                return born, True
+            with contextlib.suppress(OSError):
+                return os.lstat(path).st_ctime, False
+    return None
+
+
+def tidy(home: Home) -> None:
+    """Forget the uses of what has gone, and the commands that made nothing which is still there."""
+
+    def worth_keeping(commands: Commands) -> list[Command]:
+        home.inventory.rescan()
+        kept = commands.all[-_NEWEST:]
+        for name in list(home.inventory.records):
+            home.runtime.heartbeat()
+            kept += commands.makers(name, born[0]) if (born := birth_of(home, name)) else []
+        owners = {each.owner for each in kept} | {lease.name for lease in home.leases.all().values()}
+        return kept + list({each.owner: each for each in commands.all if each.title and each.owner in owners}.values())
+
+    with contextlib.suppress(OSError, Error):
+        for root in home.managed_roots():
+            home.reach.check(root.path)
+        gone = [name for name in home.uses.all() if not home.root_of(name).is_managed or not birth_of(home, name)]
+        with home.entry_lock():
+            home.uses.tidy(set(gone))
+        home.commands.tidy(_TIDY_EVERY, worth_keeping)
