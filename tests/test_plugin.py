@@ -1,6 +1,6 @@
 """The plugin against the real daemon, with a stand-in for Hermes. tests/system runs the real Hermes."""
 
-import json
+import functools
 import os
 import select
 import shutil
@@ -10,26 +10,13 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support.world import HOUR, IS_ROOT, OTHER_USER, REPO, USER, require, require_programs, until
-
-STAND_IN = (REPO / "tests/support/stand_in.py").read_text()
+from support.plugin import load_plugin
+from support.world import HOUR, IS_ROOT, OTHER_USER, USER, require, require_programs, until
 
 
 @pytest.fixture
 def load(world):
-    def load(*prefix, env=None, **options):
-        env = {"PYTHONPATH": os.path.dirname(world.program[1])} | (env or {})
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
-        hermes = world.spawn(*prefix, world.program[0], "-c", STAND_IN, env=env, **pipes, **options)
-
-        def ask(expression):
-            hermes.stdin.write(f"{expression}\n")
-            return json.loads(hermes.stdout.readline())
-
-        ask.process = hermes
-        return ask
-
-    return load
+    return functools.partial(load_plugin, world)
 
 
 def test_the_lease_is_a_ttl_that_each_turn_renews(world, load):
