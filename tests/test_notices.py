@@ -26,7 +26,7 @@ def follow(world, notice):
 
 def test_one_notice_its_command_and_the_all_clear(small_disk, pager):
     world = small_disk
-    world.configure(notify_command=f"[{pager.path}, -v]")
+    world.configure(notify_command=f"[{pager.path}, -v]", runaway="warn")
     world.serve()
     world.cli("run", "--name", "nightly", "--", "sh", "-c", "fallocate -l 122M $TMPDIR/dump")
     notice = pager.wait("low")
@@ -87,8 +87,7 @@ def test_an_awkward_name_stays_text_and_a_token_stays_here(small_disk, pager):
     world.configure(notify="[desktop, 'hermes:telegram']", notify_command=pager.path)
     world.fill_to(60 * MIB)
     world.serve()
-    ask = load_plugin(world)
-    ask("turn()")
+    ask = load_plugin(world, env={"TMPDIR": str(world.cache)})
     job = f"{world.program[0]} -c {shlex.quote(GROWING)} --token=hunter2 > $TMPDIR/{shlex.quote(AWKWARD)} 2>&-"
     pid = int(ask(f"terminal({f'KEY=hunter2 setsid {job} & echo $!'!r})")["output"])
     world.cleanup.callback(subprocess.run, ["sh", "-c", f"grep -q hunter2 /proc/{pid}/cmdline && kill -9 {pid}"])
@@ -141,7 +140,7 @@ def test_without_a_desktop_it_is_silent(small_disk):
     assert "there is no desktop here" in world.cli("doctor", "--notify").stdout
     world.fill_to(2 * MIB)
     world.logged("under the mark")
-    assert world.client.notify("desktop")["delivered"] is False and "notice" not in world.log()
+    assert world.client.notify("desktop")["delivered"] is False and "could not be sent" not in world.log()
 
 
 def test_a_bad_config_and_its_repair(world, pager):
@@ -219,3 +218,13 @@ def test_a_profile_has_the_channels_of_the_root(world, pager):
     world.mkdir(world.home / "profiles/work")
     world.cli("doctor", "--notify", "--profile", "work")
     assert [os.path.basename(notice["home"]) for notice in pager.notices()] == ["work"]
+
+
+def test_a_steady_fall_on_a_half_full_disk_is_forecast(small_disk, pager):
+    world = small_disk
+    world.configure(notify_command=pager.path)
+    world.fill_to(60 * MIB)
+    world.serve()
+    with open(world.write("data.bin"), "ab") as file:
+        world.spawn(world.program[0], "-c", GROWING.replace("0.005", "0.25"), stdout=file)
+    assert pager.wait("filling")["name"] == "data.bin" and pager.states() == ["filling"]

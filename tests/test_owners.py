@@ -57,7 +57,7 @@ def test_where_commands_overlap_the_owner_is_uncertain(world):
     "use",
     [
         "terminal('{path}/bin/tool')",
-        "terminal('cat \"$TMPDIR\"/{name}/bin/tool')",
+        "terminal('cksum \"$TMPDIR\"/{name}/bin/tool')",
         "terminal('cd ${{TMPDIR}} && {name}/bin/tool')",
         "terminal('bin/tool', workdir='{path}')",
         "terminal('~/link/bin/tool')",

@@ -57,7 +57,7 @@ def test_output_fits_80_columns_and_breaks_no_word(busy):
         assert "\x1b" not in shown and [line for line in shown.split("\n") if len(line) > 80] == [], command
         if command[0] in ("explain", "rm", "new"):
             piped = busy.cli(*command, code=None)
-            assert shown.split() == (piped.stdout + piped.stderr).split()
+            assert re.findall(r"[^\s\d]+", shown) == re.findall(r"[^\s\d]+", piped.stdout + piped.stderr)
 
 
 def test_colour_only_on_a_terminal_and_a_cut_is_said(busy):

@@ -146,7 +146,7 @@ class DiskMonitor:
             State.LOW: rules.is_short(space, mark),
             State.EVICTED: self._outcome.evicted,
             State.TRIMMED: self._outcome.trimmed,
-            State.FILLING: is_falling and is_forecast_news(space, now - self._falling_since),
+            State.FILLING: is_falling and is_forecast_news(space, mark, self._rate, now - self._falling_since),
         }
         return {state for state, fact in facts.items() if fact}
 

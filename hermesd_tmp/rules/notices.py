@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
 from hermesd_tmp.rules.policy import Settings
-from hermesd_tmp.rules.space import Space
+from hermesd_tmp.rules.space import Amount, Space
 from hermesd_tmp.rules.units import DAY, HOUR, MIB, MINUTE
 
 DESKTOP, CHAT, COMMAND = "desktop", "hermes:", "command"
 STUCK_SIZE, STUCK_AFTER = 10 * MIB, 7 * DAY
-_LASTING_FALL = MINUTE
+_LASTING_FALL, _IMMINENT = MINUTE, 15.0
 
 
 class State(StrEnum):
@@ -73,9 +73,13 @@ class Told:
         return was_told
 
 
-def is_forecast_news(space: Space, falling_for: float) -> bool:
-    """An install is a burst. On a disk with room to spare, it is over before anybody could have looked."""
-    return falling_for >= _LASTING_FALL or space.free <= space.total / 2
+def is_forecast_news(space: Space, mark: Amount, rate: float, falling_for: float) -> bool:
+    """An install is a burst. On a disk with room to spare, it is over before anybody could have looked.
+
+    With the mark only moments away, the notice that says what was done about it will do.
+    """
+    is_imminent = space.free - mark.bytes < rate * _IMMINENT
+    return not is_imminent and (falling_for >= _LASTING_FALL or space.free <= space.total / 2)
 
 
 def channels_of(own: Settings, root: Settings) -> list[str]:

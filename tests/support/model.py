@@ -8,8 +8,8 @@ import threading
 
 
 @contextlib.contextmanager
-def scripted_model(calls):
-    """Yields its base URL, and a list that collects what the tools answered."""
+def scripted_model(calls, requests=None):
+    """Yields its base URL, and a list that collects what the tools answered. `requests` gets each request."""
     answers = []
 
     class Handler(http.server.BaseHTTPRequestHandler):
@@ -20,6 +20,8 @@ def scripted_model(calls):
             asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             message, reason = {"role": "assistant", "content": "All done."}, "stop"
             if asked.get("tools"):
+                if requests is not None:
+                    requests.append(asked)
                 turn = itertools.takewhile(lambda each: each["role"] != "user", reversed(asked["messages"]))
                 answers[:] = [each["content"] for each in turn if each["role"] == "tool"][::-1]
                 if (step := len(answers)) < len(calls):

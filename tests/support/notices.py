@@ -7,7 +7,7 @@ import threading
 from jeepney import DBusAddress, MessageType, new_method_call, new_method_return
 from jeepney.io.blocking import open_dbus_connection
 
-from support.world import require_programs, until
+from support.world import IS_ROOT, USER, require_programs, until
 
 AWKWARD = "$(touch x)\n<b>`id` @everyone MEDIA:x"
 
@@ -43,7 +43,11 @@ def desktop(world):
     policy = '<policy context="default"><allow user="*"/><allow own="*"/><allow send_destination="*"/>'
     config = f'<busconfig><listen>{address}</listen>{policy}<allow receive_sender="*"/></policy></busconfig>'
     path = world.write(world.top / "bus.conf", config)
-    daemon = world.spawn("dbus-daemon", f"--config-file={path}", "--print-address", stdout=subprocess.PIPE)
+    command = ["dbus-daemon", f"--config-file={path}", "--print-address"]
+    if IS_ROOT:  # the bus turns away a user who has no account
+        accounts = world.write(world.top / "passwd", f"root:x:0:0::/:/bin/sh\ntest:x:{USER}:{USER}::/:/bin/sh\n")
+        command[:0] = "unshare", "-m", "sh", "-c", f'mount --bind {accounts} /etc/passwd; exec "$@"', "-"
+    daemon = world.spawn(*command, stdout=subprocess.PIPE, user=0)
     daemon.stdout.readline()
     bus = open_dbus_connection(address)
     itself = DBusAddress("/org/freedesktop/DBus", *["org.freedesktop.DBus"] * 2)

@@ -1,7 +1,10 @@
 """A real Hermes gateway, with two conversations, through a mock ntfy server."""
 
+import contextlib
 import json
 import os
+import shlex
+import sqlite3
 import subprocess
 import tarfile
 import types
@@ -10,7 +13,7 @@ from pathlib import Path
 import pytest
 from support.model import scripted_model
 from support.ntfy import ntfy_server
-from support.world import until
+from support.world import MIB, until
 
 ROUTES = (
     "gateway: {multiplex_profiles: true, profile_routes: [{name: b, platform: ntfy, chat_id: bob, profile: work}]}\n"
@@ -25,9 +28,9 @@ def world(hermes_world):
 @pytest.fixture
 def start(world):
     """Starts a gateway. `tell(who, tool, **arguments)` has the model make that call, and returns its result."""
-    calls = []
+    calls, requests = [], []
     (url, answers), chat = (
-        world.cleanup.enter_context(scripted_model(calls)),
+        world.cleanup.enter_context(scripted_model(calls, requests)),
         world.cleanup.enter_context(ntfy_server()),
     )
     base = f"model: {{provider: custom, default: mock, base_url: '{url}', api_key: x, context_length: 128000}}\n"
@@ -51,7 +54,10 @@ def start(world):
             world.spawn("hermes", "gateway", "run", stdout=log, stderr=subprocess.STDOUT)
         assert chat.has_listener.wait(120), (world.top / "gateway.log").read_text()
         return types.SimpleNamespace(
-            tell=tell, sh=lambda who, command: tell(who, "terminal", command=command)["output"]
+            tell=tell,
+            chat=chat,
+            requests=requests,
+            sh=lambda who, command: tell(who, "terminal", command=command)["output"],
         )
 
     start.configure = configure
@@ -81,7 +87,7 @@ def test_prune_spares_the_shell_of_a_live_gateway(world, start):
     dead = world.write("hermes-snap-of-a-chat-that-crashed.sh")
     made = Path(gateway.sh("alice", "export REMEMBERED=yes; mktemp"))
     kept = world.json("prune", "--older-than", "0")["kept"]
-    assert kept == {"in_use": 1, "leased": 1} and not made.exists() and not dead.exists()
+    assert kept == {"in_use": 1} and not made.exists() and not dead.exists()
     assert gateway.sh("bob", "echo $REMEMBERED") == "yes"
 
 
@@ -99,3 +105,30 @@ def test_one_gateway_serves_two_profiles_and_an_export_holds_no_secret(world, st
     with tarfile.open(world.top / "work.tar.gz") as archive:
         assert not [name for name in archive.getnames() if "hermes-snap-" in name]
     world.run("hermes", "profile", "import", world.top / "work.tar.gz", "--name", "copy")
+
+
+def test_a_conversation_fills_the_disk_and_the_chat_and_the_model_are_told(world, start):
+    world.mount("-t", "tmpfs", "-o", "size=256m", "small", world.cache)
+    world.serve()
+    gateway = start(f"terminal: {{temp_dir: {world.cache}}}\nhermesd_tmp: {{notify: ['hermes:ntfy']}}\n")
+
+    def notices():
+        return [text for text in gateway.chat.replies if text.startswith("hermesd-tmp on ")]
+
+    gateway.sh("alice", "true")
+    with contextlib.closing(sqlite3.connect(world.home / "state.db")) as db, db:  # as /title does
+        db.execute("UPDATE sessions SET title = 'Nightly export'")
+    job = "while head -c 512K /dev/zero; do sleep 0.005; done > $TMPDIR/export.bin"
+    gateway.tell("alice", "terminal", command=f"sh -c {shlex.quote(job)} - --token=hunter2", background=True)
+    (message,) = until(notices, seconds=120)
+    assert "export.bin" in message and "Nightly export" in message and "hunter2" not in message
+    gateway.sh("alice", "true")
+    assert "hermesd-tmp: the disk under" in json.dumps(gateway.requests[-1]["messages"])
+    gateway.chat.say("bob", "/tempfiles")
+    assert "export.bin" in until(lambda: [text for text in gateway.chat.replies if "Temp files: " in text])[0]
+    world.run("sh", "-c", message.strip("`\n").rpartition("\n")[2])
+    until(lambda: notices()[1:], seconds=120)
+    assert len(notices()) == 2 and "has room again" in notices()[1]
+    assert world.client.status({})["free_bytes"] > 250 * MIB
+    failed = gateway.sh("alice", "fallocate -l 1G $TMPDIR/too-large")
+    assert "No space left" in failed and "\nhermesd-tmp: " in failed
