@@ -26,8 +26,8 @@ def test_help_and_version(world):
 @pytest.mark.parametrize(
     ("arguments", "code", "message"),
     [
-        ([], 2, "commands:"),
-        (["sweep"], 2, "invalid choice"),
+        ([], 2, "free space:"),
+        (["sweep"], 2, "there is no command"),
         (["prune", "--dry"], 2, "unrecognized"),
         (["prune", "--older-than", "72"], 2, "has no unit"),
         (["new", "--need", "lots"], 2, "not a size"),
@@ -51,9 +51,9 @@ def test_ls_and_status(either):
     for number in range(50):
         either.write(f"hermes-snap-{number}.sh", hours=5)
     assert either.cli("ls", "--limit", "2").stdout.splitlines() == [
-        "   SIZE  KIND         IDLE  REASON  EXPIRES      NAME",
-        "2.0 MiB  sandbox   3 hours  active  in 69 hours  hermes_sandbox_a",
-        "4.0 KiB  snapshot  5 hours  active  in 67 hours  hermes-snap-0.sh",
+        "   SIZE  KIND         IDLE  REASON  EXPIRES      OWNER  PROGRAM  NAME",
+        "2.0 MiB  sandbox   3 hours  active  in 69 hours  -      -        hermes_sandbox_a",
+        "4.0 KiB  snapshot  5 hours  active  in 67 hours  -      -        hermes-snap-0.sh",
         "and 49 more",
     ]
     expected = ["2.2 MiB in 51 entries", "2.0 MiB  active      hermes_sandbox_a", "200 KiB  50 entries  hermes-snap-*"]

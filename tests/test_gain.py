@@ -74,7 +74,7 @@ def test_on_btrfs_only_real_gain_counts(world, sharing):
     alert = event("space.low")
     gone, restorable = 30 - len(world.names()), world.client.explain("hermes_expiring")["restorable"]
     if sharing:
-        assert gone == 0 and "free next to nothing" in alert["message"] and alert["freed_bytes"] <= 2 * MIB
+        assert gone == 0 and "frees next to nothing" in alert["message"] and alert["freed_bytes"] <= 2 * MIB
         assert restorable == (sharing != "compression")
         assert world.client.prune(older_than=0)["freed_bytes"] < 24 * MIB
     else:
@@ -91,7 +91,7 @@ def test_a_step_that_gains_nothing_ends(world):
     world.configure(min_free="30M")
     client = world.serve()
     alert = until(lambda: client.status({})["alerts"])[0]
-    assert (len(world.names()), alert["freed_bytes"]) == (9, 0) and "free next to nothing" in alert["message"]
+    assert (len(world.names()), alert["freed_bytes"]) == (9, 0) and "frees next to nothing" in alert["message"]
 
 
 def test_a_cache_that_is_its_own_subvolume_has_no_undo_and_doctor_says_so(world):

@@ -57,7 +57,19 @@ def calls_in(path):
 def test_the_rules_touch_no_disk():
     for path in sources("rules"):
         modules = {name.partition(".")[0] for name in imports_of(path)}
-        assert modules <= {"collections", "dataclasses", "enum", "hermesd_tmp", "math", "os", "re", "typing"}, path
+        assert modules <= {
+            "bisect",
+            "collections",
+            "dataclasses",
+            "enum",
+            "hermesd_tmp",
+            "itertools",
+            "math",
+            "os",
+            "re",
+            "typing",
+            "zlib",
+        }, path
         assert not [name for name in imports_of(path) if name.startswith("os.")] and "open" not in calls_in(path)
         assert {call for call in calls_in(path) if call.startswith("os.")} <= {"os.fsencode", "os.fsdecode"}, path
 

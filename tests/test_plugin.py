@@ -53,7 +53,7 @@ def test_holds_and_commands_understand_the_link(world, load):
     world.spawn("sleep", "600", env={"TMPDIR": f"{link}/a"})
     world.spawn("sh", "-c", f"sleep 600; ls {link}/b/file; :")
     assert world.json("pin", f"{link}/c")["name"] == "c"
-    assert world.json("prune", "--older-than", "0")["kept"] == {"in_use": 2, "leased": 1, "pinned": 1}
+    assert world.json("prune", "--older-than", "0")["kept"] == {"in_use": 2, "pinned": 1}
     assert os.path.dirname(world.json("new", env={"TMPDIR": link})["path"]) == str(world.cache)
     os.unlink(link)  # as a cleaner of /var/tmp might
     assert ask("hermes.pre_tool_call() or os.path.realpath(tempfile.gettempdir())") == str(world.cache)

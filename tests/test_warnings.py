@@ -49,7 +49,8 @@ def test_the_folder_that_grew_elsewhere_in_the_home(world, folder):
     event = world.events()
     pile_up(world, target, 3 * MIB)
     alert = event("space.low", forecast=False)
-    assert (alert["cause"], alert["grown"]["path"]) == ("elsewhere", str(target)) and " du " not in alert["message"]
+    assert (alert["cause"], alert["grown"]["path"]) == ("elsewhere", str(target))
+    assert alert["message"].endswith(f"hermesd-tmp du {target}")
 
 
 def test_a_writer_in_another_subvolume_is_named(world):

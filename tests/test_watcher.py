@@ -56,7 +56,7 @@ def test_the_watch_command(world):
     world.serve()
     watching = world.spawn(*world.program, "watch", "--json", stdout=subprocess.PIPE)
     world.configure(interval="100ms")
-    assert json.loads(watching.stdout.readline())["event"] == "sweep.finished"
+    until(lambda: json.loads(watching.stdout.readline())["event"] == "sweep.finished")
 
 
 def test_sizes_follow_growth_inside_an_entry(world):

@@ -19,7 +19,12 @@ from hermesd_tmp.rules.shared import MAX_DEPTH, SharedFolders
 
 _MOST_OPEN = 4 * MAX_DEPTH  # for one root; work on one entry touches the folders above it, and no others
 _NO_FOLDER = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES)
-_SPECIAL = "|".join([*map(re.escape, (names.PRUNE_STAMP, *names.MARKERS)), f"{re.escape(names.STAGING_PREFIX)}(?s:.*)"])
+_SPECIAL = "|".join(
+    [
+        *map(re.escape, (names.PRUNE_STAMP, *names.MARKERS, *names.NOT_IN_CACHE_DIR)),
+        f"{re.escape(names.STAGING_PREFIX)}(?s:.*)",
+    ]
+)
 
 
 class Listing(NamedTuple):
@@ -159,9 +164,11 @@ class OpenFolder:
         return len(rest) + 1 < shared.depth_of(top)
 
     def _is_marker(self, stem: str) -> bool:
-        return not self.parent and (
-            stem in names.MARKERS or (stem == names.PRUNE_STAMP and self.folder.root == "scratch")
-        )
+        if self.parent:
+            return False
+        if stem in names.NOT_IN_CACHE_DIR:
+            return self.folder.root.startswith(names.CACHE_DIR)
+        return stem in names.MARKERS or (stem == names.PRUNE_STAMP and self.folder.root == "scratch")
 
     def _is_folder(self, name: str) -> bool:
         below = f"{self.folder.below}/{name}".removeprefix("/")

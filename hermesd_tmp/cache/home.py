@@ -1,11 +1,13 @@
 """One Hermes home or profile: its settings, its roots and its state."""
 
 import contextlib
+import functools
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+from hermesd_tmp.cache.cache_dirs import PROFILE, TOP, CacheDir, CacheDirs
 from hermesd_tmp.cache.inventory import Inventory
 from hermesd_tmp.cache.roots import Root, Spellings, ways_to
 from hermesd_tmp.cache.runtime import Runtime
@@ -19,7 +21,7 @@ from hermesd_tmp.linux.waiting import may_wait
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.policy import Settings
 from hermesd_tmp.rules.problems import Problem
-from hermesd_tmp.rules.text import escape
+from hermesd_tmp.rules.text import escape, shown
 from hermesd_tmp.settings.homes import area_path, profile_root
 from hermesd_tmp.settings.live import LiveSettings
 from hermesd_tmp.settings.resolve import Candidate
@@ -43,7 +45,7 @@ class Home:
         self.path, self.real_path = path, os.path.realpath(path)
         self.runtime, self.reach = runtime, reach
         self.record_locations = record_locations  # those of every profile, since one may point into another's cache
-        self.live = live = LiveSettings(path, runtime.clock, reach.check)
+        self.live = LiveSettings(path, runtime.clock, reach.check)
         state = StateDirectory(path, top.state if top else None)
         self.state: StateDirectory = state
         self.ledger: Ledger = Ledger(
@@ -56,19 +58,24 @@ class Home:
         paths = {area: area_path(path, area) for area in names.AREAS}
         if top:
             paths[names.PROFILE_ROOT] = profile_root(top.path, os.path.basename(path))
-        self.roots = {key: Root(each, names.ROOT_FOLDERS[key], live, self.trash, reach) for key, each in paths.items()}
+        self.roots = {key: self._root(key, each) for key, each in paths.items()}  # replaced, never changed
         self.top: Home = top or self
-        self.cache = self.roots["terminal"]
+        self.default = self.cache = self.roots["terminal"]  # `cache` is the one that is handed out
+        self.cache_dirs: CacheDirs = top.cache_dirs if top else CacheDirs(state, reach)
+        self.tenant = PROFILE + os.path.basename(path) if top else TOP
+        self.cache_dir_trouble: Problem | None = None
+        self._in_cache_dirs: dict[CacheDir, Root] = {}
         self.inventory = Inventory(self.managed_roots, runtime, self.emit)
         self.last_sweep: dict[str, Any] | None = None
         self.chosen: tuple[str, ...] = ()  # locations of the user's that have been handed out, oldest first
         self.guest_of: str | None = None  # the home whose cache this one has by a symlink
-        self.remote = reach.remote_under(self.cache.path)  # the device that might hang under it
+        self.remote = reach.remote_under(self.default.path)  # the device that might hang under it
         self.plugin_trouble: Problem | None = None  # what the plugin last could not do
         self.said: set[str] = set()  # of why it left TMPDIR alone
         self._escaped = escape(path)
         self._cleaning_thread: int | None = None
-        self._is_migrated = self._is_marked = False
+        self._is_migrated = False
+        self._marked: Root | None = None
         self._sync_timer: threading.Timer | None = None
         self._boot_time = float("inf")
 
@@ -80,7 +87,7 @@ class Home:
     @property
     def hermes_prunes(self) -> bool:
         """Whether a Hermes with pruners of its own runs here. Those make a scratch directory at every start."""
-        return any("scratch" in _listing(os.path.dirname(home.cache.path)) for home in (self, self.top))
+        return any("scratch" in _listing(os.path.dirname(home.default.path)) for home in (self, self.top))
 
     def emit(self, topic: Topic, message: str = "", /, **fields: object) -> None:
         self.runtime.emit(Event(topic, message, fields | {"home": self._escaped}))
@@ -88,8 +95,38 @@ class Home:
     def managed_roots(self) -> list[Root]:
         return [root for root in self.roots.values() if root.is_managed]
 
+    def is_swept(self, name: str) -> bool:
+        """Whether a sweep sees that entry, if it is there. It sees none on a disk that is not mounted."""
+        root = self.roots.get(names.split(name)[0].root)
+        return root is not None and root.is_managed
+
+    def follow_cache_dir(self, may_create: bool = False) -> None:
+        """Bring `cache` and `roots` in line with the setting, and with the directories that are there."""
+        wanted, known = self.settings.cache_dir, self.cache_dirs.load()
+        if not (wanted or known or self.cache_dir_trouble or self._in_cache_dirs):
+            return
+        current, trouble = None, None
+        try:
+            if wanted and wanted != self.default.path:
+                current = self.cache_dirs.open(wanted, self.tenant, may_create)
+                if may_create and not self.state.is_lost:
+                    self.state.ensure()
+        except Error as error:
+            message = f'hermesd_tmp.cache_dir "{shown(wanted)}" is skipped: {error.message}'
+            trouble = Problem("cache_dir", message, error.hint) if error.name != "not_found" else None
+        there = [each for each in self.cache_dirs.known if each == current or self.cache_dirs.has(each, self.tenant)]
+        roots = {each: self._in_cache_dirs.get(each) or self._root_in(each) for each in there}
+        own = {key: root for key, root in self.roots.items() if not root.place}
+        self._in_cache_dirs, self.roots = roots, own | {each.key: root for each, root in roots.items()}
+        self.trash.other_places = [root.place for root in roots.values()]
+        self.cache = roots.get(current, self.default) if current else self.default
+        self.cache_dir_trouble = trouble
+
+    def former_caches(self) -> list[tuple[CacheDir, Root]]:
+        return [(each, root) for each, root in self._in_cache_dirs.items() if root is not self.cache]
+
     def root_of(self, name: str) -> Root:
-        return self.roots.get(names.split(name)[0].root, self.cache)
+        return self.roots.get(names.split(name)[0].root, self.default)
 
     def root_of_session(self, key: str, spelt: str) -> Root:
         """A session in a directory of the user's gets a root of its own, in which its name is its key."""
@@ -116,8 +153,12 @@ class Home:
         return list({found[1]: None for found in map(Spellings(self.roots.values()).spell, ways) if found})
 
     def claim(self, named: Iterable[Candidate]) -> None:
-        """Record the entries that these choices of the user's point into."""
+        """Record the entries that these choices of the user's point into. A former cache_dir becomes theirs whole."""
         for each in named:
+            for directory, root in self.former_caches():
+                if self.tenant == TOP and self.reach.resolve(each.path) == root.path:
+                    self.cache_dirs.disown(directory)
+                    self.follow_cache_dir()
             if each.source == "config" or not self.is_session(each.path):
                 for name in self.entries_at(each.path):
                     self.pins.claim(name)
@@ -128,8 +169,8 @@ class Home:
         A session keeps its key when `shared_folders` changes.
         """
         parent, _, stem = path.rpartition("/")
-        if parent == self.cache.path:
-            return stem
+        if parent == (cache := self.cache).path:
+            return cache.prefix + stem
         self.reach.check(parent)
         real = os.path.join(os.path.realpath(parent or "/"), stem)
         found = Spellings(self.roots.values()).locate(real)
@@ -171,13 +212,15 @@ class Home:
                 if not self.ledger.is_current:
                     return
                 self.state.follow_renames()
+                for directory in self.cache_dirs.load():
+                    self.cache_dirs.follow_profiles(directory)
                 migrations.move_files(self.state, self.pins)
                 self._is_migrated = True
 
     def mark(self) -> None:
         """Once, when the cache is first handed out. Each sweep does it again."""
-        if not self._is_marked:
-            self._is_marked = True
+        if self._marked is not self.cache:
+            self._marked = self.cache
             self.cache.mark()
 
     def tidy(self) -> None:
@@ -233,6 +276,14 @@ class Home:
     def close(self) -> None:
         self._sync()
         self.pins.close()
+
+    def _root(self, key: str, path: str, **more: Any) -> Root:
+        return Root(path, names.root_folder(key) or names.TERMINAL, self.live, self.trash, self.reach, **more)
+
+    def _root_in(self, directory: CacheDir) -> Root:
+        is_there = functools.partial(self.cache_dirs.has, directory, self.tenant)
+        path, place = directory.cache_of(self.tenant), directory.place_of(self.tenant)
+        return self._root(directory.key, path, place=place, is_there=is_there)
 
     def _sync(self) -> None:
         self._sync_timer = None

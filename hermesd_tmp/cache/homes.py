@@ -50,7 +50,9 @@ class Homes:
                     os.lstat(area_path(path))
                 if path == self.root or os.path.isdir(path):
                     found[home := self.find(path)] = None
-                    home.remote = self.reach.remote_under(home.cache.path)
+                    home.follow_cache_dir()
+                    paths_in_use = (root.path for root in home.roots.values() if root is home.default or root.place)
+                    home.remote = max(map(self.reach.remote_under, paths_in_use))
             except OSError as error:
                 failures[path] = error
             except Error:  # it went in this very moment
@@ -100,6 +102,8 @@ class Homes:
             self.reach.check(path)
         except OSError:
             return True
+        if self._serve(self.root).cache_dirs.known:
+            return True
         return any(
             f"/{area}/" in each
             for area in (*AREAS, "profiles")
@@ -111,7 +115,7 @@ def _find_guests(homes: list[Home]) -> list[Problem]:
     """Where a symlink gives two homes one cache, only one of them prunes it: the one that it lies in, or the first."""
     hosts: dict[str, Home] = {}
     problems = []
-    real = {home: home.cache.real_path for home in homes} if len(homes) > 1 else {}
+    real = {home: home.default.real_path for home in homes} if len(homes) > 1 else {}
     for home in sorted(real, key=lambda home: (real[home] != area_path(home.real_path), home.path)):
         host = hosts.setdefault(real[home], home)
         home.guest_of = None if host is home else host.path

@@ -3,7 +3,7 @@
 import contextlib
 import errno
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from hermesd_tmp.cache.folders import Folders, OpenFolder, can_divide
@@ -29,15 +29,22 @@ class Root:
     trash: Trash
     reach: Reach
     aliases: Sequence[str] = ()
+    place: str = ""  # in a cache_dir: where its own trash lies
+    is_there: Callable[[], bool] = lambda: True  # a cache_dir may be unmounted, or have been replaced
 
     @property
     def prefix(self) -> str:
         return self.folder.prefix
 
     @property
-    def area(self) -> str | None:
+    def area(self) -> str:
         """The word in `manage` that turns it on."""
-        return names.ROOTS.get(self.folder.root)
+        return self.folder.root if self.folder.root in ("scratch", "") else names.TERMINAL.root
+
+    @property
+    def places(self) -> list[str]:
+        """Where its entries may go on their way out, best first."""
+        return [self.place] if self.place else self.trash.own_places
 
     @property
     def shared(self) -> SharedFolders:
@@ -45,6 +52,8 @@ class Root:
 
     @property
     def real_path(self) -> str:
+        if self.place:
+            return self.path
         parent, name = os.path.split(self.path)
         return os.path.join(os.path.realpath(parent), name)
 
@@ -65,12 +74,16 @@ class Root:
         """Of an entry, or of a folder, given its prefix."""
         return f"{self.path}/{name.removeprefix(self.prefix)}".rstrip("/")
 
+    def holds(self, real_path: str) -> bool:
+        is_private = self.place and f"{real_path}/".startswith(f"{self.path}/{names.PRIVATE}/")
+        return f"{real_path}/".startswith(f"{self.real_path}/") and not is_private
+
     def create(self) -> None:
         make_private(self.path.rpartition("/cache/")[0], self.path, with_home=False)
         self.mark()
 
     def mark(self) -> None:
-        if self.is_managed and not os.path.islink(self.path):
+        if self.is_managed and self.is_there() and not os.path.islink(self.path):
             markers.mark(self.path)
 
     def is_remote_mount(self, folder: Folder) -> bool:
@@ -85,6 +98,8 @@ class Root:
         """With the shared folders of the settings, unless others are given. A directory of the user's has none."""
         shared = (shared or self.shared) if self.folder.root else None
         try:
+            if not self.is_there():
+                return None
             if self.is_remote_mount(self.folder):
                 self.reach.check(self.path)
             real_path = self.real_path
@@ -111,7 +126,8 @@ class Spellings:
     def spell(self, path: str) -> tuple[Root, str] | None:
         """For a normalised path: its root, and the path in the form of an entry's name."""
         for spelling, root in self.roots.items():
-            if path.startswith(f"{spelling}/") and (below := path[len(spelling) + 1 :]):
+            below = path[len(spelling) + 1 :] if path.startswith(f"{spelling}/") else ""
+            if below and not (root.place and below.partition("/")[0] == names.PRIVATE):
                 return root, root.prefix + below
         return None
 

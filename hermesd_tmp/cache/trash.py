@@ -19,6 +19,7 @@ from hermesd_tmp.rules import names
 from hermesd_tmp.rules.names import Folder
 from hermesd_tmp.rules.relief import Item
 from hermesd_tmp.rules.units import MINUTE
+from hermesd_tmp.settings.resolve import make_private
 from hermesd_tmp.state.directory import StateDirectory
 
 _UNSAVED = "unsaved-"  # before the random part
@@ -39,11 +40,21 @@ class Batch(NamedTuple):
 class Trash:
     def __init__(self, state: StateDirectory, runtime: Runtime) -> None:
         self._state, self._clock, self._heartbeat = state, runtime.clock, runtime.heartbeat
+        self.own_places = state.places
+        self.other_places: list[str] = []  # in the cache_dirs that are there; replaced, never changed
         self._measured: dict[str, tuple[int, list[Item]]] = {}
 
     def places(self, with_orphans: bool = True) -> list[str]:
         """The directories that may hold a trash/ and a doomed/. Format 1 had them in the state directory itself."""
-        return [*self._state.places, self._state.path, *(self._state.orphans() if with_orphans else ())]
+        orphans = self._state.orphans() if with_orphans else ()
+        return [*self.own_places, self._state.path, *self.other_places, *orphans]
+
+    def open(self, place: str, below: str) -> int:
+        """A directory in a place, made if need be."""
+        if place in self.own_places:
+            return self._state.open(f"{place}/{below}")
+        make_private(place, f"{place}/{below}", with_home=False)
+        return os.open(f"{place}/{below}", tree.DIRECTORY)
 
     def batches(self, with_orphans: bool = False) -> list[Batch]:
         """Oldest first. Whatever else lies in the trash is not ours to remove."""
@@ -61,7 +72,7 @@ class Trash:
                         found.append((Batch(stamp, stored[0], f"{place}/trash/{match[0]}", is_unsaved), stored[1]))
         return found
 
-    def can_take_from(self, path: str) -> bool:
+    def can_take_from(self, path: str, places: list[str]) -> bool:
         """Whether a rename leads from there into the trash. None crosses a mount or a btrfs subvolume."""
 
         def volume(path: str) -> tuple[int, Mount]:
@@ -69,7 +80,7 @@ class Trash:
                 path = os.path.dirname(path)
             return os.stat(path).st_dev, mount_at(path)
 
-        return volume(path) in map(volume, self._state.places)
+        return volume(path) in map(volume, places)
 
     def date_future_batches(self) -> None:
         now = self._clock()

@@ -34,8 +34,8 @@ class Logs:
             self._go_on(None if to_the_end else _STEPS)
 
     def trimmable(self, being_written: set[str], is_full: bool) -> list[Item]:
-        tops, now, items = tuple(f"{root.real_path}/" for root in self._roots), file_time(), []
-        self._known |= {path for path in being_written if path.startswith(tops) and is_log(os.path.basename(path))}
+        logs, now, items = [path for path in being_written if is_log(os.path.basename(path))], file_time(), []
+        self._known |= {path for root in self._roots for path in logs if root.holds(path)}
         for path in list(self._known):
             try:
                 found = os.lstat(path)

@@ -84,10 +84,11 @@ class Remover:
         if not entry.opened.folder.root:  # no sweep visits a directory of the user's, to finish what was set aside
             return {member: Aside(entry.opened.fd, member) for member in entry.members}
         aside: dict[str, Aside] = {}
+        places = self._home.root_of(entry.facts.name).places
         try:
             for member in entry.members:
                 with contextlib.suppress(FileNotFoundError):
-                    aside[member] = self._staging.set_aside(entry.opened.fd, member)
+                    aside[member] = self._staging.set_aside(entry.opened.fd, member, places)
         except OSError:
             self._put_back(entry, aside)
             raise
@@ -163,8 +164,9 @@ class Remover:
             if batch not in self._batches:
                 if any(folder != batch[0] for folder, _ in self._batches):
                     self.close()  # there may be thousands of folders
+                places = self._home.root_of(batch[0].prefix).places
                 path = self._home.trash.new_batch(batch[0], self._survey.now, batch[1], self._random)
-                self._batches[batch] = Destination(self._home.state, path, tidy_trash)
+                self._batches[batch] = Destination(self._home.trash, places, path, tidy_trash)
             self._batches[batch].take(source, member)
         except OSError as error:
             if error.errno in _NO_TRASH:

@@ -119,7 +119,9 @@ def _bring_back(home: Home, name: str, found: dict[str, Copy]) -> None:
 def _make_folder(home: Home, folder: names.Folder, model: str) -> Iterator[int]:
     """Open it, following no symlink. What is missing gets the modes of `model` and the directories above that."""
     root = home.root_of(folder.prefix)
-    make_private(home.path, path := root.path)
+    if not root.place:
+        make_private(home.path, root.path)
+    path = root.path
     parts = folder.below.split("/") if folder.below else []
     with contextlib.ExitStack() as stack:
         opened = root.open()

@@ -176,11 +176,11 @@ class Cleanup:
         """Move an expired entry from outside the cache into the trash: a copy first, and then the usual removal."""
         home, before = self.home, self.result.freed_bytes
         is_unsaved, action = self.survey.has_unsaved_work(entry), Action.DELETED
-        batch = (
-            f"{home.state.places[0]}/{home.trash.new_batch(names.TERMINAL, self.survey.now, is_unsaved, self._random)}"
-        )
+        cache = home.cache
+        below = home.trash.new_batch(cache.folder, self.survey.now, is_unsaved, self._random)
+        batch = f"{cache.places[0]}/{below}"
         try:
-            if self.survey.settings.undo and self._staging.copy(entry, batch):
+            if self.survey.settings.undo and self._staging.copy(entry, cache.places[0], below):
                 action = Action.TRASHED
         except OSError as error:
             self._fail(entry.facts.name, [error.strerror or str(error)])
@@ -193,7 +193,7 @@ class Cleanup:
                     )
                 idle = self.survey.now - entry.facts.modified
                 facts = entry.facts.kind, action, Reason.ADOPTED, self._actor, entry.size.bytes, idle
-                self._write_down(Record(self.survey.now, entry.stem, *facts))
+                self._write_down(Record(self.survey.now, cache.prefix + entry.stem, *facts))
                 return
             if entry.facts.name in self.failures:
                 return  # part of it may have gone, so the copy stays

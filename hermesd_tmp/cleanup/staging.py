@@ -7,16 +7,15 @@ import contextlib
 import errno
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from hermesd_tmp.cache.home import Home
-from hermesd_tmp.cache.trash import open_directory, up_to_top
+from hermesd_tmp.cache.trash import Trash, open_directory, up_to_top
 from hermesd_tmp.linux import copying, removal
 from hermesd_tmp.linux.disk import FULL, exists, space_at, sync_file_system
 from hermesd_tmp.rules.names import SECRET_PREFIX, STAGING_PREFIX
 from hermesd_tmp.rules.space import marks
-from hermesd_tmp.state.directory import StateDirectory
 from hermesd_tmp.survey.entry import Entry
 
 
@@ -36,13 +35,16 @@ def tidy_trash(path: str) -> None:
 
 
 class Destination:
-    """A directory of one name, in the first of the state's places that a rename can reach."""
+    """A directory of one name, in the first of some places that a rename can reach."""
 
     def __init__(
-        self, state: StateDirectory, below: str, remove_if_empty: Callable[[str], None] = removal.remove_if_empty
+        self,
+        trash: Trash,
+        places: Sequence[str],
+        below: str,
+        remove_if_empty: Callable[[str], None] = removal.remove_if_empty,
     ) -> None:
-        self._remove_if_empty = remove_if_empty
-        self._state, self._paths = state, [f"{place}/{below}" for place in state.places]
+        self._trash, self._places, self._below, self._remove_if_empty = trash, list(places), below, remove_if_empty
         self._open: dict[str, int] = {}
 
     def close(self) -> None:
@@ -53,32 +55,35 @@ class Destination:
 
     def take(self, source: Aside, name: str) -> Aside:
         while True:
-            path = self._paths[0]
+            path = f"{self._places[0]}/{self._below}"
             try:
                 if path not in self._open:
-                    self._open[path] = self._state.open(path)
+                    self._open[path] = self._trash.open(self._places[0], self._below)
                 removal.move(*source, self._open[path], name)
                 return Aside(self._open[path], name)
             except OSError as error:
-                if len(self._paths) == 1 or (path in self._open and error.errno != errno.EXDEV):
+                if len(self._places) == 1 or (path in self._open and error.errno != errno.EXDEV):
                     raise
-                del self._paths[0]
+                del self._places[0]
 
 
 class Staging:
     def __init__(self, home: Home) -> None:
         self._home, self._trash, self._heartbeat = home, home.trash, home.runtime.heartbeat
-        self._doomed = Destination(home.state, "doomed")
+        self._doomed: dict[str, Destination] = {}
 
     def close(self) -> None:
-        self._doomed.close()
+        for destination in self._doomed.values():
+            destination.close()
 
-    def set_aside(self, parent: int, name: str) -> Aside:
+    def set_aside(self, parent: int, name: str, places: Sequence[str]) -> Aside:
         """Take something away from its name in one step."""
         # With its name in it, in case it cannot be deleted and somebody has to look.
         alias = f"{STAGING_PREFIX}{os.fsdecode(os.fsencode(name)[:100])}-{os.urandom(6).hex()}"
         with contextlib.suppress(OSError):
-            return self._doomed.take(Aside(parent, name), alias)
+            if places[0] not in self._doomed:
+                self._doomed[places[0]] = Destination(self._trash, places, "doomed")
+            return self._doomed[places[0]].take(Aside(parent, name), alias)
         # doomed/ is on another file system, cannot be made on a full one, or has been deleted.
         try:
             removal.move(parent, name, parent, alias)
@@ -88,10 +93,10 @@ class Staging:
             return Aside(parent, name)
         return Aside(parent, alias)
 
-    def copy(self, entry: Entry, batch: str) -> bool:
+    def copy(self, entry: Entry, place: str, below: str) -> bool:
         """Into a batch of the trash, as far as the disk stays over its mark. False if there was nothing to keep."""
         self._home.state.ensure(insist=True)
-        fd = self._home.state.open(batch)
+        fd, batch = self._trash.open(place, below), f"{place}/{below}"
         try:
             for member in entry.members:
                 room = (space := space_at(batch)).free - 2 * marks(space, self._home.settings.min_free).bytes
@@ -112,7 +117,8 @@ class Staging:
                 if not stat.S_ISDIR(os.lstat(name, dir_fd=parent).st_mode):
                     os.unlink(name, dir_fd=parent)
                     return []
-                return removal.remove(*self.set_aside(parent, name), self._heartbeat)
+                places = [each for each in self._trash.other_places if path.startswith(f"{each}/")]
+                return removal.remove(*self.set_aside(parent, name, places or self._trash.own_places), self._heartbeat)
         except FileNotFoundError:
             return []
         except OSError as error:

@@ -10,7 +10,8 @@ from hermesd_tmp.cleanup import restore, warming
 from hermesd_tmp.cleanup.run import FAILURES, Actor, Cleanup, Result, cleaning
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Topic
-from hermesd_tmp.linux import disk
+from hermesd_tmp.hermes_plugin import links
+from hermesd_tmp.linux import disk, usage
 from hermesd_tmp.protocol import plain
 from hermesd_tmp.rules.text import counted
 from hermesd_tmp.rules.units import format_size
@@ -46,16 +47,17 @@ def sweep(
     result.seconds = round(time.monotonic() - start, 4)
     if not dry_run:
         summary = {key: plain(getattr(result, key)) for key in _SUMMARY}
-        if os.path.isdir(os.path.dirname(home.cache.path)):
+        if os.path.isdir(os.path.dirname(home.default.path)):
             _tidy_holds(home, run.survey)
             origins.tidy(home)
             home.ledger.put(FAILURES, run.failures)
             home.ledger.put("last_sweep", summary)
             is_whole = result.complete and scope.max_age is None
-            home.ledger.flush(run.survey.times.changes(lambda name: is_whole and home.root_of(name).is_managed))
+            home.ledger.flush(run.survey.times.changes(lambda name: is_whole and home.is_swept(name)))
             if actor is Actor.TIMER:
                 warming.warm_pinned(home)
             home.tidy()
+            _leave_former_caches(home)
         _announce(home, actor, result, summary)
         home.last_sweep = summary
     home.look_for_hung_mounts()
@@ -109,6 +111,17 @@ def _tidy_holds(home: Home, survey: Survey) -> None:
             with contextlib.suppress(OSError, Error), home.entry_lock():
                 if home.pins.get(name) == pin:
                     home.pins.drop(name)
+
+
+def _leave_former_caches(home: Home) -> None:
+    """Once they are empty, and no process that may yet write there is known."""
+    for directory, root in home.former_caches():
+        view = usage.scan([], home.runtime.heartbeat)
+        if not any(
+            root.holds(home.reach.resolve(links.target_of(use.path)) or "") for use in view.named if use.how == "tmpdir"
+        ):
+            home.cache_dirs.leave(directory, home.tenant)
+            home.follow_cache_dir()
 
 
 def _announce(home: Home, actor: Actor, result: Result, summary: dict[str, object]) -> None:

@@ -25,7 +25,7 @@ def keep_warm(home: Home, survey: Survey, entry: Entry) -> None:
     with contextlib.suppress(OSError):
         fd = (top[0] if top else opened).fd
         member, found = (".", os.fstat(fd)) if top else next(iter(usable), ("", None))
-        if found is None or found.st_mtime > survey.now - WARM_AFTER or opened.folder.root == names.PROFILE_ROOT:
+        if found is None or found.st_mtime > survey.now - WARM_AFTER or opened.folder.root not in names.AREAS:
             return
         processes = survey.processes.fresh()
         use = processes.uses.get(entry.facts.name) or processes.use_of(opened.folder)

@@ -17,7 +17,7 @@ from hermesd_tmp.cli.findings import Finding
 from hermesd_tmp.cli.install import lingering
 from hermesd_tmp.client import Client
 from hermesd_tmp.errors import Error
-from hermesd_tmp.linux import process, usage
+from hermesd_tmp.linux import disk, process, usage
 from hermesd_tmp.linux.reach import Reach
 from hermesd_tmp.rules.policy import Settings
 from hermesd_tmp.rules.text import counted, unescape
@@ -29,6 +29,8 @@ from hermesd_tmp.settings.resolve import candidates, unusable
 from hermesd_tmp.survey import leftovers
 
 Json = dict[str, Any]
+_NETWORKED = ("nfs", "nfs4", "cifs", "smb3", "fuse.sshfs")
+_MOVE = "hermes config set hermesd_tmp.cache_dir /a/new/directory"
 _ORIGINS = {
     "config": "terminal.temp_dir says so",
     "default": "nothing else is set",
@@ -70,6 +72,7 @@ def _examine(home: str, args: Namespace, is_meant: bool) -> Iterator[Finding]:
         reach.check(area_path(home))
         if home != root_of(home):
             os.close(os.open(home, os.O_RDONLY))
+            disk.exists(None, area_path(home))
     except OSError as error:
         yield Finding("warn", "profile", f"it cannot be read ({error.strerror})", "check its owner, mode and mount")
         return
@@ -121,6 +124,7 @@ def _spelt(settings: Settings) -> dict[str, str]:
     spelt["min_free"] = marks[0] if len(marks) == 1 else f"min({','.join(marks)})"
     spelt |= {key: size(getattr(settings, key)) for key in ("max_size", "log_tail")}
     spelt |= {key: getattr(settings, key) for key in ("age_by", "leaks", "runaway")}
+    spelt |= {"cache_dir": settings.cache_dir} if settings.cache_dir else {}
     spelt["manage"] = "+".join(settings.manage) or "none"
     globs = {rule.glob: rule.depth for rules in settings.shared_folders.lists for rule in rules if rule.glob}
     spelt |= {"shared_folders": "+".join(f"{glob}:{depth}" for glob, depth in globs.items())} if globs else {}
@@ -161,16 +165,26 @@ def _location(reach: Reach, current: Current, status: Json) -> Iterator[Finding]
             cause, fix = flaw
             level = "fail" if each.lasting else "warn"
             yield Finding(level, "location", f'{each.label} "{each.value}" is skipped: {cause}', fix)
-    where = f"temp files go to {path}, because {_ORIGINS.get(source, f'{source} is set')}"
+    why = "hermesd_tmp.cache_dir says so" if source == "default" and _has_moved(status) else _ORIGINS.get(source)
+    where = f"temp files go to {path}, because {why or f'{source} is set'}"
     if source == "fallback":
         yield Finding("fail", "location", where, f"make {status['cache']} a writable directory")
     else:
         yield Finding("ok", "location", f"{where}; {'it is pruned' if status['managed'] else 'it is never pruned'}")
     kind = status["filesystem"]["type"]
+    fix = f"set {'hermesd_tmp.cache_dir' if status['managed'] else 'terminal.temp_dir'} to a directory"
     if status["filesystem"]["ram"]:
-        yield Finding("warn", "storage", f"that is RAM ({kind})", "point terminal.temp_dir at a real disk")
+        yield Finding("warn", "storage", f"that is RAM ({kind})", f"{fix} on a real disk")
+    elif kind in _NETWORKED:
+        message = f"that is a network file system ({kind}), where other machines' use of a file cannot be seen"
+        yield Finding("warn", "storage", message, f"{fix} on a local disk")
     else:
         yield Finding("ok", "storage", f"that is real disk ({kind})")
+
+
+def _has_moved(status: Json) -> bool:
+    """Whether the cache is a cache_dir, which Hermes neither backs up nor prunes."""
+    return bool(status["cache"] != area_path(status["home"]))
 
 
 def _placement(placement: Json) -> Iterator[Finding]:
@@ -269,11 +283,13 @@ def _hermes(home: str, current: Current, status: Json) -> Iterator[Finding]:
 
 
 def _pruners(home: str, current: Current, status: Json) -> Iterator[Finding]:
+    if _has_moved(status):
+        return
     if not status.get("hermes_prunes"):
         message = (
             "hermes backup of version 0.19.0 takes live temp files too, a shell's snapshot with its secrets among them"
         )
-        yield Finding("note", "hermes", message, "keep backups private, and run hermesd-tmp prune before one")
+        yield Finding("note", "hermes", message, _MOVE)
         return
     message = (
         "this Hermes removes entries idle for 24 hours on its own, with no undo; live and pinned ones are shielded"
@@ -281,7 +297,7 @@ def _pruners(home: str, current: Current, status: Json) -> Iterator[Finding]:
     if current.settings.interval > 12 * HOUR:
         yield Finding("warn", "hermes", f"{message} only by frequent sweeps", "set hermesd_tmp.interval to 12h or less")
     else:
-        yield Finding("note", "hermes", message, "pin what has to outlast that")
+        yield Finding("note", "hermes", message, _MOVE)
     if "scratch" not in current.settings.manage:
         message = f"in {area_path(home, 'scratch')} it also ends the processes that work there, and spares only pins"
         yield Finding("note", "scratch", message, "hermes config set hermesd_tmp.manage terminal,scratch")

@@ -44,6 +44,7 @@ class Measuring:
         self._areas: tuple[str, ...] = ()
         self._shared = SharedFolders()
         self._folders: dict[Folder, str] = {}  # those below the roots that are to be watched, and their paths
+        self._watched: set[str] = set()
         self._is_muted = False
         self._measured_when: object = None
         self._size_measured = 0
@@ -120,12 +121,14 @@ class Measuring:
 
     def _watch(self, muted: bool) -> None:
         self._is_muted = muted
-        home, before = self._home, self._folders
+        home, roots = self._home, self._home.roots
         self._folders = {folder: home.path_of(folder.prefix) for folder in self._to_watch()}
-        for folder in before.keys() - self._folders.keys():
-            self._watcher.release(before[folder])
-        for folder, path in ({root.folder: root.path for root in home.roots.values()} | self._folders).items():
-            root = home.roots[folder.root]
+        wanted = {root.folder: root.path for root in roots.values()} | self._folders
+        for path in self._watched.difference(wanted.values()):
+            self._must_rescan |= self._watcher.release(path)
+        self._watched = set(wanted.values())
+        for folder, path in wanted.items():
+            root = roots.get(folder.root, home.default)
             # Only below a watched directory, since that is known to be neither a symlink nor a remote mount.
             is_in_reach = not folder.below or self._watcher.is_watching(os.path.dirname(path))
             if root.area not in self._areas or muted or home.remote or not is_in_reach or root.is_remote_mount(folder):

@@ -73,7 +73,9 @@ class Observer:
             home.chosen = ()
         if is_left_alone:
             return
-        if settings.temp_dir or home is self._homes.find():
+        if settings.cache_dir:
+            home.follow_cache_dir(may_create=True)
+        if settings.temp_dir or settings.cache_dir or home is self._homes.find():
             with contextlib.suppress(Error):
                 found = locations.locate(self._homes, home, None, create=previous is None)
                 for warning in found.warnings[len(said) :] + locations.too_long(found.path):

@@ -21,7 +21,7 @@ _LONGEST_WAIT = 600.0  # for a process that only keeps a directory open
 class Repair:
     def __init__(self, home: Home) -> None:
         self._home = home
-        self._roots = [root for root in home.roots.values() if root.area == home.cache.area]
+        self._roots = [root for root in home.roots.values() if root.area == home.cache.area and not root.place]
         paths = [
             *(root.path for root in self._roots),
             home.state.path,
@@ -38,6 +38,7 @@ class Repair:
         home, now = self._home, time.monotonic()
         present = {path for path in self._paths if os.access(path, os.F_OK, follow_symlinks=False)}
         others = {"pins": home.pins.is_lost, "leases": home.leases.is_lost, "socket": socket_is_lost}
+        others["cache_dir"] = self._has_lost_cache_dir()
         losses = (self._had - present) | {name for name, is_lost in others.items() if is_lost}
         self._had |= present
         if losses - self._losses:
@@ -48,11 +49,20 @@ class Repair:
             return True
         if not losses:
             return False
-        quiet = _QUIET if os.path.isdir(os.path.dirname(home.cache.path)) else _QUIET_WITHOUT_CACHE
+        quiet = _QUIET if os.path.isdir(os.path.dirname(home.default.path)) else _QUIET_WITHOUT_CACHE
         if now - self._last_loss < quiet or (now - self._last_loss < _LONGEST_WAIT and self._is_being_walked()):
             return True
         self._repair()
         return False
+
+    def _has_lost_cache_dir(self) -> bool:
+        """It is named and has been used, and could be used again once it is made or marked anew."""
+        home = self._home
+        return (
+            bool(home.settings.cache_dir and home.cache_dirs.known)
+            and not (home.cache.place or home.cache_dir_trouble)
+            and home.settings.cache_dir != home.default.path
+        )
 
     def _repair(self) -> None:
         home = self._home
@@ -62,6 +72,7 @@ class Repair:
                     root.create()
             if home.state.is_lost:
                 home.state.ensure(insist=True)
+            home.follow_cache_dir(may_create=True)
             markers.mark(home.state.path, [markers.GIT])
             home.pins.repair()
             if home.leases.is_lost:

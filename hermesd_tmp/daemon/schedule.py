@@ -67,7 +67,7 @@ class Schedule:
         return self._home.runtime.clock() - 1 if self._swept_at is None else self._swept_at + current.settings.interval
 
     def _sweep_now(self) -> bool:
-        if not os.path.isdir(os.path.dirname(self._home.cache.path)):
+        if not os.path.isdir(os.path.dirname(self._home.default.path)):
             return True
         result = sweep(self._home, Actor.TIMER, Scope())
         status.measure_trash(self._home)

@@ -25,6 +25,7 @@ class Lock(IntEnum):
     CLEANUP = 0x4845_5202
     ENTRIES = 0x4845_5204
     LEASES = 0x4845_5206
+    CACHE_DIRS = 0x4845_5208
 
 
 class Locked(Error):

@@ -118,7 +118,9 @@ def no_space(home: Home, directory: str, what: str, advice: Advice | None) -> Er
     if largest:
         listed = ", ".join(f"{shown(line.name)} ({format_size(line.bytes)})" for line in largest)
         message += f". The biggest entries are {listed}"
-    hint = "hermesd-tmp prune --dry-run --older-than 0 shows what could go; or move terminal.temp_dir"
+    hint = (
+        "hermesd-tmp prune --dry-run --older-than 0 shows what could go; or set hermesd_tmp.cache_dir to a larger disk"
+    )
     rows = [{"name": escape(line.name), "bytes": line.bytes} for line in largest]
     return Error("no_space", message, f"t{str(advice)[1:]}" if advice else hint, free_bytes=space.free, largest=rows)
 
@@ -135,7 +137,9 @@ def _state(alert: Alert) -> list[str]:
         text = f"has {free} free, and has just been under the mark of {mark}"
     lines = [f"{'Your quota on the' if alert.quota else 'The'} disk under {named(alert.path)} {text}."]
     if alert.seconds_to_full is not None and not alert.paused:
-        lines.append(f"At {format_size(alert.growth)}/s it is full in {format_duration(alert.seconds_to_full)}.")
+        lines.append(
+            f"At {format_size(alert.growth)}/s it is full in {format_duration(max(alert.seconds_to_full, 1))}."
+        )
     return lines
 
 

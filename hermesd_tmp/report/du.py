@@ -29,7 +29,9 @@ def du(homes: Homes, path: str | None) -> Row:
     """Largest first. Without a path, a row may lie inside another."""
     served, tmpfiles = homes.discover(), _tmpfiles_ages()
     agers = {
-        place: f"hermesd-tmp, {format_duration(home.settings.undo)}" for home in served for place in home.state.places
+        place: f"hermesd-tmp, {format_duration(home.settings.undo)}"
+        for home in served
+        for place in home.trash.places(False)
     }
     for home in served:
         if home.hermes_prunes:
@@ -73,9 +75,9 @@ def _usual_places(homes: Homes) -> Iterator[tuple[str, str]]:
     served = homes.discover()
     for home in served:
         yield from ((root.path, "Hermes's temp files") for root in home.roots.values())
-        yield from ((place, "the trash") for place in home.state.places)
+        yield from ((place, "the trash") for place in (*home.trash.own_places, *home.trash.other_places))
         yield from ((each, "Hermes's temp files") for each in [home.settings.temp_dir] if each.startswith("/"))
-    opened = {home.path for home in served} | {os.path.dirname(home.cache.path) for home in served}
+    opened = {home.path for home in served} | {os.path.dirname(home.default.path) for home in served}
     listed = {
         each
         for home in served

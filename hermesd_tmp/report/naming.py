@@ -11,6 +11,7 @@ from hermesd_tmp.cache.copies import copies_of
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.roots import open_folders
 from hermesd_tmp.errors import Error
+from hermesd_tmp.linux.waiting import may_wait
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.origins import CONVERSATION
 from hermesd_tmp.rules.text import shown
@@ -33,13 +34,21 @@ def path_named(home: Home, path: str) -> str:
         given, named = path, (path := os.path.normpath(path))
         if not _leaves(path) and not _is_known(home, path) and (session := session_named(home, given)):
             return path_named(home, session)
-        if not home.root_of(path).prefix and names.PROFILE_ROOT in home.roots and not _leaves(path):
-            other = home.roots[names.PROFILE_ROOT].prefix + path  # to a profile's user, both are "the cache"
-            named = other if _is_known(home, other) and not _is_known(home, path) else path
+        if not home.root_of(path).prefix and not _leaves(path) and (others := _other_caches(home)):
+            may_wait()
+            named = next((each for each in (path, *(other + path for other in others)) if _is_known(home, each)), "")
+            if not named:  # it may have gone
+                is_own = _is_glob(path) or home.pins.get(path) or home.ledger.history(1, path)
+                named = path if is_own else home.cache.prefix + path
     if named is None or _leaves(named):
         message = f"{shown(path)} is not in the managed cache {shown(home.cache.path)}"
         raise Error("not_managed", message, "nothing outside that is ever removed; hermesd-tmp ls shows the entries")
     return named
+
+
+def _other_caches(home: Home) -> list[str]:
+    """The prefixes of the roots that are "the cache" to a user too, so that a name will do without them."""
+    return [root.prefix for root in home.roots.values() if root.prefix and root.area == home.default.area]
 
 
 def _leaves(path: str) -> bool:
@@ -70,9 +79,11 @@ def matcher(home: Home, pattern: str) -> Matcher:
     is_glob = _is_glob(path) and not _is_known(home, path)
     parts = [re.compile(fnmatch.translate(part if is_glob else glob.escape(part))).match for part in path.split("/")]
 
+    others = _other_caches(home) if is_glob and not pattern.startswith("/") else []
+
     def match(name: str) -> str | None:
         root = home.root_of(name).prefix
-        for skipped in ("", root) if root == f"{names.PROFILE_ROOT}/" else ("",):
+        for skipped in ("", root) if root in others else ("",):
             *above, last = start = name.removeprefix(skipped).split("/")[: len(parts)]
             found = skipped + "/".join(start)
             fits = len(start) == len(parts) and all(part(each) for part, each in zip(parts, above, strict=False))

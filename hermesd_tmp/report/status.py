@@ -134,7 +134,7 @@ def problems_of(home: Home) -> list[Problem]:
         found.append(
             Problem("subvolume", message, f"hermesd-tmp explain {shown(name)} says where; delete that yourself")
         )
-    return found + list(filter(None, [home.plugin_trouble])) + home.reach.problems()
+    return found + list(filter(None, [home.plugin_trouble, home.cache_dir_trouble])) + home.reach.problems()
 
 
 def _without_undo(home: Home) -> list[Root]:
@@ -142,7 +142,7 @@ def _without_undo(home: Home) -> list[Root]:
     for root in home.managed_roots() if home.settings.undo else ():
         with contextlib.suppress(OSError):
             home.reach.check(root.path)
-            found += [] if os.path.islink(root.path) or root.trash.can_take_from(root.path) else [root]
+            found += [] if os.path.islink(root.path) or root.trash.can_take_from(root.path, root.places) else [root]
     return found
 
 

@@ -18,6 +18,9 @@ MARKERS = (".gitignore", "CACHEDIR.TAG")  # at the top of a root; they are no en
 PRUNE_STAMP = ".last_prune"  # Hermes's own, in scratch; no entry either
 # Where doomed/ cannot be reached (a full disk, another file system), a directory takes this prefix in place.
 STAGING_PREFIX = ".hermesd-tmp-doomed-"
+PRIVATE = ".hermesd-tmp"  # in a cache_dir: its mark, its trash and the profiles' directories
+NOT_IN_CACHE_DIR = (PRIVATE, "lost+found")  # no entries there
+CACHE_DIR = "cachedir-"  # with the id of a cache_dir, the key of a root in it
 SESSION_ALPHABET = "abcdefghijklmnopqrstuvwxyz234567"
 
 LOG, EXIT, PLAIN, PID = 1, 2, 4, 8
@@ -30,6 +33,7 @@ _JOB_BITS = {"log": LOG, "exit": EXIT, "pid": PID}
 
 _is_job = re.compile(r"hermes_bg_[A-Za-z0-9_-]+").fullmatch
 _is_session = re.compile(f"s-[{SESSION_ALPHABET}]{{8}}").fullmatch
+is_cache_dir = re.compile(f"{CACHE_DIR}[{SESSION_ALPHABET}]{{4}}").fullmatch
 _is_stored_key = re.compile(r"(.+?)(?:(-results)|-shared-([1-9]))?").fullmatch
 _random = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-|[0-9a-f]{12}").match  # a UUID or a hash, shown as a glob
 # What Hermes 0.19.0 makes in its temp directory. A clone called hermes-agent is none of it.
@@ -87,16 +91,20 @@ class Folder(NamedTuple):
 
 AREAS = ("terminal", "scratch")
 PROFILE_ROOT = "profile-tmp"  # what Hermes writes under a named profile, which its export must not take
-ROOTS = {"terminal": "terminal", "scratch": "scratch", PROFILE_ROOT: "terminal"}  # to the area that `manage` names
+ROOTS = ("terminal", "scratch", PROFILE_ROOT)  # and one for each cache_dir
 TERMINAL = Folder("terminal", "")
-ROOT_FOLDERS = {root: Folder(root, f"{root}/") for root in ROOTS} | {TERMINAL.root: TERMINAL}
+
+
+def root_folder(key: str) -> Folder | None:
+    if key == TERMINAL.root:
+        return TERMINAL
+    return Folder(key, f"{key}/") if key in ROOTS or is_cache_dir(key) else None
 
 
 def stored_as(key: str) -> tuple[Folder, int] | None:
     """The folder that a name under pins/ or trash/ stands for, and how many directories further its entries lie."""
-    if not (match := _is_stored_key(key)) or match[1] not in ROOTS:
+    if not (match := _is_stored_key(key)) or not (root := root_folder(match[1])):
         return None
-    root = ROOT_FOLDERS[match[1]]
     return root.child(RESULTS) if match[2] else root, int(match[3] or 0)
 
 
@@ -131,7 +139,7 @@ def split(name: str) -> tuple[Folder, str]:
     above, slash, stem = name.rpartition("/")
     if not slash:
         return TERMINAL, stem
-    root = ROOT_FOLDERS.get(above.partition("/")[0], TERMINAL)
+    root = root_folder(above.partition("/")[0]) or TERMINAL
     return Folder(root.root, above + slash, above[len(root.prefix) :]), stem
 
 
@@ -169,7 +177,9 @@ def kind_of(folder: Folder, stem: str, mask: int, is_directory: bool) -> Kind:
 def family_of(name: str) -> str:
     """The start that the names from one leak share, such as `pip-` or `tmp`; empty if there is none."""
     folder, slash, stem = name.rpartition("/")
-    if not folder and (match := _random(stem)):
-        return re.sub("[0-9a-f]", "?", match[0])
+    if (match := _random(stem)) and not split(name)[0].below:
+        return folder + slash + re.sub("[0-9a-f]", "?", match[0])
     match = None if folder.endswith(RESULTS) else _family(stem)
+    if not match and slash and not split(name)[0].below:
+        return ""  # the runs in a shared folder are alike, and the children of a root are not
     return folder + slash + (match[0] if match else "")

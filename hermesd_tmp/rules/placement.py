@@ -7,7 +7,7 @@ from hermesd_tmp.rules.text import shown
 from hermesd_tmp.rules.units import GIB, format_size
 
 SMALL_DISK = 5 * GIB
-_FIX = "point terminal.temp_dir at a local disk"
+_FIX = "set hermesd_tmp.cache_dir to a new directory on a local disk"
 
 
 class Directory(NamedTuple):

@@ -21,6 +21,7 @@ class MinFree(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class Settings:
     temp_dir: str = ""
+    cache_dir: str = ""
     max_age: float = 72 * HOUR
     interval: float = HOUR
     age_by: str = "auto"
@@ -41,6 +42,7 @@ def gentler(new: Settings, old: Settings) -> Settings:
     """The new settings, except where the old ones would delete less."""
     return replace(
         new,
+        cache_dir=old.cache_dir if new.cache_dir and old.cache_dir.startswith(new.cache_dir) else new.cache_dir,
         max_age=max(new.max_age, old.max_age),
         interval=old.interval if old.interval == MAX_DURATION else new.interval,  # any other only delays a sweep
         age_by=new.age_by if new.age_by == old.age_by else "auto",

@@ -20,7 +20,7 @@ class Rule(NamedTuple):
 
 BUILT_IN = (Rule(names.RESULTS, 1), Rule("claude-[0-9]+", 2), Rule("pytest-of-.+", 1))
 # Whatever the rules say. Below a root's name, entries would have the names of that root's.
-_NEVER = frozenset({*names.ROOTS.keys() - {names.TERMINAL.root}, *names.MARKERS, names.PRUNE_STAMP, names.GIT})
+_NEVER = frozenset({*names.ROOTS[1:], *names.MARKERS, *names.NOT_IN_CACHE_DIR, names.PRUNE_STAMP, names.GIT})
 
 
 class SharedFolders(NamedTuple):
@@ -34,7 +34,7 @@ class SharedFolders(NamedTuple):
         return "|".join(sorted({rule.pattern for rules in self.lists for rule in rules if rule.depth}))
 
     def depth_of(self, child: str) -> int:
-        if child in _NEVER:
+        if child in _NEVER or names.is_cache_dir(child):
             return 0
         return min(next((rule.depth for rule in rules if re.fullmatch(rule.pattern, child)), 0) for rules in self.lists)
 

@@ -64,6 +64,8 @@ class Call:
         params = {name: value for name, value in self.params.items() if name != "home"}
         self.find_home()
         try:
+            if self.method.needs_cache:
+                self.home.follow_cache_dir()
             return self.method.handler(self, **params)
         except OSError as error:
             raise named_error(self, error, self.home.path) from None
@@ -75,6 +77,7 @@ class Method(NamedTuple):
     on_worker: bool | str  # whether it reads or changes trees, or the param that makes it do so
     is_question: bool  # it is not worth answering once the caller has left
     deadline: float  # for one that waits beside the loop
+    needs_cache: bool  # else it never waits for the disk of a cache_dir
 
 
 METHODS: dict[str, Method] = {}
@@ -87,10 +90,11 @@ def method(
     on_worker: bool | str = False,
     is_question: bool = False,
     deadline: float = ASIDE_DEADLINE,
+    needs_cache: bool = True,
     **params: Param,
 ) -> Callable[[Callable[..., Json]], Callable[..., Json]]:
     def register(handler: Callable[..., Json]) -> Callable[..., Json]:
-        METHODS[wire_name] = Method(handler, params | {"home": _HOME}, on_worker, is_question, deadline)
+        METHODS[wire_name] = Method(handler, params | {"home": _HOME}, on_worker, is_question, deadline, needs_cache)
         return handler
 
     return register

@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Callable
 
 from hermesd_tmp import protocol
+from hermesd_tmp.cache import cache_dirs
 from hermesd_tmp.cache.homes import Homes
 from hermesd_tmp.cache.runtime import Runtime
 from hermesd_tmp.cleanup.pauses import Pauses
@@ -16,6 +17,7 @@ from hermesd_tmp.service.calls import METHODS, Json, Service
 from hermesd_tmp.service.methods import prepare
 from hermesd_tmp.settings.homes import root_of
 from hermesd_tmp.settings.owner import Owner, become
+from hermesd_tmp.state.directory import StateDirectory
 
 Progress = Callable[[Json], None] | None
 
@@ -70,7 +72,8 @@ class Local:
             try:
                 if getattr(METHODS.get(method), "on_worker", False):
                     top = root_of(self._home)
-                    usage.seen_as_root += usage.scan({top, os.path.realpath(top)}, lambda: None).uses
+                    others = [each.path for each in cache_dirs.listed(StateDirectory(top))]
+                    usage.seen_as_root += usage.scan({top, os.path.realpath(top), *others}, lambda: None).uses
                 become(owner)
                 self._service = None
                 result = self.call(method, params, lambda report: send(protocol.notification("progress", report)))

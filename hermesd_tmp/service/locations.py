@@ -4,6 +4,7 @@ import functools
 import os
 import time
 
+from hermesd_tmp.cache.cache_dirs import PROFILE, TOP
 from hermesd_tmp.cache.home import Env, Home
 from hermesd_tmp.cache.homes import Homes
 from hermesd_tmp.hermes_plugin import links
@@ -18,17 +19,38 @@ _WATCHED = 8  # how many of the user's locations are watched for space
 
 def locate(homes: Homes, home: Home, env: Env, create: bool = True) -> Resolution:
     current = home.live.current()
+    if current.settings.cache_dir and not home.cache.place:
+        home.follow_cache_dir(may_create=True)
     homes.claim(named := candidates(current, os.environ if env is None else env))
     named = [each if each.lasting or each.flaw else each._replace(path=links.target_of(each.path)) for each in named]
-    found = resolve(home.path, current, [reachable(home.reach, each) for each in named], home.is_session, create)
+    named = [reachable(home.reach, each) for each in named if each.lasting or not _is_superseded(home, each.path)]
+    cache = home.cache
+    found = resolve(home.path, current, named, home.is_session, create, cache.path if cache.place else "")
     if create and found.managed:
         home.mark()
-    found.warnings[:0] = config_warnings(current)
+    found.warnings[:0] = config_warnings(current) + [str(home.cache_dir_trouble)] * bool(home.cache_dir_trouble)
     if _is_ram(found.path, int(time.monotonic())):
-        found.warnings.append(f"{shown(found.path)} is in RAM (tmpfs or ramfs); point terminal.temp_dir at a real disk")
+        fix = f"set {'hermesd_tmp.cache_dir' if found.managed else 'terminal.temp_dir'} to"
+        found.warnings.append(
+            f"{shown(found.path)} is in RAM (tmpfs or ramfs); set hermesd_tmp.cache_dir or terminal.temp_dir to a real disk"
+        )
     if not found.managed and found.path not in home.chosen:
         home.chosen = (*home.chosen, found.path)[-_WATCHED:]
     return found
+
+
+def _is_superseded(home: Home, path: str) -> bool:
+    """Whether a process has inherited it as its TMPDIR from another profile, or from before cache_dir changed."""
+    if path == home.cache.path:
+        return False
+    if path == home.default.path:
+        return bool(home.cache.place)
+    dirs = home.cache_dirs
+    return any(
+        (path.startswith(each.place_of(PROFILE)) and path.endswith("/tmp"))
+        or (path == each.path and dirs.has(each, TOP))
+        for each in dirs.known
+    )
 
 
 def reachable(reach: Reach, candidate: Candidate) -> Candidate:
@@ -56,5 +78,5 @@ def too_long(path: str) -> list[str]:
         return []
     return [
         f"{shown(path)} is too long to hold a Unix socket ({length} bytes; without the plugin, Hermes needs at most "
-        f"{LONGEST_PATH}); choose a shorter terminal.temp_dir or HERMES_HOME"
+        f"{LONGEST_PATH}); choose a shorter hermesd_tmp.cache_dir or terminal.temp_dir"
     ]

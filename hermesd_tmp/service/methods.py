@@ -48,14 +48,14 @@ def prepare(
     return Call(found, types.check(name, found.params, given), service, asker, notify)
 
 
-@method("ping")
+@method("ping", needs_cache=False)
 def _ping(call: Call) -> Json:
     """Say who is answering."""
     who = {"version": __version__, "protocol": protocol.VERSION, "pid": os.getpid(), "home": escape(call.home.path)}
     return who | {"stalled_for": round(call.service.stalled_for(call.home), 1)}
 
 
-@method("describe")
+@method("describe", needs_cache=False)
 def _describe(call: Call) -> Json:
     """List every method with its params."""
 
@@ -360,7 +360,7 @@ def _notify(call: Call, channel: str) -> Json:
     return {"channel": channel, "delivered": handoff.send(call.home.path, channel, notice)}
 
 
-@method("subscribe")
+@method("subscribe", needs_cache=False)
 def _subscribe(call: Call) -> Json:
     """Receive `event` notifications on this connection: for the given home, or else for all."""
     if call.service.upkeep is None:

@@ -35,11 +35,11 @@ def place(homes: Homes, home: Home, env: Env, create: bool = True) -> Placement:
     if session := next(filter(home.is_session, given), None):  # .env may have replaced one of the three
         why = Problem("run", f"it runs under hermesd-tmp run, in {shown(session)}") if session == old.path else None
         if create and home.entries_at(session):
-            markers.mark(os.path.dirname(home.cache.path), [markers.DOTENV])
+            markers.mark(os.path.dirname(home.default.path), [markers.DOTENV])
         return Placement(old._replace(path=session), why)
     if found.source == "fallback":
         return Placement(old, Problem("location", found.warnings[-1]))
-    is_default = found.path == home.cache.path and found.source != "config" and not os.path.islink(found.path)
+    is_default = found.path == home.default.path and found.source != "config" and not os.path.islink(found.path)
     scratch = home.roots["scratch"]
     if is_default and scratch.is_managed and os.path.realpath(old.path) == scratch.real_path:
         why = Problem("scratch", f"Hermes has pointed it at {shown(old.path)}, which is managed")
@@ -57,14 +57,14 @@ def place(homes: Homes, home: Home, env: Env, create: bool = True) -> Placement:
         if why := drawback(new, _directory(old.path), is_chosen=not is_default):
             return Placement(old, why)
     if create and is_default:
-        markers.mark(os.path.dirname(home.top.cache.path), [markers.DOTENV])
+        markers.mark(os.path.dirname(home.top.default.path), [markers.DOTENV])
     return Placement(found, None)
 
 
 def git_ceiling(home: Home, path: str) -> str | None:
     """With it in GIT_CEILING_DIRECTORIES, a temp directory in a home is no part of a repository of that home."""
     real = os.path.realpath(path)
-    tops = (root.real_path for root in home.roots.values() if f"{real}/".startswith(f"{root.real_path}/"))
+    tops = (root.real_path for root in home.roots.values() if root.holds(real))
     return next((os.path.dirname(top) for top in tops if ":" not in top), None)
 
 

@@ -6,6 +6,7 @@ by key, and `${VAR}` is expanded. A flaw is fatal only if it could change what i
 
 import json
 import math
+import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -102,7 +103,17 @@ def _manage(text: str) -> tuple[str, ...]:
     return tuple(area for area in AREAS if area in map(str.lower, words))
 
 
+def _cache_dir(text: str) -> str:
+    if text.lower() in _OFF:
+        return ""
+    if not text.isprintable() or not os.path.isabs(path := os.path.expanduser(text)):
+        raise _refuse(text, "is not an absolute path", "write one like /mnt/ssd/hermes")
+    return os.path.normpath(path)
+
+
+HARMLESS = ("cache_dir", *channels.KEYS)  # they have no say in what goes, so a flaw in one pauses nothing
 KEYS: dict[str, Callable[[str], Any]] = {
+    "cache_dir": _cache_dir,
     "max_age": _max_age,
     "interval": _interval,
     "age_by": _age_by,
@@ -198,7 +209,7 @@ class _Reading:
         key = mention.key
         if key == TEMP_DIR:
             self._unused += _paths(mention.node)  # they are kept as the user's, so nothing goes for this flaw
-        if key in (TEMP_DIR, NOTHING, *channels.KEYS) or not self._could_keep_more(mention, settings):
+        if key in (TEMP_DIR, NOTHING, *HARMLESS) or not self._could_keep_more(mention, settings):
             self._warnings.append(flaw)
         elif mention.is_hidden and key in self._written:
             hidden, counting = quoted(", ".join(mention.node.texts())), quoted(self._written[key])

@@ -20,8 +20,7 @@ from hermesd_tmp.errors import Error
 from hermesd_tmp.rules.policy import Settings, gentler
 from hermesd_tmp.rules.text import shown
 from hermesd_tmp.rules.units import MIB
-from hermesd_tmp.settings import channels
-from hermesd_tmp.settings.config import KEYS, Config, read_config, settings_from
+from hermesd_tmp.settings.config import HARMLESS, KEYS, Config, read_config, settings_from
 from hermesd_tmp.settings.document import Flaw
 from hermesd_tmp.settings.envfile import EnvFile, read_envfile
 from hermesd_tmp.settings.homes import STATE
@@ -128,8 +127,8 @@ class LiveSettings:
             settings = self._with_grace(config, contents)
         else:
             settings = last.settings if self._has_good else settings_from(config.temp_dir, self._trusted)
-            # Somebody has to hear of the flaw.
-            told = {key: KEYS[key](config.written[key]) for key in channels.KEYS if key in config.written}
+            # Somebody has to hear of the flaw, and files have to go where the user said.
+            told = {key: KEYS[key](config.written[key]) for key in HARMLESS if key in config.written}
             settings = dataclasses.replace(settings, **told)
         return Current(settings, envfile, next(iter(problems), None), warnings, unused)
 

@@ -1,6 +1,6 @@
 """Where temp files go. The first usable candidate wins:
 
-    terminal.temp_dir, TERMINAL_TEMP_DIR, TMPDIR, TMP, TEMP, <home>/cache/terminal, /tmp
+    terminal.temp_dir, TERMINAL_TEMP_DIR, TMPDIR, TMP, TEMP, cache_dir, <home>/cache/terminal, /tmp
 
 This module also runs on Windows, where TMPDIR, TMP and TEMP are ignored.
 """
@@ -67,8 +67,14 @@ def candidates(current: Current, env: Mapping[str, str]) -> list[Candidate]:
 
 
 def resolve(
-    home: str, current: Current, named: list[Candidate], is_session: Callable[[str], bool], create: bool = True
+    home: str,
+    current: Current,
+    named: list[Candidate],
+    is_session: Callable[[str], bool],
+    create: bool = True,
+    cache_dir: str = "",
 ) -> Resolution:
+    """`cache_dir` is this home's directory in the one of that setting, if it can be used."""
     warnings = ["; ".join(warning) for warning in current.envfile.warnings]
     cache = area_path(home)
     manage = current.settings.manage
@@ -82,6 +88,7 @@ def resolve(
             continue
         real = os.path.realpath(each.path)
         areas = [os.path.join(os.path.realpath(os.path.dirname(cache)), area) for area in manage]
+        areas += [cache_dir] * bool(cache_dir and "terminal" in manage)
         if not each.lasting and any(real.startswith(f"{area}/") for area in areas):
             warnings.append(
                 f"{each.label} {shown(each.path)} lies inside the managed cache and is kept only while in use; "
@@ -89,6 +96,8 @@ def resolve(
             )
         return Resolution(each.path, each.source, real in areas, warnings)
 
+    if cache_dir:
+        return Resolution(cache_dir, "default", "terminal" in manage, warnings)
     flaw, is_link = _make_cache(home, create)
     if not flaw:
         if is_link:

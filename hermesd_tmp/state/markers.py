@@ -27,3 +27,12 @@ def mark(directory: str, names: Iterable[str] = MARKERS) -> None:
                 os.unlink(path)
             finally:
                 os.close(fd)
+
+
+def unmark(directory: str) -> None:
+    for name in MARKERS:
+        with contextlib.suppress(OSError):
+            with open(os.open(path := f"{directory}/{name}", os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+                is_ours = file.read(4096) == _CONTENT[name]
+            if is_ours:
+                os.unlink(path)

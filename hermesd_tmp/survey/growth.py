@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from hermesd_tmp.linux import mounts, tree
 from hermesd_tmp.rules.fall import Fall
+from hermesd_tmp.rules.names import PRIVATE
 
 _SECONDS = 0.5  # of CPU time, for one top
 _FILES_OF_OLD = 20_000  # in directories that have gained no name, this many files are looked at
@@ -48,7 +49,7 @@ def files_below(
             points = mounts.table().at
             for count, (name, is_directory) in enumerate(children, 1):
                 below = f"{path.rstrip('/')}/{name}"
-                if below in skipped or (below in points and points[below].device != device):
+                if below in skipped or name == PRIVATE or (below in points and points[below].device != device):
                     continue
                 with contextlib.suppress(OSError):
                     if is_directory:

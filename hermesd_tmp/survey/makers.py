@@ -20,7 +20,7 @@ def home_of(homes: Sequence[Home], paths: Iterable[str]) -> Home | None:
     for path in paths:
         for home in homes:
             real = home.reach.resolve(path) or path
-            if any(f"{real}/".startswith(f"{root.real_path}/") for root in home.managed_roots()):
+            if any(root.holds(real) for root in home.managed_roots()):
                 return home
     return None
 

@@ -72,7 +72,7 @@ def tidy(home: Home) -> None:
     with contextlib.suppress(OSError, Error):
         for root in home.managed_roots():
             home.reach.check(root.path)
-        gone = [name for name in home.uses.all() if not home.root_of(name).is_managed or not birth_of(home, name)]
+        gone = [name for name in home.uses.all() if home.is_swept(name) and not birth_of(home, name)]
         with home.entry_lock():
             home.uses.tidy(set(gone))
         home.commands.tidy(_TIDY_EVERY, worth_keeping)

@@ -34,7 +34,7 @@ def command_line(world):
     for command in re.findall(r"(?m)^  ([a-z]+)  +[a-z]", world.cli("--help").stdout):
         yield f"command {command}"
         options = world.cli(command, "--help").stdout.partition("examples:")[0]
-        yield from (f"command {command} {flag}" for flag in re.findall(r"(?m)^  (--[a-z-]+)", options))
+        yield from (f"command {command} {flag}" for flag in re.findall(r"(?m)^  (?:-[a-gi-z], )?(--[a-z-]+)", options))
 
 
 def socket_api(world):

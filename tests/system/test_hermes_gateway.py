@@ -35,6 +35,9 @@ def start(world):
     )
     base = f"model: {{provider: custom, default: mock, base_url: '{url}', api_key: x, context_length: 128000}}\n"
     base += "security: {tirith_enabled: false}\napprovals: {mode: 'off'}\nplugins: {enabled: [hermesd-tmp]}\n"
+    base += "display: {busy_input_mode: queue}\n"  # a turn ends a moment after its reply
+
+    world.cleanup.callback(lambda: print(chat.replies, world.log()))
 
     def configure(more="", home=world.home):
         world.write(home / "config.yaml", base + more)

@@ -1,0 +1,234 @@
+"""The directories that `cache_dir` names, or has named. Such a directory is the root home's cache, and holds:
+
+    .hermesd-tmp/mark              JSON: its `id`, and the Hermes `home` that it belongs to
+    .hermesd-tmp/default/          the root home's trash; only with this is the top of the directory pruned
+    .hermesd-tmp/profile-<name>/   a profile's trash, and its cache in `tmp`
+
+The file `cache-dirs` in the root home's state lists them, so that one which is no longer named is still swept.
+"""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from hermesd_tmp.errors import Error
+from hermesd_tmp.linux import locks, mounts
+from hermesd_tmp.linux.clock import birth_time
+from hermesd_tmp.linux.reach import Reach
+from hermesd_tmp.linux.waiting import may_wait
+from hermesd_tmp.rules import names
+from hermesd_tmp.rules.text import shown
+from hermesd_tmp.settings.homes import area_path
+from hermesd_tmp.settings.resolve import unusable
+from hermesd_tmp.state import markers
+from hermesd_tmp.state.directory import StateDirectory, open_regular, sync
+
+TOP, PROFILE = "default", "profile-"
+_LIST, _MARK = "cache-dirs", f"{names.PRIVATE}/mark"
+_PATIENCE = 5.0
+
+
+class CacheDir(NamedTuple):
+    key: str  # of the roots in it
+    path: str  # the real one
+    mount: str  # the point of the mount that it lay on
+    inode: int
+    born: float | None
+
+    def place_of(self, tenant: str) -> str:
+        return f"{self.path}/{names.PRIVATE}/{tenant}"
+
+    def cache_of(self, tenant: str) -> str:
+        return self.path if tenant == TOP else f"{self.place_of(tenant)}/tmp"
+
+
+def listed(state: StateDirectory) -> list[CacheDir]:
+    with contextlib.suppress(OSError, ValueError, TypeError), open_regular(f"{state.path}/{_LIST}") as file:
+        rows = [CacheDir(*row) for row in json.load(file)]
+        return [row for row in rows if names.is_cache_dir(row.key) and os.path.isabs(row.path)]
+    return []
+
+
+class CacheDirs:
+    """Of a root home and its profiles. A tenant is the name of one of these in a directory."""
+
+    def __init__(self, state: StateDirectory, reach: Reach) -> None:
+        self.known: list[CacheDir] = []  # replaced, never changed
+        self._state, self._reach, self._home = state, reach, os.path.realpath(state.home)
+        self._seen = 0, 0
+
+    def load(self) -> list[CacheDir]:
+        """While the list is missing, the last one holds."""
+        with contextlib.suppress(OSError):
+            found = os.stat(f"{self._state.path}/{_LIST}")
+            if (seen := (found.st_ino, found.st_mtime_ns)) != self._seen:
+                self.known, self._seen = listed(self._state), seen
+        return self.known
+
+    def has(self, directory: CacheDir, tenant: str) -> bool:
+        """Whether that tenant's cache is there now, and is ours to prune."""
+        with contextlib.suppress(OSError):
+            self._reach.check(directory.path)
+            is_marked = _mark_in(directory.path) == (directory.key, self._home)
+            return is_marked and os.path.isdir(directory.place_of(tenant)) and not os.path.islink(directory.path)
+        return False
+
+    def open(self, path: str, tenant: str, may_create: bool) -> CacheDir:
+        """Raises Error, with nothing touched, if it cannot be used."""
+        try:
+            self._reach.check(path)
+            real = os.path.realpath(path)
+            known = next((each for each in self.load() if each.path == real), None)
+            is_ready = known and self.has(known, tenant) and not unusable(known.cache_of(tenant))
+            if known and is_ready and (not may_create or os.path.exists(f"{self._state.path}/{_LIST}")):
+                return known
+            with self._changing():
+                known = next((each for each in self.load() if each.path == real), None)
+                key = self._vet(real, known, tenant)
+                if not (may_create or (key and os.path.isdir(f"{real}/{names.PRIVATE}/{tenant}"))):
+                    raise Error("not_found", "it has not been made yet")
+                return self._take(real, key, tenant)
+        except OSError as error:
+            raise _refusal(f"it cannot be used ({error.strerror})", "check its owner, mode and mount") from None
+
+    def leave(self, directory: CacheDir, tenant: str) -> None:
+        """Give up a tenant's place if it is empty. The directory itself stays."""
+        place, cache = directory.place_of(tenant), directory.cache_of(tenant)
+        with contextlib.suppress(OSError, Error), self._changing():
+            if not _foreign(cache, (*names.MARKERS, *names.NOT_IN_CACHE_DIR)):
+                _remove_empty_trash(place)
+                markers.unmark(cache)
+                if tenant != TOP:
+                    with contextlib.suppress(FileNotFoundError):
+                        os.rmdir(cache)
+                    os.unlink(f"{place}/inode")
+                os.rmdir(place)
+                self._forget_if_unused(directory)
+
+    def disown(self, directory: CacheDir) -> None:
+        """Never prune its top again, as the user has chosen it for themselves. What is in its trash stays."""
+        with self._changing():
+            markers.unmark(directory.path)
+            os.rename(directory.place_of(TOP), left := directory.place_of(f"left-{os.urandom(3).hex()}"))
+            with contextlib.suppress(OSError):
+                _remove_empty_trash(left)
+                os.rmdir(left)
+                self._forget_if_unused(directory)
+
+    def follow_profiles(self, directory: CacheDir) -> None:
+        """A renamed profile keeps its place. That of a deleted one becomes one entry of the root home's."""
+        with contextlib.suppress(OSError, Error):
+            self._reach.check(directory.path)
+            if _mark_in(directory.path) != (directory.key, self._home):
+                return
+            present = {}
+            with contextlib.suppress(FileNotFoundError), os.scandir(f"{self._state.home}/profiles") as profiles:
+                present = {PROFILE + each.name: str(each.inode()) for each in profiles}
+            for tenant in os.listdir(f"{directory.path}/{names.PRIVATE}"):
+                if tenant.startswith(PROFILE) and tenant not in present:
+                    with open_regular(f"{(place := directory.place_of(tenant))}/inode") as file:
+                        inode = file.read().decode(errors="replace")
+                    if heir := next((name for name in present if present[name] == inode), None):
+                        os.rename(place, directory.place_of(heir))
+                    else:
+                        os.rename(place, f"{self.open(directory.path, TOP, True).path}/{tenant}-{os.urandom(3).hex()}")
+
+    def _changing(self) -> contextlib.AbstractContextManager[None]:
+        may_wait()
+        return locks.holding(self._state.home, locks.Lock.CACHE_DIRS, _PATIENCE)
+
+    def _forget_if_unused(self, directory: CacheDir) -> None:
+        if os.listdir(private := f"{directory.path}/{names.PRIVATE}") == ["mark"]:
+            self._save(each for each in self.load() if each != directory)
+            os.unlink(f"{directory.path}/{_MARK}")
+            os.rmdir(private)
+
+    def _vet(self, real: str, known: CacheDir | None, tenant: str) -> str | None:
+        """The key that it has had, if any."""
+        for other in (os.path.dirname(area_path(self._home)), f"{self._home}/profiles", *(e.path for e in self.known)):
+            if real.startswith(f"{other}/"):
+                raise _refusal(f"it lies inside {shown(other)}", "name a directory on the disk that you want to use")
+        is_there = os.path.lexists(real)
+        if known and known.mount not in mounts.table().at and (not is_there or real == known.mount):
+            raise _refusal(f"its disk is not mounted at {shown(known.mount)}", "mount it")
+        if not is_there:
+            if flaw := unusable(parent := os.path.dirname(real)):
+                raise _refusal(f"it cannot be made in {shown(parent)}, as {flaw[0]}", "mount its disk, or make it")
+            return known.key if known else None
+        if flaw := unusable(real):
+            raise _refusal(*flaw)
+        if (found := os.stat(real)).st_uid != os.geteuid():
+            raise _refusal("it belongs to another user", "name a new directory inside it")
+        key, home = _mark_in(real) or (None, None)
+        has_moved_here = home and not os.path.exists(home) and any(each.key == key for each in self.known)
+        if home not in (None, self._home) and not has_moved_here:
+            raise _refusal(f"it is the cache of {shown(str(home))}", "give each Hermes home its own")
+        # `find -delete` in a temp directory takes the mark too.
+        is_same = (
+            known and not key and known.born and (known.inode, known.born) == (found.st_ino, birth_time(None, real))
+        )
+        has_room = key and (tenant != TOP or os.path.isdir(f"{real}/{names.PRIVATE}/{TOP}"))
+        if not (has_room or is_same):
+            name = _foreign(real, names.NOT_IN_CACHE_DIR) or (
+                not key and _foreign(f"{real}/{names.PRIVATE}", ["mark.new"])
+            )
+            if name:
+                raise _refusal(
+                    f"it has somebody's files in it, such as {shown(name)}", "name an empty or a new directory"
+                )
+        return key or (known.key if known else None)
+
+    def _take(self, real: str, key: str | None, tenant: str) -> CacheDir:
+        key = key or names.CACHE_DIR + names.session_stem(os.urandom(4))[2:]
+        for path in (real, f"{real}/{names.PRIVATE}"):
+            with contextlib.suppress(FileExistsError):
+                os.mkdir(path, 0o700)
+        if _mark_in(real) != (key, self._home):
+            with contextlib.suppress(OSError):
+                os.chmod(real, 0o700)
+            with open(fresh := f"{real}/{_MARK}.new", "w") as file:
+                json.dump({"id": key, "home": self._home}, file)
+            sync(fresh)
+            os.replace(fresh, f"{real}/{_MARK}")
+        directory = CacheDir(key, real, mounts.mount_at(real).point, os.stat(real).st_ino, birth_time(None, real))
+        self._state.ensure(insist=True)
+        self._save([*(each for each in self.load() if each.key != key and each.path != real), directory])
+        for path in (directory.place_of(tenant), directory.cache_of(tenant)):
+            with contextlib.suppress(FileExistsError):
+                os.mkdir(path, 0o700)
+        if tenant != TOP:
+            with open(f"{directory.place_of(tenant)}/inode", "w") as file:
+                file.write(str(os.lstat(f"{self._state.home}/profiles/{tenant.removeprefix(PROFILE)}").st_ino))
+        for path in (directory.place_of(tenant), f"{real}/{names.PRIVATE}", real):
+            sync(path)
+        return directory
+
+    def _save(self, directories: Iterable[CacheDir]) -> None:
+        self._state.write(f"{self._state.path}/{_LIST}", json.dumps(list(directories)).encode())
+        self.load()
+
+
+def _mark_in(path: str) -> tuple[str, str] | None:
+    with contextlib.suppress(FileNotFoundError, ValueError, LookupError, TypeError):
+        with open_regular(f"{path}/{_MARK}") as file:
+            mark = json.load(file)
+        return (mark["id"], str(mark["home"])) if names.is_cache_dir(mark["id"]) else None
+    return None
+
+
+def _foreign(path: str, ours: Iterable[str]) -> str | None:
+    with contextlib.suppress(FileNotFoundError), os.scandir(path) as children:
+        return next((child.name for child in children if child.name not in ours), None)
+    return None
+
+
+def _remove_empty_trash(place: str) -> None:
+    for part in ("trash", "doomed"):
+        with contextlib.suppress(FileNotFoundError):
+            os.rmdir(f"{place}/{part}")
+
+
+def _refusal(cause: str, fix: str) -> Error:
+    return Error("not_managed", cause, fix)
