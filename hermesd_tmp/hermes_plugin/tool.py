@@ -38,18 +38,25 @@ def act(args: Json, ask: Callable[..., Json], open_directory: Callable[[], Json]
     if action == "restore":
         return ask("restore", name=path)
     if action == "explain":
-        found = ask("explain", path=path)
-        result: Json = {
-            key: found[key] for key in ("name", "keep", "removed", "reason", "bytes", "restorable") if key in found
-        }
-        message = re.sub(r"(\(pid \d+), .*", r"\1).", found["message"])
-        return result | {"message": re.sub("hermesd-tmp restore .*", "the action restore", message)}
+        return explanation(ask("explain", path=path), "the action restore")
     if action == "space":
-        status = ask("status", env=env, for_hermes=True)
-        result = {"free_bytes": status["filesystem"]["free_bytes"], "cache_bytes": status["bytes"]}
-        warnings = [note["text"] for note in ask("brief")["notes"]]
-        return result | {"path": status["path"], "pressure": status["pressure"], "warnings": warnings}
+        return space(ask("status", env=env, for_hermes=True), [note["text"] for note in ask("brief")["notes"]])
     return {"error": "action must be dir, pin, space, explain or restore"}
+
+
+def explanation(found: Json, how_to_restore: str) -> Json:
+    """A result of `explain`, for a model. The MCP server uses this too, and `space`."""
+    result = {key: found[key] for key in ("name", "keep", "removed", "reason", "bytes", "restorable") if key in found}
+    message = re.sub(r"(\(pid \d+), .*", r"\1).", found["message"])
+    if (evidence := found.get("evidence", {})).get("how") == "argument":  # the path runs on to the argument's end
+        message = f"{message.partition('a process has ')[0]}a process has it as an argument (pid {evidence['pid']})."
+    return result | {"message": re.sub("hermesd-tmp restore .*", how_to_restore, message)}
+
+
+def space(status: Json, warnings: list[str]) -> Json:
+    """A result of `status`, for a model. Its own warnings are for a person, and may quote a command."""
+    result = {"free_bytes": status["filesystem"]["free_bytes"], "cache_bytes": status["bytes"]}
+    return result | {"path": status["path"], "pressure": status["pressure"], "warnings": warnings}
 
 
 def has_run_out(result: str) -> bool:
