@@ -20,7 +20,7 @@ LAYERS = [
     "report",
     "service",
     "client",
-    "api daemon",
+    "api daemon mcp",
     "cli __main__",
 ]
 
