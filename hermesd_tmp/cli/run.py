@@ -7,7 +7,7 @@ import signal
 import time
 from argparse import Namespace
 
-from hermesd_tmp.cli import output
+from hermesd_tmp.cli import output, variables
 from hermesd_tmp.cli.commands import PATIENCE
 from hermesd_tmp.client import Client
 from hermesd_tmp.errors import Error
@@ -55,12 +55,7 @@ def _open_session(home: str, argv: list[str], args: Namespace) -> tuple[str, dic
         _attribute(client, argv, args, since, session["path"])
     output.warn(session["warnings"])
     path = unescape(session["path"])
-    env = {**os.environ, "TMPDIR": path, "TMP": path, "TEMP": path}
-    if session["managed"] and ":" not in (
-        cache := os.path.dirname(path)
-    ):  # else git would find a repository of the home
-        env["GIT_CEILING_DIRECTORIES"] = ":".join(filter(None, (env.get("GIT_CEILING_DIRECTORIES"), cache)))
-    return path, env
+    return path, variables.for_session(path, session["managed"], os.environ)
 
 
 def _attribute(client: Client, argv: list[str], args: Namespace, since: float, path: str) -> None:
