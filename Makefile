@@ -29,8 +29,8 @@ soak: .venv/dev-installed
 bench: setup
 	$(BIN)/python tests/bench/bench.py $(ARGS)
 
-# The real Hermes, in a venv of its own, for tests/system/test_hermes.py.
-hermes: .venv-hermes/bin/hermes
+# The real Hermes, in a venv of its own, for tests/system. Its extra brings the MCP client 1.26.
+hermes: .venv-hermes/bin/mcp
 
 deb:
 	packaging/build-deb dist
@@ -49,6 +49,6 @@ $(BIN)/pip:
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@ .venv/installed
 
-.venv-hermes/bin/hermes:
+.venv-hermes/bin/mcp:
 	$(PYTHON) -m venv .venv-hermes
-	.venv-hermes/bin/pip install --quiet hermes-agent==$(HERMES_VERSION)
+	.venv-hermes/bin/pip install --quiet 'hermes-agent[mcp]==$(HERMES_VERSION)'

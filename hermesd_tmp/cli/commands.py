@@ -47,7 +47,19 @@ COMMON = (
 
 COMMANDS = {
     "serve": Command("run the daemon in the foreground", "HERMES_HOME=/var/tmp/demo hermesd-tmp serve"),
-    "resolve": Command("print the temp directory", 'export TMPDIR="$(hermesd-tmp resolve)"'),
+    "resolve": Command(
+        "print the temp directory",
+        'cd "$(hermesd-tmp resolve)"\neval "$(hermesd-tmp resolve --export)"\nhermesd-tmp resolve --export | source',
+        _option(
+            "--export",
+            "SHELL",
+            "print lines that set TMPDIR and other agents' variables, for sh or fish; auto goes by the shell that asks",
+            nargs="?",
+            const="auto",
+            choices=("auto", "sh", "fish"),
+        ),
+    ),
+    "mcp": Command("serve MCP on standard input and output, for any agent", "claude mcp add tmp -- hermesd-tmp mcp"),
     "new": Command(
         "print a new session directory",
         "dir=$(hermesd-tmp new --pid $$)\nhermesd-tmp new --name build --ttl 7d --need 5G",
@@ -152,7 +164,7 @@ GROUPS = {
     "look": ("status", "ls", "du", "explain", "history", "watch"),
     "free space": ("rm", "prune", "adopt", "resume"),
     "keep": ("pin", "unpin", "restore"),
-    "get a temp directory": ("run", "new", "release", "resolve"),
+    "get a temp directory": ("run", "new", "release", "resolve", "mcp"),
     "set up": ("install", "uninstall", "doctor", "serve", "help"),
 }
 _ALIASES = {"list": "ls", "remove": "rm"}

@@ -93,6 +93,14 @@ def _dispatch(args: Namespace) -> int:
         from hermesd_tmp.cli.run import run
 
         return run(home, args)
+    if args.command == "resolve" and args.export:
+        from hermesd_tmp.cli.export import export
+
+        return export(home, args)
+    if args.command == "mcp":
+        from hermesd_tmp.mcp.start import start
+
+        return start(home, PATIENCE, args.clock)
     if args.command in ("install", "uninstall", "doctor"):
         import hermesd_tmp.service.local  # noqa: F401 (the owner may be unable to read it)
         from hermesd_tmp.cli import doctor, findings, install
