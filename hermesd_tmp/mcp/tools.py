@@ -3,16 +3,18 @@
 import contextlib
 import os
 import sys
+import time
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from hermesd_tmp.client import Client
 from hermesd_tmp.errors import Error
+from hermesd_tmp.hermes_plugin.daemon import Json
 from hermesd_tmp.hermes_plugin.tool import explanation, space
 from hermesd_tmp.linux.waiting import once_measured
-from hermesd_tmp.protocol import Json
 from hermesd_tmp.rules.text import quoted, unescape
 
+_PAUSES = (0.1, 0.5, 2.0)  # before each new try: a daemon that is dying may still accept a connection
 _PATIENCE_AT_EXIT = 1.0  # the agent is waiting, and the lease ends with this process anyway
 
 
@@ -60,12 +62,14 @@ class Tools:
     def call(self, name: str, arguments: Json) -> Json:
         """Raises Error."""
         checked = _checked(name, arguments)
-        try:
-            return self._call(name, checked)
-        except Error as error:
-            if error.name != "disconnected" or name == "restore":  # the others can be done twice
-                raise
-            return self._call(name, checked)
+        for pause in _PAUSES if name != "restore" else ():  # the others can be done twice
+            try:
+                return self._call(name, checked)
+            except Error as error:
+                if error.name != "disconnected":
+                    raise
+            time.sleep(pause)
+        return self._call(name, checked)
 
     def close(self) -> None:
         """So that the directory's idle time counts from now."""
