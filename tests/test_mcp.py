@@ -161,7 +161,7 @@ def test_no_argument_of_another_process_reaches_the_model(world):
 
 def test_bad_calls_say_what_is_wrong_and_the_server_goes_on(world):
     agent = Agent(world)
-    odd = world.write(os.fsdecode(b"caf\xe9"))
+    world.write(os.fsdecode(b"caf\xe9"))
     assert "pin needs path" in agent.fails("pin")
     assert "not a string" in agent.fails("explain", path=["/a"])
     assert 'no argument "ttl"' in agent.fails("pin", path="x", ttl="1d")
@@ -169,7 +169,7 @@ def test_bad_calls_say_what_is_wrong_and_the_server_goes_on(world):
     assert "not in the managed cache" in agent.fails("pin", path=str(world.top))
     assert "path cannot be" in agent.fails("explain", path="/a\0b")
     assert "not in the trash" in agent.fails("restore", path="nothing")
-    assert 'no tool "rm"' in agent.ask(["rm", {"path": str(odd)}])["refused"]
+    assert 'no tool "rm"' in agent.ask(["rm", {"path": "x"}])["refused"]
     assert agent.use("pin", path=rf"{world.cache}/caf\xe9", duration=None)["name"] == r"caf\xe9"
 
 

@@ -13,7 +13,7 @@ from hermesd_tmp.hermes_plugin import links
 from hermesd_tmp.hermes_plugin.environment import CEILING, LONGEST_PATH, TEMP
 from hermesd_tmp.rules import names
 
-# Claude Code's, and that of Bun, which opencode runs on. Older releases of both ignore TMPDIR.
+# Claude Code's, and that of Bun, which opencode runs on. Both go before TMPDIR.
 OF_AGENTS = ("CLAUDE_CODE_TMPDIR", "BUN_TMPDIR")
 RECORD = "HERMESD_TMP_EXPORTED"
 
