@@ -23,6 +23,7 @@ LAYERS = [
     "api daemon mcp",
     "cli __main__",
 ]
+PURE = ("bisect", "collections", "dataclasses", "enum", "itertools", "math", "re", "typing", "zlib")
 
 
 def imports_of(path):
@@ -57,7 +58,7 @@ def calls_in(path):
 def test_the_rules_touch_no_disk():
     for path in sources("rules"):
         modules = {name.partition(".")[0] for name in imports_of(path)}
-        assert modules <= {"collections", "dataclasses", "enum", "hermesd_tmp", "math", "os", "re", "typing"}, path
+        assert modules <= {*PURE, "hermesd_tmp", "os"}, path
         assert not [name for name in imports_of(path) if name.startswith("os.")] and "open" not in calls_in(path)
         assert {call for call in calls_in(path) if call.startswith("os.")} <= {"os.fsencode", "os.fsdecode"}, path
 
