@@ -198,7 +198,9 @@ def test_without_the_extra_it_says_how_to_get_it(world, origin, wanted, in_venv)
     done = world.cli("mcp", env=env, code=1)
     installer = [f"{world.top}/venv/bin/pip", "install"] if in_venv else ["pipx", "install", "--force"]
     assert done.stdout == "" and "needs the extra [mcp]" in done.stderr
-    assert shlex.split(done.stderr.partition("run: ")[2]) == installer + [each.format(top=world.top) for each in wanted]
+    assert shlex.split(done.stderr.partition("\n  run: ")[2]) == installer + [
+        each.format(top=world.top) for each in wanted
+    ]
 
 
 def test_nothing_else_loads_the_sdk(world):

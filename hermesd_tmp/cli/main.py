@@ -98,9 +98,9 @@ def _dispatch(args: Namespace) -> int:
 
         return export(home, args)
     if args.command == "mcp":
-        from hermesd_tmp.mcp.start import start
+        from hermesd_tmp.cli.serve_mcp import serve_mcp
 
-        return start(home, PATIENCE, args.clock)
+        return serve_mcp(home, args)
     if args.command in ("install", "uninstall", "doctor"):
         import hermesd_tmp.service.local  # noqa: F401 (the owner may be unable to read it)
         from hermesd_tmp.cli import doctor, findings, install

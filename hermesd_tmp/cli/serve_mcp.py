@@ -1,4 +1,4 @@
-"""Starting the server or, without the SDK, saying how this installation gets it."""
+"""`mcp`: starting the server or, without the SDK, saying how this installation gets it."""
 
 import contextlib
 import importlib.metadata
@@ -7,20 +7,26 @@ import os
 import shlex
 import sys
 import urllib.parse
-from collections.abc import Callable
+from argparse import Namespace
 
+from hermesd_tmp.cli import output
+from hermesd_tmp.cli.commands import PATIENCE
+from hermesd_tmp.cli.layout import wrap
 from hermesd_tmp.client import Client
 from hermesd_tmp.errors import Error
 from hermesd_tmp.mcp.tools import Tools
 
 
-def start(home: str, patience: float, clock: Callable[[], float]) -> int:
+def serve_mcp(home: str, args: Namespace) -> int:
     try:
         from hermesd_tmp.mcp.server import serve
     except ImportError as error:
         message = f"the MCP server needs the extra [mcp], with version 2 of the SDK ({error.name} cannot be imported)"
-        raise Error("unsupported", message, f"to get it,\nrun: {_install_command()}") from None
-    tools = Tools(lambda timeout=patience: Client(home, timeout=timeout, clock=clock))
+        command = _install_command()
+        status = output.fail(Error("unsupported", message, "install it", command=command), args.json)
+        print(wrap(f"run: {command}", "  ", stream=sys.stderr), file=sys.stderr)
+        return status
+    tools = Tools(lambda timeout=PATIENCE: Client(home, timeout=timeout, clock=args.clock))
     with contextlib.closing(tools):
         serve(tools)
     return 0
