@@ -93,6 +93,14 @@ def _dispatch(args: Namespace) -> int:
         from hermesd_tmp.cli.run import run
 
         return run(home, args)
+    if args.command == "resolve" and args.export:
+        from hermesd_tmp.cli.export import export
+
+        return export(home, args)
+    if args.command == "mcp":
+        from hermesd_tmp.cli.serve_mcp import serve_mcp
+
+        return serve_mcp(home, args)
     if args.command in ("install", "uninstall", "doctor"):
         import hermesd_tmp.service.local  # noqa: F401 (the owner may be unable to read it)
         from hermesd_tmp.cli import doctor, findings, install
