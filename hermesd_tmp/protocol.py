@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import re
 
@@ -9,6 +10,7 @@ from hermesd_tmp.errors import Error
 
 TYPE_CHECKING = False  # importing typing would add a third to the start-up of `hermesd-tmp new`
 if TYPE_CHECKING:
+    from collections.abc import Iterator
     from typing import Any
 
     Json = dict[str, Any]
@@ -18,6 +20,7 @@ MAX_REQUEST = 1 << 20
 MAX_DEPTH = 32
 MAX_BATCH = 1000
 
+_PIECE = 200  # entries; about a millisecond
 FLAT = {"flat": True}  # the metadata of a dataclass field whose own fields stand in its place
 _CODES = {
     "parse_error": -32700,
@@ -29,7 +32,7 @@ _CODES = {
 }
 _APPLICATION_ERROR = -32000
 _EXAMPLE = 'send one line like {"jsonrpc":"2.0","id":1,"method":"describe"}'
-_to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+_to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=list).encode
 
 
 class Lines:
@@ -61,6 +64,17 @@ class Lines:
 
 def encode(message: object) -> bytes:
     return _to_json(message).encode() + b"\n"
+
+
+def pieces(response: Json) -> Iterator[bytes]:
+    """The same line bit by bit, for a result whose `entries` are an iterator."""
+    result = dict(response["result"])
+    entries, comma = result.pop("entries"), b""
+    yield encode(response | {"result": result | {"entries": []}}).removesuffix(end := b"]}}\n")
+    while piece := list(itertools.islice(entries, _PIECE)):
+        yield comma + encode(piece)[1:-2]
+        comma = b","
+    yield end
 
 
 def plain(value: Any) -> Any:

@@ -9,8 +9,6 @@ from pathlib import Path
 import pytest
 from support.world import MIB, require, until
 
-from hermesd_tmp.daemon import watcher
-
 
 def test_an_agent_learns_that_a_job_ended_without_polling(world):
     world.serve()
@@ -34,10 +32,6 @@ def test_results_and_renames_are_followed(world):
     result.rename(result.with_name("b.txt"))
     assert event("entry.removed")["reason"] is None
     until(lambda: [line["name"] for line in client.status({})["largest"]] == ["hermes-results/b.txt"])
-
-
-def test_a_move_holds_back_no_event():
-    assert watcher.InotifyMoveEventGrouper()._queue.delay == 0
 
 
 def test_a_restored_job_has_not_just_exited(world):
@@ -107,9 +101,7 @@ def test_in_a_flood_no_lasting_entry_goes_unannounced(world):
 
 def test_a_dead_reader_is_replaced(world):
     prelude = """
-import threading
 from watchdog.observers.inotify_c import InotifyFD
-threading.excepthook = lambda _: None
 handle = InotifyFD.handle_event
 InotifyFD.handle_event = lambda self, event: 1 / 0 if event.name == b"poison" else handle(self, event)
 """

@@ -114,7 +114,8 @@ class OpenFolder:
             suspects = list(entries)
         else:
             pattern = f"{_SPECIAL}|{self._shared.pattern}" if self._shared and not self.parent else _SPECIAL
-            suspects = list(filter(re.compile(pattern).fullmatch, entries))
+            is_suspect = re.compile(pattern).fullmatch
+            suspects = [stem for stem in entries if is_suspect(stem)]  # filter() would keep the loop waiting
         listing = Listing(entries, [], [])
         for stem in suspects:
             if stem.startswith(names.STAGING_PREFIX):

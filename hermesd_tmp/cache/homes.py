@@ -2,8 +2,11 @@
 
 import contextlib
 import os
+import re
+import time
 
 from hermesd_tmp.cache.home import Env, Home
+from hermesd_tmp.cache.roots import Spellings, ways_to
 from hermesd_tmp.cache.runtime import Runtime
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Event, Topic
@@ -12,7 +15,11 @@ from hermesd_tmp.rules.names import AREAS
 from hermesd_tmp.rules.problems import Problem
 from hermesd_tmp.rules.text import shown
 from hermesd_tmp.settings.homes import area_path, profile_paths, root_of
+from hermesd_tmp.settings.live import Current
 from hermesd_tmp.settings.resolve import Candidate, candidates
+
+_MANY, _REUSE = 8, 50
+_is_below_a_root = re.compile(rf"/({'|'.join(AREAS)}|profiles/[^/]+\.tmp)/").search
 
 
 class Homes:
@@ -22,6 +29,7 @@ class Homes:
         self.reach = Reach(area_path(self.root), lambda problem: runtime.emit(Event(Topic.MOUNT_HUNG, str(problem))))
         self.problems: list[Problem] = []  # with the homes that `discover` last left out
         self._served: dict[str, Home] = {}
+        self._recorded: tuple[float, list[str], dict[Home, Current], dict[str, str]] = 0.0, [], {}, {}
 
     def find(self, path: str | None = None) -> Home:
         """Raises OSError if the home lies on a mount that hangs."""
@@ -68,14 +76,30 @@ class Homes:
         return list(found)
 
     def record_locations(self, env: Env = None) -> None:
-        """Record what any home's settings, or the caller's environment, point to in any cache."""
-        for home in self.discover():
-            self.claim(candidates(home.live.current(), os.environ if env is None else env))
+        """Record what any home's settings, or the caller's environment, point to in any cache.
 
-    def claim(self, named: list[Candidate]) -> None:
-        if named := [each for each in named if each.lasting and not each.flaw and self._may_be_in_a_cache(each.path)]:
-            for home in self.discover():
-                home.claim(named)
+        With many profiles that is slow, so it is not done again for a moment if none of their settings has changed.
+        """
+        start, env = time.monotonic(), os.environ if env is None else env
+        until, paths, known, last_env = self._recorded
+        is_recent = start < until and last_env == env and paths == self._paths()
+        if is_recent and all(home.live.current() is current for home, current in known.items()):
+            return
+        paths, homes = self._paths(), self.discover()
+        known = {home: home.live.current() for home in homes}
+        self.claim([each for current in known.values() for each in candidates(current, env)], homes)
+        is_plain = not self.problems and not any(home.remote for home in homes)
+        lasts = min(_REUSE * (time.monotonic() - start), 1.0) if is_plain and len(homes) > _MANY else 0
+        self._recorded = start + lasts, paths, known, dict(env) if lasts else {}
+
+    def claim(self, named: list[Candidate], homes: list[Home] | None = None) -> None:
+        lasting = {(each.path, each.source): each for each in named if each.lasting and not each.flaw}.values()
+        if not (named := [each for each in lasting if self._may_be_in_a_cache(each.path)]):
+            return
+        ways = {each: [f"{way}/" for way in ways_to(each.path, self.reach)] for each in named}
+        for home in self.discover() if homes is None else homes:
+            tops = tuple(f"{top}/" for top in Spellings(home.roots.values()).roots)
+            home.claim(each for each in named if any(way.startswith(tops) for way in ways[each]))
 
     def close(self) -> None:
         for home in list(self._served.values()):
@@ -102,13 +126,9 @@ class Homes:
             self.reach.check(path)
         except OSError:
             return True
-        if self._serve(self.root).cache_dirs.known:
-            return True
-        return any(
-            f"/{area}/" in each
-            for area in (*AREAS, "profiles")
-            for each in (os.path.normpath(path), os.path.realpath(path))
-        )
+        others = tuple(f"{each.path}/" for each in self._serve(self.root).cache_dirs.load())
+        ways = os.path.normpath(path), os.path.realpath(path)
+        return any(_is_below_a_root(way) or f"{way}/".startswith(others) for way in ways)
 
 
 def _find_guests(homes: list[Home]) -> list[Problem]:

@@ -4,11 +4,14 @@ It says when the cache is over `max_size`, and which families there are. What go
 Only the worker touches it. Other threads read `summary`, which is frozen.
 """
 
+import bisect
 import contextlib
 import heapq
+import itertools
 import os
 import stat
 import time
+from array import array
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -16,6 +19,7 @@ from typing import Any, NamedTuple
 from hermesd_tmp.cache.folders import Folders, OpenFolder
 from hermesd_tmp.cache.roots import Root, open_folders
 from hermesd_tmp.cache.runtime import Runtime
+from hermesd_tmp.cache.totals import Links, Total, Totals, total_of
 from hermesd_tmp.events import Topic
 from hermesd_tmp.linux import tree
 from hermesd_tmp.linux.mounts import remote_among
@@ -26,6 +30,7 @@ from hermesd_tmp.rules.origins import Origin
 from hermesd_tmp.rules.text import escape
 
 FAMILY_MIN = 5  # this many names with one prefix show as one line
+_LARGEST = 10
 _SHORTEST_SPAN = 0.04  # over less time than this, a change of size says little about a rate
 _EXIT_PATIENCE = 2.0  # a shell creates `.exit` before it writes the code
 
@@ -36,13 +41,13 @@ class Record:
     kind: Kind
     bytes: int = 0  # of files with one name
     inodes: int = 0
-    links: dict[int, int] | None = None  # inode to bytes, for files with several
+    links: Links | None = None
     extent: int = 0  # what growth goes by: for a job the log's length, which trimming leaves alone
     measured: float = 0.0  # on the monotonic clock
 
     @property
     def all_bytes(self) -> int:
-        return self.bytes + sum(self.links.values()) if self.links else self.bytes
+        return self.bytes + self.links.bytes if self.links else self.bytes
 
 
 class Line(NamedTuple):
@@ -53,14 +58,8 @@ class Line(NamedTuple):
     growth: float  # bytes a second
 
 
-class Total(NamedTuple):
-    entries: int = 0
-    bytes: int = 0
-    inodes: int = 0
-
-
 class Calm(NamedTuple):
-    """The last measurement while the disk had room, in bytes."""
+    """Of a root: the last measurement while its disk had room, in bytes."""
 
     cache: int
     free: int
@@ -70,7 +69,8 @@ class Calm(NamedTuple):
 class Summary:
     total: Total = field(default_factory=Total)
     kinds: Mapping[Kind, Total] = field(default_factory=dict)
-    largest: Sequence[Line] = ()
+    roots: Mapping[str, Total] = field(default_factory=dict)
+    ranked: Sequence[Line] = ()  # the largest of each root
     families: Sequence[Line] = ()
     growing: Sequence[Line] = ()
     reasons: Mapping[str, str] = field(default_factory=dict)  # of the largest
@@ -79,9 +79,29 @@ class Summary:
     trash: Total = field(default_factory=Total)
     scratch: Mapping[str, Any] | None = None
     measured_at: float | None = None
-    calm: Calm | None = None
+    calm: Mapping[str, Calm] = field(default_factory=dict)
     with_subvolumes: Sequence[str] = ()
     folders: Sequence[Folder] = ()  # below the roots, those most worth watching first; a parent precedes its children
+
+    @property
+    def largest(self) -> Sequence[Line]:
+        return self.ranked[:_LARGEST]
+
+    def within(self, roots: Iterable[Root]) -> "Summary":
+        """The part that is about these roots, such as those on one disk."""
+        keys = {root.folder.root for root in roots}
+
+        def there(lines: Sequence[Line]) -> list[Line]:
+            return [line for line in lines if _root_of(line.name) in keys]
+
+        return replace(
+            self,
+            total=total_of(total for key, total in self.roots.items() if key in keys),
+            ranked=there(self.ranked),
+            families=there(self.families),
+            growing=there(self.growing),
+            calm={key: calm for key, calm in self.calm.items() if key in keys},
+        )
 
 
 class Inventory:
@@ -91,9 +111,8 @@ class Inventory:
         self.awaited: dict[str, float] = {}  # jobs whose `.exit` is still empty, and since when
         self.is_loaded = False
         self._roots, self._runtime, self._emit = roots, runtime, emit
-        self._totals = {kind: [0, 0, 0] for kind in Kind}  # entries, bytes, inodes
+        self._totals = Totals()
         self._families: dict[str, list[int]] = {}  # entries, bytes
-        self._links: dict[int, list[Any]] = {}  # entries that have it, bytes, the kind that is charged
         self._growth: dict[str, float] = {}
         self._with_subvolumes: set[str] = set()
         self._folders: set[str] = set()  # their names
@@ -121,8 +140,8 @@ class Inventory:
         self.is_loaded = True
         self.publish(among=self.records if measure else (), folders=[opened.folder for opened in below])
 
-    def update(self, entries: Iterable[str]) -> None:
-        """Measure these entries again, be they new, changed or gone. A folder among them calls for a listing."""
+    def update(self, entries: Iterable[str]) -> bool:
+        """Measure these entries again, be they new, changed or gone. True if one is a folder, to be listed."""
         has_folder = False
         with open_folders(self._roots()) as folders:
             for name in entries:
@@ -132,8 +151,7 @@ class Inventory:
                 else:
                     self._lose(name)
         self.publish(among=entries)
-        if has_folder:
-            self.rescan()
+        return has_folder
 
     def drop(self, name: str) -> bool:
         if record := self.records.pop(name, None):
@@ -159,13 +177,22 @@ class Inventory:
             record = self.records[name]
             return Line(name, record.kind, record.all_bytes, 1, self._growth.get(name, 0.0))
 
-        present = filter(self.records.__contains__, {*among, *(line.name for line in self.summary.largest)})
+        ranked: dict[str, list[tuple[int, str]]] = {}
+        for name in itertools.chain(among, (each.name for each in self.summary.ranked)):
+            if record := self.records.get(name):
+                best, rank = ranked.setdefault(_root_of(name), []), (-record.all_bytes, name)
+                if (len(best) < _LARGEST or rank < best[-1]) and rank not in best:
+                    bisect.insort(best, rank)
+                    del best[_LARGEST:]
         families = [Line(key, "", row[1], row[0], 0) for key, row in self._families.items() if row[0] >= FAMILY_MIN]
+        rows = self._totals.rows
+        kinds = {kind: total_of(row for key, row in rows.items() if key[1] is kind) for kind in Kind}
         self.summary = replace(
             self.summary,
-            total=Total(*map(sum, zip(*self._totals.values(), strict=True))),
-            kinds={kind: Total(*row) for kind, row in self._totals.items() if row[0]},
-            largest=[line(n) for n in heapq.nsmallest(10, present, key=lambda n: (-self.records[n].all_bytes, n))],
+            total=total_of(rows.values()),
+            kinds={kind: total for kind, total in kinds.items() if total.entries},
+            roots={root: total_of(row for key, row in rows.items() if key[0] == root) for root in {k[0] for k in rows}},
+            ranked=[line(name) for _, name in heapq.merge(*ranked.values())],
             families=heapq.nlargest(5, families, key=lambda family: family.bytes + 4096 * family.entries),
             growing=[line(name) for name in heapq.nlargest(5, self._growth, key=self._growth.__getitem__)],
             with_subvolumes=sorted(self._with_subvolumes)[:10],
@@ -203,12 +230,13 @@ class Inventory:
         (self._with_subvolumes.add if size.has_subvolume else self._with_subvolumes.discard)(name)
         mask = names.group(found)[stem]
         kind = names.kind_of(opened.folder, stem, mask, stem in found and stat.S_ISDIR(found[stem].st_mode))
-        links = {inode: link[0] for inode, link in size.links.items()} or None
+        links = Links(opened.found.st_dev, size.linked_bytes, array("Q", size.links)) if size.links else None
         record = Record(mask, kind, size.own_bytes, size.own_inodes, links, measured=time.monotonic())
         record.extent = found[f"{stem}.log"].st_size if mask & names.LOG else record.all_bytes
         if (old := self.records.get(name)) and old.measured:
             self._note_growth(name, old, record)
-        self._put(name, record)
+        if self._put(name, record) and links:
+            self._totals.link((opened.folder.root, kind), links.device, size.linked())
         if not (self.is_loaded and self._runtime.is_daemon):
             return
         if old is None:
@@ -235,35 +263,31 @@ class Inventory:
             self.awaited.pop(name, None)
             self._emit(Topic.JOB_EXITED, name=escape(name), id=stem.removeprefix("hermes_bg_"), code=code)
 
-    def _put(self, name: str, record: Record) -> None:
+    def _put(self, name: str, record: Record) -> bool:
+        """False if the figures are the same as before. Else the caller has to count its links."""
         old = self.records.get(name)
         self.records[name] = record
         if old:
             if (old.bytes, old.inodes, old.kind, old.links) == (record.bytes, record.inodes, record.kind, record.links):
-                return
+                return False
             self._count(name, old, -1)
         self._count(name, record, 1)
+        return True
 
     def _count(self, name: str, record: Record, sign: int) -> None:
-        total = self._totals[record.kind]
-        total[0] += sign
-        total[1] += sign * record.bytes
-        total[2] += sign * record.inodes
-        for inode, size in record.links.items() if record.links else ():
-            link = self._links.setdefault(inode, [0, size, record.kind])
-            link[0] += sign
-            if link[0] == (sign > 0):  # the first entry to have it, or the last
-                charged = self._totals[link[2]]
-                charged[1] += sign * link[1]
-                charged[2] += sign
-            if not link[0]:
-                del self._links[inode]
+        self._totals.count((_root_of(name), record.kind), sign, record.bytes, record.inodes)
+        if record.links and sign < 0:
+            self._totals.unlink(record.links)
         if prefix := names.family_of(name):
             family = self._families.setdefault(prefix, [0, 0])
             family[0] += sign
             family[1] += sign * record.all_bytes
             if not family[0]:
                 del self._families[prefix]
+
+
+def _root_of(name: str) -> str:
+    return names.split(name)[0].root if "/" in name else names.TERMINAL.root
 
 
 def _worth_watching(opened: OpenFolder) -> tuple[bool, int, float]:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from hermesd_tmp.cache.runtime import Runtime
 from hermesd_tmp.linux import tree
+from hermesd_tmp.linux.inodes import InodeMap
 from hermesd_tmp.linux.mounts import Mount, mount_at
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.names import Folder
@@ -104,11 +105,11 @@ class Trash:
             with contextlib.suppress(FileNotFoundError):
                 stamp = os.stat(batch.path).st_mtime_ns
                 old = self._measured.get(batch.path)
-                measured[batch.path] = old if old and old[0] == stamp else (stamp, self.items_in(batch, {}))
+                measured[batch.path] = old if old and old[0] == stamp else (stamp, self.items_in(batch, InodeMap()))
         self._measured = measured
         return [item for _, items in measured.values() for item in items]
 
-    def items_in(self, batch: Batch, names_left: dict[int, int]) -> list[Item]:
+    def items_in(self, batch: Batch, names_left: InodeMap) -> list[Item]:
         """The entries of a batch, each with the bytes that deleting it after the earlier ones would free."""
         items = []
         with open_directory(batch.path) as fd:

@@ -10,6 +10,7 @@ from hermesd_tmp.cache.trash import open_directory
 from hermesd_tmp.cleanup.logs import Logs
 from hermesd_tmp.cleanup.run import Cleanup
 from hermesd_tmp.linux import disk, extents, mounts, writers
+from hermesd_tmp.linux.inodes import InodeMap
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.relief import Item, Step
 from hermesd_tmp.rules.units import MIB
@@ -63,7 +64,7 @@ class Offers:
 
 def _idle(run: Cleanup, path: str | None) -> Iterator[Item]:
     """What nothing holds. Unsaved work is left to the sweep, which puts it into the trash."""
-    survey, names_left = run.survey, dict[int, int]()
+    survey, names_left = run.survey, InodeMap()
     for entry in survey.entries():
         if not (verdict := survey.judge(entry)).keep and not survey.has_unsaved_work(entry):
             size, shared = entry.size.freed(names_left), survey.unfreeable(entry) if path else 0

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import errno
+import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,10 +11,13 @@ from dataclasses import dataclass, field
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.roots import Root
 from hermesd_tmp.cleanup.gain import Gain
+from hermesd_tmp.cleanup.logs import Logs
 from hermesd_tmp.cleanup.offers import Offers
 from hermesd_tmp.cleanup.run import Actor, Cleanup, cleaning
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Topic
+from hermesd_tmp.linux import disk, mounts, writers
+from hermesd_tmp.linux.inodes import InodeMap
 from hermesd_tmp.rules import leaks as leak_rules
 from hermesd_tmp.rules import relief as rules
 from hermesd_tmp.rules.fall import Fall
@@ -26,6 +30,8 @@ from hermesd_tmp.survey import leaks
 from hermesd_tmp.survey.scan import Scope
 
 _REPORT_EVERY = 10 * MINUTE  # for one log, which may be trimmed ten times a second
+_HEAD_START = 0.02  # that the steps in their order have, and in which a log shows its speed
+_RECENT = 2.0
 _SMALL_PER_SYNC = 100
 _GIVEN_UP_FOR = 60 * MINUTE  # a step that has gained nothing
 
@@ -48,6 +54,8 @@ class Relief:
     def __init__(self) -> None:
         self._offers = Offers()
         self._given_up: dict[tuple[str, Step], tuple[float, int]] = {}  # until when, and the bytes left in place
+        self._lengths: dict[str, tuple[float, int]] = {}  # of open logs, and when they had them
+        self._has_trimmed = False  # in this round, beside it
         self._reported: dict[tuple[Home, str, bool], float] = {}
 
     def for_pressure(self, path: str, homes: Mapping[Home, Sequence[Root]], fall: Fall | None = None) -> Outcome:
@@ -55,6 +63,7 @@ class Relief:
         gain, givers, shared = Gain(path), [], 0
         space = gain.space()
         self._offers.begin_round()
+        self._has_trimmed = False
         with contextlib.ExitStack() as stack:
             for home, roots in homes.items():
                 if is_short(space, mark := marks(space, home.settings.min_free)):
@@ -72,6 +81,34 @@ class Relief:
         trimmed = frozenset(item.file for item in taken[Step.TRIM])
         return Outcome(gain.freed, shared, bool(trimmed or taken[Step.LEAK]), evicted, trimmed)
 
+    def trim_meanwhile(
+        self, path: str, homes: Mapping[Home, Sequence[Root]], is_waiting: Callable[[], bool]
+    ) -> Outcome:
+        """Trim the logs that cannot wait, on another thread, while `for_pressure` waits or surveys."""
+        files = writers.open_files(mounts.mount_at(path).device)
+        logs = {file.path for file in files if not file.is_deleted and rules.is_log(os.path.basename(file.path))}
+        recent = {log: seen for log, seen in self._lengths.items() if seen[0] > time.monotonic() - _RECENT}
+        before = _lengths_of(logs) | recent
+        time.sleep(_HEAD_START if logs else 0)
+        self._lengths = now = _lengths_of(logs & before.keys())
+        rates = {log: (length - before[log][1]) / (at - before[log][0]) for log, (at, length) in now.items()}
+        space = disk.space_at(path)
+        if not (urgent := {log for log, rate in rates.items() if rules.cannot_wait(rate, space)}) or not is_waiting():
+            return Outcome()
+        gain, trimmed = Gain(path), set()
+        for home, roots in homes.items():
+            scope = dataclasses.replace(_scope(home, roots), is_beside=True)
+            items = Logs(home, scope.roots or ()).trimmable(urgent, is_full=False)
+            if items and is_short(gain.space(), marks(space, home.settings.min_free)):
+                with contextlib.suppress(Error, OSError), cleaning(home, Actor.PRESSURE, scope) as run:
+                    gain.prepare()
+                    for item in (item for item in items if self._trim(run, item)):
+                        gain.expect(Amount(item.bytes, 0))
+                        trimmed.add(item.file)
+                        self._has_trimmed = True
+        gain.confirm()
+        return Outcome(gain.freed, 0, bool(trimmed), 0, frozenset(trimmed))
+
     def for_budget(self, home: Home, over: int) -> int:
         """Free this much of the cache and its trash. Returns how much of it could not be."""
         with cleaning(home, Actor.BUDGET, _scope(home, None)) as run:
@@ -87,7 +124,7 @@ class Relief:
         """Returns the bytes that stay because deleting them would free nothing."""
 
         def need(giver: _Giver) -> Amount:
-            if step in rules.COSTLY and any(each.taken[Step.TRIM] for each in givers):
+            if step in rules.COSTLY and (self._has_trimmed or any(each.taken[Step.TRIM] for each in givers)):
                 self._take_step(Step.TRIM, givers, gain, path)  # the log has grown again
                 return shortfall(gain.space(), giver.mark)  # with the cause in hand, the mark is enough
             return shortfall(gain.space(), giver.target)
@@ -146,7 +183,7 @@ class Relief:
                 ):
                     continue
                 shared = run.survey.unfreeable(entry)
-                item = Item(name, 0, max(entry.size.freed({}) - shared, 0), entry.size.inodes, shared=shared)
+                item = Item(name, 0, max(entry.size.freed(InodeMap()) - shared, 0), entry.size.inodes, shared=shared)
                 gain.prepare()
                 if rules.helps(Step.LEAK, item, need) and run.remove([entry]):
                     giver.taken[Step.LEAK].append(item)
@@ -199,6 +236,14 @@ class Relief:
         return self._reported.setdefault(key, now) == now
 
 
+def _lengths_of(logs: set[str]) -> dict[str, tuple[float, int]]:
+    lengths = {}
+    for log in logs:
+        with contextlib.suppress(OSError):
+            lengths[log] = time.monotonic(), os.lstat(log).st_size
+    return lengths
+
+
 def _scope(home: Home, roots: Sequence[Root] | None) -> Scope:
     managed = [root for root in home.managed_roots() if roots is None or root in roots]
     return Scope(max_age=min(home.settings.min_idle, home.settings.max_age), roots=managed)
@@ -217,12 +262,12 @@ def _is_worth_it(step: Step, offers: list[_Offer], gain: Gain, need: Callable[[_
     on_offer = rules.total(item for _, item in offers if rules.helps(step, item, wanted))
 
     def is_cause() -> bool:
-        homes = {giver.run.home for giver, _ in offers}
+        homes = {giver.run.home: giver.roots for giver, _ in offers}
         for home in homes:
             home.inventory.rescan(measure=True)
-        summaries = [home.inventory.summary for home in homes]
+        summaries = [home.inventory.summary.within(roots) for home, roots in homes.items()]
         held = rules.total(Amount(each.total.bytes, each.total.inodes) for each in summaries)
-        calm = [each.calm for each in summaries if each.calm]
+        calm = [each for summary in summaries for each in summary.calm.values()]
         then = (sum(each.cache for each in calm), min(each.free for each in calm)) if calm else None
         return rules.has_filled_the_disk(held, space, wanted, then)
 

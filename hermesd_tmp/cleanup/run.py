@@ -19,6 +19,7 @@ from hermesd_tmp.cleanup.staging import Staging
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Topic
 from hermesd_tmp.linux import disk, process, removal
+from hermesd_tmp.linux.inodes import InodeMap
 from hermesd_tmp.protocol import plain
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.origins import Origin
@@ -124,7 +125,7 @@ class Cleanup:
         self._staging = Staging(home)
         self._remover = Remover(home, survey, self._staging)
         self._has_records, self._random = False, os.urandom(2).hex()
-        self._names_left: dict[int, int] = {}
+        self._names_left = InodeMap()
         self._settings_due = time.monotonic() + _SETTINGS_CHECK
 
     def close(self) -> None:
@@ -133,7 +134,8 @@ class Cleanup:
         self.result.saw_nobody = bool(self.result.removed) and is_alone
         self._remover.close()
         self._staging.close()
-        self.home.inventory.publish()
+        if self.result.removed:
+            self.home.inventory.publish()
         if self._has_records:
             self.home.ledger.flush()
 

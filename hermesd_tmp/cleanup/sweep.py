@@ -106,6 +106,7 @@ def _tidy_holds(home: Home, survey: Survey) -> None:
                     home.reach.check(path)
                 gone += [] if disk.exists(None, path) else [session]
     home.leases.tidy(held, gone)
+    survey.holds.read_pins()
     for name, pin in survey.holds.pins.items():
         if pin.until <= survey.now:
             with contextlib.suppress(OSError, Error), home.entry_lock():

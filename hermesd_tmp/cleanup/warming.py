@@ -42,6 +42,8 @@ def warm_pinned(home: Home, name: str | None = None) -> None:
     if not home.hermes_prunes or (name is None and root.is_managed):
         return
     with surveying(home, Scope(max_age=math.inf, roots=[root])) as survey:
+        if name is None:
+            survey.holds.read_pins()
         # A pinned folder may have no entry to stand for it.
         folders = (survey.folders.at(f"{each}/") for each in ([name] if name else survey.holds.pins))
         wholes = (survey.whole(opened) for opened in folders if opened)

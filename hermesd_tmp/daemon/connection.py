@@ -4,12 +4,14 @@ import asyncio
 import select
 import time
 import traceback
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, cast
 
 from hermesd_tmp import protocol
 from hermesd_tmp.daemon.aside import run_aside
 from hermesd_tmp.errors import Cancelled, Error
 from hermesd_tmp.events import Event, Topic
+from hermesd_tmp.linux import memory
 from hermesd_tmp.linux.waiting import WouldWait
 from hermesd_tmp.rules.text import escape
 from hermesd_tmp.rules.units import MIB
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from hermesd_tmp.daemon.server import Server
 
 MOST_UNREAD = MIB  # of notifications; answers are bounded by not reading further requests
+_MANY_PIECES = 20
 _TURN = 16  # requests, before other clients get theirs
 _BUFFER = memoryview(bytearray(64 * 1024))  # shared: it is emptied before the loop reads again
 
@@ -35,7 +38,9 @@ class Connection(asyncio.BufferedProtocol):
         self._loop = asyncio.get_running_loop()
         self._lines = protocol.Lines()
         self._task: asyncio.Task[None] | None = None
-        self._is_blocked = False
+        self._is_writable = asyncio.Event()
+        self._is_writable.set()
+        self._held_back: bytearray | None = None  # events, while half an answer has been sent
 
     @property
     def is_working(self) -> bool:
@@ -55,6 +60,7 @@ class Connection(asyncio.BufferedProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.is_gone = True
+        self._is_writable.set()
         self._server.forget(self)
 
     def get_buffer(self, sizehint: int) -> memoryview:
@@ -72,24 +78,26 @@ class Connection(asyncio.BufferedProtocol):
         return True  # `echo request | socat` still waits for its answer
 
     def pause_writing(self) -> None:
-        self._is_blocked = True
+        self._is_writable.clear()
 
     def resume_writing(self) -> None:
-        self._is_blocked = False
+        self._is_writable.set()
         self._loop.call_soon(self._pump)
 
     def notify(self, line: bytes) -> None:
         if self.transport.is_closing():
             return
-        if self.transport.get_write_buffer_size() > MOST_UNREAD:
+        if self.transport.get_write_buffer_size() + len(self._held_back or b"") > MOST_UNREAD:
             self._server.refuse(f"Dropped pid {self._pid}, which is not reading its events")
             self.transport.abort()
-        else:
+        elif self._held_back is None:
             self.transport.write(line)
+        else:
+            self._held_back += line
 
     def _pump(self) -> None:
         for _ in range(_TURN):
-            if self._task or self._is_blocked or self.transport.is_closing():
+            if self._task or not self._is_writable.is_set() or self.transport.is_closing():
                 break
             try:
                 line = self._lines.take()
@@ -157,7 +165,11 @@ class Connection(asyncio.BufferedProtocol):
     async def _answer_later(self, message: Any, step: Call | list[Any]) -> None:
         try:
             if isinstance(step, Call):
-                self._send(await self._finish(message, step))
+                response = await self._finish(message, step)
+                if response and isinstance(response.get("result", {}).get("entries"), Iterator):
+                    await self._send_in_pieces(response)
+                else:
+                    self._send(response)
                 return
             responses = []
             for request in step:
@@ -181,6 +193,20 @@ class Connection(asyncio.BufferedProtocol):
     def _send(self, response: object) -> None:
         if response and not self.transport.is_closing():
             self.transport.write(protocol.encode(response))
+
+    async def _send_in_pieces(self, response: Json) -> None:
+        """As fast as the client reads, with other clients served in between."""
+        self._held_back, count = bytearray(), 0
+        for count, piece in enumerate(protocol.pieces(response)):  # noqa: B007
+            if self.transport.is_closing():
+                break
+            self.transport.write(piece)
+            await asyncio.sleep(0)
+            await self._is_writable.wait()
+        events, self._held_back = self._held_back, None
+        self.notify(bytes(events))
+        if count > _MANY_PIECES:
+            self._loop.call_later(0.1, run_aside, memory.give_back)
 
     def _send_progress(self, report: Json) -> None:
         """On the worker. Whoever was watching the progress and has gone, pressed Ctrl-C."""

@@ -28,7 +28,7 @@ from hermesd_tmp.rules import space as rules
 from hermesd_tmp.rules.fall import Fall, History
 from hermesd_tmp.rules.notices import State, is_forecast_news
 from hermesd_tmp.rules.pausing import is_critical
-from hermesd_tmp.rules.relief import Outcome
+from hermesd_tmp.rules.relief import Outcome, cannot_wait
 from hermesd_tmp.rules.space import Amount, Episode, Space
 from hermesd_tmp.rules.text import escape, shown
 from hermesd_tmp.rules.units import MINUTE, format_size
@@ -62,7 +62,7 @@ class DiskMonitor:
         self._outcome = Outcome()  # of the episode so far
         self._after_relief: Space | None = None
         self.space = Space(0, 0, 0, 0)
-        self._is_stopped = False
+        self._is_stopped = self._is_trimming = False
         self._timer = self._loop.call_soon(self._poll)
 
     def watch(self, disk: Disk) -> None:
@@ -118,6 +118,7 @@ class DiskMonitor:
                 self._worst = self._worst or space
             self._fall = self._history.fall(space, mark) or self._fall
             self._call_for_relief(space, mark)
+            self._trim_meanwhile(space)
             self._check_writers(space, mark)
         state = Topic.SPACE_LOW if self._episode.low else Topic.SPACE_FILLING if now < self._forecast_until else None
         if self._announced is Topic.SPACE_LOW and state is Topic.SPACE_FILLING:
@@ -164,6 +165,19 @@ class DiskMonitor:
             return rules.MAX_POLL
         (then, before), (last, free) = samples[-2], samples[-1]
         return 1.0 if (before - free) / (last - then) * rules.FORECAST > free else rules.MAX_POLL
+
+    def _trim_meanwhile(self, space: Space) -> None:
+        if self._is_trimming or not (self._relieving.is_running and cannot_wait(self._speed, space)):
+            return
+        self._is_trimming, disk = True, self._disk
+
+        def done(future: "asyncio.Future[Outcome]") -> None:
+            self._is_trimming = False
+            with contextlib.suppress(OSError, Error):
+                self._outcome = self._outcome.then(future.result()._replace(shared=self._outcome.shared))
+
+        work = functools.partial(self._relief.trim_meanwhile, disk.path, disk.roots, lambda: self._relieving.is_running)
+        run_aside(work).add_done_callback(done)
 
     def _check_writers(self, space: Space, mark: Amount) -> None:
         is_relieving = self._relieving.is_running and time.monotonic() - self._relief_began < _RELIEF_FIRST

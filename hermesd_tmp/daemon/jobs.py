@@ -29,12 +29,12 @@ class Job:
         """`then` runs on the loop, with the result or with None after a failure."""
 
         def timed() -> Any:
-            start = time.monotonic()
+            start, others = time.monotonic(), self._worker.worked
             try:
                 return work()
             finally:
                 self._ended = time.monotonic()
-                self._cost = self._ended - start
+                self._cost = self._ended - start - (self._worker.worked - others)  # without what has cut in
 
         def done(future: "asyncio.Future[Any]") -> None:
             self.is_running = False

@@ -4,7 +4,7 @@ import asyncio
 import functools
 import math
 import os
-import threading
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,7 +13,7 @@ from hermesd_tmp.cleanup.relief import Relief
 from hermesd_tmp.daemon.jobs import Job
 from hermesd_tmp.daemon.observer import Condition
 from hermesd_tmp.daemon.watcher import Watcher
-from hermesd_tmp.daemon.worker import EVENTS, ORDINARY, Worker
+from hermesd_tmp.daemon.worker import EVENTS, LISTING, MEASURING, Worker
 from hermesd_tmp.events import Topic
 from hermesd_tmp.report import status
 from hermesd_tmp.rules import names
@@ -23,12 +23,12 @@ from hermesd_tmp.rules.shared import SharedFolders
 from hermesd_tmp.rules.units import format_size
 
 _GATHER = 0.02  # events are gathered for this long
-# An event costs more than the file behind it, and holds up clients while it is handled. Beyond this many in
-# one tick, our own removals included, the watch is muted, and a listing takes the place of the events.
-_FLOOD = 100
+# Beyond this many events in a second, our own removals included, the watch is muted, and a listing takes their place.
+_FLOOD = 1000
 # The share of the time that measuring may take, and its shortest rest, by who needs the figures.
 _WANTED, _FOR_BUDGET, _UNASKED = (0.1, 0.0), (0.005, 1.0), (0.000125, 60.0)
-# Each watch has a thread. The directories of shared folders beyond this many are listed instead, at this pace.
+_UNMUTED = 0.5  # for a listing that an event calls for; if it is not rested, the next tick does it
+# Each watch is checked at every tick. Directories of shared folders beyond this many are listed instead, at this pace.
 _MOST_FOLDERS = 32
 _UNWATCHED = (0.002, 2.0)
 
@@ -39,8 +39,9 @@ class Measuring:
         self.over_budget: Problem | None = None
         self._home, self._watcher, self._relief = home, watcher, Relief()
         self._loop = asyncio.get_running_loop()
-        self._listing = Job("Reading the cache", worker, EVENTS, home.emit)
-        self._measuring = Job("Measuring the cache", worker, ORDINARY, home.emit)
+        self._updating = Job("Following the cache", worker, EVENTS, home.emit)
+        self._listing = Job("Reading the cache", worker, LISTING, home.emit)
+        self._measuring = Job("Measuring the cache", worker, MEASURING, home.emit)
         self._areas: tuple[str, ...] = ()
         self._shared = SharedFolders()
         self._folders: dict[Folder, str] = {}  # those below the roots that are to be watched, and their paths
@@ -48,11 +49,10 @@ class Measuring:
         self._is_muted = False
         self._measured_when: object = None
         self._size_measured = 0
-        self._lock = threading.Lock()  # for the four below, which watchdog's thread writes too
         self._changed: set[str] = set()
         self._must_rescan = True
         self._is_scheduled = False
-        self._events = 0
+        self._events, self._counted_since = 0, 0.0
 
     def tick(self, condition: Condition) -> None:
         settings = condition.current.settings
@@ -60,12 +60,11 @@ class Measuring:
             self._areas, self._shared, self._must_rescan = settings.manage, settings.shared_folders, True
         if len(self._home.inventory.summary.folders) > _MOST_FOLDERS and self._listing.is_rested(*_UNWATCHED):
             self._must_rescan = True
-        self._events = 0
         self._must_rescan |= bool(self._home.remote)  # the loop cannot risk setting a watch there
         is_rested = self._listing.is_rested(*_WANTED)
         self._watch(muted=self._is_muted and not is_rested)
         if self._must_rescan and is_rested:
-            self._catch_up()
+            self._list()
         # Writes inside an entry give no event. But while free space stands still, nothing can have grown.
         when = condition.space, settings
         pace = _UNASKED if settings.max_size == math.inf else _FOR_BUDGET
@@ -140,44 +139,50 @@ class Measuring:
         return self._home.inventory.summary.folders[:_MOST_FOLDERS]
 
     def _on_change(self, folder: Folder, child: str | None) -> None:
-        with self._lock:
-            self._events += 1
-            if self._events == _FLOOD and not self._loop.is_closed():
-                self._loop.call_soon_threadsafe(self._watch, True)
-            if child is None or (child == names.GIT and folder.below):  # a checkout is one entry
-                self._must_rescan = True
-            else:
-                self._changed.add(folder.prefix + names.stem_of(child))
-            if self._is_scheduled:
-                return
+        if (now := time.monotonic()) - self._counted_since > 1:
+            self._events, self._counted_since = 0, now
+        self._events += 1
+        if self._events == _FLOOD:
+            self._must_rescan, self._changed = True, set()
+            self._watch(muted=True)
+        elif child is None or (child == names.GIT and folder.below):  # a checkout is one entry
+            self._must_rescan = True
+        else:
+            self._changed.add(folder.prefix + names.stem_of(child))
+        self._schedule()
+
+    def _schedule(self) -> None:
+        if not self._is_scheduled:
             self._is_scheduled = True
-        if not self._loop.is_closed():
-            self._loop.call_soon_threadsafe(self._loop.call_later, _GATHER, self._catch_up)
+            self._loop.call_later(_GATHER, self._catch_up)
 
     def _catch_up(self) -> None:
-        if self._listing.is_running:
+        inventory, self._is_scheduled = self._home.inventory, False
+        if self._must_rescan and self._listing.is_rested(_UNMUTED):
+            self._list()
+        if self._updating.is_running or not self.has_listed or not (self._changed or inventory.awaited):
             return
-        if self._must_rescan:
-            self._watch(self._is_muted)
-        with self._lock:
-            changed, rescan = self._changed, self._must_rescan
-            self._changed, self._must_rescan, self._is_scheduled = set(), False, False
-        inventory = self._home.inventory
+        changed, self._changed = self._changed, set()
 
+        def then(needs_listing: bool | None) -> None:
+            self._must_rescan |= needs_listing is not False
+            if needs_listing is not None and (needs_listing or self._changed or inventory.awaited):
+                self._schedule()
+
+        self._updating.start(lambda: inventory.update(changed | inventory.awaited.keys()), then)
+
+    def _list(self) -> None:
         def work() -> bool:
-            if rescan:
-                inventory.rescan()
-            inventory.update(changed | inventory.awaited.keys())
+            self._home.inventory.rescan()
             return True
 
         def then(succeeded: bool | None) -> None:
             self.has_listed = True
-            if not succeeded:
-                self._must_rescan, self._is_scheduled = True, False  # at the next tick
-                return
-            if self._folders.keys() != set(self._to_watch()):
-                self._must_rescan = self._is_scheduled = True  # once more, with the new folders watched
-            if self._is_scheduled or inventory.awaited:
-                self._loop.call_later(_GATHER, self._catch_up)
+            has_new_folders = self._folders.keys() != set(self._to_watch())  # then once more, with those watched
+            self._must_rescan |= has_new_folders or not succeeded
+            if succeeded and not self._is_muted:
+                self._schedule()
 
+        self._watch(self._is_muted)
+        self._must_rescan = False
         self._listing.start(work, then)

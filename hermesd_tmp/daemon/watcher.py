@@ -1,76 +1,64 @@
-"""inotify, through watchdog: one observer, and one non-recursive watch for each managed folder.
+"""inotify, through watchdog's wrapper of it: one non-recursive watch for each managed folder. It belongs to the loop.
 
-Events are hints. Only creation, deletion and moves are asked for: with modifications, two chatty logs cost
-five cores. watchdog says nothing when a root is moved or replaced, nor when its reader thread dies, so
-`ensure` checks for both at every tick.
+Events are hints. Only creation, deletion and moves are asked for: with modifications, two chatty logs cost five cores.
+watchdog's observer would pass each event through four threads. Here the loop reads them, in batches while they keep
+coming. No event tells that a root has been replaced, so `ensure` checks for that at every tick.
 """
 
+import asyncio
 import contextlib
 import os
 import stat
 import time
 from collections.abc import Callable
-from typing import NamedTuple
 
-from watchdog import events
-from watchdog.observers.api import ObservedWatch
-from watchdog.observers.inotify import InotifyObserver
-from watchdog.observers.inotify_move_event_grouper import InotifyMoveEventGrouper
+from watchdog.observers.inotify_c import CallbackId, InotifyEvent, InotifyFD, Mask, WatchDescriptor
+from watchdog.observers.inotify_c import InotifyConstants as In
 
 from hermesd_tmp.events import Emit, Event, Topic
 
-_FILTER: list[type[events.FileSystemEvent]] = [
-    events.FileCreatedEvent,
-    events.DirCreatedEvent,
-    events.FileDeletedEvent,
-    events.DirDeletedEvent,
-    events.FileMovedEvent,
-    events.DirMovedEvent,
-    events.EventsLostEvent,
-]
+_MASK = Mask(In.IN_CREATE | In.IN_DELETE | In.IN_MOVE | In.IN_MOVE_SELF | In.IN_ONLYDIR | In.IN_DONT_FOLLOW)
 _RETRY = 10.0
+_BUFFER = 8192  # bytes; about a millisecond's work
+_SHORTEST_REST, _LONGEST_REST = 0.005, 0.2  # it doubles after each batch, until they stop
 
-# watchdog holds each move back for half a second, to pair it with its other half. Every later event waits behind it,
-# and so does unschedule(), which runs on our loop. A move is as good to us as a deletion and a creation.
-InotifyMoveEventGrouper.delay = 0
-
-# Gets a child's name, or None when anything may have changed. Runs on watchdog's thread; must not raise or block.
-OnChange = Callable[[str | None], None]
+OnChange = Callable[[str | None], None]  # gets a child's name, or None when anything may have changed
 
 
-class _Watch(NamedTuple):
-    identity: tuple[int, int]
-    handle: ObservedWatch
+class _Watch:
+    def __init__(self, identity: tuple[int, int], on_change: OnChange) -> None:
+        self.identity, self._on_change = identity, on_change
+        self.descriptor: WatchDescriptor | None = None
 
+    def on_event(self, event: InotifyEvent) -> None:
+        self._on_change(os.fsdecode(event.name) or None)
 
-class _Handler(events.FileSystemEventHandler):
-    def __init__(self, watcher: "Watcher", root: str, on_change: OnChange) -> None:
-        self._watcher, self._root, self._on_change = watcher, root, on_change
+    def on_watch_deleted(self, wd: WatchDescriptor) -> None:
+        self.descriptor = None  # ext4 gives a new root the old inode number
+        self._on_change(None)
 
-    def dispatch(self, event: events.FileSystemEvent) -> None:
-        if isinstance(event, events.EventsLostEvent):
-            self._watcher.recovered("overflows", "inotify's queue overflowed")
-        for path in filter(None, (event.src_path, event.dest_path)):
-            self._on_change(None if path == self._root else os.fsdecode(path).rpartition("/")[2])
+    def on_queue_overflow(self) -> None:
+        self._on_change(None)
+
+    def on_events_lost(self) -> None:
+        pass
 
 
 class Watcher:
     def __init__(self, emit: Emit) -> None:
         self.failure = ""
         self.recoveries = {"overflows": 0, "restarts": 0}
-        self._emit = emit
-        self._observer: InotifyObserver | None = None
+        self._emit, self._loop = emit, asyncio.get_running_loop()
+        self._inotify: InotifyFD | None = None  # its thread is never started
         self._watches: dict[str, _Watch] = {}
-        self._retry_at = 0.0
+        self._retry_at = self._read_at = 0.0
+        self._rest = _SHORTEST_REST
 
     def is_watching(self, path: str) -> bool:
         return path in self._watches
 
     def ensure(self, path: str, on_change: OnChange) -> bool:
         """Watch the directory that is at `path` now. True if changes to it may have been missed."""
-        if self._observer and not self._is_alive(self._observer):
-            self.close()
-            self.recovered("restarts", "the inotify reader had died")
         try:
             found = os.lstat(path)
         except OSError:
@@ -78,57 +66,65 @@ class Watcher:
         if not stat.S_ISDIR(found.st_mode):
             return self.release(path)
         identity = found.st_dev, found.st_ino
-        watch = self._watches.get(path)
-        if watch and watch.identity == identity and self._is_emitting(watch.handle):
+        if (watch := self._watches.get(path)) and watch.identity == identity and watch.descriptor:
             return False
         self.release(path)
         if time.monotonic() >= self._retry_at:
-            self._schedule(path, identity, on_change)
+            self._add(path, _Watch(identity, on_change))
         return True
 
     def release(self, path: str) -> bool:
         watch = self._watches.pop(path, None)
-        if watch and self._observer:
-            with contextlib.suppress(KeyError, OSError):
-                self._observer.unschedule(watch.handle)
+        if watch and watch.descriptor and self._inotify:
+            with contextlib.suppress(OSError):
+                self._inotify.remove_callbacks([(watch.descriptor, CallbackId(id(watch)))])
         return watch is not None
 
-    def recovered(self, counter: str, cause: str) -> None:
-        self.recoveries[counter] += 1
-        self._emit(Event(Topic.WATCHER_RECOVERED, f"Scanning the cache again, because {cause}"))
-
     def close(self) -> None:
-        observer, self._observer = self._observer, None
+        inotify, self._inotify = self._inotify, None
         self._watches.clear()
-        if observer:
-            with contextlib.suppress(OSError, RuntimeError):
-                observer.stop()
+        if inotify:
+            self._loop.remove_reader(inotify._inotify_fd)
+            inotify.close()
 
-    def _schedule(self, path: str, identity: tuple[int, int], on_change: OnChange) -> None:
-        root = os.path.realpath(path)
+    def _add(self, path: str, watch: _Watch) -> None:
         try:
-            if self._observer is None:
-                self._observer = InotifyObserver()
-                self._observer.start()
-            handle = self._observer.schedule(_Handler(self, root, on_change), root, event_filter=_FILTER)
+            if self._inotify is None:
+                self._inotify = InotifyFD()
+                os.set_inheritable(self._inotify._inotify_fd, False)
+                self._listen(self._inotify)
+            watch.descriptor = self._inotify.add_callback(os.fsencode(path), _MASK, watch, CallbackId(id(watch)))
         except (FileNotFoundError, NotADirectoryError):
             return
-        except (OSError, RuntimeError) as error:
+        except OSError as error:
             self._retry_at = time.monotonic() + _RETRY
-            cause = str(getattr(error, "strerror", None) or error)
-            if cause != self.failure:
+            if (cause := str(error.strerror)) != self.failure:
                 self._emit(Event(Topic.WATCHER_DEGRADED, f"inotify is not available ({cause}); scanning instead"))
             self.failure = cause
             return
-        self._watches[path] = _Watch(identity, handle)
+        self._watches[path] = watch
         self.failure = ""
 
-    def _is_emitting(self, handle: ObservedWatch) -> bool:
-        # An emitter ends when its root is deleted, and ext4 gives a new root the old inode number.
-        emitters = self._observer.emitters if self._observer else ()
-        return any(emitter.watch is handle and emitter.is_alive() for emitter in emitters)
+    def _listen(self, inotify: InotifyFD) -> None:
+        if inotify is self._inotify:
+            self._loop.add_reader(inotify._inotify_fd, self._read, inotify)
 
-    @staticmethod
-    def _is_alive(observer: InotifyObserver) -> bool:
-        reader = getattr(observer, "_inotify_fd", None)  # is_alive() alone misses this thread
-        return observer.is_alive() and (reader is None or reader.is_alive())
+    def _read(self, inotify: InotifyFD) -> None:
+        self._loop.remove_reader(inotify._inotify_fd)
+        try:
+            for event in (events := inotify.read_events(event_buffer_size=_BUFFER)):
+                if event.is_queue_overflow:
+                    self._recovered("overflows", "inotify's queue overflowed")
+                inotify.handle_event(event)
+        except Exception as error:
+            self.close()
+            self._recovered("restarts", f"reading inotify has failed ({error})")
+            return
+        may_have_more = sum(32 + len(event.name) for event in events) > _BUFFER - 512
+        is_steady = (now := time.monotonic()) - self._read_at < self._rest + _LONGEST_REST
+        self._read_at, self._rest = now, min(2 * self._rest, _LONGEST_REST) if is_steady else _SHORTEST_REST
+        self._loop.call_later(_SHORTEST_REST if may_have_more else self._rest, self._listen, inotify)
+
+    def _recovered(self, counter: str, cause: str) -> None:
+        self.recoveries[counter] += 1
+        self._emit(Event(Topic.WATCHER_RECOVERED, f"Scanning the cache again, because {cause}"))

@@ -13,9 +13,11 @@ from typing import Any, TypeVar
 from hermesd_tmp.cache.home import CLEANUP_PATIENCE, Home
 from hermesd_tmp.daemon.aside import on_loop, run_for
 from hermesd_tmp.errors import Cancelled
+from hermesd_tmp.linux import memory
 from hermesd_tmp.linux.locks import Locked
 
-RELIEF, EVENTS, ORDINARY = range(3)
+RELIEF, EVENTS, ORDINARY, LISTING, MEASURING = _LEVELS = range(5)
+_LONG = 0.05  # work that has taken this long may have left much free memory
 _RETRY = 0.2
 _thread = threading.local()
 _T = TypeVar("_T")
@@ -25,9 +27,10 @@ _Job = tuple[Callable[[], Any], "asyncio.Future[Any]"]
 class Worker:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
-        self._queues: list[collections.deque[_Job]] = [collections.deque() for _ in range(ORDINARY + 1)]
+        self._queues: list[collections.deque[_Job]] = [collections.deque() for _ in _LEVELS]
         self._wake = threading.Event()
-        self._level = ORDINARY + 1  # of the job in hand
+        self._level = len(_LEVELS)  # of the job in hand
+        self.worked = 0.0  # seconds, in jobs that have ended
         self._last_heartbeat: float | None = None  # None while idle
         self._last_act: Callable[[], None] | None = None
         self._thread = threading.Thread(target=self._run, name="worker", daemon=True)
@@ -54,7 +57,7 @@ class Worker:
 
     def run_urgent_work(self) -> None:
         self.heartbeat()
-        while (self._queues[RELIEF] or self._queues[EVENTS]) and self._run_one():
+        while any(self._queues) and self._run_one():
             pass
 
     def silent_for(self) -> float:
@@ -72,8 +75,11 @@ class Worker:
         while not self._last_act:
             self._wake.wait()
             self._wake.clear()
+            before = self.worked
             while not self._last_act and self._run_one():
                 pass
+            if self.worked - before > _LONG:
+                memory.give_back()
             self._last_heartbeat = None
         self._last_act()
 
@@ -83,13 +89,14 @@ class Worker:
             return False
         work, future = self._queues[level].popleft()
         outer, self._level = self._level, level
-        self._last_heartbeat = time.monotonic()
+        start = self._last_heartbeat = time.monotonic()
+        before = self.worked
         try:
             run_for(future, work)
         except Cancelled:
             on_loop(self._loop, future.cancel)
         finally:
-            self._level = outer
+            self._level, self.worked = outer, before + time.monotonic() - start
         return True
 
 

@@ -91,6 +91,28 @@ def pid_namespace() -> int:
     return os.stat("/proc/self/ns/pid").st_ino if own_pid() == os.getpid() else 0
 
 
+def cpu_time(pid: int) -> int:
+    """Nanoseconds for which all its threads have run, or 0 if that cannot be told."""
+    try:
+        return time.clock_gettime_ns(~pid << 3 | 2) if pid_namespace() else 0  # as clock_getcpuclockid makes it
+    except OSError:
+        return 0
+
+
+def descriptors(task: str) -> dict[str, str]:
+    """Where each leads, or an empty string if that could not be read."""
+    found, directory = {}, os.open(f"{task}/fd", os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        for fd in os.listdir(directory):
+            try:
+                found[fd] = os.readlink(fd, dir_fd=directory)
+            except OSError:
+                found[fd] = ""
+    finally:
+        os.close(directory)
+    return found
+
+
 def is_ours(pid: int) -> bool:
     try:
         return str(os.geteuid()).encode() in _status(pid, b"Uid")[:2]

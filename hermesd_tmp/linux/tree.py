@@ -8,13 +8,16 @@ import contextlib
 import errno
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, MutableMapping
+from dataclasses import dataclass
 
+from hermesd_tmp.linux.inodes import InodeMap
 from hermesd_tmp.linux.mounts import remote_among
 
 DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 HEARTBEAT_EVERY = 512  # files
+_COUNT = 14  # bits for a number of names
+_MOST, _MOST_BLOCKS = (1 << _COUNT) - 1, (1 << 64 - 2 * _COUNT) - 1
 _SUBVOLUME = 256  # the inode number of every btrfs subvolume
 
 # A path as a chain, (parent, name), so that going down a level costs the same at any depth.
@@ -92,34 +95,48 @@ class Size:
 
     own_bytes: int = 0
     own_inodes: int = 0
-    links: dict[int, list[int]] = field(default_factory=dict)  # inode to [bytes, names it has, names seen]
+    linked_bytes: int = 0
+    links: InodeMap | None = None  # to three fields: its blocks, the names that it has, and those that were seen
     has_subvolume: bool = False  # of btrfs; what is in it is not counted
 
     def add(self, stats: Iterable[os.stat_result]) -> None:
         for found in stats:
             if found.st_nlink > 1 and not stat.S_ISDIR(found.st_mode):
-                self.links.setdefault(found.st_ino, [found.st_blocks * 512, found.st_nlink, 0])[2] += 1
+                self._add_link(found)
             else:
                 self.own_bytes += found.st_blocks * 512
                 self.own_inodes += 1
 
     @property
     def bytes(self) -> int:
-        return self.own_bytes + sum(link[0] for link in self.links.values()) if self.links else self.own_bytes
+        return self.own_bytes + self.linked_bytes
 
     @property
     def inodes(self) -> int:
-        return self.own_inodes + len(self.links)
+        return self.own_inodes + len(self.links) if self.links else self.own_inodes
 
-    def freed(self, names_left: dict[int, int]) -> int:
+    def linked(self) -> Iterator[tuple[int, int]]:
+        """Inode and bytes of each file with several names."""
+        return ((inode, (value >> 2 * _COUNT) * 512) for inode, value in (self.links.pairs() if self.links else ()))
+
+    def freed(self, names_left: MutableMapping[int, int]) -> int:
         """The bytes that removing all this frees. `names_left` carries hard links from one removal to the next."""
         freed = self.own_bytes
-        for inode, (size, names, seen) in self.links.items():
-            names_left[inode] = names_left.get(inode, names) - seen
-            if names_left[inode] <= 0:
-                del names_left[inode]
-                freed += size
+        for inode, value in self.links.pairs() if self.links else ():
+            if (left := names_left.pop(inode, value >> _COUNT & _MOST) - (value & _MOST)) > 0:
+                names_left[inode] = left
+            else:
+                freed += (value >> 2 * _COUNT) * 512
         return freed
+
+    def _add_link(self, found: os.stat_result) -> None:
+        links = self.links = self.links or InodeMap()
+        blocks, before = min(found.st_blocks, _MOST_BLOCKS), len(links)
+        value = links.add(found.st_ino, (blocks << _COUNT | min(found.st_nlink, _MOST - 1)) << _COUNT | 1, 1)
+        if len(links) > before:
+            self.linked_bytes += blocks * 512
+        elif value & _MOST == _MOST:
+            links.add(found.st_ino, 0, -1)
 
 
 def children(directory: int, heartbeat: Callable[[], None]) -> Iterator[dict[str, os.stat_result]]:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from hermesd_tmp.linux import mounts
-from hermesd_tmp.linux.process import GONE, own_pid, pids, read_proc
+from hermesd_tmp.linux.process import GONE, cpu_time, descriptors, own_pid, pids, read_proc
 from hermesd_tmp.linux.writers import DELETED
 
 # Some processes are always closed to us, such as (sd-pam) and those of other users. Any other error is raised,
@@ -45,6 +45,7 @@ class Usage:
     others_seen: int = 0  # other processes of this user whose descriptors could be read
     confined: bool = False  # in a user namespace, from which the processes outside cannot be read
     hidepid: bool = False
+    processes: dict[int, tuple[int, "Usage"]] = field(default_factory=dict)  # the CPU time of each, and its part
 
     @property
     def blind(self) -> bool:
@@ -55,22 +56,24 @@ class Usage:
 seen_as_root: list[Use] = []
 
 
-def scan(directories: Collection[str], heartbeat: Callable[[], None]) -> Usage:
-    """Every use of a path below these directories."""
+def scan(directories: Collection[str], heartbeat: Callable[[], None], earlier: Usage | None = None) -> Usage:
+    """Every use of a path below these directories.
+
+    A process that has not run since an `earlier` scan has opened nothing, and is not read again.
+    """
     prefixes = tuple(directory.rstrip("/") + "/" for directory in directories)
     needles = [os.fsencode(prefix) for prefix in prefixes]
     view, own = Usage(confined=is_confined(), hidepid=has_hidepid()), own_pid()
     for pid in pids():
         heartbeat()
-        try:
-            if _scan_process(pid, prefixes, needles, view) and pid != own and _is_ours(pid):
-                view.others_seen += 1
-        except PermissionError:
-            with contextlib.suppress(*_UNSEEN):
-                if _is_ours(pid) and read_proc(f"/proc/{pid}/cmdline"):
-                    view.closed += [] if read_proc(f"/proc/{pid}/comm") in _ALWAYS_CLOSED else [pid]
-        except GONE:
-            continue
+        ran_for, known = cpu_time(pid), earlier.processes.get(pid) if earlier else None
+        part = known[1] if known and ran_for and known[0] == ran_for else _part_of(pid, own, prefixes, needles)
+        view.processes[pid] = ran_for, part
+        view.uses += part.uses
+        view.named += part.named
+        view.closed += part.closed
+        view.nameless |= part.nameless
+        view.others_seen += part.others_seen
     view.uses += seen_as_root
     if os.path.exists("/proc/net/unix"):
         view.uses += [Use(0, "socket", path) for path in _mentions(read_proc("/proc/net/unix"), needles, b"\n")]
@@ -89,8 +92,17 @@ def has_hidepid() -> bool:
     return re.search(r"\bhidepid=(?!0|off)", mounts.table().holding("/proc").options) is not None
 
 
-def _descriptors(task: str) -> list[str]:
-    return [f"{task}/fd/{fd}" for fd in os.listdir(f"{task}/fd")]
+def _part_of(pid: int, own: int, prefixes: tuple[str, ...], needles: list[bytes]) -> Usage:
+    part = Usage()
+    try:
+        part.others_seen += _scan_process(pid, prefixes, needles, part) and pid != own and _is_ours(pid)
+    except PermissionError:
+        with contextlib.suppress(*_UNSEEN):
+            if _is_ours(pid) and read_proc(f"/proc/{pid}/cmdline"):
+                part.closed += [] if read_proc(f"/proc/{pid}/comm") in _ALWAYS_CLOSED else [pid]
+    except GONE:
+        pass
+    return part
 
 
 def _is_ours(pid: int) -> bool:
@@ -145,8 +157,10 @@ def _scan_process(pid: int, prefixes: tuple[str, ...], needles: list[bytes], vie
                 first = thread
             follow(f"{task}/cwd", "cwd")
             follow(f"{task}/root", "root")
-            for link in _descriptors(task) if thread == first or not _share_descriptors(first, thread) else ():
-                follow(link, "open")
+            if thread == first or not _share_descriptors(first, thread):
+                for fd, path in descriptors(task).items():
+                    if not path or path.startswith(prefixes):
+                        follow(f"{task}/fd/{fd}", "open")
     return bool(first)
 
 

@@ -1,6 +1,7 @@
 """Who has which files open on one file system, and stopping them."""
 
 import contextlib
+import functools
 import os
 import re
 import signal
@@ -26,14 +27,17 @@ class OpenFile(NamedTuple):
 def open_files(device: str) -> list[OpenFile]:
     """Each descriptor of a regular file that is open for writing, or deleted. Largest first."""
     found, table = [], mounts.table()
+
+    @functools.cache
+    def is_there(path: str) -> bool:
+        """Told by name, since a stat on another file system may hang."""
+        return path.startswith("/") and not path.startswith("/memfd:") and table.holding(path).device == device
+
     for pid in process.pids():
         with contextlib.suppress(OSError):
-            for link in [f"/proc/{pid}/fd/{fd}" for fd in os.listdir(f"/proc/{pid}/fd")]:
+            opened = process.descriptors(f"/proc/{pid}")
+            for link, path in [(f"/proc/{pid}/fd/{fd}", path) for fd, path in opened.items() if is_there(path)]:
                 with contextlib.suppress(OSError):
-                    path = os.readlink(link)
-                    # Told by name, since a stat on another file system may hang.
-                    if path[0] != "/" or path.startswith("/memfd:") or table.holding(path).device != device:
-                        continue
                     file, is_written = os.stat(link), bool(os.lstat(link).st_mode & stat.S_IWUSR)
                     if stat.S_ISREG(file.st_mode) and (is_written or not file.st_nlink):
                         facts = (file.st_dev, file.st_ino), file.st_blocks * 512, is_written, not file.st_nlink

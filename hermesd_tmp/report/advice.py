@@ -13,6 +13,7 @@ from typing import NamedTuple
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.roots import Root
 from hermesd_tmp.errors import Error
+from hermesd_tmp.linux.inodes import InodeMap
 from hermesd_tmp.linux.writers import OpenFile
 from hermesd_tmp.rules.space import Amount
 from hermesd_tmp.rules.text import counted, escape, is_plain, named, shell_word
@@ -66,7 +67,7 @@ def command_for(home: Home, name: str) -> str:
 
 def _deletions(home: Home, roots: Sequence[Root], blame: Blame) -> tuple[list[Advice], list[Advice]]:
     """Those by `rm`, and those by `prune`."""
-    by_age, family, names_left = {age: [0, 0, 0] for age in _AGES}, [0, 0, 0], dict[int, int]()
+    by_age, family, names_left = {age: [0, 0, 0] for age in _AGES}, [0, 0, 0], InodeMap()
     newest, prefix = Advice("", 0, 0, ""), blame.leak.prefix if blame.leak else None
     scope = Scope(max_age=0, roots=[root for root in roots if root.is_managed], patience=1)
     with contextlib.suppress(OSError, Error), surveying(home, scope) as survey:

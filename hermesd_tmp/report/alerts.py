@@ -114,7 +114,11 @@ def no_space(home: Home, directory: str, what: str, advice: Advice | None) -> Er
     message = f"{what} in {shown(directory)}: {format_size(space.free)} free{' in your quota' * space.is_quota}"
     if space.total_inodes and not space.free_inodes:
         message += ", but no free inodes"
-    largest = home.inventory.summary.largest[:3] if mounts.mount_at(directory).device == home.cache.file_system else []
+    largest = (
+        home.inventory.summary.within([home.cache]).largest[:3]
+        if mounts.mount_at(directory).device == home.cache.file_system
+        else []
+    )
     if largest:
         listed = ", ".join(f"{shown(line.name)} ({format_size(line.bytes)})" for line in largest)
         message += f". The biggest entries are {listed}"

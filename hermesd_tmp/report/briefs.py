@@ -152,7 +152,7 @@ def _written_since(home: Home, path: str, since: float) -> str:
 
 
 def _largest(home: Home, device: str) -> str:
-    top = next(iter(home.inventory.summary.largest), None)
+    top = next(iter(home.inventory.summary.within([home.cache]).largest), None)
     if top and top.bytes >= MIB and home.cache.file_system == device:
         return f"The largest temp file is {as_data(escape(top.name))} ({format_size(top.bytes)})."
     return "hermesd-tmp du shows what fills it."

@@ -49,7 +49,7 @@ def measure_growth(where: Disk) -> None:
         time.sleep(_GROWTH_SPAN / 10)
         where.homes[0].runtime.run_urgent_work()
     for home, roots in where.roots.items():
-        if (summary := home.inventory.summary).largest:
+        if (summary := home.inventory.summary.within(roots)).largest:
             uses = Processes(roots, home.runtime.heartbeat).fresh().uses
             written = [name for name, use in uses.items() if use.how == "writing"]
             with contextlib.suppress(OSError):
@@ -59,7 +59,7 @@ def measure_growth(where: Disk) -> None:
 def diagnose(where: Disk, situation: Situation) -> Alert:
     """Sizes are the inventories' latest."""
     space, mark, is_low, rate, fall, relief, paused, since = situation
-    summaries = {home: home.inventory.summary for home in where.roots}
+    summaries = {home: home.inventory.summary.within(roots) for home, roots in where.roots.items()}
     growth = {home: sum(line.growth for line in summary.growing) for home, summary in summaries.items()}
     held = total(Amount(each.total.bytes, each.total.inodes) for each in summaries.values())
     rate = max(rate, sum(growth.values()))

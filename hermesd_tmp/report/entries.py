@@ -1,6 +1,7 @@
 """Questions about entries: what is there, why is it kept, and what became of it."""
 
 import heapq
+import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -15,17 +16,19 @@ from hermesd_tmp.rules import names
 from hermesd_tmp.rules.origins import Origin
 from hermesd_tmp.rules.text import counted, escape, printable, shown
 from hermesd_tmp.rules.units import format_duration
-from hermesd_tmp.rules.verdict import Verdict, describe
+from hermesd_tmp.rules.verdict import Reason, Verdict, describe
 from hermesd_tmp.state.ledger import Action, Record
 from hermesd_tmp.survey.entry import Entry
 from hermesd_tmp.survey.scan import Scope, Survey, surveying
 
 Row = dict[str, Any]
-SORTS: dict[str, Callable[[Row], Any]] = {
-    "size": lambda row: (-row["bytes"], row["name"]),
-    "age": lambda row: row["last_activity"],
-    "name": lambda row: row["name"],
+SORTS: dict[str, Callable[[Entry, Verdict], float]] = {  # what goes before the name
+    "size": lambda entry, _: -entry.size.bytes,
+    "age": lambda _, verdict: verdict.last_activity,
+    "name": lambda *_: 0,
 }
+_SORTED_AT_ONCE = 2000  # no other thread runs during a sort
+_KINDS, _REASONS = {each: str(each) for each in names.Kind}, {each: str(each) for each in Reason}
 _WHY = {
     "expired": "it had been idle for {}",
     "pressure": "the disk was nearly full, and it had been idle for {}",
@@ -38,20 +41,25 @@ _WHY = {
 
 
 def list_entries(home: Home, sort: str, limit: int | None, scope: Scope, globs: Sequence[str], owner: str) -> Row:
-    total, matchers = 0, [matcher(home, each) for each in globs]
+    """Its `entries` are an iterator. Each waits as a tuple, at a third of the memory of its row."""
+    total, matchers, key = 0, [matcher(home, each) for each in globs], SORTS[sort]
 
-    def rows() -> Iterator[Row]:
+    def found() -> Iterator[tuple[Any, ...]]:
         nonlocal total
         for entry in survey.entries(wanted=(lambda name: any(match(name) for match in matchers)) if globs else None):
-            origin = survey.origins.of(entry.facts.name)
+            origin, verdict = survey.origins.of(entry.facts.name), survey.judge(entry)
             if not owner or origin.belongs_to(owner):
                 total += 1
-                yield _row(entry, survey.judge(entry), origin)
+                yield key(entry, verdict), *_cells(entry, verdict, origin)
 
     with surveying(home, scope) as survey:
-        key = SORTS[sort]
-        entries = sorted(rows(), key=key) if limit is None else heapq.nsmallest(max(limit, 1), rows(), key)[:limit]
-    return {"entries": entries, "total": total, "time": survey.now}
+        rows = found()
+        if limit is not None and limit <= _SORTED_AT_ONCE:
+            runs = [heapq.nsmallest(limit + 1, rows)]
+        else:
+            runs = list(iter(lambda: sorted(itertools.islice(rows, _SORTED_AT_ONCE)), []))
+    entries = (_row(*cells[1:]) for cells in itertools.islice(heapq.merge(*runs), limit))
+    return {"total": total, "time": survey.now, "entries": entries}
 
 
 def explain(home: Home, path: str, scope: Scope) -> Row:
@@ -103,7 +111,7 @@ def answer(entry: Entry, verdict: Verdict, origin: Origin, is_unsaved: bool, mes
     known = plain(entry.facts.holds.get(verdict.reason, {})) | {"newest": escape(entry.facts.newest)}
     evidence = {key: value for key, value in known.items() if value is not None}
     fate = {"keep": verdict.keep, "removed": False, "evidence": evidence, "holds": plain(list(entry.facts.holds))}
-    return _row(entry, verdict, origin) | fate | {"unsaved": is_unsaved, "message": message}
+    return _row(*_cells(entry, verdict, origin)) | fate | {"unsaved": is_unsaved, "message": message}
 
 
 def history(home: Home, limit: int) -> list[Row]:
@@ -122,14 +130,21 @@ def _unrecorded(name: str, at: float) -> Record:
     return Record(at, name, "", Action.TRASHED, "expired", "timer", 0, 0)
 
 
-def _row(entry: Entry, verdict: Verdict, origin: Origin) -> Row:
+def _cells(entry: Entry, verdict: Verdict, origin: Origin) -> tuple[Any, ...]:
+    """Of plain values alone where it can be, since the garbage collector does not follow such a tuple."""
+    name, kind, reason = escape(entry.facts.name), _KINDS[entry.facts.kind], _REASONS[verdict.reason]
+    return name, kind, entry.size.bytes, verdict.last_activity, reason, verdict.expires_at, origin or None
+
+
+def _row(name: str, kind: str, size: int, last: float, reason: str, expiry: float | None, origin: Origin | None) -> Row:
+    origin = origin or Origin()
     return {
-        "name": escape(entry.facts.name),
-        "kind": str(entry.facts.kind),
-        "bytes": entry.size.bytes,
-        "last_activity": verdict.last_activity,
-        "reason": str(verdict.reason),
-        "expires_at": verdict.expires_at,
+        "name": name,
+        "kind": kind,
+        "bytes": size,
+        "last_activity": last,
+        "reason": reason,
+        "expires_at": expiry,
         "owner": origin.owner,
         "title": origin.title,
         "program": origin.program,

@@ -8,8 +8,9 @@ from typing import Any
 
 from hermesd_tmp.cache.disks import disks_of
 from hermesd_tmp.cache.home import Home
-from hermesd_tmp.cache.inventory import Calm, Total
+from hermesd_tmp.cache.inventory import Calm
 from hermesd_tmp.cache.roots import Root
+from hermesd_tmp.cache.totals import Total
 from hermesd_tmp.cache.trash import open_directory
 from hermesd_tmp.linux import disk, mounts, tree, usage
 from hermesd_tmp.linux.locks import Locked
@@ -42,8 +43,14 @@ def measure(home: Home, with_reasons: bool = False) -> None:
     home.migrate()
     home.inventory.rescan(measure=True)
     measure_trash(home)
-    if not is_short(space := disk.space_at(home.cache.path), marks(space, home.settings.min_free)):
-        home.inventory.publish(calm=Calm(home.inventory.summary.total.bytes, space.free))
+    summary = home.inventory.summary
+    calm = dict(summary.calm)
+    for root in home.managed_roots():
+        with contextlib.suppress(OSError):
+            home.reach.check(root.path)
+            if not is_short(space := disk.space_at(root.path), marks(space, home.settings.min_free)):
+                calm[root.folder.root] = Calm(summary.within([root]).total.bytes, space.free)
+    home.inventory.publish(calm=calm)
     reasons, origins = dict(home.inventory.summary.reasons), dict(home.inventory.summary.origins)
     if with_reasons and (largest := home.inventory.summary.largest):
         with contextlib.suppress(Locked), surveying(home, Scope(patience=1)) as survey:  # not thorough: these are large
@@ -149,7 +156,7 @@ def _without_undo(home: Home) -> list[Root]:
 def _scratch(home: Home) -> dict[str, Any] | None:
     root, size = home.roots["scratch"], tree.Size()
     if root.is_managed:
-        total = sum(each.all_bytes for name, each in home.inventory.records.items() if name.startswith(root.prefix))
+        total = home.inventory.summary.within([root]).total.bytes
         return {"path": escape(root.path), "managed": True, "bytes": total}
     with contextlib.suppress(OSError):
         home.reach.check(root.path)

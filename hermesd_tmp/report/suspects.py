@@ -23,7 +23,7 @@ class Suspects:
 
     def in_cache(self, home: Home, leak: Leak | None) -> tuple[list[Suspect], list[Suspect], Family | None]:
         """The entries that grow, the largest, and the family that matters most."""
-        summary, records = home.inventory.summary, home.inventory.records
+        summary, records = home.inventory.summary.within(self._where.roots[home]), home.inventory.records
         uses = Processes(self._where.roots[home], home.runtime.heartbeat).fresh().uses
 
         def suspect(line: Line) -> Suspect:

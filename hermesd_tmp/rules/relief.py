@@ -76,6 +76,11 @@ def gain_from(log: Log, log_tail: float) -> int:
     return max(min(length, log.allocated - (log.size - length)), 0)
 
 
+def cannot_wait(rate: float, space: Space) -> bool:
+    """Whether a log that grows by so many bytes a second is trimmed while the earlier steps still survey."""
+    return rate * 10 * MINUTE > space.free
+
+
 def is_shared(item: Item) -> bool:
     return item.shared > item.bytes
 

@@ -73,12 +73,14 @@ def advance(episode: Episode, space: Space, mark: Amount, now: float) -> Episode
 def poll_delay(space: Space, mark: Amount, speed: float = 0.0) -> float:
     """Half the time that the fastest writer needs to reach the mark or, below the mark, to fill the disk.
 
-    And at most a twentieth of the time to full at the `speed` that has been seen.
+    At the `speed` that has been seen, it is at most a twentieth of the time to full, and ends at the mark.
     """
     seconds = (space.free - mark.bytes if space.free >= mark.bytes else space.free / 4) / FASTEST_BYTES
     if mark.inodes:
         seconds = min(seconds, abs(space.free_inodes - mark.inodes) / FASTEST_INODES)
     soon = max(space.free / speed / 20, FASTEST_POLL) if speed > 1024 and space.free else MAX_POLL
+    if speed > 1024 and space.free >= mark.bytes:
+        soon = min(soon, max((space.free - mark.bytes) / speed, MIN_POLL if speed < 1e6 else FASTEST_POLL))
     return min(max(seconds / 2, MIN_POLL), soon, MAX_POLL)
 
 

@@ -4,7 +4,7 @@ import json
 import os
 import signal
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from hermesd_tmp import protocol
 from hermesd_tmp.cache import cache_dirs
@@ -35,7 +35,8 @@ class Local:
         if self._service is None:
             homes = Homes(self._home, Runtime(self._clock))
             self._service = Service(homes, Pauses(homes))
-        return prepare(self._service, method, params, process.own_pid(), on_progress).run()
+        result = prepare(self._service, method, params, process.own_pid(), on_progress).run()
+        return {key: list(value) if isinstance(value, Iterator) else value for key, value in result.items()}
 
     def call_as(self, owner: Owner, method: str, params: Json, on_progress: Progress) -> Json:
         reader, writer = os.pipe()

@@ -31,9 +31,7 @@ def locate(homes: Homes, home: Home, env: Env, create: bool = True) -> Resolutio
     found.warnings[:0] = config_warnings(current) + [str(home.cache_dir_trouble)] * bool(home.cache_dir_trouble)
     if _is_ram(found.path, int(time.monotonic())):
         fix = f"set {'hermesd_tmp.cache_dir' if found.managed else 'terminal.temp_dir'} to"
-        found.warnings.append(
-            f"{shown(found.path)} is in RAM (tmpfs or ramfs); set hermesd_tmp.cache_dir or terminal.temp_dir to a real disk"
-        )
+        found.warnings.append(f"{shown(found.path)} is in RAM (tmpfs or ramfs); {fix} a directory on a real disk")
     if not found.managed and found.path not in home.chosen:
         home.chosen = (*home.chosen, found.path)[-_WATCHED:]
     return found
@@ -47,8 +45,7 @@ def _is_superseded(home: Home, path: str) -> bool:
         return bool(home.cache.place)
     dirs = home.cache_dirs
     return any(
-        (path.startswith(each.place_of(PROFILE)) and path.endswith("/tmp"))
-        or (path == each.path and dirs.has(each, TOP))
+        dirs.has(each, TOP) if path == each.path else path.startswith(each.place_of(PROFILE)) and path.endswith("/tmp")
         for each in dirs.known
     )
 

@@ -27,7 +27,7 @@ def pin(home: Home, name: str, ttl: float | None) -> dict[str, Any]:
     with home.entry_lock():
         if not any(path in mounts.table().at or os.path.lexists(path) for path in paths):
             raise Error("not_found", f"{shown(name)} is not in the cache", "see hermesd-tmp ls, or history")
-        wanted = longer(asked, home.pins.all().get(name))
+        wanted = longer(asked, home.pins.get(name))
         home.pins.put(name, wanted)
     warnings = [f"{shown(name)} is already kept for longer; unpin it first to shorten that"] * (
         wanted.until > asked.until
@@ -56,7 +56,7 @@ def unpin(home: Home, path: str) -> dict[str, Any]:
     may_wait()
     spellings = Spellings([])
     name = spellings.name_at(home.root_of(path), path)
-    inside = [] if spellings.is_folder(name) else [each for each in home.pins.all() if each.startswith(f"{name}/")]
+    inside = [] if spellings.is_folder(name) else list(home.pins.inside(name))
     way = {path, *names.split(path)[0].names}
     way |= {names.split(each)[0].prefix + names.stem_of(names.split(each)[1]) for each in way}
     meant = [name, *(each for each in inside if each in way or each.startswith(f"{path}/"))]

@@ -113,7 +113,7 @@ class Ledger:
             self.is_current = True
 
     def get(self, key: str) -> Any:
-        if key in self._meta:
+        with contextlib.suppress(KeyError):
             return self._meta[key]
         rows = self._query("SELECT value FROM meta WHERE key = ?", [key])
         return json.loads(rows[0][0]) if rows else None
@@ -129,7 +129,7 @@ class Ledger:
         query = f"SELECT {_RECORD} FROM history WHERE ?1 IS NULL OR name = ?1 ORDER BY id DESC LIMIT ?2"
         rows = self._query(query, [name and os.fsencode(name), limit])
         stored = [_from_row(*row) for row in rows]
-        return ([record for record in reversed(self._records) if name in (None, record.name)] + stored)[:limit]
+        return ([record for record in reversed(list(self._records)) if name in (None, record.name)] + stored)[:limit]
 
     def notes(self) -> dict[str, Note]:
         rows = self._query(f"SELECT name, {', '.join(Note._fields)} FROM entries")
@@ -155,18 +155,21 @@ class Ledger:
         """Write what has been put and recorded, and these notes. An empty note is dropped."""
 
         def work(db: sqlite3.Connection) -> list[Any]:
+            records, meta = list(self._records), dict(self._meta)  # another thread may add more meanwhile
             with db:
                 db.execute("BEGIN IMMEDIATE")
-                rows = map(_to_row, self._records)
+                rows = map(_to_row, records)
                 db.executemany(f"INSERT INTO history ({_RECORD}) VALUES (?{', ?' * 8})", rows)
                 db.execute(f"DELETE FROM history WHERE id <= (SELECT max(id) FROM history) - {HISTORY_ROWS}")
-                db.executemany("REPLACE INTO meta VALUES (?, ?)", [(k, json.dumps(v)) for k, v in self._meta.items()])
+                db.executemany("REPLACE INTO meta VALUES (?, ?)", [(k, json.dumps(v)) for k, v in meta.items()])
                 for name, note in notes.items():
                     db.execute("DELETE FROM entries WHERE name = ?", [os.fsencode(name)])
                     if note != Note():
                         db.execute(f"INSERT INTO entries VALUES (?{', ?' * len(note)})", [os.fsencode(name), *note])
-            self._records.clear()
-            self._meta.clear()
+            for _ in records:
+                self._records.popleft()
+            for key in [key for key, value in meta.items() if self._meta[key] is value]:
+                del self._meta[key]
             return []
 
         if self._records or self._meta or notes:

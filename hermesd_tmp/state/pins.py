@@ -54,8 +54,11 @@ class Pins:
             return dict(self._known)
 
     def get(self, name: str) -> Pin | None:
-        """What is on disk now, else what was when `all` last looked."""
-        return _read(self._file(name)) or self._known.get(name)
+        """What is on disk now or, if it should be and is not, what is known here."""
+        path = self._file(name)
+        if pin := _read(path) or (_read(link) if (link := _old_link(path)) else None):
+            return pin
+        return self._unsaved.get(name) if name in self._known and self.is_lost else None
 
     def inside(self, name: str) -> dict[str, Pin]:
         """Those on disk now for paths below this one."""
@@ -93,7 +96,7 @@ class Pins:
             self._notice_loss()
             self._known.pop(name, None)
             was_pinned = self._unsaved.pop(name, None) is not None
-            for path in {self._file(name), *(file.path for each, file in self._links() if each == name)}:
+            for path in filter(None, (self._file(name), _old_link(self._file(name)))):
                 with contextlib.suppress(FileNotFoundError):
                     os.unlink(path)
                     sync(os.path.dirname(path))
@@ -188,6 +191,11 @@ def longer(pin: Pin, other: Pin | None) -> Pin:
     return max(pin, other or pin, key=lambda each: (each.until, each.reason is Reason.USER_OWNED))
 
 
+def _old_link(path: str) -> str | None:
+    """Format 1 did not escape a name."""
+    return path[:-1] if _needs_escape(path) and os.path.islink(path[:-1]) else None
+
+
 def _files_below(path: str, folder: Folder, levels: int, start: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
     if not (folder.prefix.startswith(start) or (levels and start.startswith(folder.prefix))):
         return
@@ -203,12 +211,16 @@ def _files_below(path: str, folder: Folder, levels: int, start: str) -> Iterator
 def _read(path: str) -> Pin | None:
     try:
         try:
-            text = os.readlink(path)
+            fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
         except OSError as error:
-            if error.errno != errno.EINVAL:
+            if error.errno != errno.ELOOP:
                 raise
-            with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK)) as file:
-                text = file.read(64)
+            text = os.readlink(path)
+        else:
+            try:
+                text = os.read(fd, 64).decode()
+            finally:
+                os.close(fd)
         reason, _, until = text.strip().partition(" ")
         return Pin(Reason.USER_OWNED if reason == Reason.USER_OWNED else Reason.PINNED, float(until or "inf"))
     except FileNotFoundError:

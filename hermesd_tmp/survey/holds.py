@@ -47,21 +47,19 @@ class Holds:
         self._home, self._now, self._times = home, now, times
         self._max_age = home.settings.max_age
         self._pins_failure = self._ledger_failure = ""
-        self.pins: dict[str, Pin] = {}
+        self.pins: dict[str, Pin] = {}  # empty until `read_pins`; until then each is looked up on disk
+        self._has_pins = False
         self.sessions: dict[str, Lease] = {}
         self._uses: dict[str, float] = {}
         try:
-            self.pins, self._uses = home.pins.all(), home.uses.all()
+            self._uses = home.uses.all()
         except OSError as error:
-            self._pins_failure = f"its pins and uses could not be checked ({error})"
+            self._pins_failure = f"its uses could not be checked ({error})"
         try:
             self.sessions = home.leases.all()
         except (OSError, Error) as error:
             self._ledger_failure = f"its lease could not be checked ({error})"
         self._pins_inside: dict[str, dict[str, Pin]] = {}
-        for name, pin in self.pins.items():
-            for above in names.split(name)[0].names:
-                self._pins_inside.setdefault(above, {})[name] = pin
         self._sessions_inside: dict[str, list[str]] = {}  # the keys, by each other name that the session lies under
         spellings = Spellings(home.roots.values() if any(key[:1] == "/" for key in self.sessions) else ())
         for key in self.sessions:
@@ -69,7 +67,21 @@ class Holds:
             if "/" in path and path[0] != "/":
                 for name in {path, *names.split(path)[0].names} - {key}:
                     self._sessions_inside.setdefault(name, []).append(key)
-        self.names = {*self.pins, *self._uses, *self.sessions, *self._pins_inside, *self._sessions_inside}
+        self.names = {*self._uses, *self.sessions, *self._sessions_inside}
+
+    def read_pins(self) -> None:
+        """For work on many entries."""
+        if self._has_pins:
+            return
+        self._has_pins = True
+        try:
+            self.pins = self._home.pins.all()
+        except OSError as error:
+            self._pins_failure = f"its pins could not be checked ({error})"
+        for name, pin in self.pins.items():
+            for above in names.split(name)[0].names:
+                self._pins_inside.setdefault(above, {})[name] = pin
+        self.names.update(self.pins, self._pins_inside)
 
     def may_cover(self, opened: OpenFolder) -> bool:
         """Whether a pin or a marker may hold all that is in a folder."""
@@ -83,7 +95,9 @@ class Holds:
         if not entries:
             return
         opened = entries[0].opened
-        from_disk = latest and bool(opened.folder.root)
+        if not opened.folder.root:
+            self.read_pins()
+        from_disk = (latest or not self._has_pins) and bool(opened.folder.root)
         pin_on = self._home.pins.get if from_disk else self.pins.get
         pins_inside = self._home.pins.inside if from_disk else self._pins_inside.get
         try:

@@ -28,6 +28,7 @@ _HOW = {
     "flock": "holds a lock on {}",
 }
 _RANK = {how: rank for rank, how in enumerate(_HOW)}
+_SLOW = 0.025
 # These refuse a lease whether or not the file is open.
 _WITHOUT_LEASES = ("nfs", "nfs4", "cifs", "smb3")
 
@@ -62,7 +63,7 @@ class Processes:
         self.failure = ""  # why there is no view
         self.has_leases = True
         self._spellings, self._askers, self._owners, self._heartbeat = Spellings(roots), askers, owners, heartbeat
-        self._stale_at = 0.0
+        self._stale_at = self._whole_at = 0.0
         self._real: dict[str, str | None] = {}
 
     @functools.cached_property
@@ -71,15 +72,21 @@ class Processes:
         return probes.own_locks()
 
     def fresh(self) -> "Processes":
-        """A view at most a second old, and younger where /proc is quick to read."""
+        """A view at most a second old, and younger where /proc is quick to read.
+
+        Where it is slow, most views read only the processes that have run since the last.
+        """
         start = time.monotonic()
         if start >= self._stale_at:
+            is_whole = start >= self._whole_at
             try:
-                self._read()
+                self._read(is_whole)
                 self.failure = ""
             except OSError as error:
                 self.failure = f"/proc could not be read ({error.strerror})"
             end = time.monotonic()
+            if is_whole and end - start > _SLOW and not self.failure:
+                self._whole_at = end + 10 * (end - start)
             self._stale_at = max(start + min(1.0, 40 * (end - start)), end + 0.1 * (end - start))
         return self
 
@@ -95,9 +102,10 @@ class Processes:
             if (real := self._real[use.path]) and real != use.path:
                 yield use._replace(path=real)
 
-    def _read(self) -> None:
+    def _read(self, is_whole: bool) -> None:
         self.__dict__.pop("own_locks", None)
-        self.view = usage.scan([*self._spellings.roots, *links.directories()], self._heartbeat)
+        directories = [*self._spellings.roots, *links.directories()]
+        self.view = usage.scan(directories, self._heartbeat, None if is_whole else self.view)
         self.uses, self.uses_inside, self.mounts, self.has_leases = {}, {}, {}, True
         self._spellings.forget()
         for use in sorted([*self.view.uses, *self._by_real_names()], key=lambda use: _RANK[use.how]):

@@ -52,12 +52,14 @@ class Scope:
     thorough: bool = False
     patience: float = CLEANUP_PATIENCE  # for another process that is at work
     is_owner: bool = False  # the asker's own uses do not count
+    is_beside: bool = False  # it runs beside whoever has the cleanup lock, so it may only trim
 
 
 @contextlib.contextmanager
 def surveying(home: Home, scope: Scope) -> Iterator["Survey"]:
-    with home.cleanup_lock(scope.patience):
-        home.migrate()
+    with contextlib.nullcontext() if scope.is_beside else home.cleanup_lock(scope.patience):
+        if not scope.is_beside:
+            home.migrate()
         home.record_locations(scope.env)
         roots = home.managed_roots() if scope.roots is None else scope.roots
         settings = home.settings
@@ -80,8 +82,10 @@ class Survey:
         self._boot_time = home.boot_time()
         self._cutoff = self.now - max_age
         self._warm = self.now - WARM_AFTER
-        self._noted = {*self.holds.names, *self.times.notes}
-        self._contents = Contents(self.processes, self.times, self._cutoff, scope.thorough, home.runtime.heartbeat)
+        self.holds.names.update(self.times.notes)
+        self._contents = Contents(
+            self.processes, self.times, self._cutoff, scope.thorough, home.runtime.run_urgent_work
+        )
 
     def judge(self, entry: Entry) -> Verdict:
         return judge(entry.facts, self.max_age, self.now)
@@ -175,7 +179,8 @@ class Survey:
         except FileNotFoundError:
             return
         cutoff, warm, unbelievable = self._cutoff, self._warm, self.times.limit
-        held, is_shared = self._noted, opened.parent is not None
+        self.holds.read_pins()
+        held, is_shared = self.holds.names, opened.parent is not None
         if remote := mounts.remote_among(fd, entries):
             held = held | {prefix + stem for stem in remote}
         shortcut = not self._thorough and not self.holds.may_cover(opened)

@@ -1,16 +1,12 @@
 """The daemon beside systemd-tmpfiles, tmpreaper and find, on the same trees, interleaved. Prints medians.
 
-usage: bench.py [sweep] [active] [prune] [open] [new] [memory] [cpu] [scale] [stop]
+usage: bench.py [PART...], where a part is the name of a function bench_*, here or in costs.py
 """
 
 import compileall
-import contextlib
-import json
 import multiprocessing
 import os
 import platform
-import shutil
-import socket
 import subprocess
 import sys
 import tempfile
@@ -18,134 +14,11 @@ import time
 from pathlib import Path
 from statistics import median, quantiles
 
+import costs
 import trees
+from rig import COMMAND, FILES, RUNS, Rig, timed
 
 import hermesd_tmp
-from hermesd_tmp import Client, Error
-
-RUNS, FILES = 5, 100_000
-COMMAND = str(Path(sys.executable).with_name("hermesd-tmp"))
-FLOOD = """
-import os, sys, time
-log, start = os.open(sys.argv[1], os.O_WRONLY | os.O_CREAT), time.monotonic()
-for batch in range(100_000):
-    for _ in range(100):
-        os.write(log, b"a line of a chatty log\\n")
-    time.sleep(max(start + batch / 1000 - time.monotonic(), 0))
-"""
-
-
-class Rig:
-    """A scratch home, with a daemon in it while `serving`."""
-
-    def __init__(self, top):
-        self.top, self.home, self.cache = top, f"{top}/.hermes", f"{top}/.hermes/cache/terminal"
-        self.env = {"PATH": os.environ["PATH"], "HOME": top, "HERMESD_TMP_SOCKET": f"{top}/sock"}
-        os.makedirs(self.cache)
-        Path(top, "tmpfiles.conf").write_text(f"e {self.cache} - - - mM:72h\n")
-        peers = {
-            "systemd-tmpfiles": ["--clean", f"{top}/tmpfiles.conf"],
-            "tmpreaper": ["--mtime", "--mtime-dir", "--runtime=0", "72h", self.cache],
-            "find": [
-                self.cache,
-                "-mindepth",
-                "1",
-                "(",
-                "-type",
-                "f",
-                "-mmin",
-                "+4320",
-                "-o",
-                "-type",
-                "d",
-                "-empty",
-                ")",
-                "-delete",
-            ],
-        }
-        self.cleaners = {"hermesd-tmp": lambda: self.client.prune()}
-        for name, arguments in peers.items():
-            if not shutil.which(name):
-                sys.exit(f"the benchmark needs {name}")
-            self.cleaners[name] = lambda command=(name, *arguments): self.run(*command)
-
-    def run(self, *command):
-        subprocess.run(command, env=self.env, check=True, stdout=subprocess.DEVNULL)
-
-    @contextlib.contextmanager
-    def started(self, *command):
-        with subprocess.Popen(command, env=self.env, stderr=subprocess.DEVNULL) as process:
-            try:
-                yield process
-            finally:
-                process.terminate()
-
-    @contextlib.contextmanager
-    def serving(self, settle=True):
-        with self.started(COMMAND, "serve") as self.daemon, self.connect() as self.client:
-            while True:
-                with contextlib.suppress(Error):
-                    self.client.ping()
-                    break
-                time.sleep(0.01)
-            if settle:
-                self.settle()
-            yield
-
-    @contextlib.contextmanager
-    def flooded(self):
-        with contextlib.ExitStack() as stack:
-            for name in "ab":
-                stack.enter_context(self.started(sys.executable, "-c", FLOOD, f"{self.cache}/hermes_bg_{name}.log"))
-            time.sleep(1)
-            yield
-
-    def connect(self):
-        return Client(self.home, socket_path=f"{self.top}/sock")
-
-    def cpu_seconds(self):
-        tasks = Path(f"/proc/{self.daemon.pid}/task").iterdir()
-        return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
-
-    def memory(self, field):
-        status = Path(f"/proc/{self.daemon.pid}/status").read_text()
-        return int(status.partition(f"{field}:")[2].split()[0]) * 1024 / 1e6
-
-    def settle(self):
-        """Wait until the daemon is idle, so that it takes no processor from whatever is timed next."""
-        before = -1
-        while (now := self.cpu_seconds()) - before > 0.005:
-            before = now
-            time.sleep(0.3)
-
-    def add_expired_half(self, files=FILES):
-        trees.mixed(self.cache, files, 1, trees.OLD)
-        os.sync()
-        self.settle()
-
-    def open_latencies(self, go_on, pause=0.001):
-        """Seconds for each session.open on one connection."""
-        line = json.dumps(
-            {"jsonrpc": "2.0", "id": 1, "method": "session.open", "params": {"pid": os.getpid(), "env": self.env}}
-        )
-        times = []
-        with socket.socket(socket.AF_UNIX) as connection:
-            connection.connect(f"{self.top}/sock")
-            while go_on(len(times)):
-                start = time.perf_counter()
-                connection.sendall(line.encode() + b"\n")
-                answer = connection.recv(4096)
-                times.append(time.perf_counter() - start)
-                assert b'"result"' in answer, answer
-                if pause:
-                    time.sleep(pause)
-        return times
-
-
-def timed(work):
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
 
 
 def race(rig, title, files_after, prepare=lambda: None):
@@ -183,6 +56,35 @@ def bench_prune(rig):
     trees.mixed(rig.cache, FILES, 0, trees.YOUNG)
     with rig.serving():
         race(rig, "100,000 files, half expired", trees.count(rig.cache), rig.add_expired_half)
+
+
+def bench_fresh(rig):
+    trees.mixed(rig.cache, FILES, 0, trees.YOUNG)
+    with rig.serving():
+        left = trees.count(rig.cache)
+        race(rig, "the same, the moment that they were made", left, lambda: trees.mixed(rig.cache, FILES, 1, trees.OLD))
+
+
+def bench_hooks(rig):
+    """With a stand-in for Hermes, which is all that calls them."""
+    measure = """
+import statistics, time
+call = {"tool_name": "terminal", "args": {"command": "cd $TMPDIR/x && npm test"}, "session_id": "a"}
+result, times = json.dumps({"output": "a line of output\\n" * 1000, "exit_code": 0}), []
+for _ in range(300):
+    start = time.perf_counter()
+    hermes.pre_tool_call(**call)
+    time.sleep(0.01)
+    hermes.post_tool_call(**call, result=result)
+    hermes.transform_tool_result(**call, result=result)
+    times.append(time.perf_counter() - start - 0.01)
+    time.sleep(0.01)
+cuts = statistics.quantiles(times, n=100)
+print(f"the plugin's hooks, for one tool call: {cuts[49] * 1e3:.2f} ms, p99 {cuts[98] * 1e3:.2f} ms")
+"""
+    stand_in = Path(__file__).parents[1].joinpath("support/stand_in.py").read_text()
+    with rig.serving():
+        subprocess.run([sys.executable, "-c", stand_in + measure], env=rig.env, stdin=subprocess.DEVNULL, check=True)
 
 
 def bench_open(rig):
@@ -286,7 +188,8 @@ def bench_stop(rig):
 
 
 def main():
-    benches = {name.removeprefix("bench_"): bench for name, bench in globals().items() if name.startswith("bench_")}
+    found = globals() | vars(costs)
+    benches = {name.removeprefix("bench_"): bench for name, bench in found.items() if name.startswith("bench_")}
     compileall.compile_dir(hermesd_tmp.__path__[0], quiet=1)  # as an installed package is
     cpu = Path("/proc/cpuinfo").read_text().partition("model name")[2].split("\n")[0].strip("\t: ")
     processes = sum(name.isdigit() for name in os.listdir("/proc"))

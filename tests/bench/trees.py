@@ -39,10 +39,10 @@ def active(root):
         sandbox(f"{root}/hermes_sandbox_{number:08x}", 500, 60)
 
 
-def flat(root, entries):
+def flat(root, entries, content="x"):
     for number in range(entries):
         with open(f"{root}/hermes_leak_{number:016x}", "w") as file:
-            file.write("x")
+            file.write(content)
 
 
 def count(root):

@@ -1,0 +1,167 @@
+"""Whether cost follows the work: each part does the same work beside little and beside much. Times are CPU time."""
+
+import contextlib
+import multiprocessing
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+from statistics import median
+
+import trees
+from rig import FILES
+
+MIB = 1 << 20
+IDLE_PROCESSES = """
+import os, sys
+for _ in range(2000):
+    if not os.fork():
+        files = [os.open("/dev/null", os.O_RDONLY) for _ in range(100)]
+        for fd in files:
+            os.set_inheritable(fd, True)
+        os.execvp("cat", ["cat"])
+print(flush=True)
+sys.stdin.read()
+"""
+
+
+def first_trim(rig, meanwhile):
+    """A job logs 100 MB a second. The mark is set 200 MiB below what is free, so that no disk has to be filled."""
+    mark, log = shutil.disk_usage(rig.cache).free - 200 * MIB, f"{rig.cache}/job.log"
+    Path(rig.home, "config.yaml").write_text(f"hermesd_tmp: {{min_free: {mark}, min_idle: 60h, runaway: warn}}\n")
+    with rig.serving(), open(log, "wb", buffering=0) as file:
+        start, crossed, other = time.monotonic(), None, multiprocessing.Process(target=meanwhile)
+        while (found := os.fstat(file.fileno())).st_blocks * 512 > found.st_size - MIB:
+            assert found.st_size < 2000 * MIB, "it was never trimmed"
+            file.write(bytes(250_000))
+            time.sleep(max(start + file.tell() / 1e8 - time.monotonic(), 0))
+            free = shutil.disk_usage(rig.cache).free
+            if free < mark + 50 * MIB and other.pid is None:
+                other.start()
+            if free < mark and crossed is None:
+                crossed = rig.cpu_seconds(), time.monotonic()
+        spent = rig.cpu_seconds() - crossed[0], time.monotonic() - crossed[1]
+        os.unlink(log)
+        other.join()
+    return spent
+
+
+def bench_trim(rig):
+    def report(title, meanwhile=lambda: None):
+        cpu, wall = map(median, zip(*(first_trim(rig, meanwhile) for _ in range(3)), strict=True))
+        print(f"  {title}: {cpu:.3f} s, {wall:.3f} s by the clock")
+
+    print("from crossing the mark to the first trim")
+    report("with an empty cache")
+    for number in range(400):
+        trees.sandbox(f"{rig.cache}/hermes_sandbox_{number}", 1000, 65 * trees.HOUR)
+    os.sync()
+    report("beside 400,000 idle files")
+    os.mkdir(whole := f"{rig.cache}/hermes_whole")
+    for number in range(400):
+        os.rename(f"{rig.cache}/hermes_sandbox_{number}", f"{whole}/{number}")
+    report("while ls reads them as one entry", lambda: rig.connect().list())
+
+
+def bench_churn(rig):
+    for entries in (FILES, 10 * FILES):
+        trees.flat(rig.cache, entries, content="")
+        with rig.serving():
+            before, start = rig.cpu_seconds(), time.monotonic()
+            for number in range(3000):
+                trees.touch(f"{rig.cache}/tmp{number}", 0)
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(f"{rig.cache}/tmp{number - 50}")
+                time.sleep(max(start + number / 100 - time.monotonic(), 0))
+            share = (rig.cpu_seconds() - before) / (time.monotonic() - start)
+            print(f"100 files made and deleted a second, beside {entries:,} entries: {share:.2%} of a core")
+
+
+def bench_profiles(rig):
+    def one_round():
+        for home in homes:
+            rig.client.call("prune", home=home, env={})
+
+    results = []
+    for count in (20, 80):
+        homes = [f"{rig.home}/profiles/p{number}" for number in range(count)]
+        for home in homes:
+            os.makedirs(f"{home}/cache/terminal", exist_ok=True)
+            os.makedirs(f"{home}/tmp", exist_ok=True)
+            Path(home, "config.yaml").write_text(f"terminal: {{temp_dir: {home}/tmp}}\n")
+        with rig.serving():
+            results.append((rig.cpu_seconds(), median(rig.cpu_of(one_round) for _ in range(5))))
+    for title, few, many in zip(("a start and its sweeps", "a round of prunes"), *results, strict=True):
+        print(f"{title}, over 20 and 80 profiles: {few:.2f} s and {many:.2f} s, {many / few:.1f} x")
+
+
+def add_pins(rig, count):
+    """As files, which is quicker than asking for each."""
+    os.makedirs(pins := f"{rig.home}/cache/hermesd-tmp/pins/terminal", exist_ok=True)
+    for number in range(count):
+        trees.touch(f"{pins}/hermes_pinned_{number}", 0)
+        trees.touch(f"{rig.cache}/hermes_pinned_{number}", 0)
+
+
+def prune_of(rig, directories, files):
+    times = []
+    for _ in range(3):
+        for number in range(directories):
+            trees.sandbox(f"{rig.cache}/hermes_sandbox_{number}", files, trees.OLD)
+        times.append(rig.cpu_of(rig.client.prune))
+        assert not os.path.exists(f"{rig.cache}/hermes_sandbox_0")
+    return median(times)
+
+
+def bench_pins(rig):
+    def one_pin():
+        return rig.cpu_of(lambda: [rig.client.pin("wanted") for _ in range(200)]) / 200
+
+    trees.touch(f"{rig.cache}/wanted", 0)
+    with rig.serving():
+        pin_alone, alone = one_pin(), prune_of(rig, 4000, 1)
+        add_pins(rig, 4000)
+        beside = prune_of(rig, 4000, 1)
+    print(f"prune of 4,000 directories: {alone:.2f} s, beside 4,000 pins {beside:.2f} s, {beside / alone:.2f} x")
+    add_pins(rig, FILES)
+    with rig.serving():
+        print(f"one pin: {pin_alone * 1e3:.2f} ms, among 100,000 {one_pin() * 1e3:.2f} ms")
+
+
+def bench_processes(rig):
+    with rig.serving():
+        alone = prune_of(rig, 300, 100)
+        with subprocess.Popen([sys.executable, "-c", IDLE_PROCESSES], stdin=-1, stdout=-1) as crowd:
+            crowd.stdout.readline()
+            time.sleep(3)
+            among = prune_of(rig, 300, 100)
+    print(f"prune of 300 sandboxes: {alone:.2f} s, among 2,000 processes {among:.2f} s, {among / alone:.1f} x")
+
+
+def bench_links(rig):
+    trees.sandbox(store := f"{rig.top}/store", 3 * FILES, 0)
+    for entries in (100, 1):
+        for number, name in enumerate(os.listdir(store)):
+            os.makedirs(package := f"{rig.cache}/venv{number % entries}/{number // 10_000}", exist_ok=True)
+            os.link(f"{store}/{name}", f"{package}/{name}")
+        with rig.serving():
+            rig.cpu_of(lambda: rig.client.status({}))
+            held = rig.memory("VmRSS")
+            rig.cpu_of(lambda: rig.client.prune(older_than=0))
+            figures = (
+                f"{held:.0f} MB, once pruned {rig.memory('VmRSS'):.0f} MB, at the peak {rig.memory('VmHWM'):.0f} MB"
+            )
+            print(f"memory with 300,000 hard links in {entries} of the entries: {figures}")
+
+
+def bench_ls(rig):
+    trees.flat(rig.cache, FILES)
+    with rig.serving():
+        listing = multiprocessing.Process(target=lambda: rig.connect().list())
+        listing.start()
+        stall = max(rig.open_latencies(lambda _: listing.is_alive(), pause=0.01))
+        rig.settle()
+        figures = f"{rig.memory('VmRSS'):.0f} MB afterwards, at the peak {rig.memory('VmHWM'):.0f} MB"
+        print(f"ls of 100,000 entries: {figures}; the slowest session.open took {stall * 1e3:.0f} ms")
