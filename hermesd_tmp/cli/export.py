@@ -14,9 +14,10 @@ from hermesd_tmp.cli import output, variables
 from hermesd_tmp.client import Client
 from hermesd_tmp.hermes_plugin.environment import CEILING, TEMP
 from hermesd_tmp.linux import probes
+from hermesd_tmp.linux.disk import directory_at
 from hermesd_tmp.linux.reach import Reach
 from hermesd_tmp.rules import names
-from hermesd_tmp.rules.placement import Directory, drawback
+from hermesd_tmp.rules.placement import drawback
 from hermesd_tmp.rules.text import escape, printable, shown, unescape
 from hermesd_tmp.settings.resolve import unusable
 
@@ -76,15 +77,7 @@ def _drawback(path: str, is_managed: bool) -> str:
         probes.bind_socket_in(path, names.STAGING_PREFIX + os.urandom(6).hex())
     except OSError as error:
         return f"no Unix socket can be bound in {shown(path)} ({error.strerror}); see hermesd-tmp doctor"
-    return str(drawback(_directory(path), _directory("/tmp"), is_chosen=not is_managed) or "")
-
-
-def _directory(path: str) -> Directory:
-    try:
-        found = os.statvfs(path)
-    except OSError:
-        return Directory(path, 0, False)
-    return Directory(path, found.f_blocks * found.f_frsize, not found.f_flag & os.ST_NOEXEC)
+    return str(drawback(directory_at(path), directory_at("/tmp"), is_chosen=not is_managed) or "")
 
 
 def _parent() -> str:

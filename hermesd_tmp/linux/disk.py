@@ -5,6 +5,7 @@ import errno
 import os
 
 from hermesd_tmp.linux.room import magic_of, room_at
+from hermesd_tmp.rules.placement import Directory
 from hermesd_tmp.rules.space import Space
 
 FULL = (errno.ENOSPC, errno.EDQUOT)
@@ -20,6 +21,14 @@ _RAM_MAGIC = (0x01021994, 0x858458F6)  # tmpfs, ramfs
 def space_at(path: str) -> Space:
     """What this user can still take of the file system that holds `path`, or will hold it."""
     return room_at(path).space
+
+
+def directory_at(path: str) -> Directory:
+    try:
+        found = os.statvfs(path)
+    except OSError:
+        return Directory(path, 0, False)
+    return Directory(path, found.f_blocks * found.f_frsize, not found.f_flag & os.ST_NOEXEC)
 
 
 def refusal_at(directory: str) -> int:

@@ -10,8 +10,9 @@ from hermesd_tmp.cache.home import Env, Home
 from hermesd_tmp.cache.homes import Homes
 from hermesd_tmp.hermes_plugin import links
 from hermesd_tmp.linux import probes
+from hermesd_tmp.linux.disk import directory_at
 from hermesd_tmp.rules import names
-from hermesd_tmp.rules.placement import Directory, drawback
+from hermesd_tmp.rules.placement import drawback
 from hermesd_tmp.rules.problems import Problem
 from hermesd_tmp.rules.text import shown
 from hermesd_tmp.service.locations import locate
@@ -51,10 +52,10 @@ def place(homes: Homes, home: Home, env: Env, create: bool = True) -> Placement:
             root.create()
         found = found._replace(path=root.path)
     if found.path != old.path and os.path.isdir(found.path):
-        new = _directory(found.path)._replace(
+        new = directory_at(found.path)._replace(
             refuses_sockets=_socket_refusal(found.path, time.monotonic() // _PROOF_LASTS)
         )
-        if why := drawback(new, _directory(old.path), is_chosen=not is_default):
+        if why := drawback(new, directory_at(old.path), is_chosen=not is_default):
             return Placement(old, why)
     if create and is_default:
         markers.mark(os.path.dirname(home.top.default.path), [markers.DOTENV])
@@ -74,14 +75,6 @@ def _usable(home: Home, value: str) -> str | None:
             home.reach.check(path := links.target_of(value.rstrip("/") or "/"))
             return None if unusable(path) else path
     return None
-
-
-def _directory(path: str) -> Directory:
-    try:
-        found = os.statvfs(path)
-    except OSError:
-        return Directory(path, 0, False)
-    return Directory(path, found.f_blocks * found.f_frsize, not found.f_flag & os.ST_NOEXEC)
 
 
 @functools.lru_cache(maxsize=16)
