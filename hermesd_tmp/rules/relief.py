@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from enum import Enum, auto
 from typing import NamedTuple
 
-from hermesd_tmp.rules.space import Amount, Space
+from hermesd_tmp.rules.space import FORECAST, Amount, Space
 from hermesd_tmp.rules.units import MIB, MINUTE
 from hermesd_tmp.rules.verdict import Reason
 
@@ -78,7 +78,7 @@ def gain_from(log: Log, log_tail: float) -> int:
 
 def cannot_wait(rate: float, space: Space) -> bool:
     """Whether a log that grows by so many bytes a second is trimmed while the earlier steps still survey."""
-    return rate * 10 * MINUTE > space.free
+    return rate * FORECAST > space.free
 
 
 def is_shared(item: Item) -> bool:
