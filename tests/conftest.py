@@ -15,6 +15,7 @@ from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("support")
 
+from support import interpreter  # noqa: E402
 from support.world import IS_ROOT, MIB, REPO, SOAK, World  # noqa: E402
 
 CLONE_NEWNS = 0x20000
@@ -55,11 +56,12 @@ def program():
         shutil.copytree(REPO / "systemd", f"{top}/systemd")
         shutil.copy(REPO / "tests/support/launch.py", top)
         compileall.compile_dir(top, quiet=1)
-        subprocess.run(["chmod", "-R", "a+rX", top], check=True)
         python = sys.executable
-        if IS_ROOT and os.path.exists("/usr/bin/python3"):
-            is_recent = not subprocess.run(["/usr/bin/python3", "-c", "import tomllib"]).returncode
-            python = "/usr/bin/python3" if is_recent else python
+        if IS_ROOT:
+            interpreter.open_to_all()
+            subprocess.run([os.path.realpath(python), "-m", "venv", "--without-pip", f"{top}/.venv"], check=True)
+            python = f"{top}/.venv/bin/python3"
+        subprocess.run(["chmod", "-R", "a+rX", top], check=True)
         yield [python, f"{top}/launch.py"]
 
 
