@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 
 import pytest
 from support.world import REPO, request, until, wait_for
@@ -23,6 +24,10 @@ survey.Survey.batches = hanging
 HOLD_CLEANUP_LOCK = (
     "from hermesd_tmp.linux import locks; assert locks.take(os.open('.hermes', 0), locks.Lock.CLEANUP, 9)"
 )
+
+
+def test_the_product_runs_on_the_python_of_the_tests(world):
+    assert world.cli("--version", env={"TEST_PRELUDE": "print(sys.version)"}).stdout.startswith(f"{sys.version}\n")
 
 
 def test_systemd_hears_of_each_stage(world, datagrams):
