@@ -14,7 +14,7 @@ from hermesd_tmp.settings.homes import UNSAVED, socket_paths
 from hermesd_tmp.state.directory import StateDirectory
 
 BACKLOG = 1024
-_ACTIVATED_FD = 3
+ACTIVATED_FD = 3
 
 
 class DaemonLock:
@@ -23,6 +23,9 @@ class DaemonLock:
     def __init__(self, root: str) -> None:
         self._root = root
         self._fd: int | None = None
+
+    def is_held(self) -> bool:
+        return locks.is_held(self._root, locks.Lock.DAEMON)
 
     def renew(self) -> None:
         """Take the lock, or take it again if the home has been replaced. Raises if another daemon has it."""
@@ -71,7 +74,7 @@ class Listener:
         """Leaves `socket` None on a disk too full for it: freeing space comes first, and the next tick retries."""
         self.close()
         if is_activated():
-            self.socket = socket.socket(fileno=_ACTIVATED_FD)
+            self.socket = socket.socket(fileno=ACTIVATED_FD)
             self.socket.set_inheritable(False)
             self.path = os.fsdecode(self.socket.getsockname())
             return
