@@ -15,6 +15,7 @@ from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.homes import Homes
 from hermesd_tmp.cache.runtime import Runtime
 from hermesd_tmp.cleanup.pauses import Pauses
+from hermesd_tmp.daemon import standby
 from hermesd_tmp.daemon.announcer import HomeAnnouncer
 from hermesd_tmp.daemon.aside import on_loop, run_aside
 from hermesd_tmp.daemon.disk_monitor import DiskMonitor
@@ -54,7 +55,7 @@ def serve(home: str, clock: Callable[[], float] = time.time) -> None:
     except OSError as error:
         raise Error("io_error", f"cannot create {shown(root)}: {error.strerror}", "check HERMES_HOME") from None
     lock = DaemonLock(root)
-    lock.renew()
+    standby.take(lock)
     raise_descriptor_limit()
     sys.setswitchinterval(_SWITCH_INTERVAL)
     gc.freeze()
