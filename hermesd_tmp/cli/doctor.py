@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 import re
+import shlex
 import shutil
 from argparse import Namespace
 from collections.abc import Iterator
@@ -219,7 +220,7 @@ def _daemon(status: Json, version: str) -> Iterator[Finding]:
     elif enabled:
         yield Finding("fail", "units", f"{unit} is {state}", "see journalctl -t hermesd-tmp, then install again")
     elif has_manager or instance:
-        fix = f"sudo systemctl enable {instance}" if instance else start
+        fix = f"sudo systemctl enable {shlex.quote(instance)}" if instance else start
         yield Finding("warn", "units", f"{unit} is not enabled, so no daemon starts by itself", fix)
     else:
         yield Finding("note", "units", "no systemd user manager answers", start)
