@@ -5,6 +5,7 @@ import os
 import shlex
 from argparse import Namespace
 from collections.abc import Iterator
+from pathlib import Path
 
 from hermesd_tmp.cli import plugin, units, user_files
 from hermesd_tmp.cli.findings import Finding
@@ -56,29 +57,36 @@ def _chat_notices(home: str) -> Finding:
 
 
 def uninstall(home: str, _: Namespace) -> Iterator[Finding]:
-    root, directory = root_of(home), units.unit_directory()
+    root, directories = root_of(home), units.unit_directories()
     has_manager = units.has_manager()
     if has_manager:
         for unit in units.ALL:
             units.systemctl("disable", "--now", unit)
-    files = [path for unit in units.ALL for path in (directory / unit, *directory.glob(f"*.wants/{unit}"))]
-    files = [path for path in files if os.path.lexists(path)]
-    for path in files:
-        path.unlink()
+    emptied = [str(directory) for directory in directories if _remove_units(directory)]
     if has_manager:
         units.must("daemon-reload")
         units.systemctl("reset-failed", *units.ALL)
-    yield Finding("ok", "units", f"removed from {directory}" if files else "no user units were installed")
+    yield Finding("ok", "units", f"removed from {' and '.join(emptied)}" if emptied else "no user units were installed")
     with contextlib.suppress(Error), Client(root) as client:  # a daemon that was killed may have left some
         for row in client.resume()["resumed"]:
             yield Finding("ok", "paused", f"resumed pid {row['pid']} ({row['command']})")
     for each in (root, *profiles_of(root)):
         yield from plugin.remove(each)
     if instance := units.template_instance():
-        fix = f"sudo systemctl disable --now {instance} {instance.replace('.service', '.socket')}"
+        fix = shlex.join(
+            ["sudo", "systemctl", "disable", "--now", instance, instance.removesuffix("service") + "socket"]
+        )
         yield Finding("note", "units", f"{instance} is a system unit and is left as it is", fix)
     yield from user_files.remove()
     yield Finding("ok", "data", f"the cache, pins and trash stay in {root}/cache")
+
+
+def _remove_units(directory: Path) -> bool:
+    files = [path for unit in units.ALL for path in (directory / unit, *directory.glob(f"*.wants/{unit}"))]
+    files = [path for path in files if os.path.lexists(path)]
+    for path in files:
+        path.unlink()
+    return bool(files)
 
 
 def lingering() -> Iterator[Finding]:
@@ -93,7 +101,7 @@ def _install_units(home: str, root: str) -> Iterator[Finding]:
         if running.level == "ok":
             yield Finding("fail", "daemon", f"outside systemd, {running.message}", "stop it, and install again")
             return
-    directory = units.unit_directory()
+    directory = units.unit_directories()[0]
     directory.mkdir(parents=True, exist_ok=True)
     for unit in units.ALL:
         fresh = directory / f".{unit}.new"
@@ -116,5 +124,6 @@ def _answering(home: str, socket_path: str | None) -> Finding:
         with Client(home, socket_path=socket_path, timeout=10, in_process=False) as client:
             pong = client.ping()
     except Error as error:
-        return Finding("fail", "daemon", error.message, "see journalctl -t hermesd-tmp")
+        fix = error.hint if error.name == "wrong_home" else "see journalctl -t hermesd-tmp"
+        return Finding("fail", "daemon", error.message, fix)
     return Finding("ok", "daemon", f"version {pong['version']} answers as pid {pong['pid']}, for {home}")

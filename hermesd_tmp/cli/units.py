@@ -15,8 +15,14 @@ SERVICE, SOCKET = "hermesd-tmp.service", "hermesd-tmp.socket"
 ALL = (SOCKET, SERVICE, "hermesd-tmp-notify.socket", "hermesd-tmp-notify.service")
 
 
-def unit_directory() -> Path:
-    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "systemd/user"
+def unit_directories() -> list[Path]:
+    """Where units may have been written. The first is where the manager looks: its XDG_CONFIG_HOME, not the shell's."""
+    listed = systemctl("show", "--property=UnitPath", "--value").stdout
+    words = re.findall(r'"((?:\\.|[^"\\])*)"|(\S+)', listed)  # quoted as for a shell, where that is needed
+    paths = [Path(bare or re.sub(r"\\(.)", r"\1", quoted)) for quoted, bare in words]
+    managers = [path.with_name("user") for path in paths if path.name == "user.control"][:1]
+    configs = (os.environ.get("XDG_CONFIG_HOME", ""), str(Path.home() / ".config"))
+    return list(dict.fromkeys([*managers, *(Path(each, "systemd/user") for each in configs if each.startswith("/"))]))
 
 
 def own_command() -> list[str]:
@@ -36,6 +42,8 @@ def environment(root: str) -> dict[str, str]:
 def unit_text(name: str, command: list[str], root: str) -> str:
     package = Path(__file__).parents[1]
     source = package / "units" if (package / "units").is_dir() else package.parent / "systemd"  # a wheel, or a clone
+    if re.search(r"""['"\\]""", command[0]):  # systemd refuses these in an executable's path, however it is quoted
+        command = ["/bin/sh", "-c", 'exec "$0" "$@"', *command]
     # systemd expands $ in arguments, but not in the executable's path.
     words = [_quote(command[0]), *(_quote(word).replace("$", "$$") for word in command[1:])]
     settings = "".join(f"Environment={_quote(f'{name}={value}')}\n" for name, value in environment(root).items())
@@ -46,7 +54,9 @@ def unit_text(name: str, command: list[str], root: str) -> str:
 def systemctl(*arguments: str, user: bool = True) -> subprocess.CompletedProcess[str]:
     command = ["systemctl", *(["--user"] if user else []), *arguments]
     try:
-        return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=120)
+        return subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, errors="surrogateescape", timeout=120
+        )
     except (OSError, subprocess.TimeoutExpired) as error:
         return subprocess.CompletedProcess(command, 127, "", str(error))
 
@@ -71,9 +81,13 @@ def state_of(unit: str, user: bool = True) -> tuple[bool, str]:
 
 def template_instance() -> str | None:
     """The system unit that serves this user, if one is enabled or running."""
-    unit = f"hermesd-tmp@{user_name()}.service"
-    enabled, state = state_of(unit, user=False)
-    return unit if enabled or state == "active" else None
+    # systemctl escapes only what no unit's name can hold. systemd-escape does more.
+    for unfit in (rb"[^\w:.@\\-]", rb"[^\w:.]"):
+        instance = re.sub(unfit, lambda found: rb"\x%02x" % found[0][0], os.fsencode(user_name())).decode()
+        enabled, state = state_of(unit := f"hermesd-tmp@{instance}.service", user=False)
+        if enabled or state == "active":
+            return unit
+    return None
 
 
 def is_lingering() -> bool:
