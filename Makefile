@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 HERMES_VERSION := 0.19.0
 
-.PHONY: run setup install uninstall test lint soak bench hermes deb clean
+.PHONY: run setup install uninstall test lint soak bench hermes deb sources newest clean
 
 run: setup
 	exec $(BIN)/hermesd-tmp serve
@@ -35,8 +35,16 @@ hermes: .venv-hermes/bin/hermes
 deb:
 	packaging/build-deb dist
 
+# What packaging/PKGBUILD builds from.
+sources:
+	PYTHON=$(PYTHON) packaging/sources
+
+# The quick tests on the newest Python that conda-forge has.
+newest: .venv-newest/installed
+	.venv-newest/bin/python -m pytest tests/test_*.py $(ARGS)
+
 clean:
-	rm -rf .venv .venv-hermes dist
+	rm -rf .venv .venv-hermes .venv-newest dist packaging/*.tar.gz
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
@@ -48,6 +56,12 @@ $(BIN)/pip:
 .venv/dev-installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@ .venv/installed
+
+.venv-newest/installed: pyproject.toml
+	rm -rf .venv-newest
+	micromamba create --quiet --yes --prefix "$(CURDIR)/.venv-newest" --override-channels --channel conda-forge python pip
+	.venv-newest/bin/python -m pip install --quiet --editable '.[dev]'
+	touch $@
 
 .venv-hermes/bin/hermes:
 	$(PYTHON) -m venv .venv-hermes
