@@ -9,10 +9,12 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from support import interpreter
 from support import world as worlds
 from support.world import HERMES_BIN, IS_ROOT, REPO, require, require_programs, until
 
 SYSTEM_PYTHON = "/usr/bin/python3"
+MAINTAINER = "Test Build <test@example.org>"
 
 
 def call(*argv, **options):
@@ -59,8 +61,10 @@ def system_python():
 
 
 @pytest.fixture(scope="session")
-def make_venv(build, request):
-    python = request.getfixturevalue("system_python") if IS_ROOT else sys.executable
+def make_venv(build):
+    python = os.path.realpath(sys.executable)
+    if IS_ROOT:
+        interpreter.open_to_all()
 
     def make(name, requirement):
         call(python, "-m", "venv", build / name)
@@ -79,14 +83,19 @@ def wheel_venv(build, make_venv):
 @pytest.fixture(scope="session")
 def deb(build, system_python):
     require_programs("dpkg-deb")
-    call(build / "source/packaging/build-deb", build / "dist")
+    has_libraries = not subprocess.run([system_python, "-c", "import jeepney, yaml"]).returncode
+    require(has_libraries, "needs python3-jeepney and python3-yaml")
+    env = os.environ | {"DEBEMAIL": MAINTAINER, "DEBFULLNAME": ""}
+    call(build / "source/packaging/build-deb", build / "dist", env=env)
     return next((build / "dist").glob("*.deb"))
 
 
 class Box:
     def __init__(self, build):
         self.command = REPO / "tests/support/systemd-box"
-        self.env = os.environ | {"SDBOX_NAME": f"ht{os.getpid()}", "SDBOX_BIND": f"{build}:{build}"}
+        shared = [build] if interpreter.PREFIX.is_relative_to("/usr") else [build, interpreter.PREFIX]
+        binds = " ".join(f"{path}:{path}" for path in shared)
+        self.env = os.environ | {"SDBOX_NAME": f"ht{os.getpid()}", "SDBOX_BIND": binds}
 
     def sh(self, script, user="agent", code=0):
         command = [self.command, "exec", "-u", user, "bash", "-ec", script]

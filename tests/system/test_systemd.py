@@ -1,17 +1,21 @@
 """Both shipped units, under a real systemd and journald."""
 
+import json
 import re
 import shlex
 import types
 
 import pytest
 from support.scenario import PLANT, STAYS
-from support.world import until
+from support.world import require_programs, until
 
 from hermesd_tmp.events import LOGGED
 
 CACHE = "/home/agent/.hermes/cache/terminal"
-LEFTOVERS = "find /etc/systemd /usr /run/hermesd-tmp /run/user /home/agent/.config -name '*hermesd*' 2>/dev/null || :"
+LEFTOVERS = (
+    "find /etc/systemd /usr /run/{hermesd-tmp,user,systemd/generator} /home/agent/{.config,.local,bin}"
+    " -name '*hermesd*' 2>/dev/null || :"
+)
 
 
 def link_wheel(box, venv):
@@ -45,14 +49,26 @@ def unit(request, box):
 @pytest.fixture
 def box(box):
     # The box has an empty /var, and dpkg has to know that Python is there.
-    known = "Package: python3\nStatus: install ok installed\nVersion: 3.11\nArchitecture: all\n"
-    known += "Maintainer: -\nDescription: -\n"
+    fields = "Status: install ok installed\nVersion: 99\nArchitecture: all\nMaintainer: -\nDescription: -\n"
+    known = "\n".join(f"Package: {name}\n{fields}" for name in ("python3", "python3-jeepney", "python3-yaml"))
     box.sh(f"mkdir -p /var/lib/dpkg/{{info,updates}}; printf '{known}' > /var/lib/dpkg/status", "root")
     return box
 
 
 def answering_pid(box):
     return str(box.json("env -u XDG_RUNTIME_DIR hermesd-tmp status --json")["daemon"]["pid"])
+
+
+def check_notify_command(box, user="agent"):
+    """It opens a network socket, which the daemon's sandbox would refuse."""
+    script = (
+        "import os, socket, sys; socket.socket(); open(os.path.expanduser('~/notice'), 'x').write(sys.stdin.read())"
+    )
+    config = {"hermesd_tmp": {"notify": "off", "notify_command": ["/usr/bin/python3", "-c", script]}}
+    box.sh(f"echo {shlex.quote(json.dumps(config))} > .hermes/config.yaml", user)
+    said = box.sh("hermesd-tmp doctor --notify", user)
+    assert "a test notice has gone to" in said
+    assert json.loads(box.sh("test -O notice; cat notice", user)).keys() >= {"title", "message", "state", "host"}
 
 
 def test_it_becomes_ready_is_activated_and_comes_back(box, unit):
@@ -135,7 +151,10 @@ def test_it_may_ask_for_its_quota(box, unit):
 
 
 def test_the_units_verify_and_are_sandboxed(unit):
-    assert unit.run("systemd-analyze", f"verify --man=no {unit.name}.service {unit.name}.socket") == ""
+    notify = unit.name.replace("tmp", "tmp-notify")
+    names = [f"{name}.{kind}" for name in (unit.name, notify) for kind in ("service", "socket")]
+    names += ["hermesd-tmp-wait@agent.service", "multi-user.target"] if unit.is_template else []
+    assert "hermesd" not in unit.run("systemd-analyze", f"verify --man=no {' '.join(names)}")
     exposure = float(
         re.search(r"Overall exposure level.*: (\d+\.\d)", unit.run("systemd-analyze", f"security {unit.name}"))[1]
     )
@@ -164,9 +183,196 @@ def test_the_deb_runs_explains_its_warnings_and_purges_cleanly(box, deb):
     assert {finding["level"] for finding in box.json("hermesd-tmp doctor --json")["findings"]} == {"ok", "note"}
     assert "no user unit is needed" in box.sh("hermesd-tmp install")
     assert "--older-than" in box.sh("man hermesd-tmp")
+    box.sh("ls /usr/lib/hermesd-tmp/hermesd_tmp/__pycache__/client.*.pyc")
+    before = answering_pid(box)
+    box.sh(f"dpkg -i {deb}", "root")
+    assert answering_pid(box) != before
+    check_notify_command(box)
     box.sh("echo 'hermesd_tmp: {max_age: 3}' > .hermes/config.yaml")
     assert box.journal("EVENT=config.bad")[0]["PRIORITY"] == "3"
     assert "last good settings" in box.sh("hermesd-tmp --version; journalctl -x EVENT=config.bad", "root")
     box.sh("dpkg --purge hermesd-tmp", "root")
     assert box.sh(LEFTOVERS, "root") == "" and box.sh("pgrep -f '[h]ermesd-tmp'", "root", code=1) == ""
     box.sh(f"test -d {CACHE}")
+
+
+NOTIFICATION_SERVER = """
+import json
+from jeepney import HeaderFields, MessageType, new_method_return
+from jeepney.bus_messages import message_bus
+from jeepney.io.blocking import open_dbus_connection
+
+bus = open_dbus_connection("unix:path=/run/user/2001/bus")
+bus.send_and_get_reply(message_bus.RequestName("org.freedesktop.Notifications"))
+open("shown", "w").close()
+while True:
+    call = bus.receive()
+    if call.header.message_type is not MessageType.method_call:
+        continue
+    if call.header.fields[HeaderFields.member] == "Notify":
+        with open("shown", "a") as file:
+            print(json.dumps(call.body), file=file)
+        bus.send(new_method_return(call, "u", (1,)))
+    else:
+        bus.send(new_method_return(call, "as", (["body"],)))
+"""
+
+
+def test_a_notice_arrives_on_the_session_bus(box, unit, wheel_venv):
+    assert "no desktop here" in box.sh("hermesd-tmp doctor --notify")
+    python = shlex.quote(f"{wheel_venv}/bin/python")
+    box.sh(f"{python} -c {shlex.quote(NOTIFICATION_SERVER)} >/dev/null 2>&1 &")
+    until(lambda: "shown" in box.sh("ls"))
+    assert "a test notice has gone to desktop" in box.sh("hermesd-tmp doctor --notify")
+    program, _, _, title, body, *_ = box.json("cat shown")
+    assert program == "hermesd-tmp" and title and body
+
+    box.sh(": > shown; echo 'hermesd_tmp: {max_age: 3}' > .hermes/config.yaml")
+    assert "max_age" in until(lambda: box.sh("cat shown"))
+    assert box.journal("EVENT=notice.sent")[-1]["_PID"] == unit.show("MainPID")
+
+
+def test_notify_command_gets_its_json_outside_the_sandbox(box, unit):
+    check_notify_command(box)
+    notify = unit.name.replace("tmp", "tmp-notify")
+    until(lambda: unit.run("systemctl", f"show --value -p ActiveState {notify}.service") == "inactive")
+    unit.run("systemctl", f"stop {unit.name}.socket")
+    until(lambda: "hermesd" not in unit.run("systemctl", "list-units"))
+
+
+@pytest.mark.parametrize("first", ["socket", "foreground"])
+def test_it_stands_by_for_a_foreground_daemon_and_then_takes_over(box, unit, first):
+    unit.run("systemctl", f"stop {unit.name}.service" + f" {unit.name}.socket" * (first == "foreground"))
+    pid = box.sh("hermesd-tmp serve >log 2>&1 & echo $!").strip()
+    until(lambda: "serves" in box.sh("cat log"))
+    unit.run("systemctl", f"start {unit.name}.service")
+    standby = unit.show("MainPID")
+    until(lambda: box.json("hermesd-tmp status --json")["daemon"])  # the socket unit may have taken its path
+    for _ in range(8):
+        assert str(box.json("hermesd-tmp status --json")["daemon"]["pid"]) == pid
+    unit.run("systemctl", f"reload {unit.name}.service")
+    assert unit.show("StatusText").startswith("Standing by")
+    if not unit.is_template:
+        assert "stop that daemon" in box.sh("hermesd-tmp install", code=1)
+        standby = unit.show("MainPID")
+
+    box.sh(f"kill {pid}")
+    until(lambda: "entries" in unit.show("StatusText"))
+    assert (answering_pid(box), unit.show("NRestarts")) == (standby, "0")
+    assert "hermesd" not in unit.run("systemctl", "--failed")
+
+
+def adding(user):
+    return f"useradd -l -m --badname -u 2003 -d /home/third {shlex.quote(user)}"
+
+
+def check_instance(box, user):
+    until(lambda: box.sh(f"test -S /run/hermesd-tmp/{shlex.quote(user)}.sock && echo up || :", "root"))
+    pid = json.loads(box.sh("hermesd-tmp status --json", user))["daemon"]["pid"]
+    assert box.sh(f"ps -o uid= {pid}").strip() == "2003"
+    assert "no user unit is needed" in box.sh("hermesd-tmp install", user)
+    check_notify_command(box, user)
+    assert "hermesd" not in box.sh("systemctl --failed", "root")
+
+
+@pytest.mark.parametrize(
+    ("user", "spell"),
+    [
+        ("anna-lena", "echo"),
+        ("anna-lena", "systemd-escape"),
+        ("DOM+anna-lena", "echo"),
+        ("jürgen", "echo"),
+        ("DOM\\anna", "echo"),
+        ("DOM\\anna m@example.org", "systemd-escape"),
+        ("александра.петрова", "echo"),  # escaped, it is too long for a socket's path
+    ],
+)
+def test_the_template_serves_any_name(box, deb, user, spell):
+    name = f'"hermesd-tmp@$({spell} {shlex.quote(user)}).service"'
+    box.sh(f"dpkg -i {deb}; {adding(user)}; systemctl enable --now {name}", "root")
+    check_instance(box, user)
+    findings = json.loads(box.sh("hermesd-tmp uninstall --json", user))["findings"]
+    (advice,) = (each["fix"] for each in findings if each["fix"].startswith("sudo "))
+    box.sh(advice.removeprefix("sudo "), "root")
+    until(lambda: box.sh("ls /run/hermesd-tmp; pgrep -u 2003 || :", "root") == "")
+
+
+def test_the_template_starts_after_the_directory_service(box, deb):
+    directory = "[Unit]\nBefore=nss-user-lookup.target\nWants=nss-user-lookup.target\n[Service]\nType=oneshot\n"
+    directory += f"ExecStart=/bin/sleep 2\nExecStart=/usr/sbin/{adding('late')}"
+    box.sh(f"dpkg -i {deb}; echo {shlex.quote(directory)} > /etc/systemd/system/directory.service", "root")
+    box.sh("systemctl enable hermesd-tmp@late; systemctl start directory multi-user.target sockets.target", "root")
+    check_instance(box, "late")
+    log = box.sh("journalctl -t systemd", "root")
+    assert "ordering cycle" not in log and not re.search("hermesd.*Failed", log)
+
+
+@pytest.mark.parametrize("user", ["late", "DOM+late"])
+def test_the_template_waits_for_an_account_that_comes_later_still(box, deb, user):
+    box.sh(f"dpkg -i {deb}; systemctl enable hermesd-tmp@{user}", "root")
+    box.sh(f"systemctl start hermesd-tmp@{user}", "root", code=1)
+    box.sh(f"sleep 4; {adding(user)}", "root")
+    check_instance(box, user)
+
+
+def test_install_puts_the_command_on_the_path_and_uninstall_takes_it_off(box, wheel_venv):
+    def at_login(script, code=0):
+        return box.sh(f"bash -lec {shlex.quote(script)}", code=code)
+
+    require_programs("man", "fish")
+    box.sh(f"{shlex.quote(str(wheel_venv))}/bin/hermesd-tmp install")
+    assert at_login("command -v hermesd-tmp") == "/home/agent/.local/bin/hermesd-tmp\n"
+    assert "is on your PATH" in at_login("hermesd-tmp install")
+    assert "--older-than" in at_login("man hermesd-tmp")
+    assert at_login("fish -c \"complete -C 'hermesd-tmp pru'\"").split()[0] == "prune"
+    completion = ". .local/share/bash-completion/completions/hermesd-tmp; COMP_WORDS=(hermesd-tmp pru); COMP_CWORD=1"
+    assert at_login(f"{completion}; _hermesd_tmp; echo $COMPREPLY") == "prune\n"
+    box.sh("test -s .local/share/zsh/site-functions/_hermesd-tmp")
+    at_login("hermesd-tmp uninstall")
+    at_login("command -v hermesd-tmp", code=1)
+    assert box.sh(LEFTOVERS, "root") == ""
+
+
+@pytest.mark.parametrize("directory", ["it's", "back\\slash", 'a "b" $c %d;'])
+def test_install_takes_an_executable_at_any_path(box, wheel_venv, directory):
+    script, there = shlex.quote(f"{wheel_venv}/bin/hermesd-tmp"), shlex.quote(f"/home/agent/{directory}")
+    box.sh(f"mkdir {there}; cp {script} {there}; {there}/hermesd-tmp install")
+    pid = box.sh("systemctl --user show --value -p MainPID hermesd-tmp").strip()
+    assert f"/home/agent/{directory}/hermesd-tmp\0serve" in box.sh(f"cat /proc/{pid}/cmdline")
+    link_wheel(box, wheel_venv)
+    check_notify_command(box)
+
+
+@pytest.mark.parametrize("whose", ["shell", "manager"])
+def test_the_units_go_where_the_manager_looks(box, wheel_venv, whose):
+    config, command = "/home/agent/my $config é", "hermesd-tmp"
+    link_wheel(box, wheel_venv)
+    if whose == "shell":
+        command = f"XDG_CONFIG_HOME='{config}' {command}"
+    else:
+        drop_in, text = "/etc/systemd/system/user@.service.d", f'[Service]\nEnvironment="XDG_CONFIG_HOME={config}"'
+        box.sh(f"mkdir {drop_in}; echo '{text}' > {drop_in}/config.conf", "root")
+        box.sh("systemctl daemon-reload; systemctl restart user@2001", "root")
+    box.sh(f"{command} install")
+    expected = "/home/agent/.config" if whose == "shell" else config
+    assert box.sh("find ~ -type f -name hermesd-tmp.service") == f"{expected}/systemd/user/hermesd-tmp.service\n"
+    box.sh(f"{command} uninstall")
+    assert box.sh("find ~ -name 'hermesd-tmp*.s*'") == ""
+
+
+def test_it_can_write_on_any_disk_even_one_mounted_later(box, unit):
+    before = [f"{top}/before" for top in ("/mnt", "/srv", "/var/x", "/media", "/opt", "/data")]
+    later = [path.replace("before", "later") for path in before]
+    box.sh(f"install -d -o agent {' '.join(before + later)}", "root")
+    unit.run("systemctl", f"restart {unit.name}.service")
+    pid = answering_pid(box)
+    box.sh(f"for path in {' '.join(later)}; do mount -t tmpfs -o uid=2001,mode=755 disk $path; done", "root")
+    for path in before + later:
+        box.sh(f"echo 'terminal: {{temp_dir: {path}}}' > .hermes/config.yaml")
+        session = box.json("hermesd-tmp new --json")["path"]
+        assert session.startswith(f"{path}/")
+        box.sh(f"touch {session}/file")
+        box.sh(f"nsenter -t {pid} -m -S 2001 -G 2001 mv {session}/file {session}/renamed", "root")
+        assert box.json(f"hermesd-tmp release --json --delete {session}")["deleted"]
+        box.sh(f"test ! -e {session}")
+    assert answering_pid(box) == pid
