@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from hermesd_tmp.errors import Error
+from hermesd_tmp.linux.syscalls import memfd_create
 from hermesd_tmp.rules import notices
 from hermesd_tmp.rules.text import inert, printable, shown
 from hermesd_tmp.settings.homes import STATE, root_of
@@ -58,7 +59,7 @@ def _find_hermes(root: str) -> str:
 def _run(command: Sequence[str], text: str, home: str) -> None:
     """Both streams are files in memory: the disk may be full, and a pipe would wait for the command's own children."""
     name = shown(os.path.basename(command[0]))
-    with open(os.memfd_create("notice"), "w+b") as given, open(os.memfd_create("output"), "w+b") as output:
+    with open(memfd_create("notice"), "w+b") as given, open(memfd_create("output"), "w+b") as output:
         given.write(text.encode())
         given.seek(0)
         env = os.environ | {"HERMES_HOME": home}

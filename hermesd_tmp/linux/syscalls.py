@@ -1,0 +1,26 @@
+"""System calls that `os` and `signal` lack in a Python built against an old glibc, such as conda's."""
+
+import ctypes
+import os
+
+_PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434  # the same on every architecture but Alpha and MIPS
+_MFD_CLOEXEC = 1
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def pidfd_open(pid: int) -> int:
+    return _checked(_libc.syscall(*map(ctypes.c_long, (_PIDFD_OPEN, pid, 0))))
+
+
+def pidfd_send_signal(fd: int, number: int) -> None:
+    _checked(_libc.syscall(*map(ctypes.c_long, (_PIDFD_SEND_SIGNAL, fd, number, 0, 0))))
+
+
+def memfd_create(name: str) -> int:
+    return _checked(_libc.memfd_create(name.encode(), _MFD_CLOEXEC))
+
+
+def _checked(result: int) -> int:
+    if result < 0:
+        raise OSError(number := ctypes.get_errno(), os.strerror(number))
+    return result
