@@ -7,7 +7,7 @@ import signal
 import stat
 from typing import NamedTuple
 
-from hermesd_tmp.linux import mounts, process
+from hermesd_tmp.linux import mounts, process, syscalls
 
 DELETED = " (deleted)"
 _ENDING = sum(1 << (number - 1) for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM))
@@ -74,11 +74,11 @@ def send(identity: str, number: int) -> bool:
     try:
         if not (pid := process.pid_if_alive(identity)):
             return False
-        fd = os.pidfd_open(pid)
+        fd = syscalls.pidfd_open(pid)
         try:
             if process.pid_if_alive(identity) != pid:
                 return False
-            signal.pidfd_send_signal(fd, number)
+            syscalls.pidfd_send_signal(fd, number)
         finally:
             os.close(fd)
     except ProcessLookupError:
