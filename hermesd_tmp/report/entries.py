@@ -1,7 +1,5 @@
 """Questions about entries: what is there, why is it kept, and what became of it."""
 
-import heapq
-import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -12,11 +10,12 @@ from hermesd_tmp.cache.home import Home
 from hermesd_tmp.errors import Error
 from hermesd_tmp.protocol import plain
 from hermesd_tmp.report.naming import matcher, path_named
+from hermesd_tmp.report.sorting import Cells, in_order
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.origins import Origin
 from hermesd_tmp.rules.text import counted, escape, printable, shown
 from hermesd_tmp.rules.units import format_duration
-from hermesd_tmp.rules.verdict import Reason, Verdict, describe
+from hermesd_tmp.rules.verdict import Verdict, describe
 from hermesd_tmp.state.ledger import Action, Record
 from hermesd_tmp.survey.entry import Entry
 from hermesd_tmp.survey.scan import Scope, Survey, surveying
@@ -27,8 +26,7 @@ SORTS: dict[str, Callable[[Entry, Verdict], float]] = {  # what goes before the 
     "age": lambda _, verdict: verdict.last_activity,
     "name": lambda *_: 0,
 }
-_SORTED_AT_ONCE = 2000  # no other thread runs during a sort
-_KINDS, _REASONS = {each: str(each) for each in names.Kind}, {each: str(each) for each in Reason}
+_COLUMNS = ("name", "kind", "bytes", "last_activity", "reason", "expires_at", *Origin.__dataclass_fields__)
 _WHY = {
     "expired": "it had been idle for {}",
     "pressure": "the disk was nearly full, and it had been idle for {}",
@@ -41,10 +39,10 @@ _WHY = {
 
 
 def list_entries(home: Home, sort: str, limit: int | None, scope: Scope, globs: Sequence[str], owner: str) -> Row:
-    """Its `entries` are an iterator. Each waits as a tuple, at a third of the memory of its row."""
+    """Its `entries` are an iterator."""
     total, matchers, key = 0, [matcher(home, each) for each in globs], SORTS[sort]
 
-    def found() -> Iterator[tuple[Any, ...]]:
+    def found() -> Iterator[Cells]:
         nonlocal total
         for entry in survey.entries(wanted=(lambda name: any(match(name) for match in matchers)) if globs else None):
             origin, verdict = survey.origins.of(entry.facts.name), survey.judge(entry)
@@ -53,12 +51,7 @@ def list_entries(home: Home, sort: str, limit: int | None, scope: Scope, globs: 
                 yield key(entry, verdict), *_cells(entry, verdict, origin)
 
     with surveying(home, scope) as survey:
-        rows = found()
-        if limit is not None and limit <= _SORTED_AT_ONCE:
-            runs = [heapq.nsmallest(limit + 1, rows)]
-        else:
-            runs = list(iter(lambda: sorted(itertools.islice(rows, _SORTED_AT_ONCE)), []))
-    entries = (_row(*cells[1:]) for cells in itertools.islice(heapq.merge(*runs), limit))
+        entries = (_row(*cells[1:]) for cells in in_order(found(), limit))
     return {"total": total, "time": survey.now, "entries": entries}
 
 
@@ -130,26 +123,14 @@ def _unrecorded(name: str, at: float) -> Record:
     return Record(at, name, "", Action.TRASHED, "expired", "timer", 0, 0)
 
 
-def _cells(entry: Entry, verdict: Verdict, origin: Origin) -> tuple[Any, ...]:
-    """Of plain values alone where it can be, since the garbage collector does not follow such a tuple."""
-    name, kind, reason = escape(entry.facts.name), _KINDS[entry.facts.kind], _REASONS[verdict.reason]
-    return name, kind, entry.size.bytes, verdict.last_activity, reason, verdict.expires_at, origin or None
+def _cells(entry: Entry, verdict: Verdict, origin: Origin) -> Cells:
+    facts = escape(entry.facts.name), str(entry.facts.kind), entry.size.bytes
+    made = origin.owner, origin.title, origin.program, origin.owner_uncertain
+    return *facts, verdict.last_activity, str(verdict.reason), verdict.expires_at, *made
 
 
-def _row(name: str, kind: str, size: int, last: float, reason: str, expiry: float | None, origin: Origin | None) -> Row:
-    origin = origin or Origin()
-    return {
-        "name": name,
-        "kind": kind,
-        "bytes": size,
-        "last_activity": last,
-        "reason": reason,
-        "expires_at": expiry,
-        "owner": origin.owner,
-        "title": origin.title,
-        "program": origin.program,
-        "owner_uncertain": origin.owner_uncertain,
-    }
+def _row(*cells: object) -> Row:
+    return dict(zip(_COLUMNS, cells, strict=True))
 
 
 def _history_row(record: Record, restorable: bool) -> Row:

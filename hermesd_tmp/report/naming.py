@@ -11,6 +11,7 @@ from hermesd_tmp.cache.copies import copies_of
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.roots import open_folders
 from hermesd_tmp.errors import Error
+from hermesd_tmp.linux import mounts
 from hermesd_tmp.linux.waiting import may_wait
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.origins import CONVERSATION
@@ -59,7 +60,8 @@ def _is_known(home: Home, path: str) -> bool:
     folder, stem = names.split(home.name_at(path))
     with contextlib.suppress(OSError):
         home.reach.check(directory := home.path_of(folder.prefix))
-        if set(names.possible_members(stem)).intersection(os.listdir(directory)):
+        paths = [f"{os.path.realpath(directory)}/{member}" for member in names.possible_members(stem)]
+        if any(path in mounts.table().at or os.path.lexists(path) for path in paths):
             return True
     return bool(copies_of(home.root_of(path), path))
 
