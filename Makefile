@@ -24,7 +24,7 @@ lint: .venv/dev-installed
 	$(BIN)/mypy
 
 soak: .venv/dev-installed
-	SOAK=1 $(BIN)/pytest --timeout=3600 tests/faults tests/test_generated_trees.py $(ARGS)
+	SOAK=1 $(BIN)/pytest --timeout=3600 tests/faults tests/test_generated_trees.py tests/test_compatibility.py $(ARGS)
 
 bench: setup
 	$(BIN)/python tests/bench/bench.py $(ARGS)
