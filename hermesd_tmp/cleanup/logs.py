@@ -60,13 +60,15 @@ class Logs:
         return count > 0
 
 
-def trim(directory: int, below: str, log_tail: float) -> None:
-    """The path is followed from an open folder, and through no symlink."""
+def trim(directory: int, below: str, log_tail: float, expected: int) -> bool:
+    """The path is followed from an open folder, and through no symlink. False if it would not free about as much."""
     *parents, name = below.split("/")
     with contextlib.ExitStack() as stack:
         for parent in parents:
             stack.callback(os.close, directory := tree.open_directory(directory, parent))
         stack.callback(os.close, fd := os.open(name, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=directory))
         found = os.fstat(fd)
-        if stat.S_ISREG(found.st_mode) and found.st_nlink == 1 and hole_in(found.st_size, log_tail)[1]:
+        gain = gain_from(Log(found.st_size, found.st_blocks * 512, found.st_nlink, 0, False), log_tail)
+        if is_worth_it := stat.S_ISREG(found.st_mode) and gain > expected / 2:
             disk.punch_hole(fd, *hole_in(found.st_size, log_tail))
+    return is_worth_it

@@ -55,7 +55,7 @@ class Offers:
 
     def _trimmable(self, home: Home, path: str) -> list[Item]:
         if self._being_written is None:
-            files = writers.open_files(mounts.mount_at(path).device)
+            files = writers.open_files_lately(mounts.mount_at(path).device)
             self._being_written = {file.path for file in files if not file.is_deleted}
         logs, is_full = self.logs_of(home, path), disk.space_at(path).free < MIB
         logs.seek(to_the_end=False)

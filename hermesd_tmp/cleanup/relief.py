@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import errno
 import os
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -55,6 +56,7 @@ class Relief:
         self._offers = Offers()
         self._given_up: dict[tuple[str, Step], tuple[float, int]] = {}  # until when, and the bytes left in place
         self._lengths: dict[str, tuple[float, int]] = {}  # of open logs, and when they had them
+        self._trimming = threading.Lock()
         self._has_trimmed = False  # in this round, beside it
         self._reported: dict[tuple[Home, str, bool], float] = {}
 
@@ -85,7 +87,7 @@ class Relief:
         self, path: str, homes: Mapping[Home, Sequence[Root]], is_waiting: Callable[[], bool]
     ) -> Outcome:
         """Trim the logs that cannot wait, on another thread, while `for_pressure` waits or surveys."""
-        files = writers.open_files(mounts.mount_at(path).device)
+        files = writers.open_files_lately(mounts.mount_at(path).device)
         logs = {file.path for file in files if not file.is_deleted and rules.is_log(os.path.basename(file.path))}
         recent = {log: seen for log, seen in self._lengths.items() if seen[0] > time.monotonic() - _RECENT}
         before = _lengths_of(logs) | recent
@@ -211,8 +213,9 @@ class Relief:
     def _trim(self, run: Cleanup, item: Item) -> bool:
         name = shown(item.file)
         try:
-            if not run.trim(item):
-                return False
+            with self._trimming:
+                if not run.trim(item):
+                    return False
         except FileNotFoundError:
             return False
         except OSError as error:

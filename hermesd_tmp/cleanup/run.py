@@ -222,18 +222,16 @@ class Cleanup:
     def trim(self, item: Item) -> bool:
         """Free the middle of a log, unless something shields it. Raises OSError where that cannot be done."""
         self._check_settings()
-        if entry := self.survey.entry(item.name):
-            self.survey.holds.add_to([entry], latest=True)
+        entry = self.survey.holds_on(item.name)
         if entry is None or entry.facts.holds.keys() & LOG_SHIELDS:
-            return False
-        # A survey looks for the marker only in an entry that is idle.
-        if entry.has_directory and disk.exists(entry.opened.fd, f"{entry.stem}/{names.KEEP_MARKER}"):
             return False
         below = item.file.removeprefix(f"{os.path.realpath(entry.opened.path)}/")
         if below.partition("/")[0] not in entry.members:
             return False
-        logs.trim(entry.opened.fd, below, self.survey.settings.log_tail)
-        return True
+        above = [below[:end] for end, char in enumerate(below) if char == "/"]
+        if any(disk.exists(entry.opened.fd, f"{directory}/{names.KEEP_MARKER}") for directory in above):
+            return False
+        return logs.trim(entry.opened.fd, below, self.survey.settings.log_tail, item.bytes)
 
     def purge_batch(self, batch: Batch) -> None:
         self._check_settings()

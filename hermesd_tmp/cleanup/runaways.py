@@ -44,7 +44,7 @@ class Runaways:
     def check(self, disk: Disk, mark: Amount, may_pause: bool, rate: float) -> None:
         """Note the size of what is being written. With `may_pause`, stop whoever is behind a critical fall."""
         if (start := time.monotonic()) >= self._stale_at:
-            self._list(disk)
+            self._list(writers.open_files_lately(disk.device))
             self._list_makers(disk)
             self._stale_at = start + 10 * (time.monotonic() - start)
         space = space_at(disk.path)
@@ -71,7 +71,7 @@ class Runaways:
             for _ in range(2):
                 if found := self._pausable(disk, key):
                     self._pauses.pause(*found)
-                self._list(disk)
+                self._list(writers.open_files(disk.device))
             self._samples.clear()
 
     def _pause_by_count(self, disk: Disk, mark: Amount, earlier: _Sample, now: _Sample) -> None:
@@ -97,8 +97,8 @@ class Runaways:
                     self._samples.clear()
                     return
 
-    def _list(self, disk: Disk) -> None:
-        self._files = [file for file in writers.open_files(disk.device) if file.is_written]
+    def _list(self, files: list[OpenFile]) -> None:
+        self._files = [file for file in files if file.is_written]
 
     def _list_makers(self, disk: Disk) -> None:
         if (now := time.monotonic()) >= self._pids_stale_at:

@@ -6,11 +6,14 @@ import os
 import re
 import signal
 import stat
+import threading
+import time
 from typing import NamedTuple
 
 from hermesd_tmp.linux import mounts, process, syscalls
 
 DELETED = " (deleted)"
+_LATELY = 0.02
 _ENDING = sum(1 << (number - 1) for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM))
 
 
@@ -22,6 +25,19 @@ class OpenFile(NamedTuple):
     bytes: int
     is_written: bool
     is_deleted: bool
+
+
+_lock = threading.Lock()
+_last: dict[str, tuple[float, list[OpenFile]]] = {}
+
+
+def open_files_lately(device: str) -> list[OpenFile]:
+    """Several threads want them the moment that a disk runs short, and share one reading."""
+    with _lock:
+        if device not in _last or time.monotonic() > _last[device][0]:
+            files = open_files(device)
+            _last[device] = time.monotonic() + _LATELY, files
+        return _last[device][1]
 
 
 def open_files(device: str) -> list[OpenFile]:

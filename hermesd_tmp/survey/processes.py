@@ -106,7 +106,7 @@ class Processes:
         self.__dict__.pop("own_locks", None)
         directories = [*self._spellings.roots, *links.directories()]
         self.view = usage.scan(directories, self._heartbeat, None if is_whole else self.view)
-        self.uses, self.uses_inside, self.mounts, self.has_leases = {}, {}, {}, True
+        self.uses, self.uses_inside = {}, {}
         self._spellings.forget()
         for use in sorted([*self.view.uses, *self._by_real_names()], key=lambda use: _RANK[use.how]):
             if not (found := self._spellings.locate(use.path) or self._spellings.locate(links.target_of(use.path))):
@@ -117,7 +117,10 @@ class Processes:
                 self.uses[found[0]] = use = use._replace(path=found[1])
                 for name in names.split(found[0])[0].names:
                     self.uses_inside.setdefault(name, use)
-        table = mounts.table(fresh=True)
+        self.read_mounts()
+
+    def read_mounts(self) -> None:
+        table, self.mounts, self.has_leases = mounts.table(fresh=True), {}, True
         for top in {root.real_path for root in self._spellings.roots.values()}:
             for path, mount in table.within(top):
                 if found := self._spellings.locate(f"{top}/{path}"):

@@ -94,6 +94,16 @@ class Survey:
         """The facts about one entry, with all the uses that /proc shows, or None if it is not there."""
         return self._one(*found) if (found := self.folders.holding(name)) else None
 
+    def holds_on(self, name: str) -> Entry | None:
+        """The entry with its pins, leases and mounts as they are now. Neither it nor any process is read."""
+        if not (found := self.folders.holding(name)):
+            return None
+        self.processes.read_mounts()
+        for entry in (entries := self._at_the_top(found[0], {found[1]: names.possible_members(found[1])})):
+            self._add_mount(entry)
+        self.holds.add_to(entries, latest=True)
+        return next(iter(entries), None)
+
     def whole(self, opened: OpenFolder) -> Entry | None:
         """The facts about a directory of a shared folder, as if it were one entry. It must not be removed as one."""
         return self._one(opened.parent, opened.name) if opened.parent else None
@@ -148,10 +158,13 @@ class Survey:
                 entry.in_use(use)
             if folder.below:
                 self._add_use_of_folder(entry)
-            if points := processes.mounts:
-                point = escape(next(filter(None, map(points.get, (facts.name, *folder.names))), ""))
-                if point:
-                    facts.holds[Reason.MOUNT] = Evidence(f"it is part of the mount at {point}", point)
+            if processes.mounts:
+                self._add_mount(entry)
+
+    def _add_mount(self, entry: Entry) -> None:
+        for point in filter(None, map(self.processes.mounts.get, (entry.facts.name, *entry.opened.folder.names))):
+            evidence = Evidence(f"it is part of the mount at {escape(point)}", escape(point))
+            entry.facts.holds.setdefault(Reason.MOUNT, evidence)
 
     def _add_use_of_folder(self, entry: Entry) -> None:
         if use := self.processes.use_of(entry.opened.folder):
@@ -208,7 +221,7 @@ class Survey:
                     continue
             yield stem, mask, is_file
 
-    def _look_at(self, opened: OpenFolder, entries: dict[str, list[str]]) -> list[Entry]:
+    def _at_the_top(self, opened: OpenFolder, entries: dict[str, list[str]]) -> list[Entry]:
         wanted = [member for members in entries.values() for member in members]
         try:
             fd = opened.fd
@@ -220,10 +233,10 @@ class Survey:
                 stats[member] = stats.get(member) or os.lstat(member, dir_fd=fd)
             except OSError as error:
                 stats[member] = error.with_traceback(None)
-        surveyed = [
-            entry for stem, members in entries.items() if (entry := self._from_stats(opened, stem, members, stats))
-        ]
-        self.holds.add_to(surveyed)
+        return [entry for stem, members in entries.items() if (entry := self._from_stats(opened, stem, members, stats))]
+
+    def _look_at(self, opened: OpenFolder, entries: dict[str, list[str]]) -> list[Entry]:
+        self.holds.add_to(surveyed := self._at_the_top(opened, entries))
         stale = [entry for entry in surveyed if self._is_in_question(entry)]
         if stale:
             self.add_uses(stale)
