@@ -19,6 +19,7 @@ from hermesd_tmp.daemon.outbox import Outbox
 from hermesd_tmp.daemon.worker import EVENTS, RELIEF, Worker
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Topic
+from hermesd_tmp.linux import writers
 from hermesd_tmp.linux.clock import file_time
 from hermesd_tmp.linux.disk import space_at
 from hermesd_tmp.protocol import plain
@@ -38,6 +39,7 @@ _SAMPLE_GAP = 0.5
 _FORECAST_LINGERS = 30.0
 _LULL = 1.5  # a fall may stand still for this long, and still be the same one
 _REDIAGNOSE = 0.05  # the share of the time that keeping an alert current may take
+_NOTICE = 5.0  # seconds before the mark
 _RELIEF_FIRST = 0.05  # for this long, relief under way may yet make a pause needless
 _IN_VAIN = (0.002, 2.0)  # the share of the time, and the shortest rest, for relief that has found nothing
 
@@ -46,6 +48,7 @@ class DiskMonitor:
     def __init__(self, disk: Disk, worker: Worker, pauses: Pauses, top: Home, outbox: Outbox) -> None:
         self._pauses, self._announcer, self._clock = pauses, DiskAnnouncer(outbox, top.runtime.clock), top.runtime.clock
         self._began = self._falling_since = 0.0
+        self._prepared_at = float("-inf")
         self.alerts: dict[Home, Alert] = {}  # replaced, never changed
         self._relief, self._loop = Relief(), asyncio.get_running_loop()
         self._relieving = Job("Freeing space", worker, RELIEF, top.emit)
@@ -120,6 +123,9 @@ class DiskMonitor:
             self._call_for_relief(space, mark)
             self._trim_meanwhile(space)
             self._check_writers(space, mark)
+        elif 0 < space.free - mark.bytes < self._speed * _NOTICE and now > self._prepared_at + MINUTE:
+            self._prepared_at = now
+            run_aside(lambda: writers.open_files_lately(self._disk.device))  # the first reading is the slow one
         state = Topic.SPACE_LOW if self._episode.low else Topic.SPACE_FILLING if now < self._forecast_until else None
         if self._announced is Topic.SPACE_LOW and state is Topic.SPACE_FILLING:
             state, self._forecast_until = None, 0.0  # that forecast was about the episode that has just ended

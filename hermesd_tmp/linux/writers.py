@@ -28,6 +28,7 @@ class OpenFile(NamedTuple):
 
 
 _lock = threading.Lock()
+_candidates: dict[str, dict[int, tuple[int, list[str]]]] = {}  # by device and pid: CPU time, and descriptors there
 _last: dict[str, tuple[float, list[OpenFile]]] = {}
 
 
@@ -49,15 +50,22 @@ def open_files(device: str) -> list[OpenFile]:
         """Told by name, since a stat on another file system may hang."""
         return path.startswith("/") and not path.startswith("/memfd:") and table.holding(path).device == device
 
+    before, candidates = _candidates.get(device, {}), {}
     for pid in process.pids():
         with contextlib.suppress(OSError):
-            opened = process.descriptors(f"/proc/{pid}")
-            for link, path in [(f"/proc/{pid}/fd/{fd}", path) for fd, path in opened.items() if is_there(path)]:
+            ran_for, (ran_before, fds) = process.cpu_time(pid), before.get(pid, (0, []))
+            if not ran_for or ran_for != ran_before:  # else it has opened nothing since
+                fds = [fd for fd, path in process.descriptors(f"/proc/{pid}").items() if is_there(path)]
+            candidates[pid] = ran_for, fds
+            for link in (f"/proc/{pid}/fd/{fd}" for fd in fds):
                 with contextlib.suppress(OSError):
+                    if not is_there(path := os.readlink(link)):
+                        continue
                     file, is_written = os.stat(link), bool(os.lstat(link).st_mode & stat.S_IWUSR)
                     if stat.S_ISREG(file.st_mode) and (is_written or not file.st_nlink):
                         facts = (file.st_dev, file.st_ino), file.st_blocks * 512, is_written, not file.st_nlink
                         found.append(OpenFile(pid, link, path.removesuffix(DELETED), *facts))
+    _candidates[device] = candidates
     return sorted(found, key=lambda file: -file.bytes)
 
 
