@@ -105,3 +105,23 @@ def test_among_many_profiles_a_new_location_counts_at_once(world):
         mine = world.mkdir(f"mine{number}")
         world.write(profile / ".env", f"TERMINAL_TEMP_DIR={mine}\n")
         assert client.prune(older_than=0)["removed"] == 0
+
+
+def test_a_prune_cuts_into_measuring_and_takes_what_is_being_measured(world):
+    world.write("hermes_tree/a/b")
+    prelude = """
+from hermesd_tmp.linux import tree
+def measure(parent, name, size, between, real=tree.measure):
+    fd = os.open(name, os.O_RDONLY, dir_fd=parent)
+    open("measuring", "w").close()
+    while os.path.exists(".hermes/cache/terminal/hermes_tree"):
+        between()
+        time.sleep(0.01)
+    os.close(fd)
+    return real(parent, name, size, between)
+tree.measure = measure
+"""
+    client = world.serve(env={"TEST_PRELUDE": prelude})
+    until((world.top / "measuring").exists)
+    assert client.prune(older_than=0)["removed"] == 1
+    assert until(lambda: (status := client.status({}))["measured_at"] and status)["entries"] == 0

@@ -93,3 +93,17 @@ def test_no_hook_raises(world, arguments):
     world.serve()
     hooks = "[hook for name, hook in vars(hermes).items() if name.startswith(('pre_', 'post_', 'transform_'))]"
     assert load_plugin(world)(f"[hook(**{arguments}) for hook in {hooks}]") == [None] * 6
+
+
+def test_the_tool_takes_a_path_as_a_shell_would(small_disk, ask):
+    small_disk.write("a")
+    for path in ("$TMPDIR/a", "${TMPDIR}/a", "~/.hermes/cache/terminal/a"):
+        assert ask(f"hermes.tool(action='pin', path={path!r})")["name"] == "a"
+
+
+def test_a_timeout_on_a_full_disk_is_explained(small_disk, ask):
+    timeout, event = "terminal('echo [Command timed out after 15s]')['output']", small_disk.events()
+    assert "hermesd-tmp" not in ask(timeout)
+    small_disk.fill_to(2 * MIB)
+    event("space.low", forecast=False)
+    assert "may be why this one timed out" in ask(timeout)

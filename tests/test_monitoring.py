@@ -46,3 +46,11 @@ def test_watch_outlives_a_restart(world):
             out.write_text("")
             world.serve()
     assert watch.poll() is None
+
+
+def test_check_covers_every_profile_and_a_path_says_whose_it_is(world):
+    work = world.mkdir(world.home / "profiles/work")
+    world.configure(home=work, max_age="72")
+    world.serve()
+    assert "(config)" in world.cli("status", "--check", code=1).stdout
+    assert "--profile work" in world.cli("rm", world.write(work / "cache/terminal/a"), code=1).stderr

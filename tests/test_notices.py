@@ -228,3 +228,13 @@ def test_a_steady_fall_on_a_half_full_disk_is_forecast(small_disk, pager):
     with open(world.write("data.bin"), "ab") as file:
         world.spawn(world.program[0], "-c", GROWING.replace("0.005", "0.25"), stdout=file)
     assert pager.wait("filling")["name"] == "data.bin" and pager.states() == ["filling"]
+
+
+def test_a_disk_that_flaps_is_not_told_every_time():
+    told, sent = Told(), []
+    for minute in range(1, 60):
+        if told.is_due({State.LOW}, DAY + minute * 60):
+            told.tell({State.LOW}, DAY + minute * 60)
+            sent.append(minute)
+        told.end()
+    assert sent == [1, 2, 3, 33]

@@ -59,6 +59,8 @@ def test_where_commands_overlap_the_owner_is_uncertain(world):
         "terminal('{path}/bin/tool')",
         "terminal('cksum \"$TMPDIR\"/{name}/bin/tool')",
         "terminal('cd ${{TMPDIR}} && {name}/bin/tool')",
+        "terminal('$TMPDIR/{name}*/bin/tool')",
+        "terminal('true', code='open(os.path.join(tempfile.gettempdir(), `{name}`))')",
         "terminal('bin/tool', workdir='{path}')",
         "terminal('~/link/bin/tool')",
         "terminal('PATH={path}/bin:$PATH tool')",

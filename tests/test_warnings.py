@@ -19,7 +19,7 @@ def follow(world, alert):
     """Run the command in the message. Returns what that has freed."""
     before, command = world.free(), re.search(r"run: (.*)$", alert["message"])[1]
     assert command == alert["advice"]["command"]
-    world.run("sh", "-c", command.replace("hermesd-tmp", shlex.join(world.program), 1))
+    world.run("sh", "-c", command.replace("hermesd-tmp", shlex.join(world.program)))
     until(lambda: world.free() - before >= alert["advice"]["bytes"] - MIB)
     return world.free() - before
 
@@ -79,12 +79,14 @@ def test_the_advice_is_the_gentlest_prune_that_is_enough(small_disk):
     event("space.ok")
 
 
+@pytest.mark.parametrize("term", ["SIG_DFL", "SIG_IGN"])
 @pytest.mark.parametrize("is_deleted", [False, True])
-def test_or_it_ends_the_writer(small_disk, is_deleted):
+def test_or_it_ends_the_writer(small_disk, is_deleted, term):
     world = small_disk
     world.serve()
     event = world.events()
     code = f"f = open(\"it's big\", 'wb'); {is_deleted} and os.unlink(f.name)\n"
+    code += f"import signal; signal.signal(signal.SIGTERM, signal.{term})\n"
     code += "os.posix_fallocate(f.fileno(), 0, 120 << 20)"
     world.python(code, cwd=world.cache)
     assert follow(world, event("space.low", forecast=False)) >= 119 * MIB
@@ -100,3 +102,27 @@ def test_status_has_one_current_figure(small_disk):
     assert status["free_bytes"] == status["filesystem"]["free_bytes"] == status["alerts"][0]["free_bytes"] <= 2 * MIB
     shown = world.cli("status")
     assert len(set(re.findall(r"([\d.]+ \w+) free", shown.stdout + shown.stderr))) == 1
+
+
+@pytest.mark.parametrize("is_pinned", [False, True])
+def test_or_it_removes_the_one_large_entry_and_no_bystander(small_disk, is_pinned):
+    world = small_disk
+    world.write("bystander", bytes(20 * MIB))
+    world.write("hog", bytes(105 * MIB))
+    is_pinned and world.cli("pin", "hog")
+    client = world.serve()
+    (alert,) = until(lambda: client.status({})["alerts"])
+    assert ("which is pinned" in alert["message"]) == is_pinned
+    assert follow(world, alert) >= 105 * MIB and world.names() == ["bystander"]
+
+
+def test_the_advice_for_a_leak_spares_a_directory_with_its_prefix(small_disk):
+    world = small_disk
+    world.write("tmp.work/results.db", bytes(10 * MIB))
+    world.serve()
+    event = world.events()
+    while world.free() > 10 * MIB:
+        world.write(f"tmp.{os.urandom(5).hex()}", bytes(2 * MIB))
+        seen = world.now()
+        until(lambda: world.free() > 30 * MIB or world.now() > seen + 0.15)  # noqa: B023
+    assert follow(world, event("space.low", forecast=False)) > MIB and "tmp.work" in world.names()

@@ -101,6 +101,14 @@ class Homes:
             tops = tuple(f"{top}/" for top in Spellings(home.roots.values()).roots)
             home.claim(each for each in named if any(way.startswith(tops) for way in ways[each]))
 
+    def bad_configs(self, but: Home) -> list[Problem]:
+        flawed = ((home, home.live.last_problem) for home in list(self._served.values()) if home is not but)
+        return [
+            Problem("config", f"nothing is removed in {shown(home.path)}: {problem.message}", problem.hint)
+            for home, problem in flawed
+            if problem
+        ]
+
     def close(self) -> None:
         for home in list(self._served.values()):
             home.close()

@@ -164,5 +164,6 @@ def guard(root: str, *identities: str) -> None:
 
 def _problem(row: dict[str, Any]) -> Problem:
     message = f"process {row['pid']} ({row['program'] or '?'}) is paused, because it was filling the disk with "
-    fix = f"it goes on once there is room, or now with hermesd-tmp resume {row['pid']}; kill {row['pid']} ends it"
+    kill = writers.kill_command([row["pid"]])
+    fix = f"it goes on once there is room, or now with hermesd-tmp resume {row['pid']}; {kill} ends it"
     return Problem("paused", printable(message + row["path"]), fix)

@@ -167,7 +167,7 @@ GROUPS = {
     "get a temp directory": ("run", "new", "release", "resolve", "mcp"),
     "set up": ("install", "uninstall", "doctor", "serve", "help"),
 }
-_ALIASES = {"list": "ls", "remove": "rm"}
+_ALIASES = {"list": "ls", "remove": "rm", "delete": "rm"}
 SHORT = {"--dry-run": "-n", "--yes": "-y"}
 # Where the names for each command's arguments come from.
 NAMES_AMONG = dict.fromkeys(("ls", "explain", "rm", "pin"), "cache") | {

@@ -203,7 +203,7 @@ def _disk(status: Json) -> Iterator[Finding]:
     for alert in status["alerts"]:
         message, _, command = alert["message"].rpartition("run: ")
         fix = command if message else "free space there"
-        yield Finding("warn", "space", message.rstrip(" ,\n") or command, fix)
+        yield Finding("warn", "space", message.partition("\nTo see ")[0].rstrip(" ,\n") or command, fix)
     if not status["alerts"]:
         there = status["filesystem"]
         quota = f" in your quota of {format_size(there['total_bytes'])}" if there.get("quota") else ""
@@ -212,7 +212,7 @@ def _disk(status: Json) -> Iterator[Finding]:
         message = f"there is no undo for {path}: it is a mount or subvolume of its own, and the trash lies outside it"
         yield Finding("warn", "undo", message, "make its parent the mount or subvolume, or set hermesd_tmp.undo to off")
     for problem in status.get("problems", ()):
-        if problem["code"] != "inotify":
+        if problem["code"] not in ("inotify", "config"):  # these have findings of their own
             yield Finding("warn", problem["code"], problem["message"], problem["fix"])
 
 

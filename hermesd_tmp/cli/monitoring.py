@@ -67,9 +67,18 @@ def prometheus(status: Json) -> Iterator[str]:
         ("last_sweep_timestamp_seconds", "When the last sweep began.", sweep and sweep["time"]),
         ("last_sweep_failures", "Removals that failed in it.", sweep and sweep["failed"]),
     ]
-    home = status["home"].replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
+    home = _label(status["home"])
+    if status["alerts"]:
+        yield "# HELP hermesd_tmp_alert_free_bytes Room left on each watched disk that is low or filling."
+        yield "# TYPE hermesd_tmp_alert_free_bytes gauge"
+    for each in status["alerts"]:
+        yield f'hermesd_tmp_alert_free_bytes{{home="{home}",path="{_label(each["path"])}"}} {each["free_bytes"]}'
     for name, about, value in gauges:
         if value is not None:
             yield f"# HELP hermesd_tmp_{name} {about}"
             yield f"# TYPE hermesd_tmp_{name} gauge"
             yield f'hermesd_tmp_{name}{{home="{home}"}} {value + 0}'
+
+
+def _label(text: str) -> str:
+    return text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")

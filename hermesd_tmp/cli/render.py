@@ -129,7 +129,7 @@ def _adopt(result: Json) -> str:
         (
             format_size(e["bytes"]),
             _span(result["time"] - e["last_activity"]),
-            "moved" if e["removed"] else e["reason"],
+            ("deleted" if e["kind"] == "snapshot" or not result["undo"] else "moved") if e["removed"] else e["reason"],
             e["name"],
         )
         for e in entries

@@ -73,7 +73,13 @@ def _disk(space: Json) -> str:
 
 def _cache_disk(result: Json) -> str:
     mark = f", mark {format_size(result['min_free_bytes'])}" if result["min_free_bytes"] else ""
-    return _disk(result) + mark + (", LOW" if result["pressure"] else "")
+    return _disk(result) + mark + (", LOW" if _is_low(result) else "")
+
+
+def _is_low(result: Json) -> bool:
+    """`pressure` may be that of another disk."""
+    is_named = any(not alert["forecast"] and alert["path"] == result["cache"] for alert in result["alerts"])
+    return bool(is_named or result["free_bytes"] < result["min_free_bytes"])
 
 
 def _largest(result: Json) -> list[str]:

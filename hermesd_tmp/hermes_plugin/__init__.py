@@ -113,8 +113,12 @@ class Plugin:
         self._environment.hold_shells()
 
     def on_result(self, result: object = None, tool_name: str = "", **_: object) -> str | None:
-        if not (isinstance(result, str) and tool_name != "temp_files" and tool.has_run_out(result) and _is_local()):
+        if not (isinstance(result, str) and tool_name != "temp_files" and _is_local()):
             return None
+        if not tool.has_run_out(result):
+            notes = self._daemon.ask(_home(), "brief")["notes"] if tool.TIMED_OUT in result else []
+            texts = [each["text"] for each in notes if each["key"].startswith(("nearly full", "paused"))]
+            return tool.with_line(result, f"{texts[0]} {tool.MAY_BE_PAUSED}") if texts else None
         call: ToolCall | None = getattr(self._last, "call", None)
         since, paths = (call.since, call.read()[1]) if call else (time.time(), [])
         notes = self._daemon.ask(_home(), "brief", TOOL_PATIENCE, failed_at=since - 0.01, paths=paths)["notes"]

@@ -1,6 +1,8 @@
 """Reading a tool call: its program, and the paths that it may lead to. It is never run or rewritten."""
 
 import contextlib
+import glob
+import itertools
 import os
 import re
 import shlex
@@ -9,7 +11,7 @@ from collections.abc import Iterator, Mapping
 
 from .programs import program_of, without_wrappers
 
-_MOST_PATHS, _MOST_TEXT = 200, 65536
+_MOST_PATHS, _MOST_TEXT, _MOST_MATCHES = 200, 65536, 5
 _PLAIN = frozenset(
     re.findall(
         r"\S+",
@@ -58,6 +60,9 @@ def paths_in(args: object, cwd: str, variables: Mapping[str, str]) -> list[str]:
         texts.append(_expand(text, assigned))
     words = [word for text in texts for word in _words_of(text)]
     bases = [cwd, *(os.path.join(cwd, os.path.expanduser(each)) for text in texts for each in _CD.findall(text)[:3])]
+    if any("TMPDIR" in text or "gettempdir" in text for text in texts):  # a script joins a name to it
+        bases[1:1] = filter(None, [variables.get("TMPDIR")])
+    words += [match for word in words[:_MOST_PATHS] if word[0] == "/" and "*" in word for match in _matches(word)]
     words.sort(key=lambda word: (not word.startswith(("/", "~")), "/" not in word))
     paths = dict.fromkeys(bases)
     for word in dict.fromkeys(words):
@@ -67,6 +72,12 @@ def paths_in(args: object, cwd: str, variables: Mapping[str, str]) -> list[str]:
             os.path.join(base, os.path.expanduser(word) if word[:2] == "~/" else word) for base in bases[:4]
         )
     return [path for path in paths if path.startswith("/") and len(path) < 1024 and path.isprintable()]
+
+
+def _matches(pattern: str) -> list[str]:
+    """To look over many, as `du -s *` does, is not to use them."""
+    found = [] if "/*" in pattern else list(itertools.islice(glob.iglob(pattern), _MOST_MATCHES + 1))
+    return found if len(found) <= _MOST_MATCHES else []
 
 
 def _words_of(text: str) -> Iterator[str]:

@@ -2,8 +2,10 @@
 
 import contextlib
 import json
+import os
 import re
 from collections.abc import Callable
+from typing import Any
 
 from .daemon import Json
 
@@ -25,12 +27,14 @@ SCHEMA = {
     },
 }
 _NO_SPACE = ("no space left on device", "disk quota exceeded", "enospc", "edquot", "database or disk is full")
+TIMED_OUT = "[Command timed out"
+MAY_BE_PAUSED = "A command that is filling the disk gets paused, which may be why this one timed out."
 _ENDS = 100_000  # of a longer result, the middle is not searched
 
 
 def act(args: Json, ask: Callable[..., Json], open_directory: Callable[[], Json], env: dict[str, str]) -> Json:
     """What it returns leaves the machine, so it has no arguments of other processes."""
-    action, path = args.get("action"), args.get("path")
+    action, path = args.get("action"), expanded(args.get("path"))
     if action == "dir":
         return {"path": open_directory()["path"]}
     if action == "pin":
@@ -59,6 +63,13 @@ def space(status: Json, warnings: list[str]) -> Json:
     return result | {"path": status["path"], "pressure": status["pressure"], "warnings": warnings}
 
 
+def expanded(path: Any) -> Any:
+    """Models write a path as they would for a shell. No other variable is looked at, as it could be a secret."""
+    if not isinstance(path, str):
+        return path
+    return os.path.expanduser(re.sub(r"^\$\{?(TMPDIR|TMP|TEMP|HOME)\b\}?", lambda m: os.environ.get(m[1], m[0]), path))
+
+
 def has_run_out(result: str) -> bool:
     text = (result if len(result) < 2 * _ENDS else result[:_ENDS] + result[-_ENDS:]).lower()
     return any(words in text for words in _NO_SPACE)
@@ -68,7 +79,11 @@ def with_line(result: str, line: str) -> str:
     """JSON stays JSON, since Hermes tells a failed command by its exit_code."""
     with contextlib.suppress(ValueError):
         if isinstance(fields := json.loads(result), dict):
-            texts = [key for key, value in fields.items() if isinstance(value, str) and has_run_out(value)]
+            texts = [
+                key
+                for key, value in fields.items()
+                if isinstance(value, str) and (has_run_out(value) or TIMED_OUT in value)
+            ]
             key = texts[0] if texts else "hermesd-tmp"
             return json.dumps(fields | {key: f"{fields[key]}\n{line}" if texts else line}, ensure_ascii=False)
     return f"{result}\n{line}"

@@ -8,6 +8,7 @@ import signal
 import stat
 import threading
 import time
+from collections.abc import Collection
 from typing import NamedTuple
 
 from hermesd_tmp.linux import mounts, process, syscalls
@@ -95,6 +96,16 @@ def is_told_to_end(pid: int) -> bool:
     """A stopped process takes no signal but KILL, so a timeout or a `kill` would wait for ever."""
     pending = re.findall(rb"(?:Sig|Shd)Pnd:\s*(\w+)", process.read_proc(f"/proc/{pid}/status"))
     return any(int(mask, 16) & _ENDING for mask in pending)
+
+
+def kill_command(pids: Collection[int]) -> str:
+    """The one that ends them. An interactive shell, as Hermes runs a background job in, ignores a plain `kill`."""
+    masks = []
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            masks += re.findall(rb"SigIgn:\s*(\w+)", process.read_proc(f"/proc/{pid}/status"))
+    is_ignored = any(int(mask, 16) >> signal.SIGTERM - 1 & 1 for mask in masks)
+    return " ".join(["kill", *["-KILL"] * is_ignored, *map(str, sorted(pids))])
 
 
 def send(identity: str, number: int) -> bool:

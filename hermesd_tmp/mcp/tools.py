@@ -10,7 +10,7 @@ from typing import NamedTuple
 from hermesd_tmp.client import Client
 from hermesd_tmp.errors import Error
 from hermesd_tmp.hermes_plugin.daemon import Json
-from hermesd_tmp.hermes_plugin.tool import explanation, space
+from hermesd_tmp.hermes_plugin.tool import expanded, explanation, space
 from hermesd_tmp.linux.waiting import once_measured
 from hermesd_tmp.rules.text import quoted, unescape
 
@@ -78,7 +78,7 @@ class Tools:
                 client.session_close(unescape(path))
 
     def _call(self, name: str, arguments: dict[str, str]) -> Json:
-        path = unescape(arguments.get("path", ""))
+        path = expanded(unescape(arguments.get("path", "")))
         with self._connect() as client:
             match name:
                 case "temp_dir":

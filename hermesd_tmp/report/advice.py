@@ -6,7 +6,7 @@ import math
 import os
 import re
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,14 +14,17 @@ from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.roots import Root
 from hermesd_tmp.errors import Error
 from hermesd_tmp.linux.inodes import InodeMap
-from hermesd_tmp.linux.writers import OpenFile
+from hermesd_tmp.linux.writers import OpenFile, kill_command
+from hermesd_tmp.rules.relief import Item, total
 from hermesd_tmp.rules.space import Amount
 from hermesd_tmp.rules.text import counted, escape, is_plain, named, shell_word
 from hermesd_tmp.rules.units import HOUR, MIB, MINUTE, format_size
+from hermesd_tmp.rules.verdict import Reason
 from hermesd_tmp.survey.leaks import Leak
 from hermesd_tmp.survey.scan import Scope, surveying
 
 _AGES = {"24h": 24 * HOUR, "6h": 6 * HOUR, "1h": HOUR, "10min": 10 * MINUTE, "1min": MINUTE, "0": 0}
+_MANY, _MOST_NAMED = 1000, 20
 _GENTLE = 3  # the first so many of them cost less than ending a job
 
 
@@ -34,7 +37,8 @@ class Advice:
 
     @property
     def promise(self) -> str:
-        amount = format_size(self.bytes) if self.bytes >= MIB else counted(self.inodes, "inode")
+        amounts = [format_size(self.bytes)] * (self.bytes >= MIB)
+        amount = " and ".join(amounts + [counted(self.inodes, "inode")] * (not amounts or self.inodes >= _MANY))
         return f"To free {amount}, at the cost of {self.loses},"
 
     def __str__(self) -> str:
@@ -50,9 +54,12 @@ class Blame(NamedTuple):
 
 def advise(home: Home | None, roots: Sequence[Root], blame: Blame, need: Amount) -> Advice | None:
     """The first that meets the need, or else the one that frees most. What is to blame goes before anything else."""
-    removals, prunes = _deletions(home, roots, blame) if home else ([], [])
-    endings = list(_endings(blame))
-    options = [*endings, *removals, *prunes] if blame.paused else [*removals, *prunes[:_GENTLE], *endings, *prunes]
+    spare = _unheld(home, roots) if home and not home.live.current().problem else []
+    blamed = [*_of_the_cause(home, spare, blame), *_of_the_leak(home, spare, blame.leak)] if home else []
+    prunes, endings = list(_prunes(home, spare)) if home else [], list(_endings(blame))
+    harsh = [*_of_the_largest(home, roots, spare, need), *prunes[_GENTLE:]] if home else []
+    gentle = [*blamed, *prunes[:_GENTLE]]
+    options = [*endings, *gentle, *harsh] if blame.paused else [*gentle, *endings, *harsh]
     useful = [each for each in options if each.bytes >= MIB or (need.inodes and each.inodes)]
     enough = (each for each in useful if each.bytes >= need.bytes and each.inodes >= need.inodes)
     return next(enough, None) or max(useful, key=lambda each: each.inodes if need.inodes else each.bytes, default=None)
@@ -65,41 +72,68 @@ def command_for(home: Home, name: str) -> str:
     return f"hermesd-tmp {name}{profile}"
 
 
-def _deletions(home: Home, roots: Sequence[Root], blame: Blame) -> tuple[list[Advice], list[Advice]]:
-    """Those by `rm`, and those by `prune`."""
-    by_age, family, names_left = {age: [0, 0, 0] for age in _AGES}, [0, 0, 0], InodeMap()
-    newest, prefix = Advice("", 0, 0, ""), blame.leak.prefix if blame.leak else None
+def _unheld(home: Home, roots: Sequence[Root]) -> list[Item]:
+    found, names_left = [], InodeMap()
     scope = Scope(max_age=0, roots=[root for root in roots if root.is_managed], patience=1)
     with contextlib.suppress(OSError, Error), surveying(home, scope) as survey:
         for entry in survey.entries():
-            if (verdict := survey.judge(entry)).keep or survey.has_unsaved_work(entry):
-                continue
-            name, size = entry.facts.name, max(entry.size.freed(names_left) - survey.unfreeable(entry), 0)
-            sums = [by_age[age] for age in _AGES if survey.now - verdict.last_activity >= _AGES[age]]
-            for each in (*sums, *[family] * bool(prefix and fnmatch.fnmatchcase(name, f"{prefix}*"))):
-                each[:] = each[0] + size, each[1] + entry.size.inodes, each[2] + 1
-            if verdict.last_activity >= blame.since and (size, entry.size.inodes) > (newest.bytes, newest.inodes):
-                command = f"{command_for(home, 'rm')} {shell_word(escape(name))}"
-                newest = Advice(command, size, entry.size.inodes, named(escape(name)))
-    if home.live.current().problem:
-        return [], []
-    removals = [newest] * bool(newest.command)
-    if prefix and is_plain(prefix) and "[" not in prefix:
-        command = f"{command_for(home, 'rm')} {shlex.quote(f'{prefix}*')}"
-        removals.append(Advice(command, family[0], family[1], f"the {counted(family[2], 'entry')} of that name"))
-    prunes = []
-    for age, (size, inodes, count) in by_age.items():
-        which = f"has been idle for {age}" if _AGES[age] else "is not in use, however new"
-        loses = f"all that {which} ({counted(count, 'entry')}, for good)"
-        prunes.append(Advice(f"{command_for(home, 'prune')} --older-than {age}", size, inodes, loses))
-    return removals, prunes
+            if not (verdict := survey.judge(entry)).keep and not survey.has_unsaved_work(entry):
+                size = max(entry.size.freed(names_left) - survey.unfreeable(entry), 0)
+                found.append(Item(entry.facts.name, verdict.last_activity, size, entry.size.inodes))
+    return found
+
+
+def _rm(home: Home, items: Sequence[Item], loses: str = "", glob: str = "") -> Advice:
+    words = shlex.quote(glob) if glob else " ".join(shell_word(escape(item.name)) for item in items)
+    return Advice(f"{command_for(home, 'rm')} {words}", *total(items), loses or named(escape(items[0].name)))
+
+
+def _of_the_cause(home: Home, spare: list[Item], blame: Blame) -> Iterator[Advice]:
+    if recent := [item for item in spare if item.since >= blame.since]:
+        yield _rm(home, [max(recent, key=lambda item: (item.bytes, item.inodes))])
+
+
+def _of_the_leak(home: Home, spare: list[Item], leak: Leak | None) -> Iterator[Advice]:
+    """By a glob, unless that would take others too."""
+    if leak is None:
+        return
+    members = set(leak.oldest_first)
+    matching = [item for item in spare if fnmatch.fnmatchcase(item.name, f"{leak.prefix}*")]
+    own = sorted((item for item in matching if item.name in members), key=lambda item: item.since)
+    for count in range(1, min(len(own), _MOST_NAMED) + 1) if len(own) < len(matching) else ():
+        yield _rm(home, own[:count], f"the {counted(count, 'oldest entry')} of the leak")
+    if matching and is_plain(leak.prefix) and "[" not in leak.prefix:
+        others = f", {len(matching) - len(own):,} of them no part of the leak" * (len(own) < len(matching))
+        yield _rm(home, matching, f"the {counted(len(matching), 'entry')} of that name{others}", f"{leak.prefix}*")
+
+
+def _of_the_largest(home: Home, roots: Sequence[Root], spare: list[Item], need: Amount) -> Iterator[Advice]:
+    """One entry is less to lose than all that are new. A pinned one is named only if it outweighs all the others."""
+    for line in home.inventory.summary.within(roots).largest[:1]:
+        with contextlib.suppress(OSError):
+            if (pin := home.pins.get(line.name)) and pin.reason is Reason.PINNED and line.bytes > total(spare).bytes:
+                word, loses = shell_word(escape(line.name)), f"{named(escape(line.name))}, which is pinned"
+                yield Advice(
+                    f"{command_for(home, 'unpin')} {word}; {command_for(home, 'rm')} {word}", line.bytes, 1, loses
+                )
+    if spare:
+        yield _rm(home, [max(spare, key=lambda item: item.inodes if need.inodes else item.bytes)])
+
+
+def _prunes(home: Home, spare: list[Item]) -> Iterator[Advice]:
+    now = home.runtime.clock()
+    for age, seconds in _AGES.items():
+        items = [item for item in spare if now - item.since >= seconds]
+        which = f"has been idle for {age}" if seconds else "is not in use, however new"
+        loses = f"all that {which} ({counted(len(items), 'entry')}, for good)"
+        yield Advice(f"{command_for(home, 'prune')} --older-than {age}", *total(items), loses)
 
 
 def _endings(blame: Blame) -> Iterable[Advice]:
     for file in {file.key: file for file in blame.files}.values():
         pids = {each.pid for each in blame.files if each.key == file.key}
         pids.update(pid for path, paused in blame.paused if path == file.path for pid in paused)
-        command = f"kill {' '.join(map(str, sorted(pids)))}"
+        command = kill_command(pids)
         if file.is_deleted:
             yield Advice(command, file.bytes, 1, "the process that holds a deleted file")
         elif not file.path.endswith("\n"):  # a shell would drop that from what printf gives

@@ -163,7 +163,8 @@ def _blame(alert: Alert) -> list[str]:
             where = "Something is leaking into the cache" if family.is_leak else "In the cache"
             lines += _with_origin(f"{where}: {many}", family.origin if family.is_leak else Origin())
         if not (family and family.is_leak):
-            lines += first("Growing", alert.growing) + first("Biggest", alert.largest)
+            lines += first("Growing", alert.growing)
+            lines += first("Biggest", alert.largest) if alert.free_inodes >= alert.min_free_inodes else []
     elif alert.managed:
         lines.append(f"The cause lies elsewhere: the cache holds {format_size(alert.cache_bytes)}.")
     if grown := alert.grown:

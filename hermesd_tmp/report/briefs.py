@@ -9,6 +9,7 @@ from typing import Any
 from hermesd_tmp.cache.disks import disks_of
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.linux import disk, mounts
+from hermesd_tmp.linux.writers import kill_command
 from hermesd_tmp.report.alerts import Alert
 from hermesd_tmp.rules.fall import Fall
 from hermesd_tmp.rules.origins import Origin
@@ -46,7 +47,7 @@ def notes(
         found.append(Note(f"{state} {alert.path} {alert.since}", _line(sentences)))
     for row in {row["path"]: row for row in paused}.values():
         text = f"process {row['pid']} ({row['program'] or '?'}) is paused, as it was filling the disk with"
-        advice = f"It goes on once there is room, and kill {row['pid']} ends it. Do not start it again."
+        advice = f"It goes on once there is room, and {kill_command([row['pid']])} ends it. Do not start it again."
         found.append(
             Note(f"paused {row['pid']} {row['since']}", _line([text, f"{_path(row['path'])}.", advice, _DATA]))
         )
@@ -68,8 +69,9 @@ def after_failure(home: Home, alerts: Sequence[Alert], paths: Sequence[str], sin
     full.sort(key=lambda path: (mounts.mount_at(path).device not in devices, disk.space_at(path).free))
     if not full:
         listed = [f"{_path(escape(path))} has {format_size(each.free)}" for path, each in _spaces(home, places).items()]
-        text = f"no disk is full now, so that write may have needed more than was free: {', '.join(listed[:3])}."
-        return Note("failure", _line([text, _DATA]))
+        text = f"no disk is full now: {', '.join(listed[:3])} free."
+        others = "The write may have needed more than that, or the error is an old one, or is about file watchers."
+        return Note("failure", _line([text, others, _DATA]))
     space, mount = disk.space_at(path := full[0]), mounts.mount_at(full[0])
     what = "your quota on the disk" if space.is_quota else "the RAM disk" if mount.type in mounts.IN_RAM else "the disk"
     left = "no free inodes" if space.total_inodes and not space.free_inodes else f"{format_size(space.free)} free"

@@ -50,7 +50,7 @@ def measure_growth(where: Disk) -> None:
         where.homes[0].runtime.run_urgent_work()
     for home, roots in where.roots.items():
         if (summary := home.inventory.summary.within(roots)).largest:
-            uses = Processes(roots, home.runtime.heartbeat).fresh().uses
+            uses = Processes(roots, home.runtime).fresh().uses
             written = [name for name, use in uses.items() if use.how == "writing"]
             with contextlib.suppress(OSError):
                 home.inventory.update({*written, *(line.name for line in (*summary.largest, *summary.growing))})

@@ -18,6 +18,7 @@ from hermesd_tmp.rules.origins import CONVERSATION
 from hermesd_tmp.rules.text import shown
 
 Matcher = Callable[[str], str | None]  # of an entry's name: the part of it that matches
+_in_a_profile = re.compile(r"/profiles?[/-]([a-z0-9_-]+)(?:/cache/\w+|\.tmp|/tmp)/").search
 _is_glob = re.compile(r"[*?[]").search
 
 
@@ -42,8 +43,14 @@ def path_named(home: Home, path: str) -> str:
                 is_own = _is_glob(path) or home.pins.get(path) or home.ledger.history(1, path)
                 named = path if is_own else home.cache.prefix + path
     if named is None or _leaves(named):
-        message = f"{shown(path)} is not in the managed cache {shown(home.cache.path)}"
-        raise Error("not_managed", message, "nothing outside that is ever removed; hermesd-tmp ls shows the entries")
+        if (other := _in_a_profile(path)) and other[1] != os.path.basename(home.path):
+            raise Error("not_managed", f"{shown(path)} is in the cache of another profile", f"add --profile {other[1]}")
+        where = (
+            "is the cache itself"
+            if path == home.cache.path
+            else f"is not in the managed cache {shown(home.cache.path)}"
+        )
+        raise Error("not_managed", f"{shown(path)} {where}", "only its entries are ever removed; see hermesd-tmp ls")
     return named
 
 

@@ -13,6 +13,7 @@ from hermesd_tmp.cleanup.run import FAILURES
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Topic
 from hermesd_tmp.linux import process, tree
+from hermesd_tmp.linux.writers import kill_command
 from hermesd_tmp.protocol import plain
 from hermesd_tmp.report.advice import command_for
 from hermesd_tmp.rules import names
@@ -89,7 +90,7 @@ def _why(home: Home, survey: Survey, entry: Entry, failures: dict[str, str]) -> 
     if reason is Reason.LEASED:
         return _without_command(hold), f"{command_for(home, 'release')} {word} lets it go, and {keep}"
     if hold.pid and not is_hermes(hold.command.split() if hold.command else []):
-        return _without_command(hold), f"kill {hold.pid} lets it go, and {keep}"
+        return _without_command(hold), f"{kill_command([hold.pid])} lets it go, and {keep}"
     return _without_command(hold), f"{command_for(home, 'explain')} {word} says more, and {keep}"
 
 

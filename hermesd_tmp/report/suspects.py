@@ -24,7 +24,7 @@ class Suspects:
     def in_cache(self, home: Home, leak: Leak | None) -> tuple[list[Suspect], list[Suspect], Family | None]:
         """The entries that grow, the largest, and the family that matters most."""
         summary, records = home.inventory.summary.within(self._where.roots[home]), home.inventory.records
-        uses = Processes(self._where.roots[home], home.runtime.heartbeat).fresh().uses
+        uses = Processes(self._where.roots[home], home.runtime).fresh().uses
 
         def suspect(line: Line) -> Suspect:
             pid = uses[line.name].pid or None if line.name in uses else None

@@ -10,6 +10,7 @@ from hermesd_tmp.rules.units import DAY, HOUR, MIB, MINUTE
 
 DESKTOP, CHAT, COMMAND = "desktop", "hermes:", "command"
 STUCK_SIZE, STUCK_AFTER = 10 * MIB, 7 * DAY
+_FLAPS = 3  # after this many episodes in an hour, the next is told only half an hour after the last
 _LASTING_FALL, _IMMINENT = MINUTE, 15.0
 
 
@@ -49,6 +50,7 @@ class Told:
     episode: set[State] = field(default_factory=set)  # since the last all-clear
     last: dict[State, float] = field(default_factory=dict)
     reminders: int = 0
+    ends: list[float] = field(default_factory=list)  # about when the last few episodes ended
 
     def is_due(self, states: set[State], now: float) -> bool:
         """Each state is told once an episode. One that has needed nobody is told once an hour, however often it recurs.
@@ -57,7 +59,9 @@ class Told:
         """
         for state in states - self.episode:
             is_forecast_late = state is State.FILLING and self.episode
-            if state in _STANDING or (abs(now - self.last.get(state, -DAY)) >= HOUR and not is_forecast_late):
+            is_flapping = sum(abs(now - each) < HOUR for each in self.ends) >= _FLAPS
+            gap = HOUR if state not in _STANDING else HOUR / 2 * is_flapping
+            if abs(now - self.last.get(state, -DAY)) >= gap and not is_forecast_late:
                 return True
         since = now - max(self.last.values(), default=now)
         return bool(states.intersection(_STANDING)) and since >= min(HOUR * 2**self.reminders, DAY)
@@ -70,6 +74,7 @@ class Told:
     def end(self) -> bool:
         """Whether an all-clear is owed."""
         was_told, self.episode, self.reminders = bool(self.episode), set(), 0
+        self.ends = [*self.ends, max(self.last.values())][-_FLAPS:] if was_told else self.ends
         return was_told
 
 

@@ -178,7 +178,7 @@ def _status(call: Call, env: Env = None, for_hermes: bool = False) -> Json:
     else:
         upkeep = call.service.upkeep(call.home)
     problems = [*call.service.pauses.problems(), *upkeep.problems, *status.problems_of(call.home), *homes.problems]
-    problems += map(stuck.problem_of, stuck.standing(call.home))
+    problems += [*map(stuck.problem_of, stuck.standing(call.home)), *homes.bad_configs(but=call.home)]
     result = _located(found, found.path) | status.status(call.home, found.path, upkeep, problems)
     result["warnings"] += [*(alert["message"] for alert in result["alerts"]), *map(str, problems)]
     result["paused"] = call.service.pauses.rows()

@@ -80,6 +80,11 @@ class LiveSettings:
                     self._current = loaded
             return self._current
 
+    @property
+    def last_problem(self) -> Error | None:
+        """Without a look at the disk."""
+        return self._current.problem
+
     def remember(self) -> None:
         """Put the trusted keys on disk, if the state directory is there to take them."""
         with self._lock, contextlib.suppress(OSError):

@@ -37,12 +37,15 @@ def find(home: Home, roots: Sequence[Root], fall: Fall | None) -> Leak | None:
         home.runtime.heartbeat()
         tops = {name: found[0][1] for name in family if (found := _tops(home, name))}
         members: list[Member] = []
-        for name in sorted(tops, key=lambda name: -tops[name].st_ctime):
+        for name in (newest_first := sorted(tops, key=lambda name: -tops[name].st_ctime)):
             members += filter(None, [member_of(home, name)])
             if len(members) >= leaks.SMALLEST_FAMILY and members[-1].changed < fall.since:
                 break
         if leaks.is_leak(members, fall):
-            return Leak(prefix, sorted(tops, key=lambda name: (tops[name].st_mtime, tops[name].st_ctime)))
+            # A directory of work may have the same prefix as the files that leak.
+            kinds = {stat.S_ISDIR(tops[name].st_mode) for name in newest_first[: len(members)]}
+            alike = (name for name in tops if stat.S_ISDIR(tops[name].st_mode) in kinds)
+            return Leak(prefix, sorted(alike, key=lambda name: (tops[name].st_mtime, tops[name].st_ctime)))
     return None
 
 

@@ -32,6 +32,8 @@ class Origins:
         if names.is_session(names.split(name)[1]):
             with contextlib.suppress(OSError, Error):
                 session = lease.name if (lease := self._home.leases.get(name)) else ""
+        if names.SECRET_PREFIX in name:
+            return _UNKNOWN  # each command of each conversation makes the shell's snapshot anew
         if not (session or self._commands.all) or not (born := birth_of(self._home, name)):
             return _UNKNOWN
         return self._commands.origin(name, born[0], session, born[1])

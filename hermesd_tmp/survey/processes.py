@@ -2,9 +2,10 @@
 
 import functools
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from hermesd_tmp.cache.roots import Root, Spellings
+from hermesd_tmp.cache.runtime import Runtime
 from hermesd_tmp.hermes_plugin import links
 from hermesd_tmp.linux import mounts, probes, process, usage
 from hermesd_tmp.linux.usage import Usage, Use
@@ -49,7 +50,7 @@ def _is_no_use(use: Use, folder: str) -> bool:
 
 class Processes:
     def __init__(
-        self, roots: Iterable[Root], heartbeat: Callable[[], None], askers: Collection[int] = (), owners: bool = False
+        self, roots: Iterable[Root], runtime: Runtime, askers: Collection[int] = (), owners: bool = False
     ) -> None:
         """Whoever asks about an entry, and the shell that started them, names it as an argument: that is no use.
 
@@ -62,7 +63,9 @@ class Processes:
         self.mounts: dict[str, str] = {}  # entry to mount point
         self.failure = ""  # why there is no view
         self.has_leases = True
-        self._spellings, self._askers, self._owners, self._heartbeat = Spellings(roots), askers, owners, heartbeat
+        self._spellings, self._askers, self._owners = Spellings(roots), askers, owners
+        self._heartbeat = runtime.heartbeat
+        self._daemon = process.own_pid() if runtime.is_daemon else None  # it may have cut into a walk of its own
         self._stale_at = self._whole_at = 0.0
         self._real: dict[str, str | None] = {}
 
@@ -110,6 +113,8 @@ class Processes:
         self._spellings.forget()
         for use in sorted([*self.view.uses, *self._by_real_names()], key=lambda use: _RANK[use.how]):
             if not (found := self._spellings.locate(use.path) or self._spellings.locate(links.target_of(use.path))):
+                continue
+            if use.pid == self._daemon and use.how == "open":
                 continue
             if use.pid in self._askers and (self._owners or use.how == "argument"):
                 self.excused.update([found[1]] if use.how in ("writing", "open", "exe", "mapped") else [])

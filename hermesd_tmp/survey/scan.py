@@ -74,7 +74,7 @@ class Survey:
         self.times = Times(home.ledger.notes(), self.now)
         self.holds = Holds(home, self.now, self.times)
         askers = process.lineage(scope.asker)
-        self.processes = Processes(roots, home.runtime.heartbeat, askers, scope.is_owner)
+        self.processes = Processes(roots, home.runtime, askers, scope.is_owner)
         self.origins = Origins(home)
         self.plainly_active = 0
         self._runtime, self._age_by, self._thorough = home.runtime, scope.age_by or self.settings.age_by, scope.thorough
