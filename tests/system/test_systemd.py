@@ -361,19 +361,22 @@ def test_the_units_go_where_the_manager_looks(box, wheel_venv, whose):
     assert box.sh("find ~ -name 'hermesd-tmp*.s*'") == ""
 
 
-def test_it_can_write_on_any_disk_even_one_mounted_later(box, unit):
+def test_cache_dir_works_on_any_disk_even_one_mounted_later(box, unit):
     before = [f"{top}/before" for top in ("/mnt", "/srv", "/var/x", "/media", "/opt", "/data")]
     later = [path.replace("before", "later") for path in before]
     box.sh(f"install -d -o agent {' '.join(before + later)}", "root")
     unit.run("systemctl", f"restart {unit.name}.service")
     pid = answering_pid(box)
     box.sh(f"for path in {' '.join(later)}; do mount -t tmpfs -o uid=2001,mode=755 disk $path; done", "root")
-    for path in before + later:
-        box.sh(f"echo 'terminal: {{temp_dir: {path}}}' > .hermes/config.yaml")
+    for disk in before + later:
+        box.sh(f"echo 'hermesd_tmp: {{cache_dir: {disk}/hermes}}' > .hermes/config.yaml")
         session = box.json("hermesd-tmp new --json")["path"]
-        assert session.startswith(f"{path}/")
-        box.sh(f"touch {session}/file")
-        box.sh(f"nsenter -t {pid} -m -S 2001 -G 2001 mv {session}/file {session}/renamed", "root")
-        assert box.json(f"hermesd-tmp release --json --delete {session}")["deleted"]
-        box.sh(f"test ! -e {session}")
+        assert session.startswith(f"{disk}/hermes/")
+        box.sh(f"touch {session}/file; hermesd-tmp release --delete {session}; test ! -e {session}")
+        # Expiring is a rename into the trash there, and restoring is one back.
+        box.sh(f"echo 'hermesd_tmp: {{cache_dir: {disk}/hermes, interval: 200ms}}' > .hermes/config.yaml")
+        old = f"{disk}/hermes/hermes_old{(before + later).index(disk)}"
+        box.sh(f"touch -d '9 days ago' {old}")
+        until(lambda: box.sh(f"test -e {old} || echo gone"))  # noqa: B023
+        box.sh(f"hermesd-tmp restore {old.rpartition('/')[2]}; test -e {old}")
     assert answering_pid(box) == pid
