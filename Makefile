@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 HERMES_VERSION := 0.19.0
+SLOW := compatibility gain leaks logs pausing shared_folders space unsaved_work warnings
+QUICK := $(filter-out $(SLOW:%=tests/test_%.py),$(wildcard tests/test_*.py)) \
+	tests/test_pausing.py::test_no_signal_reaches_the_next_owner_of_a_pid
 
 .PHONY: run setup install uninstall test lint soak bench hermes deb sources newest clean
 
@@ -41,7 +44,7 @@ sources:
 
 # The quick tests on the newest Python that conda-forge has.
 newest: .venv-newest/installed
-	.venv-newest/bin/python -m pytest tests/test_*.py $(ARGS)
+	.venv-newest/bin/python -m pytest $(QUICK) $(ARGS)
 
 clean:
 	rm -rf .venv .venv-hermes .venv-newest dist packaging/*.tar.gz
@@ -60,7 +63,7 @@ $(BIN)/pip:
 .venv-newest/installed: pyproject.toml
 	rm -rf .venv-newest
 	micromamba create --quiet --yes --prefix "$(CURDIR)/.venv-newest" --override-channels --channel conda-forge python pip
-	.venv-newest/bin/python -m pip install --quiet --editable '.[dev]'
+	.venv-newest/bin/python -m pip install --quiet --root-user-action=ignore --editable '.[dev]'
 	touch $@
 
 .venv-hermes/bin/mcp:
