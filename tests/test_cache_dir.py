@@ -82,8 +82,11 @@ def test_the_previous_place_is_swept_until_it_is_empty(world, big):
     world.serve()
     assert names_in(big) == ["hermes_pinned"]
     world.cli("unpin", "hermes_pinned")
-    shell = world.spawn("sleep", "600", env={"TMPDIR": str(big)})
     for hours in (1, 25):
+        world.next_sweep(hours)
+    world.write(big / "hermes_from_a_shell_that_still_has_it")
+    shell = world.spawn("sleep", "600", env={"TMPDIR": str(big)})
+    for hours in (1, 73, 73):
         world.next_sweep(hours)
     assert names_in(big) == [] and (big / ".hermesd-tmp").exists()
     world.end(shell)
@@ -203,3 +206,50 @@ def test_it_is_the_advice_where_the_home_is_the_wrong_place(small_disk):
     assert "cache_dir" in small_disk.json("new", "--need", "1G", code=1)["error"]["hint"]
     fixes = {each["check"]: each["fix"] for each in small_disk.json("doctor")["findings"]}
     assert all("cache_dir" in fixes[check] for check in ("storage", "tmpdir", "hermes"))
+
+
+def test_a_name_that_two_caches_have_is_refused(world, big):
+    world.write("build/old")
+    world.write(resolved(world) / "build/new")
+    for command in ("rm", "pin"):
+        assert f"{world.cache}/build or {big}/build" in world.cli(command, "build", code=2).stderr
+    world.cli("pin", world.cache / "build")
+    assert world.json("explain", "build", cwd=big)["reason"] == "active"
+    world.advance(73)
+    world.serve()
+    assert world.json("restore", "build")["paths"] == [f"{big}/build"]
+
+
+def test_the_original_of_a_copy_is_named_and_left(world, big):
+    world.cli("pin", world.write(resolved(world) / "hermes_pinned", hours=100))
+    world.write(big / "hermes_old", hours=100)
+    world.sh("cp -a hermes copy", cwd=big.parent)
+    world.configure(cache_dir=big.with_name("copy"))
+    result = world.json("prune")
+    assert (result["removed"], result["kept"]) == (1, {"pinned": 1}) and len(names_in(big)) == 2
+    assert f"{big} is no longer pruned" in world.cli("doctor").stdout
+    shutil.rmtree(big)
+    assert world.json("prune")["warnings"] == []
+
+
+def test_a_flawed_config_takes_no_directory(world, big):
+    world.cli("resolve")
+    world.cli("prune")
+    shutil.rmtree(big)
+    world.write(world.home / "config.yaml", "a: [")
+    assert resolved(world) == world.cache and not big.exists()
+
+
+def test_the_advice_names_what_goes_before_it(world, big):
+    env = {"TMPDIR": str(big.parent)}
+    assert "unset TMPDIR" in world.json("new", "--need", "1G", env=env, code=1)["error"]["hint"]
+    assert "TMPDIR goes before hermesd_tmp.cache_dir" in world.cli("doctor", env=env).stdout
+
+
+def test_a_full_home_is_named(world):
+    world.small_disk("tmpfs", world.home, inodes=8)
+    world.configure(cache_dir=world.top / "big")
+    world.fill_to(0)
+    world.sh("seq 9 | xargs touch 2>&- || true", cwd=world.home)
+    assert "the Hermes home has no room" in world.json("resolve")["warnings"][0]
+    assert f"no room in {world.home}" in world.json("new", code=1)["error"]["message"]

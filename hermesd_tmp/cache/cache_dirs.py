@@ -16,9 +16,11 @@ from typing import NamedTuple
 from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import locks, mounts
 from hermesd_tmp.linux.clock import birth_time
+from hermesd_tmp.linux.disk import FULL, space_at
 from hermesd_tmp.linux.reach import Reach
 from hermesd_tmp.linux.waiting import may_wait
 from hermesd_tmp.rules import names
+from hermesd_tmp.rules.problems import Problem
 from hermesd_tmp.rules.text import shown
 from hermesd_tmp.settings.homes import area_path
 from hermesd_tmp.settings.resolve import unusable
@@ -27,6 +29,7 @@ from hermesd_tmp.state.directory import StateDirectory, open_regular, sync
 
 TOP, PROFILE = "default", "profile-"
 _LIST, _MARK = "cache-dirs", f"{names.PRIVATE}/mark"
+_LEFT = "left-"
 _PATIENCE = 5.0
 
 
@@ -72,6 +75,7 @@ class CacheDirs:
         with contextlib.suppress(OSError):
             self._reach.check(directory.path)
             is_marked = _mark_in(directory.path) == (directory.key, self._home)
+            is_marked &= self._last_with(directory.key) == directory  # else it has been copied
             return is_marked and os.path.isdir(directory.place_of(tenant)) and not os.path.islink(directory.path)
         return False
 
@@ -91,13 +95,34 @@ class CacheDirs:
                     raise Error("not_found", "it has not been made yet")
                 return self._take(real, key, tenant)
         except OSError as error:
+            if error.errno in FULL and not space_at(self._home).free:
+                raise _refusal("the Hermes home has no room for a record of it", "free a little space there") from None
             raise _refusal(f"it cannot be used ({error.strerror})", "check its owner, mode and mount") from None
+
+    def is_empty(self, directory: CacheDir, tenant: str) -> bool:
+        return not _foreign(directory.cache_of(tenant), (*names.MARKERS, *names.NOT_IN_CACHE_DIR))
+
+    def remains(self) -> list[Problem]:
+        """What nobody ages any more."""
+        found = []
+        for each in self.known:
+            with contextlib.suppress(OSError):
+                self._reach.check(each.path)
+                if (copy := self._last_with(each.key)) != each and _mark_in(each.path):
+                    message = f"{shown(each.path)} is no longer pruned, as its copy {shown(copy.path)} has taken over"
+                    found.append(Problem("cache_dir", message, "delete it once you know that the copy is whole"))
+                for name in os.listdir(f"{each.path}/{names.PRIVATE}"):
+                    message = f"{shown(each.path)} is yours now, and its old trash is in {shown(each.place_of(name))}"
+                    found += [Problem("cache_dir", message, "take what you want, and delete that")] * name.startswith(
+                        _LEFT
+                    )
+        return found
 
     def leave(self, directory: CacheDir, tenant: str) -> None:
         """Give up a tenant's place if it is empty. The directory itself stays."""
         place, cache = directory.place_of(tenant), directory.cache_of(tenant)
         with contextlib.suppress(OSError, Error), self._changing():
-            if not _foreign(cache, (*names.MARKERS, *names.NOT_IN_CACHE_DIR)):
+            if self.is_empty(directory, tenant):
                 _remove_empty_trash(place)
                 markers.unmark(cache)
                 if tenant != TOP:
@@ -111,7 +136,7 @@ class CacheDirs:
         """Never prune its top again, as the user has chosen it for themselves. What is in its trash stays."""
         with self._changing():
             markers.unmark(directory.path)
-            os.rename(directory.place_of(TOP), left := directory.place_of(f"left-{os.urandom(3).hex()}"))
+            os.rename(directory.place_of(TOP), left := directory.place_of(_LEFT + os.urandom(3).hex()))
             with contextlib.suppress(OSError):
                 _remove_empty_trash(left)
                 os.rmdir(left)
@@ -121,7 +146,7 @@ class CacheDirs:
         """A renamed profile keeps its place. That of a deleted one becomes one entry of the root home's."""
         with contextlib.suppress(OSError, Error):
             self._reach.check(directory.path)
-            if _mark_in(directory.path) != (directory.key, self._home):
+            if _mark_in(directory.path) != (directory.key, self._home) or self._last_with(directory.key) != directory:
                 return
             present = {}
             with contextlib.suppress(FileNotFoundError), os.scandir(f"{self._state.home}/profiles") as profiles:
@@ -135,6 +160,9 @@ class CacheDirs:
                     else:
                         os.rename(place, f"{self.open(directory.path, TOP, True).path}/{tenant}-{os.urandom(3).hex()}")
 
+    def _last_with(self, key: str) -> CacheDir:
+        return next((each for each in reversed(self.known) if each.key == key), CacheDir(key, "", "", 0, None))
+
     def _changing(self) -> contextlib.AbstractContextManager[None]:
         may_wait()
         return locks.holding(self._state.home, locks.Lock.CACHE_DIRS, _PATIENCE)
@@ -147,14 +175,17 @@ class CacheDirs:
 
     def _vet(self, real: str, known: CacheDir | None, tenant: str) -> str | None:
         """The key that it has had, if any."""
-        for other in (os.path.dirname(area_path(self._home)), f"{self._home}/profiles", *(e.path for e in self.known)):
-            if real.startswith(f"{other}/"):
+        in_use = (each.path for each in self.known if each.path != real and self.has(each, TOP))
+        for other in (os.path.dirname(area_path(self._home)), f"{self._home}/profiles", *in_use):
+            if f"{real}/".startswith(f"{other}/"):
                 raise _refusal(f"it lies inside {shown(other)}", "name a directory on the disk that you want to use")
         is_there = os.path.lexists(real)
         if known and known.mount not in mounts.table().at and (not is_there or real == known.mount):
             raise _refusal(f"its disk is not mounted at {shown(known.mount)}", "mount it")
         if not is_there:
-            if flaw := unusable(parent := os.path.dirname(real)):
+            if os.path.isdir(parent := os.path.dirname(real)) and os.statvfs(parent).f_flag & os.ST_RDONLY:
+                raise _refusal(f"{shown(parent)} is read-only", "under a system unit, name it in ReadWritePaths=")
+            if flaw := unusable(parent):
                 raise _refusal(f"it cannot be made in {shown(parent)}, as {flaw[0]}", "mount its disk, or make it")
             return known.key if known else None
         if flaw := unusable(real):
@@ -194,7 +225,7 @@ class CacheDirs:
             os.replace(fresh, f"{real}/{_MARK}")
         directory = CacheDir(key, real, mounts.mount_at(real).point, os.stat(real).st_ino, birth_time(None, real))
         self._state.ensure(insist=True)
-        self._save([*(each for each in self.load() if each.key != key and each.path != real), directory])
+        self._save([*(each for each in self.load() if each.path != real), directory])
         for path in (directory.place_of(tenant), directory.cache_of(tenant)):
             with contextlib.suppress(FileExistsError):
                 os.mkdir(path, 0o700)

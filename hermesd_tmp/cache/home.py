@@ -102,7 +102,8 @@ class Home:
 
     def follow_cache_dir(self, may_create: bool = False) -> None:
         """Bring `cache` and `roots` in line with the setting, and with the directories that are there."""
-        wanted, known = self.settings.cache_dir, self.cache_dirs.load()
+        settings, flaw = (now := self.live.current()).settings, now.problem
+        wanted, known, may_create = settings.cache_dir, self.cache_dirs.load(), may_create and not flaw
         if not (wanted or known or self.cache_dir_trouble or self._in_cache_dirs):
             return
         current, trouble = None, None
@@ -120,6 +121,8 @@ class Home:
         self._in_cache_dirs, self.roots = roots, own | {each.key: root for each, root in roots.items()}
         self.trash.other_places = [root.place for root in roots.values()]
         self.cache = roots.get(current, self.default) if current else self.default
+        if trouble and trouble != self.cache_dir_trouble:
+            self.emit(Topic.LOCATION_WARNING, str(trouble))
         self.cache_dir_trouble = trouble
 
     def former_caches(self) -> list[tuple[CacheDir, Root]]:

@@ -6,11 +6,11 @@ import time
 from collections.abc import Callable
 
 from hermesd_tmp.cache.home import Home
+from hermesd_tmp.cache.roots import Root
 from hermesd_tmp.cleanup import restore, warming
 from hermesd_tmp.cleanup.run import FAILURES, Actor, Cleanup, Result, cleaning
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Topic
-from hermesd_tmp.hermes_plugin import links
 from hermesd_tmp.linux import disk, usage
 from hermesd_tmp.protocol import plain
 from hermesd_tmp.rules.text import counted
@@ -23,6 +23,7 @@ from hermesd_tmp.survey.scan import Scope, Survey
 Progress = Callable[[dict[str, int]], None] | None
 _PROGRESS_EVERY = 0.1
 _BEING_OPENED = 1.0  # a new session has its lease a moment before it is on disk
+_EMPTY_SINCE = "former_caches"  # in the ledger
 _SUMMARY = ("time", "removed", "freed_bytes", "trashed_bytes", "kept", "failed", "complete", "seconds")
 
 
@@ -50,6 +51,7 @@ def sweep(
         if os.path.isdir(os.path.dirname(home.default.path)):
             _tidy_holds(home, run.survey)
             origins.tidy(home)
+            _leave_former_caches(home, run.survey)
             home.ledger.put(FAILURES, run.failures)
             home.ledger.put("last_sweep", summary)
             is_whole = result.complete and scope.max_age is None
@@ -57,7 +59,6 @@ def sweep(
             if actor is Actor.TIMER:
                 warming.warm_pinned(home)
             home.tidy()
-            _leave_former_caches(home)
         _announce(home, actor, result, summary)
         home.last_sweep = summary
     home.look_for_hung_mounts()
@@ -114,15 +115,22 @@ def _tidy_holds(home: Home, survey: Survey) -> None:
                     home.pins.drop(name)
 
 
-def _leave_former_caches(home: Home) -> None:
-    """Once they are empty, and no process that may yet write there is known."""
+def _leave_former_caches(home: Home, survey: Survey) -> None:
+    """Once one has stayed empty for max_age, since a shell or an agent may go on writing there unseen."""
+    before, empty_since = (home.ledger.get(_EMPTY_SINCE) or {}) if home.cache_dirs.known else {}, {}
     for directory, root in home.former_caches():
-        view = usage.scan([], home.runtime.heartbeat)
-        if not any(
-            root.holds(home.reach.resolve(links.target_of(use.path)) or "") for use in view.named if use.how == "tmpdir"
-        ):
-            home.cache_dirs.leave(directory, home.tenant)
-            home.follow_cache_dir()
+        if home.cache_dirs.is_empty(directory, home.tenant):
+            empty_since[directory.key] = since = before.get(directory.key, survey.now)
+            if since <= survey.now - survey.settings.max_age and not _is_a_tmpdir(home, root):
+                home.cache_dirs.leave(directory, home.tenant)
+                home.follow_cache_dir()
+    if empty_since != before:
+        home.ledger.put(_EMPTY_SINCE, empty_since)
+
+
+def _is_a_tmpdir(home: Home, root: Root) -> bool:
+    named = usage.scan([], home.runtime.heartbeat).named
+    return any(root.holds(home.reach.resolve(use.path) or "") for use in named if use.how == "tmpdir")
 
 
 def _announce(home: Home, actor: Actor, result: Result, summary: dict[str, object]) -> None:

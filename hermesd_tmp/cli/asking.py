@@ -132,10 +132,18 @@ def _path(client: Client, text: str, is_name_ok: bool = True) -> str:
     if not text or text.startswith("/"):
         return text
     cwd = os.getcwd()
-    is_here = _is_listed(text) and ("/" in text or f"{cwd}/".startswith(os.path.realpath(os.path.dirname(cache)) + "/"))
+    is_here = _is_listed(text) and ("/" in text or _is_in_a_cache(cwd, cache))
     if is_here or text.partition("/")[0] in (".", "..") or (not is_name_ok and _is_listed(text)):
         return os.path.join(cwd, text)
     return text if is_name_ok else in_cache
+
+
+def _is_in_a_cache(directory: str, default: str) -> bool:
+    from hermesd_tmp.rules.names import PRIVATE
+
+    above = (directory.rsplit("/", up)[0] for up in range(directory.count("/")))
+    is_in_home = f"{directory}/".startswith(os.path.realpath(os.path.dirname(default)) + "/")
+    return is_in_home or any(os.path.lexists(f"{each}/{PRIVATE}") for each in above)
 
 
 def _is_listed(path: str) -> bool:

@@ -20,6 +20,7 @@ from hermesd_tmp.client import Client
 from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import disk, process, usage
 from hermesd_tmp.linux.reach import Reach
+from hermesd_tmp.rules.placement import way_to
 from hermesd_tmp.rules.policy import Settings
 from hermesd_tmp.rules.text import counted, unescape
 from hermesd_tmp.rules.units import HOUR, format_duration, format_size, spell_duration
@@ -173,12 +174,14 @@ def _location(reach: Reach, current: Current, status: Json) -> Iterator[Finding]
     else:
         yield Finding("ok", "location", f"{where}; {'it is pruned' if status['managed'] else 'it is never pruned'}")
     kind = status["filesystem"]["type"]
-    fix = f"set {'hermesd_tmp.cache_dir' if status['managed'] else 'terminal.temp_dir'} to a directory"
+    if current.settings.cache_dir and not status["managed"] and source not in ("default", "fallback"):
+        setting = "terminal.temp_dir" if source == "config" else source
+        yield Finding("warn", "location", f"{setting} goes before hermesd_tmp.cache_dir", f"unset {setting}")
     if status["filesystem"]["ram"]:
-        yield Finding("warn", "storage", f"that is RAM ({kind})", f"{fix} on a real disk")
+        yield Finding("warn", "storage", f"that is RAM ({kind})", way_to("real disk", source))
     elif kind in _NETWORKED:
         message = f"that is a network file system ({kind}), where other machines' use of a file cannot be seen"
-        yield Finding("warn", "storage", message, f"{fix} on a local disk")
+        yield Finding("warn", "storage", message, way_to("local disk", source))
     else:
         yield Finding("ok", "storage", f"that is real disk ({kind})")
 

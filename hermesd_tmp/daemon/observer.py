@@ -79,5 +79,6 @@ class Observer:
             with contextlib.suppress(Error):
                 found = locations.locate(self._homes, home, None, create=previous is None)
                 for warning in found.warnings[len(said) :] + locations.too_long(found.path):
-                    home.emit(Topic.LOCATION_WARNING, warning)
+                    if warning != str(home.cache_dir_trouble):  # that one is logged as it arises
+                        home.emit(Topic.LOCATION_WARNING, warning)
         home.live.remember()

@@ -11,6 +11,7 @@ from hermesd_tmp.linux import disk, mounts
 from hermesd_tmp.protocol import FLAT
 from hermesd_tmp.report.advice import Advice
 from hermesd_tmp.rules.origins import Origin
+from hermesd_tmp.rules.placement import way_to
 from hermesd_tmp.rules.space import Space
 from hermesd_tmp.rules.text import counted, escape, is_plain, named, printable, shown
 from hermesd_tmp.rules.units import MIB, format_duration, format_size
@@ -122,9 +123,11 @@ def no_space(home: Home, directory: str, what: str, advice: Advice | None) -> Er
     if largest:
         listed = ", ".join(f"{shown(line.name)} ({format_size(line.bytes)})" for line in largest)
         message += f". The biggest entries are {listed}"
-    hint = (
-        "hermesd-tmp prune --dry-run --older-than 0 shows what could go; or set hermesd_tmp.cache_dir to a larger disk"
-    )
+    hint = f"hermesd-tmp prune --dry-run --older-than 0 shows what could go; or {way_to('larger disk', 'default')}"
+    if directory == home.path and home.settings.cache_dir:
+        hint = "the Hermes home needs a little for its records; hermesd-tmp du shows what fills it"
+    elif directory in home.chosen:
+        hint = way_to("larger disk", "config" if home.settings.temp_dir else "TMPDIR or TERMINAL_TEMP_DIR")
     rows = [{"name": escape(line.name), "bytes": line.bytes} for line in largest]
     return Error("no_space", message, f"t{str(advice)[1:]}" if advice else hint, free_bytes=space.free, largest=rows)
 

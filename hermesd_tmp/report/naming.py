@@ -27,7 +27,7 @@ def entry_named(home: Home, path: str) -> str:
     return home.name_at(path_named(home, path))
 
 
-def path_named(home: Home, path: str) -> str:
+def path_named(home: Home, path: str, in_trash: bool = False) -> str:
     """The same in the form of a name, but not cut off at the entry."""
     home.migrate()
     if path.startswith("/"):
@@ -38,13 +38,12 @@ def path_named(home: Home, path: str) -> str:
             return path_named(home, session)
         if not home.root_of(path).prefix and not _leaves(path) and (others := _other_caches(home)):
             may_wait()
-            named = next((each for each in (path, *(other + path for other in others)) if _is_known(home, each)), "")
-            if not named:  # it may have gone
-                is_own = _is_glob(path) or home.pins.get(path) or home.ledger.history(1, path)
-                named = path if is_own else home.cache.prefix + path
+            named = _in_which_cache(home, path, [path, *(other + path for other in others)], in_trash)
     if named is None or _leaves(named):
         if (other := _in_a_profile(path)) and other[1] != os.path.basename(home.path):
             raise Error("not_managed", f"{shown(path)} is in the cache of another profile", f"add --profile {other[1]}")
+        if trouble := home.cache_dir_trouble:
+            raise Error("not_managed", f"{shown(path)} is in no managed cache now: {trouble.message}", trouble.fix)
         where = (
             "is the cache itself"
             if path == home.cache.path
@@ -59,17 +58,38 @@ def _other_caches(home: Home) -> list[str]:
     return [root.prefix for root in home.roots.values() if root.prefix and root.area == home.default.area]
 
 
+def _in_which_cache(home: Home, name: str, candidates: list[str], in_trash: bool) -> str:
+    """With a cache_dir, a name that two caches have is refused. Else the default cache comes first."""
+    for is_known in (_is_in_trash, _exists) if in_trash else (_exists, _is_in_trash):
+        found = [each for each in candidates if is_known(home, each)]
+        if len(found) > 1 and any(home.root_of(each).place for each in found):
+            paths = " or ".join(shown(home.path_of(each)) for each in found)
+            raise Error("invalid_params", f"{shown(name)} is in more than one cache", f"give its path: {paths}")
+        if found:
+            return found[0]
+    is_own = _is_glob(name) or home.pins.get(name) or home.ledger.history(1, name)
+    return name if is_own else home.cache.prefix + name
+
+
 def _leaves(path: str) -> bool:
     return path.partition("/")[0] in (".", "..")
 
 
 def _is_known(home: Home, path: str) -> bool:
+    return _exists(home, path) or _is_in_trash(home, path)
+
+
+def _exists(home: Home, path: str) -> bool:
     folder, stem = names.split(home.name_at(path))
     with contextlib.suppress(OSError):
         home.reach.check(directory := home.path_of(folder.prefix))
         paths = [f"{os.path.realpath(directory)}/{member}" for member in names.possible_members(stem)]
         if any(path in mounts.table().at or os.path.lexists(path) for path in paths):
             return True
+    return False
+
+
+def _is_in_trash(home: Home, path: str) -> bool:
     return bool(copies_of(home.root_of(path), path))
 
 

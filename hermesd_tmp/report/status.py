@@ -141,7 +141,12 @@ def problems_of(home: Home) -> list[Problem]:
         found.append(
             Problem("subvolume", message, f"hermesd-tmp explain {shown(name)} says where; delete that yourself")
         )
-    return found + list(filter(None, [home.plugin_trouble, home.cache_dir_trouble])) + home.reach.problems()
+    return (
+        found
+        + list(filter(None, [home.plugin_trouble, home.cache_dir_trouble]))
+        + home.reach.problems()
+        + home.cache_dirs.remains()
+    )
 
 
 def _without_undo(home: Home) -> list[Root]:

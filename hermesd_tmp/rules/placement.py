@@ -7,7 +7,6 @@ from hermesd_tmp.rules.text import shown
 from hermesd_tmp.rules.units import GIB, format_size
 
 SMALL_DISK = 5 * GIB
-_FIX = "set hermesd_tmp.cache_dir to a new directory on a local disk"
 
 
 class Directory(NamedTuple):
@@ -19,12 +18,21 @@ class Directory(NamedTuple):
 
 def drawback(new: Directory, old: Directory, is_chosen: bool) -> Problem | None:
     """The size and the mount options of a directory that the user has chosen are the user's business."""
+    fix = way_to("local disk", "config" if is_chosen else "default")
     if new.refuses_sockets:
         cause = f"no Unix socket can be bound in {shown(new.path)} ({new.refuses_sockets}), so execute_code would fail"
-        return Problem("socket", cause, f"free some space, or {_FIX}")
+        return Problem("socket", cause, f"free some space, or {fix}")
     if not is_chosen and 0 < new.disk_size < min(SMALL_DISK, old.disk_size):
         sizes = f"{format_size(new.disk_size)}, and that of {shown(old.path)} {format_size(old.disk_size)}"
-        return Problem("size", f"the disk of {shown(new.path)} holds only {sizes}", f"{_FIX} with more room")
+        return Problem("size", f"the disk of {shown(new.path)} holds only {sizes}", f"{fix} with more room")
     if not is_chosen and old.runs_programs and not new.runs_programs:
-        return Problem("noexec", f"{shown(new.path)} is mounted noexec, so what is built there could not run", _FIX)
+        return Problem("noexec", f"{shown(new.path)} is mounted noexec, so what is built there could not run", fix)
     return None
+
+
+def way_to(disk: str, source: str) -> str:
+    """The advice for getting temp files onto another disk, by what has chosen the present one."""
+    if source in ("default", "fallback"):
+        return f"set hermesd_tmp.cache_dir to a new directory on a {disk}"
+    setting = "terminal.temp_dir" if source == "config" else source
+    return f"unset {setting} to get the managed cache or its hermesd_tmp.cache_dir, or point it at a {disk}"

@@ -10,6 +10,7 @@ from hermesd_tmp.cache.homes import Homes
 from hermesd_tmp.hermes_plugin import links
 from hermesd_tmp.linux.disk import is_ram
 from hermesd_tmp.linux.reach import Reach
+from hermesd_tmp.rules.placement import way_to
 from hermesd_tmp.rules.text import shown
 from hermesd_tmp.settings.live import Current
 from hermesd_tmp.settings.resolve import LONGEST_PATH, Candidate, Resolution, candidates, resolve
@@ -30,8 +31,7 @@ def locate(homes: Homes, home: Home, env: Env, create: bool = True) -> Resolutio
         home.mark()
     found.warnings[:0] = config_warnings(current) + [str(home.cache_dir_trouble)] * bool(home.cache_dir_trouble)
     if _is_ram(found.path, int(time.monotonic())):
-        fix = f"set {'hermesd_tmp.cache_dir' if found.managed else 'terminal.temp_dir'} to"
-        found.warnings.append(f"{shown(found.path)} is in RAM (tmpfs or ramfs); {fix} a directory on a real disk")
+        found.warnings.append(f"{shown(found.path)} is in RAM (tmpfs or ramfs); {way_to('real disk', found.source)}")
     if not found.managed and found.path not in home.chosen:
         home.chosen = (*home.chosen, found.path)[-_WATCHED:]
     return found

@@ -131,7 +131,8 @@ def _session_open(
     try:
         path, warnings = sessions.open_session(call.home, found.path, name, holder, ttl)
     except OSError as error:
-        raise named_error(call, error, found.path) from None
+        is_state = str(error.filename).startswith(f"{call.home.path}/") and not found.path.startswith(call.home.path)
+        raise named_error(call, error, call.home.path if is_state else found.path) from None
     except Error as error:
         if isinstance(code := error.data.get("errno"), int) and code:  # the ledger has no room
             raise named_error(call, OSError(code, os.strerror(code)), call.home.path) from None
@@ -298,7 +299,7 @@ def _history(call: Call, limit: int = 100) -> Json:
 @method("restore", on_worker=True, name=_ENTRY)
 def _restore(call: Call, name: str) -> Json:
     """Bring an entry back from the trash, and restart its clock. Never overwrites."""
-    name, paths, warnings = restore(call.home, naming.path_named(call.home, name))
+    name, paths, warnings = restore(call.home, naming.path_named(call.home, name, in_trash=True))
     return {"name": escape(name), "paths": [escape(path) for path in paths], "warnings": warnings}
 
 

@@ -65,8 +65,10 @@ def place(homes: Homes, home: Home, env: Env, create: bool = True) -> Placement:
 def git_ceiling(home: Home, path: str) -> str | None:
     """With it in GIT_CEILING_DIRECTORIES, a temp directory in a home is no part of a repository of that home."""
     real = os.path.realpath(path)
-    tops = (root.real_path for root in home.roots.values() if root.holds(real))
-    return next((os.path.dirname(top) for top in tops if ":" not in top), None)
+    roots = (root for root in home.roots.values() if root.holds(real))
+    # What lies beside a cache_dir is the user's, and may well be part of a repository.
+    tops = (root.path if root.place else os.path.dirname(root.real_path) for root in roots)
+    return next((top for top in tops if ":" not in top), None)
 
 
 def _usable(home: Home, value: str) -> str | None:

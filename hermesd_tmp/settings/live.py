@@ -151,7 +151,9 @@ class LiveSettings:
             )
             if self._clock() < grace_ends:
                 self._grace_ends = grace_ends
-                return gentler(settings, settings_from("", self._trusted))
+                settings = gentler(settings, settings_from("", self._trusted))
+                self._trusted = self._trusted | ({"cache_dir": settings.cache_dir} if settings.cache_dir else {})
+                return settings
         self._trusted, self._managed_keys = config.written, config.managed
         return settings
 
