@@ -2,9 +2,6 @@
 
 import contextlib
 import dataclasses
-import errno
-import os
-import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,27 +9,22 @@ from dataclasses import dataclass, field
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.roots import Root
 from hermesd_tmp.cleanup.gain import Gain
-from hermesd_tmp.cleanup.logs import Logs
 from hermesd_tmp.cleanup.offers import Offers
 from hermesd_tmp.cleanup.run import Actor, Cleanup, cleaning
+from hermesd_tmp.cleanup.trimming import Trimmer
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Topic
-from hermesd_tmp.linux import disk, mounts, writers
 from hermesd_tmp.linux.inodes import InodeMap
 from hermesd_tmp.rules import leaks as leak_rules
 from hermesd_tmp.rules import relief as rules
 from hermesd_tmp.rules.fall import Fall
 from hermesd_tmp.rules.relief import Item, Outcome, Step
 from hermesd_tmp.rules.space import Amount, is_short, marks, shortfall, target
-from hermesd_tmp.rules.text import counted, escape, shown
+from hermesd_tmp.rules.text import counted
 from hermesd_tmp.rules.units import MINUTE, format_size
-from hermesd_tmp.state.ledger import Action
 from hermesd_tmp.survey import leaks
 from hermesd_tmp.survey.scan import Scope
 
-_REPORT_EVERY = 10 * MINUTE  # for one log, which may be trimmed ten times a second
-_HEAD_START = 0.02  # that the steps in their order have, and in which a log shows its speed
-_RECENT = 2.0
 _SMALL_PER_SYNC = 100
 _GIVEN_UP_FOR = 60 * MINUTE  # a step that has gained nothing
 
@@ -55,17 +47,14 @@ class Relief:
     def __init__(self) -> None:
         self._offers = Offers()
         self._given_up: dict[tuple[str, Step], tuple[float, int]] = {}  # until when, and the bytes left in place
-        self._lengths: dict[str, tuple[float, int]] = {}  # of open logs, and when they had them
-        self._trimming = threading.Lock()
-        self._has_trimmed = False  # in this round, beside it
-        self._reported: dict[tuple[Home, str, bool], float] = {}
+        self.trimmer = Trimmer()
 
     def for_pressure(self, path: str, homes: Mapping[Home, Sequence[Root]], fall: Fall | None = None) -> Outcome:
         """Free space on the file system of `path`, in those homes whose own mark is crossed."""
         gain, givers, shared = Gain(path), [], 0
         space = gain.space()
         self._offers.begin_round()
-        self._has_trimmed = False
+        self.trimmer.has_trimmed = False
         with contextlib.ExitStack() as stack:
             for home, roots in homes.items():
                 if is_short(space, mark := marks(space, home.settings.min_free)):
@@ -83,34 +72,6 @@ class Relief:
         trimmed = frozenset(item.file for item in taken[Step.TRIM])
         return Outcome(gain.freed, shared, bool(trimmed or taken[Step.LEAK]), evicted, trimmed)
 
-    def trim_meanwhile(
-        self, path: str, homes: Mapping[Home, Sequence[Root]], is_waiting: Callable[[], bool]
-    ) -> Outcome:
-        """Trim the logs that cannot wait, on another thread, while `for_pressure` waits or surveys."""
-        files = writers.open_files_lately(mounts.mount_at(path).device)
-        logs = {file.path for file in files if not file.is_deleted and rules.is_log(os.path.basename(file.path))}
-        recent = {log: seen for log, seen in self._lengths.items() if seen[0] > time.monotonic() - _RECENT}
-        before = _lengths_of(logs) | recent
-        time.sleep(_HEAD_START if logs else 0)
-        self._lengths = now = _lengths_of(logs & before.keys())
-        rates = {log: (length - before[log][1]) / (at - before[log][0]) for log, (at, length) in now.items()}
-        space = disk.space_at(path)
-        if not (urgent := {log for log, rate in rates.items() if rules.cannot_wait(rate, space)}) or not is_waiting():
-            return Outcome()
-        gain, trimmed = Gain(path), set()
-        for home, roots in homes.items():
-            scope = dataclasses.replace(_scope(home, roots), is_beside=True)
-            items = Logs(home, scope.roots or ()).trimmable(urgent, is_full=False)
-            if items and is_short(gain.space(), marks(space, home.settings.min_free)):
-                with contextlib.suppress(Error, OSError), cleaning(home, Actor.PRESSURE, scope) as run:
-                    gain.prepare()
-                    for item in (item for item in items if self._trim(run, item)):
-                        gain.expect(Amount(item.bytes, 0))
-                        trimmed.add(item.file)
-                        self._has_trimmed = True
-        gain.confirm()
-        return Outcome(gain.freed, 0, bool(trimmed), 0, frozenset(trimmed))
-
     def for_budget(self, home: Home, over: int) -> int:
         """Free this much of the cache and its trash. Returns how much of it could not be."""
         with cleaning(home, Actor.BUDGET, _scope(home, None)) as run:
@@ -126,7 +87,7 @@ class Relief:
         """Returns the bytes that stay because deleting them would free nothing."""
 
         def need(giver: _Giver) -> Amount:
-            if step in rules.COSTLY and (self._has_trimmed or any(each.taken[Step.TRIM] for each in givers)):
+            if step in rules.COSTLY and self.trimmer.has_trimmed:
                 self._take_step(Step.TRIM, givers, gain, path)  # the log has grown again
                 return shortfall(gain.space(), giver.mark)  # with the cause in hand, the mark is enough
             return shortfall(gain.space(), giver.target)
@@ -202,49 +163,13 @@ class Relief:
         if step in (Step.PURGE, Step.PURGE_UNSAVED):
             is_done = run.purge_item(item)
         elif step is Step.TRIM:
-            is_done = self._trim(run, item)
+            is_done = self.trimmer.trim(run, item)
         else:
             self._offers.forget()
             entry = run.survey.entry(item.name)
             is_done = bool(entry and run.survey.judge(entry).last_activity <= item.since and run.remove([entry]))
         giver.taken[step] += [item] * is_done
         return is_done
-
-    def _trim(self, run: Cleanup, item: Item) -> bool:
-        name = shown(item.file)
-        try:
-            with self._trimming:
-                if not run.trim(item):
-                    return False
-        except FileNotFoundError:
-            return False
-        except OSError as error:
-            cause = "this file system cannot punch holes" if error.errno == errno.EOPNOTSUPP else error.strerror
-            if self._is_news((run.home, item.file, False)):
-                message = f"{name} is filling the disk and cannot be trimmed: {cause}; stop the job or quieten it"
-                run.home.emit(Topic.LOG_UNTRIMMABLE, message, name=escape(item.name))
-            return False
-        if self._is_news((run.home, item.file, True)):
-            message = (
-                f"Freed {format_size(item.bytes)} from the middle of {name}, which is filling the disk; "
-                f"its first MiB and last {format_size(run.survey.settings.log_tail)} are intact"
-            )
-            run.home.emit(Topic.LOG_TRIMMED, message, name=escape(item.name), bytes=item.bytes)
-            run.record(item, Action.TRIMMED)
-        return True
-
-    def _is_news(self, key: tuple[Home, str, bool]) -> bool:
-        now = time.monotonic()
-        self._reported = {each: at for each, at in self._reported.items() if now - at < _REPORT_EVERY}
-        return self._reported.setdefault(key, now) == now
-
-
-def _lengths_of(logs: set[str]) -> dict[str, tuple[float, int]]:
-    lengths = {}
-    for log in logs:
-        with contextlib.suppress(OSError):
-            lengths[log] = time.monotonic(), os.lstat(log).st_size
-    return lengths
 
 
 def _scope(home: Home, roots: Sequence[Root] | None) -> Scope:

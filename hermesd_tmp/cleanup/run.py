@@ -189,10 +189,8 @@ class Cleanup:
         else:
             if self.remove([entry], for_good=True):
                 if action is Action.TRASHED:
-                    self.result.trashed_bytes, self.result.freed_bytes = (
-                        self.result.trashed_bytes + entry.size.bytes,
-                        before,
-                    )
+                    self.result.freed_bytes = before
+                    self.result.trashed_bytes += entry.size.bytes
                 idle = self.survey.now - entry.facts.modified
                 facts = entry.facts.kind, action, Reason.ADOPTED, self._actor, entry.size.bytes, idle
                 self._write_down(Record(self.survey.now, cache.prefix + entry.stem, *facts))

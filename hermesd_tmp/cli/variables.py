@@ -5,12 +5,11 @@ value. So a nested shell or `run` moves those along, and leaves one alone that h
 """
 
 import os
-import re
 import zlib
 from collections.abc import Mapping
 
 from hermesd_tmp.hermes_plugin import links
-from hermesd_tmp.hermes_plugin.environment import CEILING, LONGEST_PATH, TEMP
+from hermesd_tmp.hermes_plugin.environment import CEILING, LONGEST_PATH, TEMP, needs_quotes
 from hermesd_tmp.rules import names
 
 # Claude Code's, and that of Bun, which opencode runs on. Both go before TMPDIR.
@@ -52,7 +51,7 @@ def spelled(path: str) -> str | None:
     """
     fits = len(os.fsencode(path)) <= LONGEST_PATH
     directory = os.path.dirname(path) if names.is_session(os.path.basename(path)) else path
-    if (not fits or re.search(r"[\s*?\[]", path)) and (link := links.link_to(directory)):
+    if (not fits or needs_quotes(path)) and (link := links.link_to(directory)):
         return link + path.removeprefix(directory)
     return path if fits else None
 

@@ -182,8 +182,8 @@ class DiskMonitor:
             with contextlib.suppress(OSError, Error):
                 self._outcome = self._outcome.then(future.result()._replace(shared=self._outcome.shared))
 
-        work = functools.partial(self._relief.trim_meanwhile, disk.path, disk.roots, lambda: self._relieving.is_running)
-        run_aside(work).add_done_callback(done)
+        trim = self._relief.trimmer.meanwhile
+        run_aside(lambda: trim(disk.path, disk.roots, lambda: self._relieving.is_running)).add_done_callback(done)
 
     def _check_writers(self, space: Space, mark: Amount) -> None:
         is_relieving = self._relieving.is_running and time.monotonic() - self._relief_began < _RELIEF_FIRST

@@ -14,7 +14,7 @@ from . import links
 TEMP = ("TMPDIR", "TMP", "TEMP")
 CEILING = "GIT_CEILING_DIRECTORIES"
 LONGEST_PATH = 58  # for children: a Hermes among them binds <TMPDIR>/hermes_rpc_<32 hex>.sock
-_NEEDS_QUOTES = re.compile(r"[\s*?\[]").search  # `cd $(mktemp -d)` worked with /tmp
+needs_quotes = re.compile(r"[\s*?\[]").search  # `cd $(mktemp -d)` worked with /tmp
 
 
 class Placement(NamedTuple):
@@ -50,7 +50,7 @@ class Environment:
             if placement:
                 length = len(os.fsencode(path := placement.path))
                 short = path if length <= links.SHORT else links.link_to(path)
-                for_children = path if length <= LONGEST_PATH and not (short and _NEEDS_QUOTES(path)) else short
+                for_children = path if length <= LONGEST_PATH and not (short and needs_quotes(path)) else short
                 if placement.is_changed and for_children:
                     wanted |= dict.fromkeys(TEMP, for_children)
                 if placement.ceiling and placement.ceiling not in self._ceilings:

@@ -78,11 +78,8 @@ def _usual_places(homes: Homes) -> Iterator[tuple[str, str]]:
         yield from ((place, "the trash") for place in (*home.trash.own_places, *home.trash.other_places))
         yield from ((each, "Hermes's temp files") for each in [home.settings.temp_dir] if each.startswith("/"))
     opened = {home.path for home in served} | {os.path.dirname(home.default.path) for home in served}
-    listed = {
-        each
-        for home in served
-        for each in (home.state.path, *map(os.path.dirname, (home.path, *(root.path for root in home.roots.values()))))
-    }
+    listed = {home.state.path for home in served} | {os.path.dirname(home.path) for home in served}
+    listed |= {os.path.dirname(root.path) for home in served for root in home.roots.values()}
     for directory in sorted(opened):
         with contextlib.suppress(Error):
             yield from ((path, "Hermes") for path, _ in _inside(homes, directory) if path not in listed)

@@ -36,7 +36,8 @@ def attribute(
     command = command._replace(named=tuple(digest(name) for name in named.get(home, set()).difference(used)))
     with home.entry_lock():
         if is_running:
-            home.commands.begin(command, found_agent.identity if agent and (found_agent := process.find(agent)) else "")
+            reporter = process.find(agent) if agent else None
+            home.commands.begin(command, reporter.identity if reporter else "")
         elif command.owner or command.program:
             home.commands.add(command)
     return sorted(used)
