@@ -284,7 +284,8 @@ class Ledger:
 
 def _to_row(record: Record) -> tuple[object, ...]:
     origin = json.dumps(dataclasses.astuple(record.origin)) if record.origin else None
-    return record.time, os.fsencode(record.name), *record[2:-1], origin
+    words = map(str, record[2:6])  # SQLite is slow to adapt an enum
+    return record.time, os.fsencode(record.name), *words, record.bytes, record.idle, origin
 
 
 def _from_row(time: float, name: bytes, kind: str, action: str, *rest: Any) -> Record:

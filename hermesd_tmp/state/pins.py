@@ -60,6 +60,16 @@ class Pins:
             return pin
         return self._unsaved.get(name) if name in self._known and self.is_lost else None
 
+    def has_none_in(self, folder: Folder) -> bool:
+        """Then `get` need not be asked about each of its entries."""
+        with (
+            contextlib.suppress(FileNotFoundError),
+            os.scandir(os.path.dirname(self._file(f"{folder.prefix}x"))) as found,
+        ):
+            if next(found, None):
+                return False
+        return not (self._known and self.is_lost)
+
     def inside(self, name: str) -> dict[str, Pin]:
         """Those on disk now for paths below this one."""
         return {each: pin for each, file in self._files(f"{name}/") if (pin := _read(file.path))}

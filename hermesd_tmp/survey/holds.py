@@ -104,6 +104,7 @@ class Holds:
             above = {name: pin for name in opened.folder.names if (pin := pin_on(name))}
             marker = _marker_over(opened)
             uses = self._home.uses.all() if from_disk else self._uses
+            has_pins = not (from_disk and len(entries) > 1 and self._home.pins.has_none_in(opened.folder))
             for entry in entries:
                 facts = entry.facts
                 if self._pins_failure:
@@ -111,7 +112,7 @@ class Holds:
                 inside = pins_inside(facts.name) if entry.has_directory else None
                 for name, each in (above | inside if inside else above).items():
                     self._add_pin(facts, each, escape(name))
-                if pin := pin_on(facts.name):
+                if has_pins and (pin := pin_on(facts.name)):
                     self._add_pin(facts, pin)
                 if marker:
                     facts.holds[Reason.PINNED] = marker
