@@ -15,7 +15,7 @@ from hermesd_tmp.rules.names import AREAS
 from hermesd_tmp.rules.problems import Problem
 from hermesd_tmp.rules.text import shown
 from hermesd_tmp.settings.homes import area_path, profile_paths, root_of
-from hermesd_tmp.settings.live import Current
+from hermesd_tmp.settings.live import Current, Signature
 from hermesd_tmp.settings.resolve import Candidate, candidates
 
 _MANY, _REUSE = 8, 50
@@ -82,8 +82,9 @@ class Homes:
         """
         start, env = time.monotonic(), os.environ if env is None else env
         until, paths, known, last_env = self._recorded
+        stats: dict[str, Signature] = {}
         is_recent = start < until and last_env == env and paths == self._paths()
-        if is_recent and all(home.live.current() is current for home, current in known.items()):
+        if is_recent and all(home.live.current(stats=stats) is current for home, current in known.items()):
             return
         paths, homes = self._paths(), self.discover()
         known = {home: home.live.current() for home in homes}

@@ -44,7 +44,7 @@ def profile_paths(root: str) -> list[str]:
         names = sorted(os.listdir(f"{root}/profiles"))
     except (FileNotFoundError, NotADirectoryError):
         return []
-    return [f"{root}/profiles/{name}" for name in names if re.fullmatch(_PROFILE, name)]
+    return [f"{root}/profiles/{name}" for name in filter(re.compile(_PROFILE).fullmatch, names)]
 
 
 def profiles_of(root: str) -> list[str]:

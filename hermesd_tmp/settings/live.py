@@ -30,7 +30,7 @@ GRACE = 60.0
 _TIMESTAMP_GRAIN = 0.02  # two writes this close together can leave the same stat
 _RETRY = 0.5
 
-_Signature = tuple[int, int, int, float] | None
+Signature = tuple[int, int, int, float] | None
 
 
 class Current(NamedTuple):
@@ -58,7 +58,7 @@ class LiveSettings:
         self._files = _files(home, EnvFile())
         self._memory = f"{home}/{STATE}/settings.json"
         self._lock = threading.Lock()
-        self._seen: list[_Signature] | None = None
+        self._seen: list[Signature] | None = None
         self._reread_at = float("inf")
         self._grace_ends = float("inf")
         self._current = Current(Settings(), EnvFile(), None)
@@ -66,8 +66,10 @@ class LiveSettings:
         self._managed_keys: frozenset[str] = frozenset()
         self._trusted = self._stored = self._recall()
 
-    def current(self, force: bool = False) -> Current:
-        seen = [_signature(path, self._reach) for path in self._files]
+    def current(self, force: bool = False, stats: dict[str, Signature] | None = None) -> Current:
+        """`stats` are shared by a round over many homes, which all have the same managed scope."""
+        stats = {} if stats is None else stats
+        seen = [stats[p] if p in stats else stats.setdefault(p, _signature(p, self._reach)) for p in self._files]
         with self._lock:
             if force or seen != self._seen or time.monotonic() >= self._reread_at or self._clock() >= self._grace_ends:
                 self._seen = seen
@@ -212,7 +214,7 @@ def _changed_at(path: str, reach: Callable[[str], None]) -> float:
     return found[3] if found else 0
 
 
-def _signature(path: str, reach: Callable[[str], None]) -> _Signature:
+def _signature(path: str, reach: Callable[[str], None]) -> Signature:
     try:
         found = os.lstat(path)
     except OSError:
