@@ -31,6 +31,7 @@ from hermesd_tmp.daemon.watcher import Watcher
 from hermesd_tmp.daemon.worker import ORDINARY, Workers, heartbeat, run_urgent_work
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import PUBLISHED, Event, Topic
+from hermesd_tmp.linux import probes
 from hermesd_tmp.linux.waiting import forbid_waiting
 from hermesd_tmp.report.alerts import Alert
 from hermesd_tmp.report.status import Upkeep
@@ -57,6 +58,7 @@ def serve(home: str, clock: Callable[[], float] = time.time) -> None:
     lock = DaemonLock(root)
     standby.take(lock)
     raise_descriptor_limit()
+    probes.ignore_sigio()
     sys.setswitchinterval(_SWITCH_INTERVAL)
     gc.freeze()
     gc.set_threshold(20_000)  # a sweep makes many short-lived objects, and next to no cycles

@@ -15,6 +15,14 @@ from hermesd_tmp.linux.process import read_proc
 
 _NO_SIDE_EFFECTS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 _SIGURG = int(signal.SIGURG)
+_ignores_sigio = False
+
+
+def ignore_sigio() -> None:
+    """For a process of our own: it saves each probe a system call."""
+    global _ignores_sigio
+    signal.signal(signal.SIGIO, signal.SIG_IGN)
+    _ignores_sigio = True
 
 
 def is_open(directory: int, name: str) -> bool:
@@ -23,7 +31,8 @@ def is_open(directory: int, name: str) -> bool:
         fd = os.open(name, _NO_SIDE_EFFECTS, dir_fd=directory)
         try:
             # An open by somebody else signals the lease holder. SIGIO would kill us; SIGURG is ignored.
-            fcntl.fcntl(fd, fcntl.F_SETSIG, _SIGURG)
+            if not _ignores_sigio:
+                fcntl.fcntl(fd, fcntl.F_SETSIG, _SIGURG)
             fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_WRLCK)
         finally:
             os.close(fd)
