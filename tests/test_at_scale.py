@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.world import MIB, request, until
@@ -125,3 +126,22 @@ tree.measure = measure
     until((world.top / "measuring").exists)
     assert client.prune(older_than=0)["removed"] == 1
     assert until(lambda: (status := client.status({}))["measured_at"] and status)["entries"] == 0
+
+
+@pytest.mark.parametrize("directory", ["x", "."])
+def test_a_writer_of_many_files_is_paused_and_named_beside_a_large_cache(world, directory):
+    world.small_disk("tmpfs", world.home, megabytes=512, inodes=200_000)
+    world.mkdir("x")
+    world.sh("seq -f idle%g.txt 50000 | xargs touch")
+    client, event = world.serve(), world.events()
+    until(lambda: client.status({})["measured_at"])
+    code = """
+import time
+for number in range(900):
+    with open(f"tmp.{number * 7919:x}", "wb") as file:
+        file.write(bytes(1 << 20))
+    time.sleep(0.03)
+"""
+    writer = world.spawn(world.program[0], "-c", code, env={"TMPDIR": str(world.cache)}, cwd=world.cache / directory)
+    assert event("job.paused")["pid"] == writer.pid and world.free()
+    assert until(lambda: [each for each in client.status({})["alerts"] if each["paused"]])[0]["cause"] == "cache"

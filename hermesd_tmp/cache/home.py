@@ -1,5 +1,6 @@
 """One Hermes home or profile: its settings, its roots and its state."""
 
+import collections
 import contextlib
 import functools
 import os
@@ -34,6 +35,7 @@ from hermesd_tmp.state.pins import Pins
 
 Env = Mapping[str, str] | None
 CLEANUP_PATIENCE, _ENTRY_PATIENCE = 20.0, 2.0
+_RECENT = 256
 _SYNC_DELAY = 0.5  # leases that are taken within this time share one fsync
 
 
@@ -70,6 +72,7 @@ class Home:
         self.chosen: tuple[str, ...] = ()  # locations of the user's that have been handed out, oldest first
         self.guest_of: str | None = None  # the home whose cache this one has by a symlink
         self.remote = reach.remote_under(self.default.path)  # the device that might hang under it
+        self.recent: collections.deque[str] = collections.deque(maxlen=_RECENT)  # names from the watcher, newest last
         self.plugin_trouble: Problem | None = None  # what the plugin last could not do
         self.said: set[str] = set()  # of why it left TMPDIR alone
         self._escaped = escape(path)
@@ -94,6 +97,12 @@ class Home:
 
     def managed_roots(self) -> list[Root]:
         return [root for root in self.roots.values() if root.is_managed]
+
+    def recent_paths(self) -> list[str]:
+        """Where to look first for what is growing. From any thread."""
+        tops = {root: root.real_path for root in self.roots.values()}
+        located = ((self.root_of(name), name) for name in dict.fromkeys(list(self.recent)[::-1]))
+        return [f"{tops[root]}/{name.removeprefix(root.prefix)}" for root, name in located if root in tops]
 
     def is_swept(self, name: str) -> bool:
         """Whether a sweep sees that entry, if it is there. It sees none on a disk that is not mounted."""

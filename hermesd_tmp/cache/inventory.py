@@ -113,6 +113,7 @@ class Inventory:
         self._roots, self._runtime, self._emit = roots, runtime, emit
         self._totals = Totals()
         self._families: dict[str, list[int]] = {}  # entries, bytes
+        self.growing_families: set[str] = set()  # those that have gained a member since the first listing
         self._growth: dict[str, float] = {}
         self._with_subvolumes: set[str] = set()
         self._folders: set[str] = set()  # their names
@@ -156,6 +157,8 @@ class Inventory:
     def drop(self, name: str) -> bool:
         if record := self.records.pop(name, None):
             self._count(name, record, -1)
+            if self.growing_families and (prefix := names.family_of(name)) not in self._families:
+                self.growing_families.discard(prefix)
             self._growth.pop(name, None)
             self._with_subvolumes.discard(name)
             self.awaited.pop(name, None)
@@ -237,6 +240,8 @@ class Inventory:
             self._note_growth(name, old, record)
         if self._put(name, record) and links:
             self._totals.link((opened.folder.root, kind), links.device, size.linked())
+        if old is None and self.is_loaded and (prefix := names.family_of(name)):
+            self.growing_families.add(prefix)
         if not (self.is_loaded and self._runtime.is_daemon):
             return
         if old is None:

@@ -37,6 +37,7 @@ class Runaways:
         self._pauses = pauses
         self._files: list[OpenFile] = []
         self._makers: dict[str, makers.Maker] = {}
+        self._directories: dict[int, list[str]] = {}  # where each process was last seen writing
         self._pids: set[int] = set()  # that have been looked at
         self._stale_at = self._pids_stale_at = 0.0
         self._samples: collections.deque[_Sample] = collections.deque(maxlen=256)
@@ -88,9 +89,12 @@ class Runaways:
                     growth[key] = amount * (maker.home.settings.runaway == "pause")
         if not (chosen := rules.runaways(growth, fall, mark)):
             return
+        pids = [self._makers[key].process.pid for key in chosen]
+        hints = [directory for pid in pids for directory in self._directories.get(pid, ())]
         for home, roots in disk.roots.items():
             for root in (root for root in roots if root.is_managed):
-                grown = what_grew(root.real_path, Fall(earlier.at, fall, False), (), lambda: None, enough=fall)
+                first = [*hints, *home.recent_paths()]
+                grown = what_grew(root.real_path, Fall(earlier.at, fall, False), (), lambda: None, 0.6 * fall, first)
                 if grown and grown.bytes > fall / 2:
                     is_one = grown.files == 1
                     self._pauses.pause(home, os.path.join(grown.path, grown.largest) if is_one else grown.path, chosen)
@@ -99,6 +103,8 @@ class Runaways:
 
     def _list(self, files: list[OpenFile]) -> None:
         self._files = [file for file in files if file.is_written]
+        self._directories = {pid: each for pid, each in self._directories.items() if pid in self._pids}
+        self._directories |= {file.pid: [os.path.dirname(file.path)] for file in self._files}
 
     def _list_makers(self, disk: Disk) -> None:
         if (now := time.monotonic()) >= self._pids_stale_at:

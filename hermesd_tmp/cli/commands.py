@@ -106,7 +106,7 @@ COMMANDS = {
     "history": Command("list what was removed, newest first", "hermesd-tmp history --limit 20", _LIMIT),
     "watch": Command("print events as they happen", """hermesd-tmp watch --json | jq 'select(.event=="job.exited")'"""),
     "prune": Command(
-        "delete what has expired, now and for good",
+        "delete what has expired, for good but for unsaved work",
         "hermesd-tmp prune --dry-run\nhermesd-tmp prune --older-than 12h --empty-trash",
         _DRY_RUN,
         _option("--older-than", "TIME", "instead of max_age; what is in use or pinned still stays"),
@@ -114,7 +114,7 @@ COMMANDS = {
         _flag("--empty-trash", "delete all of the trash too"),
     ),
     "rm": Command(
-        "delete entries now and for good; what is held stays",
+        "delete entries, for good but for unsaved work; what is held stays",
         "hermesd-tmp rm tmp.1zRBOY31Bl 'pip-*'\nhermesd-tmp rm --owner 'Fix the build' --dry-run",
         (_ENTRIES[0], _ENTRIES[1] | {"nargs": "*", "help": "its name or path, a session's name, or a glob"}),
         _OWNER,

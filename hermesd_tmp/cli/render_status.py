@@ -119,6 +119,6 @@ def _last_sweep(sweep: Json | None, now: float) -> str:
 
 def _next_sweep(result: Json, now: float) -> str:
     if not result["daemon"]:
-        return "none: no daemon is running (hermesd-tmp install starts one)"
+        return "none: no daemon is running (see hermesd-tmp doctor)"
     due = result["next_sweep"]
     return "paused until the config is fixed" if due is None else f"in {format_duration(due - now)}"

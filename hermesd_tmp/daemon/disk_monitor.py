@@ -228,14 +228,16 @@ class DiskMonitor:
 
         def work() -> Alert:  # it is queued behind relief
             if news or untold:
-                measure_growth(disk)
+                measure_growth(disk, fall)
             paused = self._pauses.on(disk.device)
             return diagnose(disk, Situation(space, mark, is_low, self._rate, fall, self._outcome, paused, self._began))
 
         def then(alert: Alert | None) -> None:
             if alert is None:
                 return
-            self.alerts = {home: alert.at(space, escape(disk.paths[home])) for home in homes}
+            now = min(space, self.space)  # finding out takes a while, and the disk may be worse by now
+            alert = alert.at(now)
+            self.alerts = {home: alert.at(now, escape(disk.paths[home])) for home in homes}
             self._worst = None
             if untold and homes:
                 ranked = sorted(homes, key=lambda home: (escape(disk.paths[home]) != alert.path, home is not home.top))

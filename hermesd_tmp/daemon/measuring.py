@@ -149,6 +149,7 @@ class Measuring:
             self._must_rescan = True
         else:
             self._changed.add(folder.prefix + names.stem_of(child))
+            self._home.recent.append(folder.prefix + child)
         self._schedule()
 
     def _schedule(self) -> None:

@@ -6,7 +6,7 @@ import math
 import os
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -54,15 +54,31 @@ class Blame(NamedTuple):
 
 def advise(home: Home | None, roots: Sequence[Root], blame: Blame, need: Amount) -> Advice | None:
     """The first that meets the need, or else the one that frees most. What is to blame goes before anything else."""
-    spare = _unheld(home, roots) if home and not home.live.current().problem else []
-    blamed = [*_of_the_cause(home, spare, blame), *_of_the_leak(home, spare, blame.leak)] if home else []
-    prunes, endings = list(_prunes(home, spare)) if home else [], list(_endings(blame))
-    harsh = [*_of_the_largest(home, roots, spare, need), *prunes[_GENTLE:]] if home else []
-    gentle = [*blamed, *prunes[:_GENTLE]]
-    options = [*endings, *gentle, *harsh] if blame.paused else [*gentle, *endings, *harsh]
+    endings = list(_endings(blame))
+    if home is None or home.live.current().problem:
+        return _best(endings, need)
+    # A survey of all that is there takes long, so what is to blame is looked at first.
+    summary, prefix = home.inventory.summary.within(roots), blame.leak and f"{blame.leak.prefix}*"
+    suspects = {line.name for line in (*summary.largest, *summary.growing)}
+    few = _unheld(home, roots, lambda name: name in suspects or bool(prefix and fnmatch.fnmatchcase(name, prefix)))
+    blamed = [*_of_the_cause(home, few, blame), *_of_the_leak(home, few, blame.leak)]
+    first = [*endings, *blamed] if blame.paused else blamed
+    if (best := _best(first, need)) and _meets(best, need):
+        return best
+    spare = _unheld(home, roots, None)
+    prunes = list(_prunes(home, spare))
+    gentle = [*_of_the_cause(home, spare, blame), *prunes[:_GENTLE]]
+    return _best([*first, *gentle, *endings, *_of_the_largest(home, roots, spare, need), *prunes[_GENTLE:]], need)
+
+
+def _best(options: list[Advice], need: Amount) -> Advice | None:
     useful = [each for each in options if each.bytes >= MIB or (need.inodes and each.inodes)]
-    enough = (each for each in useful if each.bytes >= need.bytes and each.inodes >= need.inodes)
+    enough = (each for each in useful if _meets(each, need))
     return next(enough, None) or max(useful, key=lambda each: each.inodes if need.inodes else each.bytes, default=None)
+
+
+def _meets(advice: Advice, need: Amount) -> bool:
+    return advice.bytes >= need.bytes and advice.inodes >= need.inodes
 
 
 def command_for(home: Home, name: str) -> str:
@@ -72,11 +88,11 @@ def command_for(home: Home, name: str) -> str:
     return f"hermesd-tmp {name}{profile}"
 
 
-def _unheld(home: Home, roots: Sequence[Root]) -> list[Item]:
+def _unheld(home: Home, roots: Sequence[Root], wanted: Callable[[str], bool] | None) -> list[Item]:
     found, names_left = [], InodeMap()
     scope = Scope(max_age=0, roots=[root for root in roots if root.is_managed], patience=1)
     with contextlib.suppress(OSError, Error), surveying(home, scope) as survey:
-        for entry in survey.entries():
+        for entry in survey.entries(wanted=wanted):
             if not (verdict := survey.judge(entry)).keep and not survey.has_unsaved_work(entry):
                 size = max(entry.size.freed(names_left) - survey.unfreeable(entry), 0)
                 found.append(Item(entry.facts.name, verdict.last_activity, size, entry.size.inodes))
@@ -99,7 +115,10 @@ def _of_the_leak(home: Home, spare: list[Item], leak: Leak | None) -> Iterator[A
         return
     members = set(leak.oldest_first)
     matching = [item for item in spare if fnmatch.fnmatchcase(item.name, f"{leak.prefix}*")]
-    own = sorted((item for item in matching if item.name in members), key=lambda item: item.since)
+    newest = max((item.since for item in matching if item.name in members), default=math.inf)  # more have come since
+    own = sorted(
+        (item for item in matching if item.name in members or item.since >= newest), key=lambda item: item.since
+    )
     for count in range(1, min(len(own), _MOST_NAMED) + 1) if len(own) < len(matching) else ():
         yield _rm(home, own[:count], f"the {counted(count, 'oldest entry')} of the leak")
     if matching and is_plain(leak.prefix) and "[" not in leak.prefix:

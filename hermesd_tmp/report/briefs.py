@@ -145,7 +145,7 @@ def _written_since(home: Home, path: str, since: float) -> str:
     of_inodes = bool(space.total_inodes) and not space.free_inodes
     enough = marks(space, Settings().min_free)
     for top in [each for each in dict.fromkeys(tops) if mounts.table().holding(each).device == mount.device][:3]:
-        grown = what_grew(top, Fall(since, 0, of_inodes), (), lambda: None)
+        grown = what_grew(top, Fall(since, 0, of_inodes), (), lambda: None, first=home.recent_paths())
         if grown and (grown.files >= enough.inodes if of_inodes else grown.bytes >= max(enough.bytes / 4, MIB)):
             amount = counted(grown.files, "file") if of_inodes else format_size(grown.bytes)
             what = f"{as_data(escape(grown.largest))} in {_path(escape(grown.path))}"

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from hermesd_tmp.cache.disks import Disk
+from hermesd_tmp.cache.roots import Spellings
 from hermesd_tmp.linux import mounts, process, writers
 from hermesd_tmp.linux.clock import file_time
 from hermesd_tmp.linux.disk import space_at
@@ -27,6 +28,7 @@ from hermesd_tmp.survey.growth import Grown, what_grew
 from hermesd_tmp.survey.processes import Processes
 
 _GROWTH_SPAN = 0.1
+_LARGE = 10_000  # files; measuring as many takes a fifth of a second
 
 
 class Situation(NamedTuple):
@@ -40,11 +42,18 @@ class Situation(NamedTuple):
     since: float = 0.0
 
 
-def measure_growth(where: Disk) -> None:
-    """Measure everything, and a moment later what is likeliest to be growing."""
-    for home in where.roots:
+def measure_growth(where: Disk, fall: Fall | None) -> None:
+    """Measure everything or, in a large cache, what has lately changed. A moment later, what is likeliest to grow."""
+    for home, roots in where.roots.items():
+        summary = home.inventory.summary
         with contextlib.suppress(OSError):
-            home.inventory.rescan(measure=True)
+            if not (fall and summary.measured_at and summary.total.inodes > _LARGE):
+                home.inventory.rescan(measure=True)
+                continue
+            grown = filter(None, (_in_cache(where, root.real_path, fall) for root in roots))
+            paths = [*home.recent_paths(), *(f"{each.path}/{each.largest}" for each in grown)]
+            spellings = Spellings(roots)
+            home.inventory.update({found[0] for found in map(spellings.locate, paths) if found})
     for _ in range(10):
         time.sleep(_GROWTH_SPAN / 10)
         where.homes[0].runtime.run_urgent_work()
@@ -68,7 +77,7 @@ def diagnose(where: Disk, situation: Situation) -> Alert:
     if fall is None:
         is_cause = cache_is_cause(space, mark, total([held, relief.freed]), sum(growth.values()), rate)
     else:
-        gained = sum(_weight(grown, fall) for top in inside if (grown := _search(where, top, fall, ())))
+        gained = sum(_weight(grown, fall) for top in inside if (grown := _in_cache(where, top, fall)))
         is_cause = gained > fall.lost / 2 or sum(growth.values()) >= rate / 2 > 0
     is_cause = bool(summaries) and (is_cause or relief.was_cause or bool(leaking))
     home = max(summaries, key=lambda each: (each in leaking, growth[each], summaries[each].total.bytes), default=None)
@@ -132,8 +141,14 @@ def _grown_elsewhere(where: Disk, fall: Fall | None, skip: list[str]) -> GrownFo
     return GrownFolder(escape(best.path), best.bytes, best.files, escape(best.largest))
 
 
-def _search(where: Disk, top: str, fall: Fall, skip: Sequence[str]) -> Grown | None:
-    return what_grew(top, fall, skip, where.homes[0].runtime.run_urgent_work)
+def _search(where: Disk, top: str, fall: Fall, skip: Sequence[str], enough: float = math.inf) -> Grown | None:
+    first = [path for home in where.roots for path in home.recent_paths()]
+    return what_grew(top, fall, skip, where.homes[0].runtime.run_urgent_work, enough, first)
+
+
+def _in_cache(where: Disk, top: str, fall: Fall) -> Grown | None:
+    """It is enough to know that most of the fall is there."""
+    return _search(where, top, fall, (), math.inf if fall.of_inodes else 0.6 * fall.lost)
 
 
 def _weight(grown: Grown, fall: Fall) -> int:

@@ -123,6 +123,14 @@ def matcher(home: Home, pattern: str) -> Matcher:
     return match
 
 
+def exactly(home: Home, path: str) -> list[str]:
+    """The entry that has this very name or member, if one has. It takes no listing."""
+    folder, member = names.split(path)
+    with open_folders(home.managed_roots()) as folders:
+        is_entry = folders.holding(name := folder.prefix + names.stem_of(member)) is not None
+    return [name] * (is_entry and _exists(home, path))
+
+
 def in_cache(home: Home) -> list[str]:
     with open_folders(home.managed_roots()) as folders:
         return [opened.folder.prefix + stem for opened, listing in folders.walk() for stem in listing.entries]

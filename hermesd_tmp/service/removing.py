@@ -1,8 +1,9 @@
 """Removal of what a person has named: entries of the cache, and Hermes's leftovers outside it."""
 
+import functools
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from hermesd_tmp.cache.home import Env, Home
@@ -28,13 +29,13 @@ def remove(home: Home, patterns: Sequence[str], owner: str, dry_run: bool, asker
     """Every name is checked before anything goes."""
     if not patterns and not owner:
         raise Error("invalid_params", "there is nothing to remove", "give an entry's name, a glob or an owner")
-    present, held, has_found = naming.in_cache(home), list[Json](), False
-    chosen = {name for pattern in patterns for name in _meant(home, pattern, present)} if patterns else set(present)
+    present, held, has_found = functools.cache(lambda: naming.in_cache(home)), list[Json](), False
+    chosen = {name for pattern in patterns for name in _meant(home, pattern, present)} if patterns else set(present())
     with cleaning(home, Actor.RM, Scope(asker, env, max_age=-math.inf), dry_run) as run:
         survey = run.survey
-        for entry in survey.entries(
-            wanted=lambda name: name in chosen and (not owner or survey.origins.of(name).belongs_to(owner))
-        ):
+        wanted = (name for name in sorted(chosen) if not owner or survey.origins.of(name).belongs_to(owner))
+        for entry in filter(None, map(survey.entry, wanted)):
+            home.runtime.run_urgent_work()
             origin, has_found = survey.origins.of(entry.facts.name), True
             if owner and origin.owner_uncertain:
                 entry.facts.holds.setdefault(Reason.UNSURE, Evidence("it may be another's; remove it by its name"))
@@ -69,14 +70,14 @@ def adopt(homes: Homes, home: Home, directory: str, dry_run: bool, asker: int, e
     return dict(plain(run.result), entries=rows, path=escape(real), undo=run.survey.settings.undo)
 
 
-def _meant(home: Home, pattern: str, present: Sequence[str]) -> list[str]:
+def _meant(home: Home, pattern: str, present: Callable[[], list[str]]) -> list[str]:
     """A path inside an entry, or a symlink to one, must not stand for all of it here."""
     path, match = naming.path_named(home, pattern), naming.matcher(home, pattern)
-    if found := [name for name in present if match(name)]:
+    if found := naming.exactly(home, path) or [name for name in present() if match(name)]:
         if pattern.startswith("/") and os.path.basename(path) != os.path.basename(os.path.normpath(pattern)):
             raise Error("invalid_params", f"{shown(pattern)} is a symlink to {shown(path)}", "name that entry itself")
         return found
-    if (name := home.name_at(path)) in present:
+    if (name := home.name_at(path)) in present():
         message = f"{shown(pattern)} is only a part of the entry {shown(name)}"
         raise Error("invalid_params", message, "name the entry to remove all of it, or use the ordinary rm")
     raise Error("not_found", f"{shown(pattern)} matches no entry", "see hermesd-tmp ls")

@@ -3,7 +3,9 @@
 import collections
 import contextlib
 import heapq
+import itertools
 import math
+import operator
 import os
 import stat
 import time
@@ -17,6 +19,7 @@ from hermesd_tmp.rules.names import PRIVATE
 _SECONDS = 0.5  # of CPU time, for one top
 _FILES_OF_OLD = 20_000  # in directories that have gained no name, this many files are looked at
 _RARELY_GROWS = ("node_modules", ".git", "site-packages", "__pycache__")
+_BATCH, _FIRST, _LATER = 512, 100, 8  # the last two in levels of depth
 _MOST_OF_IT = 0.6
 
 
@@ -28,43 +31,69 @@ class Grown(NamedTuple):
 
 
 def files_below(
-    top: str, since: float, wanted: Callable[[str, bool], bool], skip: Iterable[str] = ()
+    top: str, since: float, wanted: Callable[[str, bool], bool], skip: Iterable[str] = (), first: Iterable[str] = ()
 ) -> Iterator[tuple[str, os.stat_result] | None]:
-    """Path and lstat of regular files, and None after each few. Directories that have changed `since` come first.
+    """Path and lstat of regular files, and None after each few. No symlink or mount is crossed.
 
-    `wanted(name, is_in_changed_directory)` says which files to look at. No symlink or mount is crossed.
+    The paths in `first` come first, then directories that have changed `since`, and in each its subdirectories before
+    most of its files. `wanted(name, is_in_changed_directory)` says which files to look at.
     """
-    queue, skipped = [(False, 0, top, True)], set(skip)
-    device = mounts.table().holding(top).device
+    seen, table = set(skip), mounts.table()
+    device, order = table.holding(top).device, itertools.count()
+    # Whether it is unchanged, its cost, a tie-breaker, a directory, and some of its children or None to list them.
+    queue: list[tuple[bool, int, int, str, list[tuple[str, bool]] | None]] = [(False, 0, next(order), top, None)]
+    for path in first:
+        if (
+            path.startswith(f"{top}/")
+            and f"/{PRIVATE}/" not in path[len(top) :]
+            and table.holding(path).device == device
+        ):
+            directory, name = os.path.split(path)
+            heapq.heappush(queue, (False, -_FIRST, next(order), directory, [(name, True)]))
     while queue:
-        _, cost, path, is_changed = heapq.heappop(queue)
-        found: list[tuple[str, os.stat_result]] = []
-        with contextlib.suppress(OSError):
-            fd = tree.open_directory(None, path)
-            try:
-                with os.scandir(fd) as listing:
-                    children = [(child.name, child.is_dir(follow_symlinks=False)) for child in listing]
-            finally:
-                os.close(fd)
-            points = mounts.table().at
-            for count, (name, is_directory) in enumerate(children, 1):
-                below = f"{path.rstrip('/')}/{name}"
-                if below in skipped or name == PRIVATE or (below in points and points[below].device != device):
+        is_old, cost, _, path, children = heapq.heappop(queue)
+        if children is None:
+            children = sorted(_children_of(path), key=operator.itemgetter(1), reverse=True)
+            for start in range(_BATCH, len(children), _BATCH):
+                heapq.heappush(queue, (is_old, cost + _LATER, next(order), path, children[start : start + _BATCH]))
+        for name, is_directory in children[:_BATCH]:
+            below = f"{path.rstrip('/')}/{name}"
+            if below in seen or name == PRIVATE or (below in table.at and table.at[below].device != device):
+                continue
+            if cost == -_FIRST:
+                seen.add(below)
+            if is_directory or wanted(name, not is_old):
+                try:
+                    found = os.lstat(below)
+                except OSError:
                     continue
-                with contextlib.suppress(OSError):
-                    if is_directory:
-                        is_new = os.lstat(below).st_ctime >= since
-                        heapq.heappush(queue, (not is_new, cost + 1 + 5 * (name in _RARELY_GROWS), below, is_new))
-                    elif wanted(name, is_changed) and stat.S_ISREG((file := os.lstat(below)).st_mode):
-                        found.append((below, file))
-                if not count % tree.HEARTBEAT_EVERY:
-                    yield from (*found, None)
-                    found = []
-        yield from (*found, None)
+                if stat.S_ISDIR(found.st_mode):
+                    step = 1 + 5 * (name in _RARELY_GROWS)
+                    heapq.heappush(queue, (found.st_ctime < since, cost + step, next(order), below, None))
+                elif stat.S_ISREG(found.st_mode):
+                    yield below, found
+        yield None
+
+
+def _children_of(path: str) -> list[tuple[str, bool]]:
+    """Name, and whether it is a directory."""
+    with contextlib.suppress(OSError):
+        fd = tree.open_directory(None, path)
+        try:
+            with os.scandir(fd) as listing:
+                return [(child.name, child.is_dir(follow_symlinks=False)) for child in listing]
+        finally:
+            os.close(fd)
+    return []
 
 
 def what_grew(
-    top: str, fall: Fall, skip: Iterable[str], run_urgent_work: Callable[[], None], enough: float = math.inf
+    top: str,
+    fall: Fall,
+    skip: Iterable[str],
+    run_urgent_work: Callable[[], None],
+    enough: float = math.inf,
+    first: Iterable[str] = (),
 ) -> Grown | None:
     """The deepest folder that has most of what has been written below `top` since the fall began.
 
@@ -77,7 +106,7 @@ def what_grew(
         return is_changed or (old := old + 1) < _FILES_OF_OLD
 
     deadline = time.thread_time() + _SECONDS
-    for found in files_below(top, fall.since, wanted, skip):
+    for found in files_below(top, fall.since, wanted, skip, first):
         if found is None:
             if (paused := time.thread_time()) > deadline or sizes[top] >= enough:
                 break

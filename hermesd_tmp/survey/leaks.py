@@ -28,8 +28,8 @@ def find(home: Home, roots: Sequence[Root], fall: Fall | None) -> Leak | None:
         return None
     home.inventory.rescan()  # its newest member may be ahead of its event
     families = collections.defaultdict(list)
-    for name in list(home.inventory.records):
-        if (prefix := names.family_of(name)) and home.root_of(name) in roots:
+    for name in list(home.inventory.records) if (growing := home.inventory.growing_families) else ():
+        if (prefix := names.family_of(name)) in growing and home.root_of(name) in roots:
             families[prefix].append(name)
     for prefix, family in _by_program(home, families):
         if len(family) < leaks.SMALLEST_FAMILY:
