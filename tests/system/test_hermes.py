@@ -108,6 +108,7 @@ def test_hermes_config_set_reaches_the_daemon(world):
     for key, value in (("max_age", "48h"), ("undo", "off"), ("manage", "terminal,scratch")):
         world.run("hermes", "config", "set", f"hermesd_tmp.{key}", value)
     assert client.status({})["settings"] == {
+        "notify": ["desktop"],
         "max_age": 172800,
         "interval": 3600,
         "undo": 0,
