@@ -254,7 +254,11 @@ def test_what_does_not_fit_fails_by_name(disk):
     disk.write("hermes_big", bytes(30 * MIB))
     error = disk.json("new", "--need", "50M", code=1)["error"]
     assert (error["name"], error["largest"][0]["name"]) == ("no_space", "hermes_big")
-    assert "hermes_big (30.0 MiB)" in error["message"] and "prune" in error["hint"] and error["free_bytes"] < 50 * MIB
+    assert (
+        "hermes_big (30.0 MiB)" in error["message"]
+        and "rm hermes_big" in error["hint"]
+        and error["free_bytes"] < 50 * MIB
+    )
     assert disk.names() == ["hermes_big"] and disk.json("new", "--need", "5M")
     client = disk.serve()
     exhaust(disk, "inodes")

@@ -48,13 +48,14 @@ class Relief:
         self._offers = Offers()
         self._given_up: dict[tuple[str, Step], tuple[float, int]] = {}  # until when, and the bytes left in place
         self.trimmer = Trimmer()
+        self.has_seen_leak = False  # in the last round; more of it may go as it ages
 
     def for_pressure(self, path: str, homes: Mapping[Home, Sequence[Root]], fall: Fall | None = None) -> Outcome:
         """Free space on the file system of `path`, in those homes whose own mark is crossed."""
         gain, givers, shared = Gain(path), [], 0
         space = gain.space()
         self._offers.begin_round()
-        self.trimmer.has_trimmed = False
+        self.trimmer.has_trimmed = self.has_seen_leak = False
         with contextlib.ExitStack() as stack:
             for home, roots in homes.items():
                 if is_short(space, mark := marks(space, home.settings.min_free)):
@@ -129,6 +130,7 @@ class Relief:
             return
         if not (leak := leaks.find(home, giver.roots, fall)) or leaks.is_work_in_progress(home, leak):
             return
+        self.has_seen_leak = True
         self._trim_every_log([giver], gain, path)
         scope = dataclasses.replace(_scope(home, giver.roots), max_age=leak_rules.MIN_IDLE)
         with cleaning(home, Actor.LEAK, scope) as run:

@@ -42,6 +42,7 @@ _REDIAGNOSE = 0.05  # the share of the time that keeping an alert current may ta
 _NOTICE = 5.0  # seconds before the mark
 _RELIEF_FIRST = 0.05  # for this long, relief under way may yet make a pause needless
 _IN_VAIN = (0.002, 2.0)  # the share of the time, and the shortest rest, for relief that has found nothing
+_FOR_A_LEAK = (0.02, 2.0)  # the same while a leak's members are too young
 
 
 class DiskMonitor:
@@ -205,7 +206,8 @@ class DiskMonitor:
         disk, before, fall = self._disk, self._after_relief, self._history.fall(space, mark)
         is_worse = before is None or rules.is_worse(space, before, mark)
         # While nothing changes there is little new to find, and looking costs a survey.
-        if not disk.roots or self._relieving.is_running or not (is_worse or self._relieving.is_rested(*_IN_VAIN)):
+        is_rested = self._relieving.is_rested(*_FOR_A_LEAK if self._relief.has_seen_leak else _IN_VAIN)
+        if not disk.roots or self._relieving.is_running or not (is_worse or is_rested):
             return
 
         def then(outcome: tuple[Outcome, Space] | None) -> None:

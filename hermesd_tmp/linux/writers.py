@@ -14,7 +14,6 @@ from typing import NamedTuple
 from hermesd_tmp.linux import mounts, process, syscalls
 
 DELETED = " (deleted)"
-_LATELY = 0.02
 _ENDING = sum(1 << (number - 1) for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM))
 
 
@@ -34,11 +33,12 @@ _last: dict[str, tuple[float, list[OpenFile]]] = {}
 
 
 def open_files_lately(device: str) -> list[OpenFile]:
-    """Several threads want them the moment that a disk runs short, and share one reading."""
+    """Several threads want them the moment that a disk runs short, and share a reading that is under way."""
+    asked_at = time.monotonic()
     with _lock:
-        if device not in _last or time.monotonic() > _last[device][0]:
+        if device not in _last or asked_at > _last[device][0]:
             files = open_files(device)
-            _last[device] = time.monotonic() + _LATELY, files
+            _last[device] = time.monotonic(), files
         return _last[device][1]
 
 

@@ -16,6 +16,8 @@ from hermesd_tmp.rules.leaks import Member
 from hermesd_tmp.survey import makers
 from hermesd_tmp.survey.origins import Origins
 
+_SMALL = 2000
+
 
 class Leak(NamedTuple):
     prefix: str
@@ -28,8 +30,10 @@ def find(home: Home, roots: Sequence[Root], fall: Fall | None) -> Leak | None:
         return None
     home.inventory.rescan()  # its newest member may be ahead of its event
     families = collections.defaultdict(list)
-    for name in list(home.inventory.records) if (growing := home.inventory.growing_families) else ():
-        if (prefix := names.family_of(name)) in growing and home.root_of(name) in roots:
+    records, growing = home.inventory.records, home.inventory.growing_families
+    is_small = len(records) < _SMALL  # else the families that gain no members are not worth reading
+    for name in list(records) if is_small or growing else ():
+        if (prefix := names.family_of(name)) and (is_small or prefix in growing) and home.root_of(name) in roots:
             families[prefix].append(name)
     for prefix, family in _by_program(home, families):
         if len(family) < leaks.SMALLEST_FAMILY:
