@@ -74,9 +74,8 @@ class CacheDirs:
         """Whether that tenant's cache is there now, and is ours to prune."""
         with contextlib.suppress(OSError):
             self._reach.check(directory.path)
-            is_marked = _mark_in(directory.path) == (directory.key, self._home)
-            is_marked &= self._last_with(directory.key) == directory  # else it has been copied
-            return is_marked and os.path.isdir(directory.place_of(tenant)) and not os.path.islink(directory.path)
+            is_ours = self._is_ours(directory)
+            return is_ours and os.path.isdir(directory.place_of(tenant)) and not os.path.islink(directory.path)
         return False
 
     def open(self, path: str, tenant: str, may_create: bool) -> CacheDir:
@@ -112,10 +111,10 @@ class CacheDirs:
                     message = f"{shown(each.path)} is no longer pruned, as its copy {shown(copy.path)} has taken over"
                     found.append(Problem("cache_dir", message, "delete it once you know that the copy is whole"))
                 for name in os.listdir(f"{each.path}/{names.PRIVATE}"):
-                    message = f"{shown(each.path)} is yours now, and its old trash is in {shown(each.place_of(name))}"
-                    found += [Problem("cache_dir", message, "take what you want, and delete that")] * name.startswith(
-                        _LEFT
-                    )
+                    if name.startswith(_LEFT):
+                        trash = shown(each.place_of(name))
+                        message = f"{shown(each.path)} is yours now, and its old trash is in {trash}"
+                        found.append(Problem("cache_dir", message, "take what you want, and delete that"))
         return found
 
     def leave(self, directory: CacheDir, tenant: str) -> None:
@@ -146,7 +145,7 @@ class CacheDirs:
         """A renamed profile keeps its place. That of a deleted one becomes one entry of the root home's."""
         with contextlib.suppress(OSError, Error):
             self._reach.check(directory.path)
-            if _mark_in(directory.path) != (directory.key, self._home) or self._last_with(directory.key) != directory:
+            if not self._is_ours(directory):
                 return
             present = {}
             with contextlib.suppress(FileNotFoundError), os.scandir(f"{self._state.home}/profiles") as profiles:
@@ -159,6 +158,10 @@ class CacheDirs:
                         os.rename(place, directory.place_of(heir))
                     else:
                         os.rename(place, f"{self.open(directory.path, TOP, True).path}/{tenant}-{os.urandom(3).hex()}")
+
+    def _is_ours(self, directory: CacheDir) -> bool:
+        """It has this home's mark, and no copy of it has taken over."""
+        return _mark_in(directory.path) == (directory.key, self._home) and self._last_with(directory.key) == directory
 
     def _last_with(self, key: str) -> CacheDir:
         return next((each for each in reversed(self.known) if each.key == key), CacheDir(key, "", "", 0, None))
