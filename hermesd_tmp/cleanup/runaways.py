@@ -37,7 +37,7 @@ class Runaways:
         self._pauses = pauses
         self._files: list[OpenFile] = []
         self._makers: dict[str, makers.Maker] = {}
-        self._directories: dict[int, list[str]] = {}  # where each process was last seen writing
+        self._directories: dict[int, str] = {}  # where each process was last seen writing
         self._pids: set[int] = set()  # that have been looked at
         self._stale_at = self._pids_stale_at = 0.0
         self._samples: collections.deque[_Sample] = collections.deque(maxlen=256)
@@ -90,7 +90,7 @@ class Runaways:
         if not (chosen := rules.runaways(growth, fall, mark)):
             return
         pids = [self._makers[key].process.pid for key in chosen]
-        hints = [directory for pid in pids for directory in self._directories.get(pid, ())]
+        hints = [self._directories[pid] for pid in pids if pid in self._directories]
         for home, roots in disk.roots.items():
             for root in (root for root in roots if root.is_managed):
                 first = [*hints, *home.recent_paths()]
@@ -104,7 +104,7 @@ class Runaways:
     def _list(self, files: list[OpenFile]) -> None:
         self._files = [file for file in files if file.is_written]
         self._directories = {pid: each for pid, each in self._directories.items() if pid in self._pids}
-        self._directories |= {file.pid: [os.path.dirname(file.path)] for file in self._files}
+        self._directories |= {file.pid: os.path.dirname(file.path) for file in self._files}
 
     def _list_makers(self, disk: Disk) -> None:
         if (now := time.monotonic()) >= self._pids_stale_at:
