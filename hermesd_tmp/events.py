@@ -102,6 +102,13 @@ class Topic(Enum):
         "hermesd-tmp resume PID lets it go on now, and kill PID ends it. Set hermesd_tmp.runaway to warn to "
         "prevent this.",
     )
+    JOB_DELAYED = About(
+        "c05d7e1b94a3462f8b17e6a0f3d92c48",
+        NOTICE,
+        "A process was stopped for a moment",
+        "It would have filled the disk before room could be made, and went on within a second. This is logged once "
+        "for a process. Set hermesd_tmp.runaway to warn to prevent this.",
+    )
     JOB_RESUMED = About("3f6b08e5d7a2491c8e40b9c6a1d5f372", NOTICE, "A paused process goes on")
     SPACE_FILLING = About(
         "d9287a2d3ac7404f9aa5bdeee0fd7161",

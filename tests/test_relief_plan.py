@@ -105,7 +105,7 @@ def test_each_step_only_when_the_earlier_ones_cannot_do(small_disk, monkeypatch)
         ):
             runaways = Runaways(pauses)
             for _ in range(2):
-                runaways.check(disk, Amount(MARK, 0), True, 0)
+                runaways.look(disk, Amount(MARK, 0))
                 is_critical = world.free() < MARK / 4
                 data.write(bytes(MIB * 3 // 4))
             is_paused = [row["pid"] for row in pauses.rows()] == [writer.pid]

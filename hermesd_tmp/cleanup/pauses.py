@@ -6,11 +6,10 @@ process outlives a killed daemon, to let them go on if no other has started.
 
 import contextlib
 import signal
-import subprocess
 import threading
 import time
-from collections.abc import Collection, Iterable
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any, NamedTuple
 
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.homes import Homes
@@ -18,6 +17,7 @@ from hermesd_tmp.cache.runtime import Runtime
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Topic
 from hermesd_tmp.linux import disk, locks, mounts, process, writers
+from hermesd_tmp.linux.guard import Guard
 from hermesd_tmp.linux.waiting import may_wait
 from hermesd_tmp.rules.problems import Problem
 from hermesd_tmp.rules.space import marks
@@ -25,68 +25,119 @@ from hermesd_tmp.rules.text import escape, printable
 from hermesd_tmp.state.ledger import Paused
 
 _GUARD_WAITS = 5  # seconds, for the next daemon
+_GUARD_STANDS_BY = 3.0
 _STOP_TAKES = 2.0  # a process that is inside a long write stops only when that ends
+_RELIEF_HAS, _GLANCE = 1.0, 0.005  # seconds in which to make a pause needless, before anybody is told of it
+
+
+class Culprit(NamedTuple):
+    home: Home
+    path: str  # that it fills the disk with
+    identities: Sequence[str]
 
 
 class Pauses:
-    """Any thread but the loop may change them. `known` is replaced, never changed."""
+    """Any thread but the loop may change them. `known` is replaced, never changed.
 
-    def __init__(self, homes: Homes) -> None:
+    Whoever has the lock waits for no disk, since the next stop may have only milliseconds.
+    """
+
+    def __init__(self, homes: Homes, before_resuming: Callable[[], None] = lambda: None) -> None:
         self.known: dict[str, Paused] = {}  # by identity; those that the user has resumed too
         self.hermeses: frozenset[str] = frozenset()  # processes that have loaded the plugin
-        self._homes, self._top = homes, homes.find(homes.root)
-        self._lock = threading.RLock()
-        self._is_loaded = self._is_closed = False
+        self._homes, self._top, self._before_resuming = homes, homes.find(homes.root), before_resuming
+        self._lock, self._ledger_lock = threading.RLock(), threading.Lock()
+        self._saved: dict[str, Paused] | None = None  # None until they are loaded
+        self._is_closed = False
         self._stopped_at: dict[str, float] = {}
-        self._guard: subprocess.Popen[bytes] | None = None
+        self._untold: dict[str, Home] = {}  # stopped, while relief has its turn
+        self._delayed: set[str] = set()  # of which the journal has heard that this was enough
+        self._guard = Guard([*process.python_calling(__name__, "guard"), self._top.path], _GUARD_WAITS)
+        self._guard_until = 0.0
 
     def note_hermes(self, pid: int) -> None:
         with contextlib.suppress(OSError):
             if (found := process.find(pid)) and found.identity not in self.hermeses:
                 self.hermeses = frozenset([found.identity, *filter(process.pid_if_alive, self.hermeses)])
 
-    def pause(self, home: Home, path: str, identities: Iterable[str]) -> None:
+    def prepare(self) -> None:
+        """For a stop that is likely to come."""
         with self._lock:
-            self.load()
-            new = {each: Paused(each, home.runtime.clock(), path, False) for each in identities if not self._is_closed}
-            self._set_guard(self.known | new)
-            new = {each: row for each, row in new.items() if writers.send(each, signal.SIGSTOP)}
+            is_ready, self._guard_until = time.monotonic() < self._guard_until, time.monotonic() + _GUARD_STANDS_BY
+            if not is_ready:
+                self._post_guard()
+
+    def stop(self, culprits: Iterable[Culprit]) -> list[Paused]:
+        """Only that. `settle` has to follow."""
+        self.load()
+        with self._lock:
+            new = {key: each for each in culprits for key in each.identities if key not in self.known}
+            if self._is_closed or not new:
+                return []
+            self._post_guard(new)
+            new = {key: each for key, each in new.items() if writers.send(key, signal.SIGSTOP)}
+            rows = {key: Paused(key, each.home.runtime.clock(), each.path, False) for key, each in new.items()}
             self._stopped_at |= dict.fromkeys(new, time.monotonic())
-            self._keep(self.known | new)
-        for row in self.rows(new.values()):
-            home.emit(Topic.JOB_PAUSED, str(_problem(row)), **row)
+            self._untold |= {key: each.home for key, each in new.items()}
+            self.known = self.known | rows
+            return list(rows.values())
+
+    def settle(self, stopped: Sequence[Paused], may_get_room: Callable[[], bool]) -> None:
+        """A stop for which relief makes room at once is only a delay. Any other is told of as a pause."""
+        deadline = time.monotonic() + _RELIEF_HAS
+        try:
+            self._save()
+            with contextlib.suppress(OSError):
+                while True:
+                    is_last = not may_get_room() or time.monotonic() > deadline
+                    if self._has_room(stopped[0].path):
+                        self._let_go(stopped, "there is room again", for_good=False)
+                    elif not is_last:
+                        time.sleep(_GLANCE)
+                        continue
+                    break
+        finally:
+            self._tell_of(stopped)
 
     def resume(self, pids: Collection[int] | None, why: str, for_good: bool) -> list[dict[str, Any]]:
         """These and whoever was paused with them, or else all. `for_good`, they are not paused again."""
         may_wait()
-        with self._lock:
-            self.load()
-            paused = {process.pid_if_alive(key): row for key, row in self.known.items() if not row.is_resumed}
-            for pid in set(pids or ()) - paused.keys():
-                raise Error("not_found", f"process {pid} was not paused here", "hermesd-tmp status shows which are")
-            paths = {row.path for pid, row in paused.items() if pids is None or pid in pids}
-            return self._let_go([row for row in paused.values() if row.path in paths], why, for_good)
+        self.load()
+        paused = {process.pid_if_alive(key): row for key, row in self.known.items() if not row.is_resumed}
+        for pid in set(pids or ()) - paused.keys():
+            raise Error("not_found", f"process {pid} was not paused here", "hermesd-tmp status shows which are")
+        paths = {row.path for pid, row in paused.items() if pids is None or pid in pids}
+        self._tell_of(chosen := [row for row in paused.values() if row.path in paths])
+        return self._let_go(chosen, why, for_good)
 
     def review(self) -> None:
         """Let those go on that have room again, and forget those that have ended."""
+        self.load()
+        if ended := {key for key in (*self.known, *list(self._delayed)) if not process.pid_if_alive(key)}:
+            with self._lock:
+                self._delayed -= ended
+                self._forget(ended)
+        paused = [row for row in self.known.values() if not row.is_resumed]
+        for path in {row.path for row in paused}:
+            with contextlib.suppress(OSError):
+                self._review(path, [row for row in paused if row.path == path])
         with self._lock:
-            self.load()
-            self._keep({key: row for key, row in self.known.items() if process.pid_if_alive(key)})
-            for path in {row.path for row in self.known.values() if not row.is_resumed}:
-                rows = [row for row in self.known.values() if row.path == path and not row.is_resumed]
-                with contextlib.suppress(OSError):
-                    self._review(path, rows)
-            if self._guard is None or self._guard.poll() is not None:
-                self._set_guard(self.known)
+            self._post_guard()
+        self._save()
 
     def close(self) -> None:
-        self._is_closed = True
+        with self._lock:
+            self._is_closed, self._guard_until = True, 0.0
         if self.known:
             self.resume(None, "the daemon is stopping", for_good=False)
+        with self._lock:
+            self._post_guard()
 
     def load(self) -> None:
-        if not self._is_loaded:
-            self.known, self._is_loaded = {row.process: row for row in self._top.ledger.paused()}, True
+        if self._saved is None:
+            with self._ledger_lock:
+                if self._saved is None:
+                    self.known = self._saved = {row.process: row for row in self._top.ledger.paused()}
 
     def rows(self, among: Iterable[Paused] | None = None) -> list[dict[str, Any]]:
         chosen = [row for row in (self.known.values() if among is None else among) if not row.is_resumed]
@@ -98,8 +149,9 @@ class Pauses:
         ]
 
     def on(self, device: str) -> list[Paused]:
-        table = mounts.table()
-        return [row for row in self.known.values() if not row.is_resumed and table.holding(row.path).device == device]
+        """Those that have been told of."""
+        table, told = mounts.table(), [row for key, row in self.known.items() if key not in self._untold]
+        return [row for row in told if not row.is_resumed and table.holding(row.path).device == device]
 
     def problems(self) -> list[Problem]:
         return [_problem(row) for row in self.rows()]
@@ -113,43 +165,72 @@ class Pauses:
             self._let_go(rows, "somebody has let it go on", for_good=True)
         elif all(home.settings.runaway != "pause" for home in self._homes.discover()):
             self._let_go(rows, "runaway is set to warn", for_good=False)
-        else:
-            self._top.reach.check(path)
-            space = disk.space_at(path)
-            if space.free >= max(marks(space, home.settings.min_free).bytes for home in self._homes.discover()):
-                self._let_go(rows, "there is room again", for_good=False)
+        elif self._has_room(path):
+            self._let_go(rows, "there is room again", for_good=False)
 
-    def _let_go(self, paused: list[Paused], why: str, for_good: bool) -> list[dict[str, Any]]:
-        rows, known = self.rows(paused), dict(self.known)
-        self.known = known | {row.process: row._replace(is_resumed=True) for row in paused}
-        for row in paused:
-            del known[row.process]
-            if writers.send(row.process, signal.SIGCONT) and for_good:
-                known[row.process] = row._replace(is_resumed=True)
-        self._keep(known, has_changed=bool(paused))
-        self._set_guard(known)
-        for each in rows:
-            self._top.emit(
-                Topic.JOB_RESUMED, f"Process {each['pid']} ({each['program'] or '?'}) goes on, as {why}", **each
-            )
+    def _has_room(self, path: str) -> bool:
+        self._top.reach.check(path)
+        space = disk.space_at(path)
+        return space.free >= max(marks(space, home.settings.min_free).bytes for home in self._homes.discover())
+
+    def _current(self, rows: Iterable[Paused]) -> list[Paused]:
+        """Without those that have gone on since, even if they have been stopped again."""
+        return [row for row in rows if self.known.get(row.process) is row]
+
+    def _tell_of(self, stopped: Sequence[Paused]) -> None:
+        with self._lock:
+            for row in self._current(stopped):
+                if home := self._untold.pop(row.process, None):
+                    for each in self.rows([row]):
+                        home.emit(Topic.JOB_PAUSED, str(_problem(each)), **each)
+
+    def _let_go(self, paused: Sequence[Paused], why: str, for_good: bool) -> list[dict[str, Any]]:
+        if paused:
+            self._before_resuming()
+        with self._lock:
+            paused = self._current(paused)
+            rows = self.rows(paused)
+            for row in paused:
+                self._tell_of_going_on(row, why)
+            for row in paused:
+                writers.send(row.process, signal.SIGCONT)
+            if for_good:
+                self.known = self.known | {row.process: row._replace(is_resumed=True) for row in paused}
+            else:
+                self._forget({row.process for row in paused})
+            self._post_guard()
+        self._save()
         return rows
 
-    def _keep(self, known: dict[str, Paused], has_changed: bool = False) -> None:
-        if has_changed or known != self.known:
-            self.known = known
-            self._stopped_at = {key: at for key, at in self._stopped_at.items() if key in known}
-            self._top.ledger.save_paused(list(known.values()))
+    def _tell_of_going_on(self, row: Paused, why: str) -> None:
+        home = self._untold.pop(row.process, None)
+        for each in self.rows([row]):
+            who = f"Process {each['pid']} ({each['program'] or '?'})"
+            if home is None:
+                self._top.emit(Topic.JOB_RESUMED, f"{who} goes on, as {why}", **each)
+            elif row.process not in self._delayed:
+                self._delayed.add(row.process)
+                message = f"{who} was stopped for a moment, as it was about to fill the disk with {row.path}"
+                home.emit(Topic.JOB_DELAYED, printable(message), **each)
 
-    def _set_guard(self, known: dict[str, Paused]) -> None:
-        old, self._guard = self._guard, None
-        if self._top.runtime.is_daemon and (paused := [key for key, row in known.items() if not row.is_resumed]):
-            script = f'read _; sleep {_GUARD_WAITS}; exec "$@"'  # it reads until the daemon's end of the pipe is gone
-            command = ["/bin/sh", "-c", script, "hermesd-tmp-guard", *process.python_calling(__name__, "guard")]
-            with contextlib.suppress(OSError):
-                self._guard = subprocess.Popen([*command, self._top.path, *paused], stdin=subprocess.PIPE, cwd="/")
-        if old:
-            old.kill()
-            old.communicate()
+    def _forget(self, identities: Collection[str]) -> None:
+        self.known = {key: row for key, row in self.known.items() if key not in identities}
+        for key in identities:
+            self._stopped_at.pop(key, None)
+            self._untold.pop(key, None)
+
+    def _save(self) -> None:
+        with self._ledger_lock:
+            if (known := self.known) != self._saved:
+                self._top.ledger.save_paused(list(known.values()))
+                self._saved = known
+
+    def _post_guard(self, new: Collection[str] = ()) -> None:
+        paused = [*new, *(key for key, row in self.known.items() if not row.is_resumed)]
+        if self._top.runtime.is_daemon and (paused or time.monotonic() < self._guard_until):
+            self._guard.post(paused)
+        else:
+            self._guard.dismiss()
 
 
 def guard(root: str, *identities: str) -> None:

@@ -1,105 +1,143 @@
-"""Finding the writer that is about to fill a disk. This runs beside the worker, which may be deep in a survey."""
+"""Finding the writer that is about to fill a disk. This runs beside the worker, which may be deep in a survey.
 
-import collections
+The fastest leave milliseconds between the mark and a full disk. So who would be stopped is worked out ahead of that.
+"""
+
 import contextlib
 import os
 import time
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from hermesd_tmp.cache.disks import Disk
-from hermesd_tmp.cache.home import Home
-from hermesd_tmp.cleanup.pauses import Pauses
+from hermesd_tmp.cleanup.pauses import Culprit, Pauses
 from hermesd_tmp.linux import mounts, process, writers
 from hermesd_tmp.linux.clock import file_time
 from hermesd_tmp.linux.disk import space_at
 from hermesd_tmp.linux.writers import OpenFile
 from hermesd_tmp.rules import pausing as rules
 from hermesd_tmp.rules.fall import Fall
+from hermesd_tmp.rules.pausing import FileKey, Loss, Sample, Trail
 from hermesd_tmp.rules.space import Amount
+from hermesd_tmp.state.ledger import Paused
 from hermesd_tmp.survey import makers
 from hermesd_tmp.survey.growth import what_grew
 
 _LOOK_AGAIN = 2.0  # at a process, which may have started another program since
-_Key = tuple[int, int]
+_VERDICT_LASTS = 0.25
+_TURN = 0.5  # seconds; writers that share a fall may take turns, and not all show in the last of it
+_LISTING, _LISTING_IN_HASTE = 0.1, 0.3  # the share of the time that reading /proc may take
 
 
-class _Sample(NamedTuple):
-    at: float
+class Look(NamedTuple):
     free: int
-    sizes: dict[_Key, int]
-    written: dict[str, int]  # by identity
+    is_urgent: bool
+    stopped: Sequence[Paused] = ()
 
 
 class Runaways:
     """Of one file system. One thread at a time uses it."""
 
     def __init__(self, pauses: Pauses) -> None:
-        self._pauses = pauses
+        self._pauses, self._trail = pauses, Trail()
         self._files: list[OpenFile] = []
         self._makers: dict[str, makers.Maker] = {}
         self._directories: dict[int, str] = {}  # where each process was last seen writing
         self._pids: set[int] = set()  # that have been looked at
-        self._stale_at = self._pids_stale_at = 0.0
-        self._samples: collections.deque[_Sample] = collections.deque(maxlen=256)
+        self._listed_at = self._listing_took = self._pids_stale_at = 0.0
+        self._in_ram = self._is_urgent = self._is_explained = False
+        self._verdicts: dict[Hashable, tuple[float, Culprit | None]] = {}
+        self._known: Mapping[str, Paused] = {}  # when those were reached
 
-    def check(self, disk: Disk, mark: Amount, may_pause: bool, rate: float) -> None:
-        """Note the size of what is being written. With `may_pause`, stop whoever is behind a critical fall."""
-        if (start := time.monotonic()) >= self._stale_at:
-            self._list(writers.open_files_lately(disk.device))
-            self._list_makers(disk)
-            self._stale_at = start + 10 * (time.monotonic() - start)
-        space = space_at(disk.path)
-        in_ram = mounts.mount_at(disk.path).type in mounts.IN_RAM
-        now = _Sample(
-            file_time(),
-            space.free,
-            {file.key: size for file in self._files if (size := writers.size_now(file)) is not None},
-            {key: writers.bytes_written(each.process.pid, in_ram) for key, each in self._makers.items()},
-        )
-        if self._samples and now.free > self._samples[-1].free + mark.bytes / 32:
-            self._samples.clear()  # room has been made, which would hide part of the fall
-        earlier = next((each for each in reversed(self._samples) if each.free - now.free >= mark.bytes / 8), None)
-        earlier = earlier or next(iter(self._samples), now)
-        self._samples.append(now)
-        if not (may_pause and rules.is_critical(space, mark, rate)):
-            return
-        growth = {key: size - earlier.sizes[key] for key, size in now.sizes.items() if key in earlier.sizes}
-        if sum(max(size, 0) for size in growth.values()) <= (earlier.free - now.free) / 2:
-            self._pause_by_count(disk, mark, earlier, now)
-        culprits = {key: found for key in growth if growth[key] > 0 and (found := self._pausable(disk, key))}
-        for key in rules.runaways({key: growth[key] for key in culprits}, earlier.free - now.free, mark):
-            # Twice, since a shell may have forked another writer meanwhile.
-            for _ in range(2):
-                if found := self._pausable(disk, key):
-                    self._pauses.pause(*found)
-                self._list(writers.open_files(disk.device))
-            self._samples.clear()
+    def look(self, disk: Disk, mark: Amount) -> Look:
+        """Note the size of what is being written, and stop whoever is behind a critical fall."""
+        self._list_if_due(disk)
+        free = space_at(disk.path).free
+        sizes = {file.key: size for file in self._files if (size := writers.size_now(file)) is not None}
+        written = {key: writers.bytes_written(each.process.pid, self._in_ram) for key, each in self._makers.items()}
+        self._trail.add(now := Sample(time.monotonic(), file_time(), free, sizes, written), mark)
+        loss = self._trail.loss(now, mark)
+        is_critical = rules.is_critical(free, mark, loss.rate)
+        self._is_urgent = rules.is_moments_from_full(free, loss.rate)
+        self._is_explained = self._is_urgent and sum(loss.grown.values()) > 0.75 * loss.bytes
+        if not ((is_critical or self._is_urgent) and (culprits := self._behind(disk, loss, free))):
+            return Look(free, self._is_urgent)
+        culprits = self._behind(disk, self._trail.loss(now, mark, _TURN), free) + culprits
+        if not is_critical:
+            self._pauses.prepare()
+            return Look(free, self._is_urgent)
+        return Look(free, self._is_urgent, self._stop(disk, culprits))
 
-    def _pause_by_count(self, disk: Disk, mark: Amount, earlier: _Sample, now: _Sample) -> None:
+    def _stop(self, disk: Disk, culprits: Sequence[Culprit]) -> list[Paused]:
+        stopped, paths = self._pauses.stop(culprits), {each.path for each in culprits}
+        if keys := {file.key for file in self._files if file.path in paths}:
+            self._list(writers.open_files(disk.device))  # a shell may have forked another writer meanwhile
+            self._listed_at = time.monotonic()
+            stopped += self._pauses.stop([each for key in keys if (each := self._pausable(disk, key))])
+        self._verdicts.clear()
+        if stopped:
+            self._trail.clear()
+        return stopped
+
+    def _behind(self, disk: Disk, loss: Loss, free: int) -> list[Culprit]:
+        if sum(loss.grown.values()) <= loss.bytes / 2:
+            return self._by_count(disk, loss, free)
+        found = {key: each for key in loss.grown if (each := self._verdict(key, partial(self._pausable, disk, key)))}
+        return [found[key] for key in rules.runaways({key: loss.grown[key] for key in found}, loss, free)]
+
+    def _by_count(self, disk: Disk, loss: Loss, free: int) -> list[Culprit]:
         """No open file explains the fall, as under `tar x` or a loop that appends. The kernel counts what each process
         writes, but not where. So the count has to match the fall, and the cache has to show it.
         """
-        fall, growth = earlier.free - now.free, {}
-        for key, maker in self._makers.items():
-            counts = [each.written[key] for each in self._samples if key in each.written]
-            amount = counts[-1] - earlier.written.get(key, counts[0])
-            found = process.find(maker.process.pid) if rules.could_be_behind(counts, amount, fall) else None
-            with contextlib.suppress(OSError):
-                if found and found.identity == key and key not in self._pauses.known and self._may_stop(found):
-                    growth[key] = amount * (maker.home.settings.runaway == "pause")
-        if not (chosen := rules.runaways(growth, fall, mark)):
-            return
-        pids = [self._makers[key].process.pid for key in chosen]
+        growth = {key: each for key, each in loss.written.items() if self._verdict(key, partial(self._maker, key))}
+        if not (chosen := rules.runaways(growth, loss, free)):
+            return []
+        culprit = self._verdict(frozenset(chosen), partial(self._in_cache, disk, loss, chosen))
+        return [culprit] if culprit else []
+
+    def _verdict(self, about: Hashable, reach: Callable[[], Culprit | None]) -> Culprit | None:
+        """A recent one stands. One that found nobody is soon reached again, unless that is dear."""
+        start, known = time.monotonic(), self._pauses.known
+        if known is not self._known:
+            self._known, self._verdicts = known, {}
+        if about not in self._verdicts or start > self._verdicts[about][0]:
+            culprit, now = reach(), time.monotonic()
+            lasts = _VERDICT_LASTS if culprit else min(4 * (now - start), _VERDICT_LASTS)
+            self._verdicts = {key: each for key, each in self._verdicts.items() if each[0] >= start}
+            self._verdicts[about] = now + lasts, culprit
+        return self._verdicts[about][1]
+
+    def _maker(self, identity: str) -> Culprit | None:
+        maker = self._makers[identity]
+        with contextlib.suppress(OSError):
+            found = process.find(maker.process.pid)
+            is_free = found and found.identity == identity and identity not in self._pauses.known
+            if found and is_free and maker.home.settings.runaway == "pause" and self._may_stop(found):
+                return Culprit(maker.home, "", [identity])
+        return None
+
+    def _in_cache(self, disk: Disk, loss: Loss, identities: Sequence[str]) -> Culprit | None:
+        pids = [self._makers[key].process.pid for key in identities]
         hints = [self._directories[pid] for pid in pids if pid in self._directories]
+        fall = Fall(loss.since, loss.bytes, False)
         for home, roots in disk.roots.items():
             for root in (root for root in roots if root.is_managed):
                 first = [*hints, *home.recent_paths()]
-                grown = what_grew(root.real_path, Fall(earlier.at, fall, False), (), lambda: None, 0.6 * fall, first)
-                if grown and grown.bytes > fall / 2:
-                    is_one = grown.files == 1
-                    self._pauses.pause(home, os.path.join(grown.path, grown.largest) if is_one else grown.path, chosen)
-                    self._samples.clear()
-                    return
+                grown = what_grew(root.real_path, fall, (), lambda: None, 0.6 * loss.bytes, first)
+                if grown and grown.bytes > loss.bytes / 2:
+                    path = os.path.join(grown.path, grown.largest) if grown.files == 1 else grown.path
+                    return Culprit(home, path, identities)
+        return None
+
+    def _list_if_due(self, disk: Disk) -> None:
+        """Never while the disk is moments from full and the files in hand explain that: it is blind meanwhile."""
+        start, share = time.monotonic(), _LISTING_IN_HASTE if self._is_urgent else _LISTING
+        if not self._is_explained and start >= self._listed_at + self._listing_took / share:
+            self._in_ram = mounts.mount_at(disk.path).type in mounts.IN_RAM
+            self._list(writers.open_files_lately(disk.device))
+            self._list_makers(disk)
+            self._listed_at, self._listing_took = start, time.monotonic() - start
 
     def _list(self, files: list[OpenFile]) -> None:
         self._files = [file for file in files if file.is_written]
@@ -114,8 +152,8 @@ class Runaways:
         self._makers = {key: each for key, each in self._makers.items() if each.process.pid in self._pids}
         self._makers |= {each.process.identity: each for each in new}
 
-    def _pausable(self, disk: Disk, key: _Key) -> tuple[Home, str, list[str]] | None:
-        """The home that it falls under, the file's path, and those of its writers that may be stopped."""
+    def _pausable(self, disk: Disk, key: FileKey) -> Culprit | None:
+        """With those of the file's writers that may be stopped."""
         files = {file.pid: file for file in self._files if file.key == key and file.pid != process.own_pid()}
         identities, paths = [], [file.path for file in files.values()][:1]
         for pid, file in files.items():
@@ -132,7 +170,7 @@ class Runaways:
         home = makers.home_of(disk.homes, paths)
         if not identities or home is None or home.settings.runaway != "pause":
             return None
-        return home, paths[0], identities
+        return Culprit(home, paths[0], identities)
 
     def _may_stop(self, found: process.Process) -> bool:
         """A terminal's shell would run the rest of the line. One that is stopped already is not ours to resume."""

@@ -3,7 +3,6 @@
 import asyncio
 import collections
 import contextlib
-import functools
 import time
 from collections.abc import Callable, Collection
 
@@ -11,15 +10,14 @@ from hermesd_tmp.cache.disks import Disk
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cleanup.pauses import Pauses
 from hermesd_tmp.cleanup.relief import Relief
-from hermesd_tmp.cleanup.runaways import Runaways
 from hermesd_tmp.daemon.announcer import DiskAnnouncer
 from hermesd_tmp.daemon.aside import run_aside
 from hermesd_tmp.daemon.jobs import Job
+from hermesd_tmp.daemon.lookout import Lookout
 from hermesd_tmp.daemon.outbox import Outbox
 from hermesd_tmp.daemon.worker import EVENTS, RELIEF, Worker
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Topic
-from hermesd_tmp.linux import writers
 from hermesd_tmp.linux.clock import file_time
 from hermesd_tmp.linux.disk import space_at
 from hermesd_tmp.protocol import plain
@@ -28,7 +26,6 @@ from hermesd_tmp.report.diagnosis import Situation, diagnose, measure_growth
 from hermesd_tmp.rules import space as rules
 from hermesd_tmp.rules.fall import Fall, History
 from hermesd_tmp.rules.notices import State, is_forecast_news
-from hermesd_tmp.rules.pausing import is_critical
 from hermesd_tmp.rules.relief import Outcome, cannot_wait
 from hermesd_tmp.rules.space import Amount, Episode, Space
 from hermesd_tmp.rules.text import escape, shown
@@ -39,8 +36,6 @@ _SAMPLE_GAP = 0.5
 _FORECAST_LINGERS = 30.0
 _LULL = 1.5  # a fall may stand still for this long, and still be the same one
 _REDIAGNOSE = 0.05  # the share of the time that keeping an alert current may take
-_NOTICE = 5.0  # seconds before the mark
-_RELIEF_FIRST = 0.05  # for this long, relief under way may yet make a pause needless
 _IN_VAIN = (0.002, 2.0)  # the share of the time, and the shortest rest, for relief that has found nothing
 _FOR_A_LEAK = (0.02, 2.0)  # the same while a leak's members are too young
 
@@ -49,15 +44,15 @@ class DiskMonitor:
     def __init__(self, disk: Disk, worker: Worker, pauses: Pauses, top: Home, outbox: Outbox) -> None:
         self._pauses, self._announcer, self._clock = pauses, DiskAnnouncer(outbox, top.runtime.clock), top.runtime.clock
         self._began = self._falling_since = 0.0
-        self._prepared_at = float("-inf")
         self.alerts: dict[Home, Alert] = {}  # replaced, never changed
         self._relief, self._loop = Relief(), asyncio.get_running_loop()
         self._relieving = Job("Freeing space", worker, RELIEF, top.emit)
         self._diagnosis = Job("Finding what fills the disk", worker, EVENTS, top.emit)
-        self._runaways, self._is_checking_writers, self._checked_at = Runaways(pauses), False, 0
+        self.lookout = Lookout(pauses, lambda moment: self._relieved_since > moment or not self._disk.roots)
         self._disk, self._history = disk, History()
         self._fall: Fall | None = None  # that brought the disk to its worst
-        self._speed = self._polled_at = self._relief_began = 0.0
+        self._speed = self._polled_at = 0.0
+        self._relieved_since = 0.0  # when the last whole round of relief began
         self._samples: collections.deque[tuple[float, int]] = collections.deque(maxlen=400)
         self._episode = Episode()
         self._rate = self._forecast_until = self._announced_at = 0.0
@@ -76,6 +71,7 @@ class DiskMonitor:
 
     def stop(self) -> None:
         self._is_stopped = True
+        self.lookout.stop()
         self._timer.cancel()
 
     def update_alert(self) -> None:
@@ -114,6 +110,7 @@ class DiskMonitor:
 
     def _observe(self, space: Space) -> float:
         now, mark = time.monotonic(), self._mark(space)
+        self.lookout.hear(self._disk, space, mark, self._speed)
         self._episode = rules.advance(self._episode, space, mark, now)
         delay = min(rules.poll_delay(space, mark, self._speed), self._follow_trend(now, space, mark))
         self._history.add(file_time(), space, mark)
@@ -123,10 +120,6 @@ class DiskMonitor:
             self._fall = self._history.fall(space, mark) or self._fall
             self._call_for_relief(space, mark)
             self._trim_meanwhile(space)
-            self._check_writers(space, mark)
-        elif 0 < space.free - mark.bytes < self._speed * _NOTICE and now > self._prepared_at + MINUTE:
-            self._prepared_at = now
-            run_aside(lambda: writers.open_files_lately(self._disk.device))  # the first reading is the slow one
         state = Topic.SPACE_LOW if self._episode.low else Topic.SPACE_FILLING if now < self._forecast_until else None
         if self._announced is Topic.SPACE_LOW and state is Topic.SPACE_FILLING:
             state, self._forecast_until = None, 0.0  # that forecast was about the episode that has just ended
@@ -186,38 +179,20 @@ class DiskMonitor:
         trim = self._relief.trimmer.meanwhile
         run_aside(lambda: trim(disk.path, disk.roots, lambda: self._relieving.is_running)).add_done_callback(done)
 
-    def _check_writers(self, space: Space, mark: Amount) -> None:
-        is_relieving = self._relieving.is_running and time.monotonic() - self._relief_began < _RELIEF_FIRST
-        may_pause = is_critical(space, mark, self._speed) and not is_relieving
-        has_moved = abs(space.free - self._checked_at) >= mark.bytes / 64
-        if self._is_checking_writers or not (has_moved or (may_pause and self._speed > 1024 and space.free)):
-            return
-        self._is_checking_writers, self._checked_at = True, space.free
-
-        def done(future: "asyncio.Future[None]") -> None:
-            self._is_checking_writers = False
-            with contextlib.suppress(OSError, Error):
-                future.result()
-
-        check = functools.partial(self._runaways.check, self._disk, mark, may_pause, self._speed)
-        run_aside(check).add_done_callback(done)
-
     def _call_for_relief(self, space: Space, mark: Amount) -> None:
         disk, before, fall = self._disk, self._after_relief, self._history.fall(space, mark)
         is_worse = before is None or rules.is_worse(space, before, mark)
+        is_awaited, began = self.lookout.stopped_at >= self._relieved_since, time.monotonic()
         # While nothing changes there is little new to find, and looking costs a survey.
         is_rested = self._relieving.is_rested(*_FOR_A_LEAK if self._relief.has_seen_leak else _IN_VAIN)
-        if not disk.roots or self._relieving.is_running or not (is_worse or is_rested):
+        if not disk.roots or self._relieving.is_running or not (is_worse or is_awaited or is_rested):
             return
 
         def then(outcome: tuple[Outcome, Space] | None) -> None:
             latest, after = outcome or (Outcome(), space)
             self._outcome = self._outcome.then(latest)
-            self._after_relief = None if any(latest.freed) else after
-            if rules.is_short(after, mark):
-                self._check_writers(after, mark)
+            self._after_relief, self._relieved_since = None if any(latest.freed) else after, began
 
-        self._relief_began = time.monotonic()
         self._relieving.start(
             lambda: (self._relief.for_pressure(disk.path, disk.roots, fall), space_at(disk.path)), then
         )
@@ -237,7 +212,7 @@ class DiskMonitor:
         def then(alert: Alert | None) -> None:
             if alert is None:
                 return
-            now = min(space, self.space)  # finding out takes a while, and the disk may be worse by now
+            now = rules.worse_of(space, self.space, mark)  # finding out takes a while, and the disk may be worse by now
             alert = alert.at(now)
             self.alerts = {home: alert.at(now, escape(disk.paths[home])) for home in homes}
             self._worst = None

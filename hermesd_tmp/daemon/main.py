@@ -84,7 +84,7 @@ class Daemon:
         runtime = Runtime(clock, True, self._emit, heartbeat, run_urgent_work)
         self._homes = Homes(home, runtime)
         self._top = self._homes.find(self._homes.root)
-        self._pauses = Pauses(self._homes)
+        self._pauses = Pauses(self._homes, self._wake_lookouts)
         self._observer = Observer(self._homes, self._pauses, self._emit)
         self._outbox = Outbox()
         self._schedules: dict[Home, Schedule] = {}
@@ -226,6 +226,11 @@ class Daemon:
     def _alerts(self, home: Home) -> list[Alert]:
         """From any thread."""
         return [alert.at(each.space) for each in list(self._monitors.values()) if (alert := each.alerts.get(home))]
+
+    def _wake_lookouts(self) -> None:
+        """From any thread."""
+        for monitor in list(self._monitors.values()):
+            monitor.lookout.wake()
 
     def _afterwards(self, home: Home, work: Callable[[], None]) -> None:
         """From any thread."""

@@ -7,7 +7,7 @@ from hermesd_tmp.rules.policy import MinFree
 from hermesd_tmp.rules.units import HOUR
 
 INODE_SHARE = 0.02
-FASTEST_BYTES = 1e9  # a second
+FASTEST_BYTES = 2e9  # a second
 FASTEST_INODES = 1e5
 MIN_POLL, MAX_POLL = 0.1, 15.0
 FASTEST_POLL = 0.01  # while the disk is seen to be moments from full
@@ -47,6 +47,12 @@ def is_worse(space: Space, before: Space, mark: Amount) -> bool:
     """By enough to look again. A disk that is always low loses a little all the time."""
     lost, inodes_lost = before.free - space.free, before.free_inodes - space.free_inodes
     return lost > min(mark.bytes / 64, space.free / 16) or inodes_lost > min(mark.inodes / 64, space.free_inodes / 16)
+
+
+def worse_of(one: Space, other: Space, mark: Amount) -> Space:
+    """By inodes if only those are short."""
+    by_inodes = min(one.free, other.free) >= mark.bytes and min(one.free_inodes, other.free_inodes) < mark.inodes
+    return min(one, other, key=lambda space: space.free_inodes if by_inodes else space.free)
 
 
 def target(space: Space, mark: Amount) -> Amount:

@@ -11,7 +11,7 @@ from support.world import DIE, MIB, SOAK, until
 # As TEST_PRELUDE: the daemon kills itself just before or after its Nth step of pausing or resuming.
 DIE_PAUSING = """
 import itertools
-from hermesd_tmp.cleanup.pauses import Pauses
+from hermesd_tmp.linux.guard import Guard
 from hermesd_tmp.linux import writers
 from hermesd_tmp.state.ledger import Ledger
 points = itertools.count()
@@ -23,7 +23,7 @@ def mortal(call):
         is_step and next(points) == {point} and os.kill(os.getpid(), 9)
         return result
     return wrapped
-writers.send, Ledger.save_paused, Pauses._set_guard = map(mortal, (writers.send, Ledger.save_paused, Pauses._set_guard))
+writers.send, Ledger.save_paused, Guard.post = map(mortal, (writers.send, Ledger.save_paused, Guard.post))
 """
 WRITER = """
 import sys, time

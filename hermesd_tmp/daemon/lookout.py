@@ -1,0 +1,68 @@
+"""Follows the writers of one file system, on a thread of its own, so that neither the loop nor relief delays it."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable
+
+from hermesd_tmp.cache.disks import Disk
+from hermesd_tmp.cleanup.pauses import Pauses
+from hermesd_tmp.cleanup.runaways import Runaways
+from hermesd_tmp.errors import Error
+from hermesd_tmp.rules import pausing as rules
+from hermesd_tmp.rules.space import Amount, Space
+
+_LINGERS = 1.0  # seconds after the disk was last moments from full
+
+
+class Lookout:
+    def __init__(self, pauses: Pauses, has_relief_run_since: Callable[[float], bool]) -> None:
+        self.stopped_at = float("-inf")  # a writer, the last time
+        self._pauses, self._runaways, self._has_relief_run_since = pauses, Runaways(pauses), has_relief_run_since
+        self._lock = threading.Lock()
+        self._subject: tuple[Disk, Amount] | None = None
+        self._is_awake, self._awake_until, self._free = False, 0.0, 0
+
+    def hear(self, disk: Disk, space: Space, mark: Amount, speed: float) -> None:
+        """Of each poll."""
+        self._subject = (disk, mark) if mark.bytes and (self._subject or rules.is_near(space, mark, speed)) else None
+        if rules.is_near(space, mark, speed) and abs(space.free - self._free) >= rules.span(space.free, mark) / 8:
+            self._free = space.free
+            self.wake(_LINGERS * rules.is_moments_from_full(space.free, speed))
+
+    def wake(self, seconds: float = _LINGERS) -> None:
+        """For one look at least. From any thread."""
+        with self._lock:
+            self._awake_until = max(self._awake_until, time.monotonic() + seconds)
+            must_start, self._is_awake = not self._is_awake, True
+        if must_start:
+            threading.Thread(target=self._run, name="lookout", daemon=True).start()
+
+    def stop(self) -> None:
+        self._subject = None
+
+    def _run(self) -> None:
+        try:
+            while True:
+                nap = self._look(*subject) if (subject := self._subject) else None
+                with self._lock:
+                    if nap is None or time.monotonic() >= self._awake_until:
+                        self._is_awake = False
+                        return
+                time.sleep(nap)
+        except BaseException:
+            self._is_awake = False
+            raise
+
+    def _look(self, disk: Disk, mark: Amount) -> float | None:
+        """Returns the time to the next."""
+        with contextlib.suppress(OSError, Error):
+            free, is_urgent, stopped = self._runaways.look(disk, mark)
+            if stopped:
+                self.stopped_at = now = time.monotonic()
+                arguments = stopped, lambda: not self._has_relief_run_since(now)
+                threading.Thread(target=self._pauses.settle, args=arguments, name="settle", daemon=True).start()
+            if is_urgent or stopped:
+                self.wake()
+            return rules.time_to_next_look(free)
+        return None

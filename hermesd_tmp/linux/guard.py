@@ -1,0 +1,33 @@
+"""A small process that outlives this one, to run a command if this one is killed."""
+
+import contextlib
+import os
+import subprocess
+from collections.abc import Sequence
+
+
+class Guard:
+    def __init__(self, command: Sequence[str], delay: int) -> None:
+        # It reads until our end of the pipe is gone.
+        script = f'while read -r line; do last=$line; done; [ "$last" ] && sleep {delay} && exec "$@" $last'
+        self._argv = ["/bin/sh", "-c", script, "hermesd-tmp-guard", *command]
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def post(self, arguments: Sequence[str]) -> None:
+        """These words follow the command from now on; with none, it is not run. Only the first call has to fork."""
+        for _ in range(2):
+            with contextlib.suppress(OSError):
+                if self._process is None:
+                    self._process = subprocess.Popen(self._argv, bufsize=0, stdin=subprocess.PIPE, cwd="/")
+                assert self._process.stdin
+                os.set_blocking(self._process.stdin.fileno(), False)
+                line = " ".join(arguments).encode() + b"\n"
+                if self._process.stdin.write(line) == len(line):
+                    return
+            self.dismiss()  # it has died, or does not read
+
+    def dismiss(self) -> None:
+        process, self._process = self._process, None
+        if process:
+            process.kill()
+            process.communicate()
