@@ -10,8 +10,7 @@ from support.world import IS_ROOT, MIB, OTHER_USER, require, until
 
 from hermesd_tmp import Error
 from hermesd_tmp.linux import process, writers
-from hermesd_tmp.rules.pausing import is_hermes, runaways
-from hermesd_tmp.rules.space import Amount
+from hermesd_tmp.rules.pausing import Gauge, Loss, Sample, Trail, is_hermes, runaways
 
 # Numbered blocks of 256 KiB, at about 40 MiB a second. It fails at the first write that does.
 WRITER = """
@@ -44,7 +43,8 @@ def tight(small_disk):
 @pytest.fixture
 def paused(tight):
     writer = start(tight)
-    until(lambda: tight.client.status({})["paused"] and is_stopped(writer.pid))
+    tight.logged("is paused")
+    until(lambda: is_stopped(writer.pid))
     return writer
 
 
@@ -111,14 +111,90 @@ def test_but_not_one_that_writes_as_fast_to_another_disk(tight):
     assert bystander.wait() == 0 and tight.free() < tight.mark / 4 and "is paused" not in tight.log()
 
 
-def test_three_writers_that_fill_it_together(tight):
-    three = [
-        start(tight, tight.cache / name, 110, [tight.program[0], "-c", WRITER.replace("0.005", "0.03")])
-        for name in "abc"
-    ]
-    until(lambda: all(is_stopped(each.pid) for each in three))
+@pytest.mark.parametrize(("count", "gap"), [(3, "0.03"), (12, "0.3")])
+def test_writers_that_fill_it_together(tight, count, gap):
+    argv = [tight.program[0], "-c", WRITER.replace("0.005", gap)]
+    crowd = [start(tight, tight.cache / f"part{number}", 330 // count, argv) for number in range(count)]
+    until(lambda: all(is_stopped(each.pid) for each in crowd))
     (tight.home / "download").unlink()
-    assert [each.wait() for each in three] == [0] * 3
+    assert [each.wait() for each in crowd] == [0] * count
+
+
+SLOWED = """
+from hermesd_tmp.cleanup.relief import Relief
+from hermesd_tmp.state.ledger import Ledger
+def slowly(call):
+    return lambda *arguments: (time.sleep({seconds}), call(*arguments))[1]
+{call} = slowly({call})
+"""
+
+
+@pytest.mark.parametrize(
+    ("call", "seconds"), [("Relief.for_pressure", 0.02), ("Relief.for_pressure", 3), ("Ledger.save_paused", 3)]
+)
+def test_no_stop_waits_for_relief_or_the_ledger(small_disk, call, seconds):
+    world = small_disk
+    world.fill_to(60 * MIB)
+    world.serve(env={"TEST_PRELUDE": SLOWED.format(call=call, seconds=seconds)})
+    fast = start(world, blocks=260)
+    slow = start(world, world.cache / "slow", 80, [world.program[0], "-c", WRITER.replace("0.005", "0.1")])
+    world.logged("is paused")
+    until(lambda: is_stopped(fast.pid) and is_stopped(slow.pid))
+    (world.home / "download").unlink()
+    assert fast.wait() == slow.wait() == 0
+
+
+def test_a_stop_that_relief_makes_needless_is_only_a_delay(small_disk):
+    world = small_disk
+    world.write("hermes_idle", bytes(50 * MIB), hours=30)
+    world.fill_to(60 * MIB)
+    late = "import hermesd_tmp.cleanup.pauses as pauses; pauses._RELIEF_HAS = 30"
+    world.serve(env={"TEST_PRELUDE": SLOWED.format(call="Relief.for_pressure", seconds=1) + late})
+    writer = start(world)
+    assert writer.wait(60) == 0 and "hermes_idle" not in world.names()
+    assert f"Process {writer.pid} " in world.logged("was stopped for a moment")
+    assert "is paused" not in world.log() and "goes on" not in world.log()
+
+
+@pytest.mark.parametrize(("blocks", "is_paused"), [(30, True), (4, False)])
+def test_on_a_disk_that_is_far_under_its_mark_already(small_disk, blocks, is_paused):
+    """A job that takes under half of what is left is let be."""
+    world = small_disk
+    world.configure(min_free="2GiB")
+    world.serve()
+    world.fill_to(world.mark // 4)
+    writer = start(world, blocks=blocks, argv=[world.program[0], "-c", WRITER.replace("0.005", "0.15")])
+    if is_paused:
+        world.logged("is paused")
+        world.configure(min_free="10MiB")
+        (world.home / "download").unlink()
+    assert writer.wait(60) == 0 and ("is paused" in world.log()) == is_paused
+
+
+SMALL_FILES = """
+import os, sys, time
+os.mkdir(sys.argv[1])
+for number in range(5000):
+    with open(f"{sys.argv[1]}/{number}", "w") as file:
+        file.write("x")
+    time.sleep(0.002)
+"""
+
+
+@pytest.mark.parametrize("where", ["cache/terminal/many", "outside"])
+def test_a_writer_of_small_files_that_uses_up_the_inodes(world, where):
+    world.small_disk("ext4", world.home, megabytes=512, inodes=20_000)
+    world.mkdir(world.cache)
+    world.sh(f"mkdir other; cd other; seq {os.statvfs(world.home).f_favail - 2000} | xargs touch", cwd=world.home)
+    world.serve()
+    argv, env = [world.program[0], "-c", SMALL_FILES, world.home / where], {"TMPDIR": str(world.cache)}
+    writer = world.spawn(*argv, env=env, stderr=subprocess.DEVNULL)
+    if where == "outside":
+        assert writer.wait(60) == 1 and "is paused" not in world.log()
+    else:
+        assert f"{writer.pid} " in (line := world.logged("is paused")) and f"{world.home / where};" in line
+        world.sh("rm -r other", cwd=world.home)
+        assert writer.wait(60) == 0
 
 
 @pytest.mark.parametrize("who", ["hermes", "hermes with the plugin", "terminal", "other user", "stranger", "warn"])
@@ -211,6 +287,34 @@ def test_telling_hermes(command, expected):
     assert is_hermes(command.split()) == expected
 
 
-@pytest.mark.parametrize(("growth", "expected"), [([70, 30], [0]), ([34, 33, 33], [0, 1]), ([40], []), ([9] * 11, [])])
-def test_the_fewest_files_that_are_most_of_the_fall(growth, expected):
-    assert runaways(dict(enumerate(growth)), 100, Amount(100, 0)) == expected
+@pytest.mark.parametrize(
+    ("growth", "seconds_left", "expected"),
+    [
+        ([70, 30], 9, [0]),
+        ([34, 33, 33], 9, [0, 1]),
+        ([9] * 11, 9, [0, 1, 2, 3, 4, 5]),
+        ([40], 9, []),
+        ([45, 3, 3, 3], 9, []),
+        ([70, 25, 5], 0.1, [0, 1]),
+    ],
+)
+def test_the_fewest_files_that_are_most_of_the_fall(growth, seconds_left, expected):
+    loss = Loss(Gauge(int(100 * seconds_left), 4000), 0, 100, 1.0, {}, {})
+    assert runaways(dict(enumerate(growth)), loss) == expected
+
+
+def test_a_writer_is_judged_from_when_it_was_first_seen():
+    trail = Trail()
+    for at, free, sizes in [(0, 100, {}), (9000, 90, {(1, 1): 500}), (9001, 45, {(1, 1): 545})]:
+        trail.add(now := Sample(at, at, Gauge(free * MIB, 2048 * MIB), {k: v * MIB for k, v in sizes.items()}, {}))
+    loss = trail.loss(now)
+    assert (loss.bytes, loss.grown) == (45 * MIB, {(1, 1): 45 * MIB})
+
+
+@pytest.mark.parametrize(("steps", "is_critical"), [([0, 0, 600], False), ([1, 1, 600, 1], False), ([150] * 4, True)])
+def test_one_allocation_is_no_fast_writer(steps, is_critical):
+    trail, free = Trail(), 1800
+    for number, step in enumerate([0, *steps]):
+        free -= step
+        trail.add(now := Sample(number / 100, 0, Gauge(free * MIB, 2048 * MIB), {}, {}))
+    assert now.gauge.is_critical(trail.rate(now)) == is_critical

@@ -187,6 +187,12 @@ def test_polling_outruns_a_gigabyte_a_second(headroom):
     assert delay >= 10 or headroom < 20e9
 
 
+def test_the_worse_of_two_readings_goes_by_what_is_short():
+    few_inodes, few_bytes = Space(900, 1000, 5, 1000), Space(800, 1000, 15, 1000)
+    assert space.worse_of(few_inodes, few_bytes, Amount(100, 20)) == few_inodes
+    assert space.worse_of(few_inodes, few_bytes, Amount(850, 20)) == few_bytes
+
+
 def test_a_burst_is_no_trend():
     steady = [(second, 80 * GIB - second * 100 * MIB) for second in range(60)]
     burst = [(second, 80 * GIB - max(second - 54, 0) * 100 * MIB) for second in range(60)]

@@ -19,6 +19,7 @@ from hermesd_tmp.events import Topic
 from hermesd_tmp.linux import disk, locks, mounts, process, writers
 from hermesd_tmp.linux.guard import Guard
 from hermesd_tmp.linux.waiting import may_wait
+from hermesd_tmp.rules.pausing import has_room
 from hermesd_tmp.rules.problems import Problem
 from hermesd_tmp.rules.space import marks
 from hermesd_tmp.rules.text import escape, printable
@@ -171,7 +172,7 @@ class Pauses:
     def _has_room(self, path: str) -> bool:
         self._top.reach.check(path)
         space = disk.space_at(path)
-        return space.free >= max(marks(space, home.settings.min_free).bytes for home in self._homes.discover())
+        return all(has_room(space, marks(space, home.settings.min_free)) for home in self._homes.discover())
 
     def _current(self, rows: Iterable[Paused]) -> list[Paused]:
         """Without those that have gone on since, even if they have been stopped again."""

@@ -19,7 +19,7 @@ from hermesd_tmp.linux.writers import OpenFile
 from hermesd_tmp.rules import pausing as rules
 from hermesd_tmp.rules.fall import Fall
 from hermesd_tmp.rules.pausing import FileKey, Loss, Sample, Trail
-from hermesd_tmp.rules.space import Amount
+from hermesd_tmp.rules.space import Amount, Space
 from hermesd_tmp.state.ledger import Paused
 from hermesd_tmp.survey import makers
 from hermesd_tmp.survey.growth import what_grew
@@ -31,16 +31,16 @@ _LISTING, _LISTING_IN_HASTE = 0.1, 0.3  # the share of the time that reading /pr
 
 
 class Look(NamedTuple):
-    free: int
+    space: Space
     is_urgent: bool
-    stopped: Sequence[Paused] = ()
+    stopped: Sequence[Paused]
 
 
 class Runaways:
     """Of one file system. One thread at a time uses it."""
 
     def __init__(self, pauses: Pauses) -> None:
-        self._pauses, self._trail = pauses, Trail()
+        self._pauses, self._trails = pauses, (Trail(), Trail())
         self._files: list[OpenFile] = []
         self._makers: dict[str, makers.Maker] = {}
         self._directories: dict[int, str] = {}  # where each process was last seen writing
@@ -53,21 +53,29 @@ class Runaways:
     def look(self, disk: Disk, mark: Amount) -> Look:
         """Note the size of what is being written, and stop whoever is behind a critical fall."""
         self._list_if_due(disk)
-        free = space_at(disk.path).free
+        space = space_at(disk.path)
         sizes = {file.key: size for file in self._files if (size := writers.size_now(file)) is not None}
         written = {key: writers.bytes_written(each.process.pid, self._in_ram) for key, each in self._makers.items()}
-        self._trail.add(now := Sample(time.monotonic(), file_time(), free, sizes, written), mark)
-        loss = self._trail.loss(now, mark)
-        is_critical = rules.is_critical(free, mark, loss.rate)
-        self._is_urgent = rules.is_moments_from_full(free, loss.rate)
-        self._is_explained = self._is_urgent and sum(loss.grown.values()) > 0.75 * loss.bytes
-        if not ((is_critical or self._is_urgent) and (culprits := self._behind(disk, loss, free))):
-            return Look(free, self._is_urgent)
-        culprits = self._behind(disk, self._trail.loss(now, mark, _TURN), free) + culprits
+        self._is_urgent, self._is_explained, due = False, False, list[Culprit]()
+        for trail, gauge in zip(self._trails, rules.gauges(space, mark), strict=True):
+            if gauge.mark:
+                now = Sample(time.monotonic(), file_time(), gauge, {} if gauge.of_inodes else sizes, written)
+                due = due or self._judge(disk, trail, now)
+        return Look(space, self._is_urgent, self._stop(disk, due) if due else [])
+
+    def _judge(self, disk: Disk, trail: Trail, now: Sample) -> list[Culprit]:
+        """Those that have to be stopped now."""
+        trail.add(now)
+        loss, rate = trail.loss(now), trail.rate(now)
+        is_urgent, is_critical = now.gauge.is_urgent(rate), now.gauge.is_critical(rate)
+        if is_urgent:
+            self._is_urgent, self._is_explained = True, sum(loss.grown.values()) > 0.75 * loss.bytes
+        if not ((is_critical or is_urgent) and (culprits := self._behind(disk, loss))):
+            return []
+        culprits = self._behind(disk, trail.loss(now, _TURN)) + culprits
         if not is_critical:
             self._pauses.prepare()
-            return Look(free, self._is_urgent)
-        return Look(free, self._is_urgent, self._stop(disk, culprits))
+        return culprits if is_critical else []
 
     def _stop(self, disk: Disk, culprits: Sequence[Culprit]) -> list[Paused]:
         stopped, paths = self._pauses.stop(culprits), {each.path for each in culprits}
@@ -76,24 +84,24 @@ class Runaways:
             self._listed_at = time.monotonic()
             stopped += self._pauses.stop([each for key in keys if (each := self._pausable(disk, key))])
         self._verdicts.clear()
-        if stopped:
-            self._trail.clear()
+        for trail in self._trails if stopped else ():
+            trail.clear()
         return stopped
 
-    def _behind(self, disk: Disk, loss: Loss, free: int) -> list[Culprit]:
+    def _behind(self, disk: Disk, loss: Loss) -> list[Culprit]:
         if sum(loss.grown.values()) <= loss.bytes / 2:
-            return self._by_count(disk, loss, free)
+            return self._by_count(disk, loss)
         found = {key: each for key in loss.grown if (each := self._verdict(key, partial(self._pausable, disk, key)))}
-        return [found[key] for key in rules.runaways({key: loss.grown[key] for key in found}, loss, free)]
+        return [found[key] for key in rules.runaways({key: loss.grown[key] for key in found}, loss)]
 
-    def _by_count(self, disk: Disk, loss: Loss, free: int) -> list[Culprit]:
+    def _by_count(self, disk: Disk, loss: Loss) -> list[Culprit]:
         """No open file explains the fall, as under `tar x` or a loop that appends. The kernel counts what each process
         writes, but not where. So the count has to match the fall, and the cache has to show it.
         """
         growth = {key: each for key, each in loss.written.items() if self._verdict(key, partial(self._maker, key))}
-        if not (chosen := rules.runaways(growth, loss, free)):
+        if not (chosen := rules.runaways(growth, loss)):
             return []
-        culprit = self._verdict(frozenset(chosen), partial(self._in_cache, disk, loss, chosen))
+        culprit = self._verdict((loss.gauge.of_inodes, *sorted(chosen)), partial(self._in_cache, disk, loss, chosen))
         return [culprit] if culprit else []
 
     def _verdict(self, about: Hashable, reach: Callable[[], Culprit | None]) -> Culprit | None:
@@ -120,12 +128,13 @@ class Runaways:
     def _in_cache(self, disk: Disk, loss: Loss, identities: Sequence[str]) -> Culprit | None:
         pids = [self._makers[key].process.pid for key in identities]
         hints = [self._directories[pid] for pid in pids if pid in self._directories]
-        fall = Fall(loss.since, loss.bytes, False)
+        of_inodes = loss.gauge.of_inodes
+        fall = Fall(loss.since, loss.bytes // rules.BLOCK if of_inodes else loss.bytes, of_inodes)
         for home, roots in disk.roots.items():
             for root in (root for root in roots if root.is_managed):
                 first = [*hints, *home.recent_paths()]
-                grown = what_grew(root.real_path, fall, (), lambda: None, 0.6 * loss.bytes, first)
-                if grown and grown.bytes > loss.bytes / 2:
+                grown = what_grew(root.real_path, fall, (), lambda: None, 0.6 * fall.lost, first)
+                if grown and grown.bytes > loss.bytes / 2 and (grown.files > fall.lost / 2 or not of_inodes):
                     path = os.path.join(grown.path, grown.largest) if grown.files == 1 else grown.path
                     return Culprit(home, path, identities)
         return None

@@ -112,7 +112,8 @@ class DiskMonitor:
         now, mark = time.monotonic(), self._mark(space)
         self.lookout.hear(self._disk, space, mark, self._speed)
         self._episode = rules.advance(self._episode, space, mark, now)
-        delay = min(rules.poll_delay(space, mark, self._speed), self._follow_trend(now, space, mark))
+        fastest = rules.FASTEST_IN_CACHE if self._disk.roots else rules.FASTEST_BYTES
+        delay = min(rules.poll_delay(space, mark, self._speed, fastest), self._follow_trend(now, space, mark))
         self._history.add(file_time(), space, mark)
         if rules.is_short(space, mark):
             if self._announced is not Topic.SPACE_LOW:

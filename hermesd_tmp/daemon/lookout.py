@@ -10,7 +10,7 @@ from hermesd_tmp.cleanup.pauses import Pauses
 from hermesd_tmp.cleanup.runaways import Runaways
 from hermesd_tmp.errors import Error
 from hermesd_tmp.rules import pausing as rules
-from hermesd_tmp.rules.space import Amount, Space
+from hermesd_tmp.rules.space import MIN_POLL, Amount, Space
 
 _LINGERS = 1.0  # seconds after the disk was last moments from full
 
@@ -20,15 +20,22 @@ class Lookout:
         self.stopped_at = float("-inf")  # a writer, the last time
         self._pauses, self._runaways, self._has_relief_run_since = pauses, Runaways(pauses), has_relief_run_since
         self._lock = threading.Lock()
-        self._subject: tuple[Disk, Amount] | None = None
-        self._is_awake, self._awake_until, self._free = False, 0.0, 0
+        self._subject: tuple[Disk, Amount] | None = None  # once it has been near its mark
+        self._is_awake, self._awake_until = False, 0.0
+        self._looked_at = {False: 0, True: 0}  # what was free, of bytes and of inodes
+        self._heard = 0.0, 0  # when, and the inodes
 
     def hear(self, disk: Disk, space: Space, mark: Amount, speed: float) -> None:
         """Of each poll."""
-        self._subject = (disk, mark) if mark.bytes and (self._subject or rules.is_near(space, mark, speed)) else None
-        if rules.is_near(space, mark, speed) and abs(space.free - self._free) >= rules.span(space.free, mark) / 8:
-            self._free = space.free
-            self.wake(_LINGERS * rules.is_moments_from_full(space.free, speed))
+        size, inodes = rules.gauges(space, mark)
+        (then, before), self._heard = self._heard, (time.monotonic(), inodes.free)
+        self._subject = self._subject and (disk, mark)
+        for gauge, rate in ((size, speed), (inodes, (before - inodes.free) / max(self._heard[0] - then, MIN_POLL))):
+            if gauge.is_near(rate):
+                self._subject = disk, mark
+                if abs(gauge.free - self._looked_at[gauge.of_inodes]) >= gauge.span / 8:
+                    self._looked_at[gauge.of_inodes] = gauge.free
+                    self.wake(_LINGERS * gauge.is_urgent(rate))
 
     def wake(self, seconds: float = _LINGERS) -> None:
         """For one look at least. From any thread."""
@@ -57,12 +64,12 @@ class Lookout:
     def _look(self, disk: Disk, mark: Amount) -> float | None:
         """Returns the time to the next."""
         with contextlib.suppress(OSError, Error):
-            free, is_urgent, stopped = self._runaways.look(disk, mark)
+            space, is_urgent, stopped = self._runaways.look(disk, mark)
             if stopped:
                 self.stopped_at = now = time.monotonic()
                 arguments = stopped, lambda: not self._has_relief_run_since(now)
                 threading.Thread(target=self._pauses.settle, args=arguments, name="settle", daemon=True).start()
             if is_urgent or stopped:
                 self.wake()
-            return rules.time_to_next_look(free)
+            return rules.time_to_next_look(space)
         return None

@@ -5,42 +5,67 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-from hermesd_tmp.rules.space import FASTEST_BYTES, FASTEST_POLL, Amount, Space
+from hermesd_tmp.rules.space import FASTEST_POLL, Amount, Space
 from hermesd_tmp.rules.units import MIB
 
 _REACTION = 0.15  # seconds that a stop may take on a busy machine
 _NEAR = 5.0  # seconds before the mark; the first reading of /proc is the slow one
 _MOMENTS = 2.0
+BLOCK = 4096
 _HERMES_PROGRAMS = ("hermes", "hermes-agent", "hermes-acp", "hermes-gateway")
 _HERMES_MODULES = ("hermes_cli", "gateway", "tui_gateway", "acp_adapter", "run_agent")
 _Writer = TypeVar("_Writer")
 FileKey = tuple[int, int]  # device and inode
 
 
+class Gauge(NamedTuple):
+    """Bytes, or inodes. An inode counts as one block, which is what the kernel counts for writing a small file."""
+
+    free: int
+    mark: int
+    of_inodes: bool = False
+
+    @property
+    def span(self) -> float:
+        """The fall that writers are judged by: an eighth of the mark or, near the end, as much as is left."""
+        return min(self.mark / 8, max(self.free, MIB))
+
+    def is_near(self, rate: float) -> bool:
+        return bool(self.mark) and self.free - self.mark < max(rate, 0) * _NEAR
+
+    def is_urgent(self, rate: float) -> bool:
+        return bool(self.mark) and 0 < self.free < rate * _MOMENTS
+
+    def is_critical(self, rate: float) -> bool:
+        """Under a quarter of the mark; or under the mark, and too fast to wait for that."""
+        return self.free < self.mark / 4 or self.free < min(self.mark, rate * _REACTION)
+
+
 class Sample(NamedTuple):
     at: float  # monotonic
     file_time: float
-    free: int
+    gauge: Gauge
     sizes: Mapping[FileKey, int]  # of the files that are open for writing
     written: Mapping[str, int]  # the kernel's count, by the identity of a process
+
+    @property
+    def free(self) -> int:
+        return self.gauge.free
 
 
 class Loss(NamedTuple):
     """What a disk has just lost, and who wrote how much meanwhile."""
 
+    gauge: Gauge  # as it stands
     since: float  # on the clock that dates files
     bytes: int  # 0 while it is too little to blame anybody for
     seconds: float
     grown: Mapping[FileKey, int]
     written: Mapping[str, int]  # of those whose count fits
 
-    @property
-    def rate(self) -> float:
-        return self.bytes / self.seconds
-
 
 class Trail:
-    """The latest samples of one file system."""
+    """The latest samples of one gauge."""
 
     def __init__(self) -> None:
         self._samples: collections.deque[Sample] = collections.deque(maxlen=256)
@@ -48,16 +73,16 @@ class Trail:
     def clear(self) -> None:
         self._samples.clear()
 
-    def add(self, now: Sample, mark: Amount) -> None:
-        samples, wanted = self._samples, span(now.free, mark)
+    def add(self, now: Sample) -> None:
+        samples, wanted = self._samples, now.gauge.span
         if samples and now.free > samples[-1].free + wanted / 4:
             samples.clear()  # room has been made, which would hide part of the fall
         if not samples or abs(samples[-1].free - now.free) >= wanted / 16 or _has_newcomer(now, samples[-1]):
             samples.append(now)
 
-    def loss(self, now: Sample, mark: Amount, seconds: float = 0.0) -> Loss:
+    def loss(self, now: Sample, seconds: float = 0.0) -> Loss:
         """Over the last `span`, or over these seconds if that is longer."""
-        recent, wanted = [now], span(now.free, mark)
+        recent, wanted = [now], now.gauge.span
         for each in reversed(self._samples):
             if recent[-1].free - now.free >= wanted and now.at - each.at > seconds:
                 break
@@ -65,12 +90,24 @@ class Trail:
         first = max(recent, key=lambda each: each.free)
         recent = [each for each in reversed(recent) if each.at >= first.at]
         lost, took = first.free - now.free, max(now.at - first.at, FASTEST_POLL)
-        if lost < min(mark.bytes / 32, wanted):
-            return Loss(first.file_time, 0, took, {}, {})
+        if lost < min(now.gauge.mark / 32, wanted):
+            return Loss(now.gauge, first.file_time, 0, took, {}, {})
         grown = {key: size - _first_size(key, recent) for key, size in now.sizes.items()}
         written = {key: count - _first_count(key, recent) for key, count in now.written.items()}
         written = {key: each for key, each in written.items() if 0 < each <= 3 * lost and self._is_steady(key, now)}
-        return Loss(first.file_time, lost, took, {key: each for key, each in grown.items() if each > 0}, written)
+        grown = {key: each for key, each in grown.items() if each > 0}
+        return Loss(now.gauge, first.file_time, lost, took, grown, written)
+
+    def rate(self, now: Sample) -> float:
+        """Of the fall, without its largest step: a file that is allocated at one stroke is no fast writer."""
+        steps, later = list[tuple[int, float]](), now
+        for each in reversed(self._samples):
+            if len(steps) >= 3 and later.free - now.free >= now.gauge.span:
+                break
+            steps += [(each.free - later.free, later.at - each.at)] * (each is not now)
+            later = each
+        rest = sorted(steps)[:-1]
+        return max(sum(lost for lost, _ in rest), 0) / max(sum(took for _, took in rest), FASTEST_POLL)
 
     def _is_steady(self, identity: str, now: Sample) -> bool:
         """One jump in a count is only a child that has finished."""
@@ -90,30 +127,21 @@ def _first_count(key: str, samples: Sequence[Sample]) -> int:
     return next(each.written[key] for each in samples if key in each.written)
 
 
-def span(free: int, mark: Amount) -> float:
-    """The fall that writers are judged by: an eighth of the mark or, near the end, as much as is left."""
-    return min(mark.bytes / 8, max(free, MIB))
+def gauges(space: Space, mark: Amount) -> tuple[Gauge, Gauge]:
+    return Gauge(space.free, mark.bytes), Gauge(space.free_inodes * BLOCK, mark.inodes * BLOCK, True)
 
 
-def is_near(space: Space, mark: Amount, rate: float) -> bool:
-    return bool(mark.bytes) and space.free - mark.bytes < max(rate, 0) * _NEAR
+def has_room(space: Space, mark: Amount) -> bool:
+    """For a paused writer to go on. Inodes may be short for good, which must not keep it waiting."""
+    return space.free >= mark.bytes and space.free_inodes >= mark.inodes / 2
 
 
-def is_moments_from_full(free: int, rate: float) -> bool:
-    return 0 < free < rate * _MOMENTS
+def time_to_next_look(space: Space) -> float:
+    """While the disk is moments from full: 2 ms, and up to 20 ms where that leaves 800 MB or more."""
+    return min(max(space.free / 4e10, 0.002), 0.02)
 
 
-def is_critical(free: int, mark: Amount, rate: float) -> bool:
-    """Under a quarter of the mark; or under the mark, and too fast to wait for that."""
-    return free < mark.bytes / 4 or free < min(mark.bytes, rate * _REACTION)
-
-
-def time_to_next_look(free: int) -> float:
-    """While the disk is moments from full."""
-    return min(max(free / FASTEST_BYTES / 20, 0.002), 0.02)
-
-
-def runaways(growth: Mapping[_Writer, int], loss: Loss, free: int) -> list[_Writer]:
+def runaways(growth: Mapping[_Writer, int], loss: Loss) -> list[_Writer]:
     """The fewest whose growth is most of the loss, and more if the rest would fill the disk in moments.
 
     A bystander has under a tenth of the loss, and is small beside the largest.
@@ -123,7 +151,7 @@ def runaways(growth: Mapping[_Writer, int], loss: Loss, free: int) -> list[_Writ
     explained, rest = 0, sum(growth[each] for each in ranked)
     for count, each in enumerate(ranked, 1):
         explained, rest = explained + growth[each], rest - growth[each]
-        if explained > loss.bytes / 2 and rest / loss.seconds * _MOMENTS <= free:
+        if explained > loss.bytes / 2 and rest / loss.seconds * _MOMENTS <= loss.gauge.free:
             return ranked[:count]
     return []
 

@@ -7,7 +7,8 @@ from hermesd_tmp.rules.policy import MinFree
 from hermesd_tmp.rules.units import HOUR
 
 INODE_SHARE = 0.02
-FASTEST_BYTES = 2e9  # a second
+FASTEST_BYTES = 1e9  # a second
+FASTEST_IN_CACHE = 4e9  # into the page cache, as from /dev/zero; only a disk that holds a cache is worth these polls
 FASTEST_INODES = 1e5
 MIN_POLL, MAX_POLL = 0.1, 15.0
 FASTEST_POLL = 0.01  # while the disk is seen to be moments from full
@@ -76,14 +77,15 @@ def advance(episode: Episode, space: Space, mark: Amount, now: float) -> Episode
     return Episode(False) if now - since >= CALM else Episode(True, since)
 
 
-def poll_delay(space: Space, mark: Amount, speed: float = 0.0) -> float:
+def poll_delay(space: Space, mark: Amount, speed: float = 0.0, fastest: float = FASTEST_BYTES) -> float:
     """Half the time that the fastest writer needs to reach the mark or, below the mark, to fill the disk.
 
     At the `speed` that has been seen, it is at most a twentieth of the time to full, and ends at the mark.
     """
-    seconds = (space.free - mark.bytes if space.free >= mark.bytes else space.free / 4) / FASTEST_BYTES
+    seconds = (space.free - mark.bytes if space.free >= mark.bytes else space.free / 4) / fastest
     if mark.inodes:
-        seconds = min(seconds, abs(space.free_inodes - mark.inodes) / FASTEST_INODES)
+        above = space.free_inodes - mark.inodes
+        seconds = min(seconds, (above if above >= 0 else space.free_inodes / 4) / FASTEST_INODES)
     soon = max(space.free / speed / 20, FASTEST_POLL) if speed > 1024 and space.free else MAX_POLL
     if speed > 1024 and space.free >= mark.bytes:
         soon = min(soon, max((space.free - mark.bytes) / speed, MIN_POLL if speed < 1e6 else FASTEST_POLL))

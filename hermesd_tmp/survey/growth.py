@@ -97,7 +97,7 @@ def what_grew(
 ) -> Grown | None:
     """The deepest folder that has most of what has been written below `top` since the fall began.
 
-    The search ends early at `enough` bytes.
+    The search ends early at `enough`, of what has fallen.
     """
     sizes, counts, old = collections.Counter[str](), collections.Counter[str](), 0
 
@@ -105,10 +105,10 @@ def what_grew(
         nonlocal old
         return is_changed or (old := old + 1) < _FILES_OF_OLD
 
-    deadline = time.thread_time() + _SECONDS
+    weights, deadline = counts if fall.of_inodes else sizes, time.thread_time() + _SECONDS
     for found in files_below(top, fall.since, wanted, skip, first):
         if found is None:
-            if (paused := time.thread_time()) > deadline or sizes[top] >= enough:
+            if (paused := time.thread_time()) > deadline or weights[top] >= enough:
                 break
             run_urgent_work()
             deadline += time.thread_time() - paused
@@ -118,7 +118,7 @@ def what_grew(
                 sizes[path] += found[1].st_blocks * 512
                 counts[path] += 1
                 path = path.rpartition("/")[0]
-    weights, folder = counts if fall.of_inodes else sizes, top
+    folder = top
     if not weights[top]:
         return None
     while True:
