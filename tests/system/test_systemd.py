@@ -129,6 +129,35 @@ def test_it_sees_other_processes_from_inside_the_sandbox(box, unit):
     assert not box.json("hermesd-tmp status --json")["proc_hidden"]
 
 
+@pytest.mark.parametrize("fate", ["restarted", "stopped", "killed for good"])
+def test_a_paused_job_outlasts_a_restart_but_not_the_unit(box, unit, fate):
+    box.sh(f"mount -t tmpfs -o size=64m,uid=2001,mode=700 small {CACHE}", "root")
+    loop = "while head -c 256K /dev/zero; do sleep 0.02; done"
+    pid = box.sh(f"setsid sh -c '{loop}' > {CACHE}/data.bin 2>/dev/null & echo $!").strip()
+
+    def is_stopped():
+        return box.sh(f"ps -o state= -p {pid}", code=None).strip() == "T"
+
+    box.journal(f"MESSAGE_ID={LOGGED['job.paused'].message_id}", f"PID={pid}")
+    until(is_stopped)
+    before = unit.show("MainPID")
+    if fate == "restarted":
+        box.sh(f"kill -KILL {before}")
+        until(lambda: box.sh("pgrep -f '^sleep 5'", code=None))  # the old guard
+        until(lambda: not box.sh("pgrep -f '^[^ ]*python.* import guard|^sleep 5'", code=None))
+        until(lambda: unit.show("MainPID") not in ("0", before))
+        assert int(pid) in [row["pid"] for row in box.json("hermesd-tmp status --json")["paused"]] and is_stopped()
+        return
+    if fate == "killed for good":
+        drop_in = f"{unit.directory}/{unit.name}.service.d"
+        box.sh(f"mkdir {drop_in}; printf '[Service]\\nRestart=no' > {drop_in}/once.conf", unit.user)
+        unit.run("systemctl", "daemon-reload")
+        box.sh(f"kill -KILL {before}")
+    else:
+        unit.run("systemctl", f"stop {unit.name}.service")
+    until(lambda: not is_stopped())
+
+
 # Run in the unit's sandbox. Where the call is let through, it is the kernel that objects, to the descriptor.
 ASK_FOR_QUOTA = """
 import ctypes, errno
