@@ -1,6 +1,5 @@
 """Built artefacts, and a real systemd to put them under."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -11,7 +10,8 @@ from pathlib import Path
 import pytest
 from support import interpreter
 from support import world as worlds
-from support.world import HERMES_BIN, IS_ROOT, REPO, require, require_programs, until
+from support.box import Box
+from support.world import HERMES_BIN, IS_ROOT, REPO, require, require_programs
 
 SYSTEM_PYTHON = "/usr/bin/python3"
 MAINTAINER = "Test Build <test@example.org>"
@@ -88,27 +88,6 @@ def deb(build, system_python):
     env = os.environ | {"DEBEMAIL": MAINTAINER, "DEBFULLNAME": ""}
     call(build / "source/packaging/build-deb", build / "dist", env=env)
     return next((build / "dist").glob("*.deb"))
-
-
-class Box:
-    def __init__(self, build):
-        self.command = REPO / "tests/support/systemd-box"
-        shared = [build] if interpreter.PREFIX.is_relative_to("/usr") else [build, interpreter.PREFIX]
-        binds = " ".join(f"{path}:{path}" for path in shared)
-        self.env = os.environ | {"SDBOX_NAME": f"ht{os.getpid()}", "SDBOX_BIND": binds}
-
-    def sh(self, script, user="agent", code=0):
-        command = [self.command, "exec", "-u", user, "bash", "-ec", script]
-        done = subprocess.run(command, env=self.env, capture_output=True, text=True, stdin=subprocess.DEVNULL)
-        assert code is None or done.returncode == code, f"{script}\n{done.stdout}{done.stderr}"
-        return done.stdout
-
-    def json(self, script):
-        return json.loads(self.sh(script))
-
-    def journal(self, *matches):
-        found = until(lambda: self.sh(f"journalctl --quiet -o json {' '.join(matches)}", "root"))
-        return [json.loads(line) for line in found.splitlines()]
 
 
 @pytest.fixture
