@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.roots import Root
@@ -14,6 +14,7 @@ from hermesd_tmp.linux.inodes import InodeMap
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.relief import Item, Step
 from hermesd_tmp.rules.units import MIB
+from hermesd_tmp.survey.scan import Survey
 
 _REUSE = 20  # a list is reused for this many times as long as it took to make
 
@@ -48,7 +49,7 @@ class Offers:
             return []
         start = time.monotonic()
         if start >= self._idle.get(key := (run.home, path), (0.0,))[0]:
-            items = list(_idle(run, path))
+            items = list(unheld(survey, measure_sharing=bool(path)))
             self._idle[key] = start + _REUSE * (time.monotonic() - start), items
         cutoff = survey.now - survey.settings.max_age
         return [item for item in self._idle[key][1] if (item.since <= cutoff) == (step is Step.EXPIRE)]
@@ -62,12 +63,12 @@ class Offers:
         return logs.trimmable(self._being_written, is_full)
 
 
-def _idle(run: Cleanup, path: str | None) -> Iterator[Item]:
+def unheld(survey: Survey, measure_sharing: bool, wanted: Callable[[str], bool] | None = None) -> Iterator[Item]:
     """What nothing holds. Unsaved work is left to the sweep, which puts it into the trash."""
-    survey, names_left = run.survey, InodeMap()
-    for entry in survey.entries():
+    names_left = InodeMap()
+    for entry in survey.entries(wanted=wanted):
         if not (verdict := survey.judge(entry)).keep and not survey.has_unsaved_work(entry):
-            size, shared = entry.size.freed(names_left), survey.unfreeable(entry) if path else 0
+            size, shared = entry.size.freed(names_left), survey.unfreeable(entry) if measure_sharing else 0
             yield Item(entry.facts.name, verdict.last_activity, max(size - shared, 0), entry.size.inodes, "", shared)
 
 

@@ -5,6 +5,7 @@ import errno
 import os
 
 from hermesd_tmp.linux.room import magic_of, room_at
+from hermesd_tmp.linux.syscalls import last_error
 from hermesd_tmp.rules.placement import Directory
 from hermesd_tmp.rules.space import Space
 
@@ -60,7 +61,7 @@ def sync_file_system(path: str) -> None:
 def punch_hole(fd: int, offset: int, length: int) -> None:
     """Free a range's blocks. The file's size and every writer's offset stay as they are."""
     if _fallocate(fd, _PUNCH_HOLE_KEEP_SIZE, offset, length):
-        raise _last_error()
+        raise last_error()
 
 
 def rename_noreplace(source_dir: int, source: str, target_dir: int, target: str) -> None:
@@ -68,7 +69,7 @@ def rename_noreplace(source_dir: int, source: str, target_dir: int, target: str)
     if hasattr(_libc, "renameat2"):
         if not _libc.renameat2(source_dir, os.fsencode(source), target_dir, os.fsencode(target), _RENAME_NOREPLACE):
             return
-        if (error := _last_error()).errno not in (errno.EINVAL, errno.ENOSYS):
+        if (error := last_error()).errno not in (errno.EINVAL, errno.ENOSYS):
             raise error
     if exists(target_dir, target):
         raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST))
@@ -82,8 +83,3 @@ def exists(directory: int | None, name: str) -> bool:
     except (FileNotFoundError, NotADirectoryError):
         return False
     return True
-
-
-def _last_error() -> OSError:
-    code = ctypes.get_errno()
-    return OSError(code, os.strerror(code))

@@ -20,7 +20,12 @@ def memfd_create(name: str) -> int:
     return _checked(_libc.memfd_create(name.encode(), _MFD_CLOEXEC))
 
 
+def last_error() -> OSError:
+    """Of a C library that was loaded with `use_errno`."""
+    return OSError(number := ctypes.get_errno(), os.strerror(number))
+
+
 def _checked(result: int) -> int:
     if result < 0:
-        raise OSError(number := ctypes.get_errno(), os.strerror(number))
+        raise last_error()
     return result

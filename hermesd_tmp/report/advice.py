@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.roots import Root
+from hermesd_tmp.cleanup.offers import unheld
 from hermesd_tmp.errors import Error
-from hermesd_tmp.linux.inodes import InodeMap
 from hermesd_tmp.linux.writers import OpenFile, kill_command
 from hermesd_tmp.rules.relief import Item, total
 from hermesd_tmp.rules.space import Amount
@@ -89,13 +89,10 @@ def command_for(home: Home, name: str) -> str:
 
 
 def _unheld(home: Home, roots: Sequence[Root], wanted: Callable[[str], bool] | None) -> list[Item]:
-    found, names_left = [], InodeMap()
+    found: list[Item] = []
     scope = Scope(max_age=0, roots=[root for root in roots if root.is_managed], patience=1)
     with contextlib.suppress(OSError, Error), surveying(home, scope) as survey:
-        for entry in survey.entries(wanted=wanted):
-            if not (verdict := survey.judge(entry)).keep and not survey.has_unsaved_work(entry):
-                size = max(entry.size.freed(names_left) - survey.unfreeable(entry), 0)
-                found.append(Item(entry.facts.name, verdict.last_activity, size, entry.size.inodes))
+        found.extend(unheld(survey, measure_sharing=True, wanted=wanted))
     return found
 
 
