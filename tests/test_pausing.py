@@ -303,12 +303,20 @@ def test_the_fewest_files_that_are_most_of_the_fall(growth, seconds_left, expect
     assert runaways(dict(enumerate(growth)), loss) == expected
 
 
-def test_a_writer_is_judged_from_when_it_was_first_seen():
+@pytest.mark.parametrize(
+    ("readings", "lost", "grown"),
+    [
+        ([(0, 100, None), (9000, 80, 500), (9001, 45, 535)], 55, 35),
+        ([(0, 750, 0), (5, 550, 200), (9000, 494, 200)], 256, 0),
+    ],
+)
+def test_a_writer_is_judged_from_when_it_was_first_seen_until_it_has_finished(readings, lost, grown):
     trail = Trail()
-    for at, free, sizes in [(0, 100, {}), (9000, 90, {(1, 1): 500}), (9001, 45, {(1, 1): 545})]:
-        trail.add(now := Sample(at, at, Gauge(free * MIB, 2048 * MIB), {k: v * MIB for k, v in sizes.items()}, {}))
+    for at, free, size in readings:
+        sizes = {} if size is None else {"file": size * MIB}
+        trail.add(now := Sample(at, at, Gauge(free * MIB, 2048 * MIB), sizes, {}))
     loss = trail.loss(now)
-    assert (loss.bytes, loss.grown) == (45 * MIB, {(1, 1): 45 * MIB})
+    assert (loss.bytes, loss.grown.get("file", 0)) == (lost * MIB, grown * MIB)
 
 
 @pytest.mark.parametrize(("steps", "is_critical"), [([0, 0, 600], False), ([1, 1, 600, 1], False), ([150] * 4, True)])

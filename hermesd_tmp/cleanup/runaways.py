@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from hermesd_tmp.cache.disks import Disk
 from hermesd_tmp.cleanup.pauses import Culprit, Pauses
+from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import mounts, process, writers
 from hermesd_tmp.linux.clock import file_time
 from hermesd_tmp.linux.disk import space_at
@@ -80,9 +81,10 @@ class Runaways:
     def _stop(self, disk: Disk, culprits: Sequence[Culprit]) -> list[Paused]:
         stopped, paths = self._pauses.stop(culprits), {each.path for each in culprits}
         if keys := {file.key for file in self._files if file.path in paths}:
-            self._list(writers.open_files(disk.device))  # a shell may have forked another writer meanwhile
-            self._listed_at = time.monotonic()
-            stopped += self._pauses.stop([each for key in keys if (each := self._pausable(disk, key))])
+            with contextlib.suppress(OSError, Error):  # those that are stopped have to be reported
+                self._list(writers.open_files(disk.device))  # a shell may have forked another writer meanwhile
+                self._listed_at = time.monotonic()
+                stopped += self._pauses.stop([each for key in keys if (each := self._pausable(disk, key))])
         self._verdicts.clear()
         for trail in self._trails if stopped else ():
             trail.clear()

@@ -11,6 +11,7 @@ from hermesd_tmp.rules.units import MIB
 _REACTION = 0.15  # seconds that a stop may take on a busy machine
 _NEAR = 5.0  # seconds before the mark; the first reading of /proc is the slow one
 _MOMENTS = 2.0
+_HAS_FINISHED = 2.0  # seconds without a write
 BLOCK = 4096
 _HERMES_PROGRAMS = ("hermes", "hermes-agent", "hermes-acp", "hermes-gateway")
 _HERMES_MODULES = ("hermes_cli", "gateway", "tui_gateway", "acp_adapter", "run_agent")
@@ -92,10 +93,10 @@ class Trail:
         lost, took = first.free - now.free, max(now.at - first.at, FASTEST_POLL)
         if lost < min(now.gauge.mark / 32, wanted):
             return Loss(now.gauge, first.file_time, 0, took, {}, {})
-        grown = {key: size - _first_size(key, recent) for key, size in now.sizes.items()}
-        written = {key: count - _first_count(key, recent) for key, count in now.written.items()}
-        written = {key: each for key, each in written.items() if 0 < each <= 3 * lost and self._is_steady(key, now)}
-        grown = {key: each for key, each in grown.items() if each > 0}
+        lately = next((each for each in reversed(recent) if now.at - each.at >= _HAS_FINISHED), first)
+        grown = _gains([each.sizes for each in recent], lately.sizes)
+        written = _gains([each.written for each in recent], lately.written)
+        written = {key: each for key, each in written.items() if each <= 3 * lost and self._is_steady(key, now)}
         return Loss(now.gauge, first.file_time, lost, took, grown, written)
 
     def rate(self, now: Sample) -> float:
@@ -119,12 +120,11 @@ def _has_newcomer(now: Sample, before: Sample) -> bool:
     return not (now.sizes.keys() <= before.sizes.keys() and now.written.keys() <= before.written.keys())
 
 
-def _first_size(key: FileKey, samples: Sequence[Sample]) -> int:
-    return next(each.sizes[key] for each in samples if key in each.sizes)
-
-
-def _first_count(key: str, samples: Sequence[Sample]) -> int:
-    return next(each.written[key] for each in samples if key in each.written)
+def _gains(readings: Sequence[Mapping[_Writer, int]], lately: Mapping[_Writer, int]) -> dict[_Writer, int]:
+    """Of each since it was first seen, unless it has written nothing lately."""
+    active = {key: now for key, now in readings[-1].items() if now != lately.get(key)}
+    gains = {key: now - next(each[key] for each in readings if key in each) for key, now in active.items()}
+    return {key: gain for key, gain in gains.items() if gain > 0}
 
 
 def gauges(space: Space, mark: Amount) -> tuple[Gauge, Gauge]:
