@@ -106,8 +106,8 @@ class Topic(Enum):
         "c05d7e1b94a3462f8b17e6a0f3d92c48",
         NOTICE,
         "A process was stopped for a moment",
-        "It would have filled the disk before room could be made, and went on within a second. This is logged once "
-        "for a process. Set hermesd_tmp.runaway to warn to prevent this.",
+        "At its speed it would have filled the disk before room could be made. It went on within a second. This is "
+        "logged once for a process. Set hermesd_tmp.runaway to warn to prevent this.",
     )
     JOB_RESUMED = About("3f6b08e5d7a2491c8e40b9c6a1d5f372", NOTICE, "A paused process goes on")
     SPACE_FILLING = About(

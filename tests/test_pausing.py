@@ -10,7 +10,7 @@ from support.world import IS_ROOT, MIB, OTHER_USER, require, until
 
 from hermesd_tmp import Error
 from hermesd_tmp.linux import process, writers
-from hermesd_tmp.rules.pausing import Gauge, Loss, Sample, Trail, is_hermes, runaways
+from hermesd_tmp.rules.pausing import Gauge, Loss, Sample, Trail, is_hermes, is_script, runaways
 
 # Numbered blocks of 256 KiB, at about 40 MiB a second. It fails at the first write that does.
 WRITER = """
@@ -79,6 +79,7 @@ def test_so_are_all_who_share_the_file_and_no_bystander(tight):
 
 CLOSING = {
     "frames": 'mkdir $TMPDIR/frames; exec "$0" -c "$1"',
+    "in the project": "cd $TMPDIR/../..; for n in $(seq 320); do head -c 256K /dev/zero > out$n; sleep 0.01; done",
     "a loop": "for n in $(seq 320); do head -c 256K /dev/zero >> $TMPDIR/data.bin; sleep 0.01; done",
 }
 FRAMES = """
@@ -97,7 +98,7 @@ def test_so_is_a_writer_that_keeps_no_file_open(any_disk, way):
     world.serve()
     event = world.events()
     writer = world.spawn("sh", "-ec", CLOSING[way], world.program[0], FRAMES, env=env)
-    assert event("job.paused")["path"].startswith(f"{world.cache}/")
+    assert event("job.paused")["path"].startswith(str(world.home) if way == "in the project" else f"{world.cache}/")
     until(lambda: is_stopped(writer.pid))
     (world.home / "download").unlink()
     world.sync()
@@ -148,12 +149,21 @@ def test_a_stop_that_relief_makes_needless_is_only_a_delay(small_disk):
     world = small_disk
     world.write("hermes_idle", bytes(50 * MIB), hours=30)
     world.fill_to(60 * MIB)
-    late = "import hermesd_tmp.cleanup.pauses as pauses; pauses._RELIEF_HAS = 30"
+    late = "import hermesd_tmp.cleanup.settling as settling; settling._RELIEF_HAS = 30"
     world.serve(env={"TEST_PRELUDE": SLOWED.format(call="Relief.for_pressure", seconds=1) + late})
     writer = start(world)
     assert writer.wait(60) == 0 and "hermes_idle" not in world.names()
     assert f"Process {writer.pid} " in world.logged("was stopped for a moment")
     assert "is paused" not in world.log() and "goes on" not in world.log()
+
+
+@pytest.mark.parametrize("writer", ["head -c {}K /dev/zero", "for n in $(seq {}); do printf %1024s; done"])
+def test_no_speed_gets_a_job_paused_that_ends_over_a_quarter_of_the_mark(world, writer):
+    world.small_disk("tmpfs", world.home, megabytes=512)
+    world.mkdir(world.cache)
+    world.serve()
+    world.sh(f"{writer.format((world.free() - 20 * MIB) // 1024)} > data.bin", env={"TMPDIR": str(world.cache)})
+    assert world.free() < 21 * MIB and "is paused" not in world.log()
 
 
 @pytest.mark.parametrize(("blocks", "is_paused"), [(30, True), (4, False)])
@@ -181,20 +191,97 @@ for number in range(5000):
 """
 
 
-@pytest.mark.parametrize("where", ["cache/terminal/many", "outside"])
-def test_a_writer_of_small_files_that_uses_up_the_inodes(world, where):
+def test_a_writer_of_small_files_that_uses_up_the_inodes(world):
     world.small_disk("ext4", world.home, megabytes=512, inodes=20_000)
     world.mkdir(world.cache)
     world.sh(f"mkdir other; cd other; seq {os.statvfs(world.home).f_favail - 2000} | xargs touch", cwd=world.home)
     world.serve()
-    argv, env = [world.program[0], "-c", SMALL_FILES, world.home / where], {"TMPDIR": str(world.cache)}
-    writer = world.spawn(*argv, env=env, stderr=subprocess.DEVNULL)
-    if where == "outside":
-        assert writer.wait(60) == 1 and "is paused" not in world.log()
-    else:
-        assert f"{writer.pid} " in (line := world.logged("is paused")) and f"{world.home / where};" in line
-        world.sh("rm -r other", cwd=world.home)
-        assert writer.wait(60) == 0
+    writer = world.spawn(world.program[0], "-c", SMALL_FILES, world.cache / "many", env={"TMPDIR": str(world.cache)})
+    assert f"{writer.pid} " in (line := world.logged("is paused")) and f"{world.cache}/many;" in line
+    world.sh("rm -r other", cwd=world.home)
+    assert writer.wait(60) == 0 and "stopped for a moment" not in world.log()
+
+
+GROUPS = {
+    "timeout": 'nohup timeout 600 "$@" > $TMPDIR/data.bin & until [ -e may_exit ]; do sleep 0.02; done',
+    "job control": 'set -m; "$@" > $TMPDIR/data.bin',
+}
+
+
+@pytest.mark.parametrize("way", GROUPS)
+def test_a_job_in_a_process_group_of_its_own_is_neither_hung_up_nor_left_behind(tight, way):
+    argv = ["bash", "-c", f"{GROUPS[way]} && exit", "-", tight.program[0], "-c", WRITER, 320]
+    script, data = tight.spawn(*argv, env={"TMPDIR": str(tight.cache)}), tight.cache / "data.bin"
+    tight.logged("is paused")
+    tight.write(tight.top / "may_exit")
+    assert is_stopped(script.pid)
+    (tight.home / "download").unlink()
+    assert script.wait(60) == 0
+    until(lambda: data.stat().st_size == 80 * MIB)
+
+
+def test_its_script_goes_on_when_the_writer_is_killed(tight):
+    argv = ["bash", "-c", 'timeout 600 "$@" > $TMPDIR/data.bin; exit 7', "-", tight.program[0], "-c", WRITER, 320]
+    script = tight.spawn(*argv, env={"TMPDIR": str(tight.cache)}, stderr=subprocess.DEVNULL)
+    tight.logged("is paused")
+    os.kill(until(lambda: max(row["pid"] for row in tight.client.status({})["paused"])), signal.SIGKILL)
+    assert script.wait(60) == 7
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [("bash -lic true", True), ("/bin/sh build.sh", True), ("bash -l", False), ("-bash", False), ("sh -s a", False)],
+)
+def test_telling_a_script_from_a_shell_that_stays(command, expected):
+    assert is_script([*command.split(), ""]) == expected and not is_script(["python", "-c", "pass"])
+
+
+SPILLING = """
+import os, tempfile, time
+names = []
+for number in range(40):
+    with tempfile.NamedTemporaryFile(prefix="spill", delete=False) as file:
+        names.append(file.name)
+        for _ in range(8):
+            file.write(bytes(262144))
+            file.flush()
+            time.sleep(0.01)
+assert all(map(os.path.exists, names))
+"""
+
+
+@pytest.mark.parametrize("hours", [1, 30])
+def test_what_it_has_made_does_not_count_as_idle_while_it_is_paused(tight, hours):
+    writer = tight.spawn(tight.program[0], "-c", SPILLING, env={"TMPDIR": str(tight.cache)})
+    tight.logged("is paused")
+    tight.next_sweep(hours)
+    for _ in range(3):  # each is worse, and calls for relief
+        tight.fill_to(tight.free() * 2 // 3, "more")
+        assert tight.json("new", "--need", "1G", code=1)
+    (tight.home / "download").unlink()
+    assert writer.wait(60) == 0
+
+
+@pytest.mark.parametrize(
+    "script", ['exec "$0" -c "$1"', CLOSING["a loop"], 'mkdir $TMPDIR/a; TMPDIR=$TMPDIR/a "$0" -c "$1"']
+)
+def test_advice_that_takes_its_files_ends_it_first(tight, script):
+    writer = tight.spawn("sh", "-ec", script, tight.program[0], SPILLING, env={"TMPDIR": str(tight.cache)})
+    tight.logged("is paused")
+    alert = until(lambda: next((each for each in tight.client.status({})["alerts"] if each["paused"]), None))
+    assert alert["cause"] == "cache" and "4.0 KiB" not in alert["message"]
+    tight.run("sh", "-c", f'alias hermesd-tmp="{" ".join(tight.program)}"\n{alert["advice"]["command"]}')
+    assert writer.wait(60) in (-signal.SIGTERM, 128 + signal.SIGTERM) and tight.free() > 50 * MIB
+
+
+def test_the_warning_follows_a_second_pause(tight, paused):
+    def size():
+        return [each["bytes"] for alert in tight.client.status({})["alerts"] for each in alert["paused"]]
+
+    first = until(size)[0]
+    os.truncate(tight.home / "download", (tight.home / "download").stat().st_size - 15 * MIB)
+    until(lambda: tight.log().count("is paused") == 2)
+    until(lambda: size() == [(tight.cache / "data.bin").stat().st_size] and size()[0] > first)
 
 
 @pytest.mark.parametrize("who", ["hermes", "hermes with the plugin", "terminal", "other user", "stranger", "warn"])
@@ -307,6 +394,7 @@ def test_the_fewest_files_that_are_most_of_the_fall(growth, seconds_left, expect
     ("readings", "lost", "grown"),
     [
         ([(0, 100, None), (9000, 80, 500), (9001, 45, 535)], 55, 35),
+        ([(0, 90, 0), (1, 70, 20)], 0, 0),
         ([(0, 750, 0), (5, 550, 200), (9000, 494, 200)], 256, 0),
     ],
 )

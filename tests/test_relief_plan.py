@@ -107,7 +107,7 @@ def test_each_step_only_when_the_earlier_ones_cannot_do(small_disk, monkeypatch)
             for _ in range(2):
                 runaways.look(disk, Amount(MARK, 0))
                 is_critical = world.free() < MARK / 4
-                data.write(bytes(MIB * 3 // 4))
+                data.write(bytes(min(world.free() * 2 // 3, MARK // 7)))
             is_paused = [row["pid"] for row in pauses.rows()] == [writer.pid]
             writer.kill()
         assert is_paused == (is_critical and chosen["runaway"] == "pause")

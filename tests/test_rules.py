@@ -193,6 +193,11 @@ def test_the_worse_of_two_readings_goes_by_what_is_short():
     assert space.worse_of(few_inodes, few_bytes, Amount(850, 20)) == few_bytes
 
 
+def test_a_fall_that_began_between_two_polls_is_not_understated():
+    samples = [(0, 200 * MIB), (15, 197 * MIB), (16, 167 * MIB)]
+    assert space.fill_rate(samples) == 30 * MIB
+
+
 def test_a_burst_is_no_trend():
     steady = [(second, 80 * GIB - second * 100 * MIB) for second in range(60)]
     burst = [(second, 80 * GIB - max(second - 54, 0) * 100 * MIB) for second in range(60)]

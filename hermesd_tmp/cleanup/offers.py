@@ -14,6 +14,7 @@ from hermesd_tmp.linux.inodes import InodeMap
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.relief import Item, Step
 from hermesd_tmp.rules.units import MIB
+from hermesd_tmp.survey.paused_work import idled_by_a_pause
 from hermesd_tmp.survey.scan import Survey
 
 _REUSE = 20  # a list is reused for this many times as long as it took to make
@@ -52,7 +53,11 @@ class Offers:
             items = list(unheld(survey, measure_sharing=bool(path)))
             self._idle[key] = start + _REUSE * (time.monotonic() - start), items
         cutoff = survey.now - survey.settings.max_age
-        return [item for item in self._idle[key][1] if (item.since <= cutoff) == (step is Step.EXPIRE)]
+        items = [item for item in self._idle[key][1] if (item.since <= cutoff) == (step is Step.EXPIRE)]
+        if step is Step.EVICT and items:
+            is_wanted = idled_by_a_pause(run.home, survey.settings.min_idle)
+            return [item for item in items if not is_wanted(item.since)]
+        return items
 
     def _trimmable(self, home: Home, path: str) -> list[Item]:
         if self._being_written is None:

@@ -8,7 +8,7 @@ import contextlib
 import signal
 import threading
 import time
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from hermesd_tmp.cache.home import Home
@@ -19,22 +19,21 @@ from hermesd_tmp.events import Topic
 from hermesd_tmp.linux import disk, locks, mounts, process, writers
 from hermesd_tmp.linux.guard import Guard
 from hermesd_tmp.linux.waiting import may_wait
-from hermesd_tmp.rules.pausing import has_room
 from hermesd_tmp.rules.problems import Problem
-from hermesd_tmp.rules.space import marks
+from hermesd_tmp.rules.space import is_short, marks
 from hermesd_tmp.rules.text import escape, printable
 from hermesd_tmp.state.ledger import Paused
 
 _GUARD_WAITS = 5  # seconds, for the next daemon
 _GUARD_STANDS_BY = 3.0
 _STOP_TAKES = 2.0  # a process that is inside a long write stops only when that ends
-_RELIEF_HAS, _GLANCE = 1.0, 0.005  # seconds in which to make a pause needless, before anybody is told of it
 
 
 class Culprit(NamedTuple):
     home: Home
     path: str  # that it fills the disk with
     identities: Sequence[str]
+    scripts: Sequence[str] = ()  # shells that have to be stopped first, the outermost first
 
 
 class Pauses:
@@ -51,7 +50,9 @@ class Pauses:
         self._saved: dict[str, Paused] | None = None  # None until they are loaded
         self._is_closed = False
         self._stopped_at: dict[str, float] = {}
-        self._untold: dict[str, Home] = {}  # stopped, while relief has its turn
+        self._scripts: set[str] = set()
+        self._seen_stopped: set[str] = set()
+        self._untold: dict[str, Home] = {}  # stopped, and not settled yet
         self._delayed: set[str] = set()  # of which the journal has heard that this was enough
         self._guard = Guard([*process.python_calling(__name__, "guard"), self._top.path], _GUARD_WAITS)
         self._guard_until = 0.0
@@ -69,7 +70,7 @@ class Pauses:
                 self._post_guard()
 
     def stop(self, culprits: Iterable[Culprit]) -> list[Paused]:
-        """Only that. `settle` has to follow."""
+        """Only that. It has to be settled."""
         self.load()
         with self._lock:
             new = {key: each for each in culprits for key in each.identities if key not in self.known}
@@ -79,26 +80,27 @@ class Pauses:
             new = {key: each for key, each in new.items() if writers.send(key, signal.SIGSTOP)}
             rows = {key: Paused(key, each.home.runtime.clock(), each.path, False) for key, each in new.items()}
             self._stopped_at |= dict.fromkeys(new, time.monotonic())
+            self._scripts |= {key for key, each in new.items() if key in each.scripts}
             self._untold |= {key: each.home for key, each in new.items()}
             self.known = self.known | rows
             return list(rows.values())
 
-    def settle(self, stopped: Sequence[Paused], may_get_room: Callable[[], bool]) -> None:
-        """A stop for which relief makes room at once is only a delay. Any other is told of as a pause."""
-        deadline = time.monotonic() + _RELIEF_HAS
-        try:
-            self._save()
-            with contextlib.suppress(OSError):
-                while True:
-                    is_last = not may_get_room() or time.monotonic() > deadline
-                    if self._has_room(stopped[0].path):
-                        self._let_go(stopped, "there is room again", for_good=False)
-                    elif not is_last:
-                        time.sleep(_GLANCE)
-                        continue
-                    break
-        finally:
-            self._tell_of(stopped)
+    @contextlib.contextmanager
+    def on_a_leash(self, stopped: Sequence[Paused]) -> Iterator[None]:
+        """The writers among these run, and are stopped again at the end unless they have been let go."""
+
+        def send(number: int) -> None:
+            with self._lock:
+                for row in self._current(running):
+                    signallers[row.process](number)
+                    self._stopped_at[row.process] = time.monotonic()
+
+        running = [row for row in stopped if row.process not in self._scripts]
+        with contextlib.ExitStack() as stack:
+            signallers = {row.process: stack.enter_context(writers.signaller(row.process)) for row in running}
+            stack.callback(send, signal.SIGSTOP)
+            send(signal.SIGCONT)
+            yield
 
     def resume(self, pids: Collection[int] | None, why: str, for_good: bool) -> list[dict[str, Any]]:
         """These and whoever was paused with them, or else all. `for_good`, they are not paused again."""
@@ -108,23 +110,28 @@ class Pauses:
         for pid in set(pids or ()) - paused.keys():
             raise Error("not_found", f"process {pid} was not paused here", "hermesd-tmp status shows which are")
         paths = {row.path for pid, row in paused.items() if pids is None or pid in pids}
-        self._tell_of(chosen := [row for row in paused.values() if row.path in paths])
-        return self._let_go(chosen, why, for_good)
+        self.tell_of(chosen := [row for row in paused.values() if row.path in paths])
+        return self.let_go(chosen, why, for_good)
 
     def review(self) -> None:
         """Let those go on that have room again, and forget those that have ended."""
         self.load()
-        if ended := {key for key in (*self.known, *list(self._delayed)) if not process.pid_if_alive(key)}:
+        known = self.known
+        if ended := {key for key in (*known, *list(self._delayed)) if not process.pid_if_alive(key)}:
+            # One that was never seen stopped had only been about to end.
+            bereft = {known[key].path for key in ended & known.keys() if key in self._seen_stopped}
             with self._lock:
                 self._delayed -= ended
                 self._forget(ended)
+            rest = [row for row in self.known.values() if row.path in bereft and not row.is_resumed]
+            self.let_go(rest, "a process that was paused with it has ended", for_good=False)
         paused = [row for row in self.known.values() if not row.is_resumed]
         for path in {row.path for row in paused}:
             with contextlib.suppress(OSError):
                 self._review(path, [row for row in paused if row.path == path])
         with self._lock:
             self._post_guard()
-        self._save()
+        self.save()
 
     def close(self) -> None:
         with self._lock:
@@ -133,6 +140,42 @@ class Pauses:
             self.resume(None, "the daemon is stopping", for_good=False)
         with self._lock:
             self._post_guard()
+
+    def tell_of(self, stopped: Sequence[Paused]) -> None:
+        with self._lock:
+            for row in self._current(stopped):
+                with contextlib.suppress(OSError):
+                    if (pid := process.pid_if_alive(row.process)) and (found := process.find(pid)) and found.is_stopped:
+                        self._seen_stopped.add(row.process)
+                if home := self._untold.pop(row.process, None):
+                    for each in self.rows([row]):
+                        home.emit(Topic.JOB_PAUSED, str(_problem(each)), **each)
+
+    def let_go(self, paused: Sequence[Paused], why: str, for_good: bool) -> list[dict[str, Any]]:
+        if paused:
+            self._before_resuming()
+        with self._lock:
+            paused = self._current(paused)
+            rows = self.rows(paused)
+            for row in paused:
+                self._tell_of_going_on(row, why)
+            # Children first, or a shell with job control would find its job stopped.
+            for row in sorted(paused, key=lambda row: process.age_rank(row.process), reverse=True):
+                writers.send(row.process, signal.SIGCONT)
+            if for_good:
+                self.known = self.known | {row.process: row._replace(is_resumed=True) for row in paused}
+                self._seen_stopped -= {row.process for row in paused}
+            else:
+                self._forget({row.process for row in paused})
+            self._post_guard()
+        self.save()
+        return rows
+
+    def save(self) -> None:
+        with self._ledger_lock:
+            if (known := self.known) != self._saved:
+                self._top.ledger.save_paused(list(known.values()))
+                self._saved = known
 
     def load(self) -> None:
         if self._saved is None:
@@ -159,49 +202,25 @@ class Pauses:
 
     def _review(self, path: str, rows: list[Paused]) -> None:
         states = [found for row in rows if (pid := process.pid_if_alive(row.process)) and (found := process.find(pid))]
+        self._seen_stopped.update(each.identity for each in states if each.is_stopped)
         is_settled = all(time.monotonic() - self._stopped_at.get(row.process, 0) > _STOP_TAKES for row in rows)
         if any(writers.is_told_to_end(each.pid) for each in states):
-            self._let_go(rows, "it has been told to end", for_good=False)
+            self.let_go(rows, "it has been told to end", for_good=False)
         elif is_settled and not any(each.is_stopped for each in states):
-            self._let_go(rows, "somebody has let it go on", for_good=True)
+            self.let_go(rows, "somebody has let it go on", for_good=True)
         elif all(home.settings.runaway != "pause" for home in self._homes.discover()):
-            self._let_go(rows, "runaway is set to warn", for_good=False)
+            self.let_go(rows, "runaway is set to warn", for_good=False)
         elif self._has_room(path):
-            self._let_go(rows, "there is room again", for_good=False)
+            self.let_go(rows, "there is room again", for_good=False)
 
     def _has_room(self, path: str) -> bool:
         self._top.reach.check(path)
         space = disk.space_at(path)
-        return all(has_room(space, marks(space, home.settings.min_free)) for home in self._homes.discover())
+        return not any(is_short(space, marks(space, home.settings.min_free)) for home in self._homes.discover())
 
     def _current(self, rows: Iterable[Paused]) -> list[Paused]:
         """Without those that have gone on since, even if they have been stopped again."""
         return [row for row in rows if self.known.get(row.process) is row]
-
-    def _tell_of(self, stopped: Sequence[Paused]) -> None:
-        with self._lock:
-            for row in self._current(stopped):
-                if home := self._untold.pop(row.process, None):
-                    for each in self.rows([row]):
-                        home.emit(Topic.JOB_PAUSED, str(_problem(each)), **each)
-
-    def _let_go(self, paused: Sequence[Paused], why: str, for_good: bool) -> list[dict[str, Any]]:
-        if paused:
-            self._before_resuming()
-        with self._lock:
-            paused = self._current(paused)
-            rows = self.rows(paused)
-            for row in paused:
-                self._tell_of_going_on(row, why)
-            for row in paused:
-                writers.send(row.process, signal.SIGCONT)
-            if for_good:
-                self.known = self.known | {row.process: row._replace(is_resumed=True) for row in paused}
-            else:
-                self._forget({row.process for row in paused})
-            self._post_guard()
-        self._save()
-        return rows
 
     def _tell_of_going_on(self, row: Paused, why: str) -> None:
         home = self._untold.pop(row.process, None)
@@ -219,12 +238,8 @@ class Pauses:
         for key in identities:
             self._stopped_at.pop(key, None)
             self._untold.pop(key, None)
-
-    def _save(self) -> None:
-        with self._ledger_lock:
-            if (known := self.known) != self._saved:
-                self._top.ledger.save_paused(list(known.values()))
-                self._saved = known
+            self._seen_stopped.discard(key)
+            self._scripts.discard(key)
 
     def _post_guard(self, new: Collection[str] = ()) -> None:
         paused = [*new, *(key for key, row in self.known.items() if not row.is_resumed)]
@@ -240,8 +255,8 @@ def guard(root: str, *identities: str) -> None:
     pauses.load()
     if not locks.is_held(root, locks.Lock.DAEMON):
         pauses.resume(None, "no daemon runs", for_good=False)
-    for identity in set(identities) - pauses.known.keys():  # the disk was too full for its record
-        writers.send(identity, signal.SIGCONT)
+    for identity in sorted(set(identities) - pauses.known.keys(), key=process.age_rank, reverse=True):
+        writers.send(identity, signal.SIGCONT)  # the disk was too full for its record
 
 
 def _problem(row: dict[str, Any]) -> Problem:

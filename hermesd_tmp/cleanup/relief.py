@@ -23,6 +23,7 @@ from hermesd_tmp.rules.space import Amount, is_short, marks, shortfall, target
 from hermesd_tmp.rules.text import counted
 from hermesd_tmp.rules.units import MINUTE, format_size
 from hermesd_tmp.survey import leaks
+from hermesd_tmp.survey.paused_work import idled_by_a_pause
 from hermesd_tmp.survey.scan import Scope
 
 _SMALL_PER_SYNC = 100
@@ -133,6 +134,7 @@ class Relief:
         self.has_seen_leak = True
         self._trim_every_log([giver], gain, path)
         scope = dataclasses.replace(_scope(home, giver.roots), max_age=leak_rules.MIN_IDLE)
+        is_wanted = idled_by_a_pause(home, leak_rules.MIN_IDLE)
         with cleaning(home, Actor.LEAK, scope) as run:
             for name in leak.oldest_first[: -leak_rules.SPARED] if is_short(gain.space(), giver.mark) else ():
                 home.runtime.heartbeat()
@@ -144,6 +146,7 @@ class Relief:
                     or not entry
                     or entry.facts.used
                     or leak_rules.was_used(member)
+                    or is_wanted(member.changed)
                     or run.survey.judge(entry).keep
                 ):
                     continue

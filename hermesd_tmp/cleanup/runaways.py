@@ -21,13 +21,17 @@ from hermesd_tmp.rules import pausing as rules
 from hermesd_tmp.rules.fall import Fall
 from hermesd_tmp.rules.pausing import FileKey, Loss, Sample, Trail
 from hermesd_tmp.rules.space import Amount, Space
+from hermesd_tmp.rules.units import MINUTE
 from hermesd_tmp.state.ledger import Paused
 from hermesd_tmp.survey import makers
+from hermesd_tmp.survey.footprints import Footprints
 from hermesd_tmp.survey.growth import what_grew
 
 _LOOK_AGAIN = 2.0  # at a process, which may have started another program since
 _VERDICT_LASTS = 0.25
 _TURN = 0.5  # seconds; writers that share a fall may take turns, and not all show in the last of it
+_AFTER_A_STOP = 0.25  # the part of the usual fall that is enough to blame the next writer
+_STOP_TAKES = 0.02  # for a shell that waits
 _LISTING, _LISTING_IN_HASTE = 0.1, 0.3  # the share of the time that reading /proc may take
 
 
@@ -44,9 +48,10 @@ class Runaways:
         self._pauses, self._trails = pauses, (Trail(), Trail())
         self._files: list[OpenFile] = []
         self._makers: dict[str, makers.Maker] = {}
-        self._directories: dict[int, str] = {}  # where each process was last seen writing
+        self._footprints = Footprints()
         self._pids: set[int] = set()  # that have been looked at
         self._listed_at = self._listing_took = self._pids_stale_at = 0.0
+        self._stopped_at = float("-inf")
         self._in_ram = self._is_urgent = self._is_explained = False
         self._verdicts: dict[Hashable, tuple[float, Culprit | None]] = {}
         self._known: Mapping[str, Paused] = {}  # when those were reached
@@ -64,31 +69,47 @@ class Runaways:
                 due = due or self._judge(disk, trail, now)
         return Look(space, self._is_urgent, self._stop(disk, due) if due else [])
 
+    def start_afresh(self) -> None:
+        """What stopped writers have taken must not hide the next one. From any thread."""
+        self._trails, self._stopped_at = (Trail(), Trail()), time.monotonic()
+
     def _judge(self, disk: Disk, trail: Trail, now: Sample) -> list[Culprit]:
         """Those that have to be stopped now."""
         trail.add(now)
-        loss, rate = trail.loss(now), trail.rate(now)
+        least = _AFTER_A_STOP if time.monotonic() < self._stopped_at + MINUTE else 1.0
+        loss, rate = trail.loss(now, least), trail.rate(now)
         is_urgent, is_critical = now.gauge.is_urgent(rate), now.gauge.is_critical(rate)
         if is_urgent:
             self._is_urgent, self._is_explained = True, sum(loss.grown.values()) > 0.75 * loss.bytes
+        if is_critical and loss.written and now.gauge.is_soon_full(rate):
+            self._is_urgent = True  # to catch one of them with a file open
         if not ((is_critical or is_urgent) and (culprits := self._behind(disk, loss))):
             return []
-        culprits = self._behind(disk, trail.loss(now, _TURN)) + culprits
+        culprits = self._behind(disk, trail.loss(now, least, _TURN)) + culprits
         if not is_critical:
             self._pauses.prepare()
         return culprits if is_critical else []
 
     def _stop(self, disk: Disk, culprits: Sequence[Culprit]) -> list[Paused]:
-        stopped, paths = self._pauses.stop(culprits), {each.path for each in culprits}
+        stopped, paths = self._stop_in_order(culprits), {each.path for each in culprits}
         if keys := {file.key for file in self._files if file.path in paths}:
             with contextlib.suppress(OSError, Error):  # those that are stopped have to be reported
                 self._list(writers.open_files(disk.device))  # a shell may have forked another writer meanwhile
                 self._listed_at = time.monotonic()
-                stopped += self._pauses.stop([each for key in keys if (each := self._pausable(disk, key))])
+                stopped += self._stop_in_order([each for key in keys if (each := self._pausable(disk, key))])
         self._verdicts.clear()
-        for trail in self._trails if stopped else ():
-            trail.clear()
+        if stopped:
+            self.start_afresh()
         return stopped
+
+    def _stop_in_order(self, culprits: Sequence[Culprit]) -> list[Paused]:
+        stopped = []
+        for culprit in culprits:
+            for script in culprit.scripts:
+                if rows := self._pauses.stop([culprit._replace(identities=[script])]):
+                    writers.wait_until_stopped(script, _STOP_TAKES)
+                    stopped += rows
+        return stopped + self._pauses.stop(culprits)
 
     def _behind(self, disk: Disk, loss: Loss) -> list[Culprit]:
         if sum(loss.grown.values()) <= loss.bytes / 2:
@@ -98,13 +119,17 @@ class Runaways:
 
     def _by_count(self, disk: Disk, loss: Loss) -> list[Culprit]:
         """No open file explains the fall, as under `tar x` or a loop that appends. The kernel counts what each process
-        writes, but not where. So the count has to match the fall, and the cache has to show it.
+        writes, but not where. So the count has to match the fall, and its files have to be found on this disk.
         """
-        growth = {key: each for key, each in loss.written.items() if self._verdict(key, partial(self._maker, key))}
-        if not (chosen := rules.runaways(growth, loss)):
+        found = {key: each for key in loss.written if (each := self._verdict(key, partial(self._maker, key)))}
+        if not (chosen := rules.runaways({key: loss.written[key] for key in found}, loss)):
             return []
-        culprit = self._verdict((loss.gauge.of_inodes, *sorted(chosen)), partial(self._in_cache, disk, loss, chosen))
-        return [culprit] if culprit else []
+        for key in chosen:
+            self._footprints.glance(self._makers[key].process, disk.device, loss.since)
+        if not (path := self._footprints.common_directory(chosen)):
+            grown = self._verdict((loss.gauge.of_inodes, *sorted(chosen)), partial(self._in_cache, disk, loss, chosen))
+            path = grown and grown.path
+        return [found[key]._replace(path=path) for key in chosen] if path else []
 
     def _verdict(self, about: Hashable, reach: Callable[[], Culprit | None]) -> Culprit | None:
         """A recent one stands. One that found nobody is soon reached again, unless that is dear."""
@@ -124,13 +149,11 @@ class Runaways:
             found = process.find(maker.process.pid)
             is_free = found and found.identity == identity and identity not in self._pauses.known
             if found and is_free and maker.home.settings.runaway == "pause" and self._may_stop(found):
-                return Culprit(maker.home, "", [identity])
+                return Culprit(maker.home, "", [identity], self._scripts_above(found))
         return None
 
     def _in_cache(self, disk: Disk, loss: Loss, identities: Sequence[str]) -> Culprit | None:
-        pids = [self._makers[key].process.pid for key in identities]
-        hints = [self._directories[pid] for pid in pids if pid in self._directories]
-        of_inodes = loss.gauge.of_inodes
+        hints, of_inodes = self._footprints.directories(identities), loss.gauge.of_inodes
         fall = Fall(loss.since, loss.bytes // rules.BLOCK if of_inodes else loss.bytes, of_inodes)
         for home, roots in disk.roots.items():
             for root in (root for root in roots if root.is_managed):
@@ -152,8 +175,6 @@ class Runaways:
 
     def _list(self, files: list[OpenFile]) -> None:
         self._files = [file for file in files if file.is_written]
-        self._directories = {pid: each for pid, each in self._directories.items() if pid in self._pids}
-        self._directories |= {file.pid: os.path.dirname(file.path) for file in self._files}
 
     def _list_makers(self, disk: Disk) -> None:
         if (now := time.monotonic()) >= self._pids_stale_at:
@@ -162,11 +183,12 @@ class Runaways:
         new = makers.find(disk.homes, self._pids - before | {file.pid for file in self._files}, self._files)
         self._makers = {key: each for key, each in self._makers.items() if each.process.pid in self._pids}
         self._makers |= {each.process.identity: each for each in new}
+        self._footprints.keep_only(self._makers)
 
     def _pausable(self, disk: Disk, key: FileKey) -> Culprit | None:
         """With those of the file's writers that may be stopped."""
         files = {file.pid: file for file in self._files if file.key == key and file.pid != process.own_pid()}
-        identities, paths = [], [file.path for file in files.values()][:1]
+        identities, scripts, paths = [], [], [file.path for file in files.values()][:1]
         for pid, file in files.items():
             with contextlib.suppress(OSError):
                 found = process.find(pid)
@@ -177,11 +199,21 @@ class Runaways:
                         return None
                 elif self._may_stop(found):
                     identities.append(found.identity)
+                    scripts += self._scripts_above(found)
                     paths += writers.temp_directories(pid)
         home = makers.home_of(disk.homes, paths)
         if not identities or home is None or home.settings.runaway != "pause":
             return None
-        return Culprit(home, paths[0], identities)
+        return Culprit(home, paths[0], identities, scripts)
+
+    def _scripts_above(self, writer: process.Process) -> list[str]:
+        """Where the writer is in a process group of its own, as under `timeout` or `set -m`. If the script that started
+        it were to exit, the kernel would send that group SIGHUP; with job control it would run its next command.
+        """
+        script = process.group_parent(writer)
+        if script and self._may_stop(script) and rules.is_script(process.argv_of(script.pid)):
+            return [*self._scripts_above(script), script.identity]
+        return []
 
     def _may_stop(self, found: process.Process) -> bool:
         """A terminal's shell would run the rest of the line. One that is stopped already is not ours to resume."""

@@ -30,6 +30,7 @@ from hermesd_tmp.rules.relief import Outcome, cannot_wait
 from hermesd_tmp.rules.space import Amount, Episode, Space
 from hermesd_tmp.rules.text import escape, shown
 from hermesd_tmp.rules.units import MINUTE, format_size
+from hermesd_tmp.state.ledger import Paused
 
 _REMIND = 15 * MINUTE
 _SAMPLE_GAP = 0.5
@@ -48,7 +49,7 @@ class DiskMonitor:
         self._relief, self._loop = Relief(), asyncio.get_running_loop()
         self._relieving = Job("Freeing space", worker, RELIEF, top.emit)
         self._diagnosis = Job("Finding what fills the disk", worker, EVENTS, top.emit)
-        self.lookout = Lookout(pauses, lambda moment: self._relieved_since > moment or not self._disk.roots)
+        self.lookout = Lookout(pauses, self._is_busy)
         self._disk, self._history = disk, History()
         self._fall: Fall | None = None  # that brought the disk to its worst
         self._speed = self._polled_at = 0.0
@@ -58,6 +59,7 @@ class DiskMonitor:
         self._rate = self._forecast_until = self._announced_at = 0.0
         self._announced: Topic | None = None
         self._worst: Space | None = None  # what started the episode
+        self._diagnosed_with: list[Paused] = []
         self._outcome = Outcome()  # of the episode so far
         self._after_relief: Space | None = None
         self.space = Space(0, 0, 0, 0)
@@ -139,12 +141,21 @@ class DiskMonitor:
             self._diagnose(space, self.alerts.keys() & marks.keys(), None, untold)
         elif self._announced and not state:
             self._all_clear(space)
+        elif self.alerts and self._paused() != self._diagnosed_with:
+            self._diagnose(space, self.alerts.keys() & marks.keys(), None, set())
         return min(delay, 1.0) if state else delay
+
+    def _is_busy(self, since: float) -> bool:
+        """From any thread."""
+        return self._diagnosis.is_running or (bool(self._disk.roots) and self._relieved_since <= since)
+
+    def _paused(self) -> list[Paused]:
+        return self._pauses.on(self._disk.device) if self._pauses.known else []
 
     def _states(self, space: Space, mark: Amount, now: float) -> set[State]:
         is_falling = bool(self._falling_since) and not self._episode.low
         facts = {
-            State.PAUSED: self._pauses.known and self._pauses.on(self._disk.device),
+            State.PAUSED: self._paused(),
             State.LOW: rules.is_short(space, mark),
             State.EVICTED: self._outcome.evicted,
             State.TRIMMED: self._outcome.trimmed,
@@ -202,10 +213,12 @@ class DiskMonitor:
         self, space: Space, homes: Collection[Home], news: Topic | None, untold: set[State] | None = None
     ) -> None:
         disk, mark, is_low = self._disk, self._mark(space), self._episode.low
+        if news or untold is not None:
+            self._diagnosed_with = self._paused()
         fall = self._fall if is_low else self._history.fall(space, Amount(min(mark.bytes, int(self._rate * 20)), 0))
 
         def work() -> Alert:  # it is queued behind relief
-            if news or untold:
+            if news or untold is not None:
                 measure_growth(disk, fall)
             paused = self._pauses.on(disk.device)
             return diagnose(disk, Situation(space, mark, is_low, self._rate, fall, self._outcome, paused, self._began))

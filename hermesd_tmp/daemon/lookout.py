@@ -3,22 +3,25 @@
 import contextlib
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from hermesd_tmp.cache.disks import Disk
 from hermesd_tmp.cleanup.pauses import Pauses
 from hermesd_tmp.cleanup.runaways import Runaways
+from hermesd_tmp.cleanup.settling import settle
 from hermesd_tmp.errors import Error
 from hermesd_tmp.rules import pausing as rules
 from hermesd_tmp.rules.space import MIN_POLL, Amount, Space
+from hermesd_tmp.state.ledger import Paused
 
 _LINGERS = 1.0  # seconds after the disk was last moments from full
 
 
 class Lookout:
-    def __init__(self, pauses: Pauses, has_relief_run_since: Callable[[float], bool]) -> None:
+    def __init__(self, pauses: Pauses, is_busy: Callable[[float], bool]) -> None:
+        """`is_busy` says whether the work that a stop at that moment calls for is still to finish."""
         self.stopped_at = float("-inf")  # a writer, the last time
-        self._pauses, self._runaways, self._has_relief_run_since = pauses, Runaways(pauses), has_relief_run_since
+        self._pauses, self._runaways, self._is_busy = pauses, Runaways(pauses), is_busy
         self._lock = threading.Lock()
         self._subject: tuple[Disk, Amount] | None = None  # once it has been near its mark
         self._is_awake, self._awake_until = False, 0.0
@@ -66,10 +69,17 @@ class Lookout:
         with contextlib.suppress(OSError, Error):
             space, is_urgent, stopped = self._runaways.look(disk, mark)
             if stopped:
-                self.stopped_at = now = time.monotonic()
-                arguments = stopped, lambda: not self._has_relief_run_since(now)
-                threading.Thread(target=self._pauses.settle, args=arguments, name="settle", daemon=True).start()
+                self.stopped_at = time.monotonic()
+                arguments = stopped, disk, mark, self.stopped_at
+                threading.Thread(target=self._settle, args=arguments, name="settle", daemon=True).start()
             if is_urgent or stopped:
                 self.wake()
             return rules.time_to_next_look(space)
         return None
+
+    def _settle(self, stopped: Sequence[Paused], disk: Disk, mark: Amount, since: float) -> None:
+        try:
+            settle(self._pauses, stopped, disk.path, mark, lambda: self._is_busy(since))
+        finally:
+            self._runaways.start_afresh()
+            self._pauses.tell_of(stopped)

@@ -22,6 +22,8 @@ class Process(NamedTuple):
     is_kernel: bool
     has_terminal: bool = False
     is_stopped: bool = False
+    group: int = 0
+    session: int = 0
 
     @property
     def identity(self) -> str:
@@ -58,7 +60,8 @@ def find(pid: int) -> Process | None:
     if len(fields) < 20 or (fields[0] in b"ZX" and int(fields[17]) <= 1):
         return None
     is_kernel = bool(int(fields[6]) & _KERNEL_THREAD)
-    return Process(pid, int(fields[1]), int(fields[19]), is_kernel, fields[4] != b"0", fields[0] in b"Tt")
+    state = fields[4] != b"0", fields[0] in b"Tt", int(fields[2]), int(fields[3])
+    return Process(pid, int(fields[1]), int(fields[19]), is_kernel, *state)
 
 
 def pid_if_alive(identity: str) -> int | None:
@@ -170,6 +173,25 @@ def python_calling(module: str, function: str) -> list[str]:
     top = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
     code = f"import sys; sys.path.insert(0, sys.argv[1]); from {module} import {function}; {function}(*sys.argv[2:])"
     return [sys.executable, "-c", code, top]
+
+
+def children_of(pid: int) -> list[int]:
+    """Those of its main thread."""
+    return [int(word) for word in read_proc(f"/proc/{pid}/task/{pid}/children").split()]
+
+
+def group_parent(member: Process) -> Process | None:
+    """The parent of its process group, if that is in the same session."""
+    found: Process | None = member
+    while found and found.group == member.group:
+        found = find(found.parent) if found.parent else None
+    return found if found and found.session == member.session else None
+
+
+def age_rank(identity: str) -> tuple[int, int]:
+    """Parents sort before their children."""
+    pid, ticks, _, _ = _parts(identity)
+    return ticks, pid
 
 
 def lineage(pid: int) -> frozenset[int]:

@@ -8,7 +8,7 @@ import signal
 import stat
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
 from hermesd_tmp.linux import mounts, process, syscalls
@@ -98,6 +98,14 @@ def is_told_to_end(pid: int) -> bool:
     return any(int(mask, 16) & _ENDING for mask in pending)
 
 
+def wait_until_stopped(identity: str, patience: float) -> None:
+    deadline = time.monotonic() + patience
+    with contextlib.suppress(OSError):
+        pid = process.pid_if_alive(identity)
+        while pid and (found := process.find(pid)) and not found.is_stopped and time.monotonic() < deadline:
+            time.sleep(0.0002)
+
+
 def kill_command(pids: Collection[int]) -> str:
     """The one that ends them. An interactive shell, as Hermes runs a background job in, ignores a plain `kill`."""
     masks = []
@@ -108,18 +116,26 @@ def kill_command(pids: Collection[int]) -> str:
     return " ".join(["kill", *["-KILL"] * is_ignored, *map(str, sorted(pids))])
 
 
-def send(identity: str, number: int) -> bool:
-    """Through a pidfd, so that it can never reach the next owner of the pid. False if the process is gone."""
-    try:
-        if not (pid := process.pid_if_alive(identity)):
-            return False
-        fd = syscalls.pidfd_open(pid)
-        try:
-            if process.pid_if_alive(identity) != pid:
-                return False
-            syscalls.pidfd_send_signal(fd, number)
-        finally:
-            os.close(fd)
-    except ProcessLookupError:
+@contextlib.contextmanager
+def signaller(identity: str) -> Iterator[Callable[[int], bool]]:
+    """Through a pidfd, so that it can never reach the next owner of the pid. It gives False if the process is gone."""
+
+    def send(number: int) -> bool:
+        with contextlib.suppress(ProcessLookupError):
+            if fd is not None:
+                syscalls.pidfd_send_signal(fd, number)
+                return True
         return False
-    return True
+
+    with contextlib.ExitStack() as stack:
+        fd = None
+        with contextlib.suppress(ProcessLookupError):
+            if pid := process.pid_if_alive(identity):
+                stack.callback(os.close, opened := syscalls.pidfd_open(pid))
+                fd = opened if process.pid_if_alive(identity) == pid else None
+        yield send
+
+
+def send(identity: str, number: int) -> bool:
+    with signaller(identity) as send_it:
+        return send_it(number)

@@ -1,5 +1,6 @@
 """The one command that would free space now, and how much."""
 
+import collections
 import contextlib
 import fnmatch
 import math
@@ -21,6 +22,7 @@ from hermesd_tmp.rules.text import counted, escape, is_plain, named, shell_word
 from hermesd_tmp.rules.units import HOUR, MIB, MINUTE, format_size
 from hermesd_tmp.rules.verdict import Reason
 from hermesd_tmp.survey.leaks import Leak
+from hermesd_tmp.survey.paused_work import started_at
 from hermesd_tmp.survey.scan import Scope, surveying
 
 _AGES = {"24h": 24 * HOUR, "6h": 6 * HOUR, "1h": HOUR, "10min": 10 * MINUTE, "1min": MINUTE, "0": 0}
@@ -61,14 +63,15 @@ def advise(home: Home | None, roots: Sequence[Root], blame: Blame, need: Amount)
     summary, prefix = home.inventory.summary.within(roots), blame.leak and f"{blame.leak.prefix}*"
     suspects = {line.name for line in (*summary.largest, *summary.growing)}
     few = _unheld(home, roots, lambda name: name in suspects or bool(prefix and fnmatch.fnmatchcase(name, prefix)))
-    blamed = [*_of_the_cause(home, few, blame), *_of_the_leak(home, few, blame.leak)]
-    first = [*endings, *blamed] if blame.paused else blamed
+    blamed = [*_of_the_cause(home, few, blame), *_of_the_leak(home, few, blame)]
+    first = [*endings, *_of_the_paused(home, blame), *blamed] if blame.paused else blamed
     if (best := _best(first, need)) and _meets(best, need):
         return best
     spare = _unheld(home, roots, None)
-    prunes = list(_prunes(home, spare))
+    prunes = list(_prunes(home, spare, blame))
+    largest = _of_the_largest(home, roots, spare, blame, need)
     gentle = [*_of_the_cause(home, spare, blame), *prunes[:_GENTLE]]
-    return _best([*first, *gentle, *endings, *_of_the_largest(home, roots, spare, need), *prunes[_GENTLE:]], need)
+    return _best([*first, *gentle, *endings, *largest, *prunes[_GENTLE:]], need)
 
 
 def _best(options: list[Advice], need: Amount) -> Advice | None:
@@ -96,19 +99,42 @@ def _unheld(home: Home, roots: Sequence[Root], wanted: Callable[[str], bool] | N
     return found
 
 
-def _rm(home: Home, items: Sequence[Item], loses: str = "", glob: str = "") -> Advice:
+def _taking(items: Sequence[Item], command: str, loses: str, blame: Blame) -> Advice:
+    """A paused job must not go on without files that may be its own."""
+    newest = max((item.since for item in items), default=-math.inf)
+    jobs = [pids for _, pids in blame.paused if any((started_at(pid) or math.inf) <= newest for pid in pids)]
+    if jobs:
+        command = f"{kill_command([pid for pids in jobs for pid in pids])}; {command}"
+        loses = f"the paused job{'s' * (len(jobs) > 1)} and {loses}"
+    return Advice(command, *total(items), loses)
+
+
+def _rm(home: Home, items: Sequence[Item], blame: Blame, loses: str = "", glob: str = "") -> Advice:
     words = shlex.quote(glob) if glob else " ".join(shell_word(escape(item.name)) for item in items)
-    return Advice(f"{command_for(home, 'rm')} {words}", *total(items), loses or named(escape(items[0].name)))
+    return _taking(items, f"{command_for(home, 'rm')} {words}", loses or named(escape(items[0].name)), blame)
+
+
+def _of_the_paused(home: Home, blame: Blame) -> Iterator[Advice]:
+    """The entry that they are writing in. They hold it until the daemon's next tick has let the signal through."""
+    writers = collections.defaultdict[str, list[int]](list)
+    for path, pids in blame.paused:
+        for name in home.entries_at(path)[:1]:
+            writers[name] += pids
+    for name, pids in writers.items():
+        with contextlib.suppress(OSError):
+            if (record := home.inventory.records.get(name)) and pids and not home.pins.get(name):
+                command = f"{kill_command(pids)}; sleep 2; {command_for(home, 'rm')} {shell_word(escape(name))}"
+                yield Advice(command, record.all_bytes, record.inodes, f"the paused job and {named(escape(name))}")
 
 
 def _of_the_cause(home: Home, spare: list[Item], blame: Blame) -> Iterator[Advice]:
     if recent := [item for item in spare if item.since >= blame.since]:
-        yield _rm(home, [max(recent, key=lambda item: (item.bytes, item.inodes))])
+        yield _rm(home, [max(recent, key=lambda item: (item.bytes, item.inodes))], blame)
 
 
-def _of_the_leak(home: Home, spare: list[Item], leak: Leak | None) -> Iterator[Advice]:
+def _of_the_leak(home: Home, spare: list[Item], blame: Blame) -> Iterator[Advice]:
     """By a glob, unless that would take others too."""
-    if leak is None:
+    if (leak := blame.leak) is None:
         return
     members = set(leak.oldest_first)
     matching = [item for item in spare if fnmatch.fnmatchcase(item.name, f"{leak.prefix}*")]
@@ -117,13 +143,17 @@ def _of_the_leak(home: Home, spare: list[Item], leak: Leak | None) -> Iterator[A
         (item for item in matching if item.name in members or item.since >= newest), key=lambda item: item.since
     )
     for count in range(1, min(len(own), _MOST_NAMED) + 1) if len(own) < len(matching) else ():
-        yield _rm(home, own[:count], f"the {counted(count, 'oldest entry')} of the leak")
+        yield _rm(home, own[:count], blame, f"the {counted(count, 'oldest entry')} of the leak")
     if matching and is_plain(leak.prefix) and "[" not in leak.prefix:
         others = f", {len(matching) - len(own):,} of them no part of the leak" * (len(own) < len(matching))
-        yield _rm(home, matching, f"the {counted(len(matching), 'entry')} of that name{others}", f"{leak.prefix}*")
+        yield _rm(
+            home, matching, blame, f"the {counted(len(matching), 'entry')} of that name{others}", f"{leak.prefix}*"
+        )
 
 
-def _of_the_largest(home: Home, roots: Sequence[Root], spare: list[Item], need: Amount) -> Iterator[Advice]:
+def _of_the_largest(
+    home: Home, roots: Sequence[Root], spare: list[Item], blame: Blame, need: Amount
+) -> Iterator[Advice]:
     """One entry is less to lose than all that are new. A pinned one is named only if it outweighs all the others."""
     for line in home.inventory.summary.within(roots).largest[:1]:
         with contextlib.suppress(OSError):
@@ -133,16 +163,16 @@ def _of_the_largest(home: Home, roots: Sequence[Root], spare: list[Item], need: 
                     f"{command_for(home, 'unpin')} {word}; {command_for(home, 'rm')} {word}", line.bytes, 1, loses
                 )
     if spare:
-        yield _rm(home, [max(spare, key=lambda item: item.inodes if need.inodes else item.bytes)])
+        yield _rm(home, [max(spare, key=lambda item: item.inodes if need.inodes else item.bytes)], blame)
 
 
-def _prunes(home: Home, spare: list[Item]) -> Iterator[Advice]:
+def _prunes(home: Home, spare: list[Item], blame: Blame) -> Iterator[Advice]:
     now = home.runtime.clock()
     for age, seconds in _AGES.items():
         items = [item for item in spare if now - item.since >= seconds]
         which = f"has been idle for {age}" if seconds else "is not in use, however new"
         loses = f"all that {which} ({counted(len(items), 'entry')}, for good)"
-        yield Advice(f"{command_for(home, 'prune')} --older-than {age}", *total(items), loses)
+        yield _taking(items, f"{command_for(home, 'prune')} --older-than {age}", loses, blame)
 
 
 def _endings(blame: Blame) -> Iterable[Advice]:

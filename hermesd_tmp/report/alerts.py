@@ -30,8 +30,9 @@ class Suspect:
     origin: Origin = field(default_factory=Origin, metadata=FLAT)
 
     def lines(self, title: str) -> list[str]:
-        growth = f", growing by {format_size(self.growth)}/s" if self.growth else ""
-        facts = f"{format_size(self.bytes)}{growth}" + f", pid {self.pid}" * bool(self.pid)
+        size = [format_size(self.bytes)] * bool(self.bytes or not self.pid)  # a folder's may not be known
+        growth = [f"growing by {format_size(self.growth)}/s"] * bool(self.growth)
+        facts = ", ".join(size + growth + [f"pid {self.pid}"] * bool(self.pid))
         return _with_origin(f"{title}: {named(self.name or self.path)} ({facts})", self.origin)
 
 

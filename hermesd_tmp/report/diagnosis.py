@@ -79,7 +79,8 @@ def diagnose(where: Disk, situation: Situation) -> Alert:
     else:
         gained = sum(_weight(grown, fall) for top in inside if (grown := _in_cache(where, top, fall)))
         is_cause = gained > fall.lost / 2 or sum(growth.values()) >= rate / 2 > 0
-    is_cause = bool(summaries) and (is_cause or relief.was_cause or bool(leaking))
+    has_paused = any(f"{row.path}/".startswith(f"{top}/") for row in paused for top in inside)
+    is_cause = bool(summaries) and (is_cause or relief.was_cause or bool(leaking) or has_paused)
     home = max(summaries, key=lambda each: (each in leaking, growth[each], summaries[each].total.bytes), default=None)
 
     files = [file for file in writers.open_files(where.device) if file.bytes >= MIB]

@@ -46,8 +46,9 @@ class Suspects:
         (home, name), size = next(found, (None, None)), 0
         with contextlib.suppress(OSError):
             size = os.lstat(path).st_blocks * 512
-        if home and name and (record := home.inventory.records.get(name)) and os.path.isdir(path):
-            size = record.all_bytes
+        if os.path.isdir(path):
+            record = home.inventory.records.get(name) if home and name else None
+            size = record.all_bytes if record else 0
         return self._one(home, name, path, size, pid)
 
     def _one(

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from hermesd_tmp.rules.space import FASTEST_POLL, Amount, Space
-from hermesd_tmp.rules.units import MIB
+from hermesd_tmp.rules.units import MIB, MINUTE
 
 _REACTION = 0.15  # seconds that a stop may take on a busy machine
 _NEAR = 5.0  # seconds before the mark; the first reading of /proc is the slow one
@@ -15,6 +15,7 @@ _HAS_FINISHED = 2.0  # seconds without a write
 BLOCK = 4096
 _HERMES_PROGRAMS = ("hermes", "hermes-agent", "hermes-acp", "hermes-gateway")
 _HERMES_MODULES = ("hermes_cli", "gateway", "tui_gateway", "acp_adapter", "run_agent")
+_SHELLS = ("sh", "bash", "dash", "ash", "ksh", "zsh")
 _Writer = TypeVar("_Writer")
 FileKey = tuple[int, int]  # device and inode
 
@@ -36,6 +37,9 @@ class Gauge(NamedTuple):
 
     def is_urgent(self, rate: float) -> bool:
         return bool(self.mark) and 0 < self.free < rate * _MOMENTS
+
+    def is_soon_full(self, rate: float) -> bool:
+        return 0 < self.free < rate * MINUTE
 
     def is_critical(self, rate: float) -> bool:
         """Under a quarter of the mark; or under the mark, and too fast to wait for that."""
@@ -71,18 +75,19 @@ class Trail:
     def __init__(self) -> None:
         self._samples: collections.deque[Sample] = collections.deque(maxlen=256)
 
-    def clear(self) -> None:
-        self._samples.clear()
-
     def add(self, now: Sample) -> None:
         samples, wanted = self._samples, now.gauge.span
         if samples and now.free > samples[-1].free + wanted / 4:
             samples.clear()  # room has been made, which would hide part of the fall
-        if not samples or abs(samples[-1].free - now.free) >= wanted / 16 or _has_newcomer(now, samples[-1]):
+        if not samples or abs(samples[-1].free - now.free) >= wanted / 16:
+            samples.append(now)
+        elif _has_newcomer(now, samples[-1]):
+            if len(samples) > 1 and abs(samples[-2].free - now.free) < wanted / 16:
+                samples.pop()  # or a loop's children would push the fall out of sight
             samples.append(now)
 
-    def loss(self, now: Sample, seconds: float = 0.0) -> Loss:
-        """Over the last `span`, or over these seconds if that is longer."""
+    def loss(self, now: Sample, least: float = 1.0, seconds: float = 0.0) -> Loss:
+        """Over the last `span`, or over these seconds if that is longer. Under `least` spans, there is none."""
         recent, wanted = [now], now.gauge.span
         for each in reversed(self._samples):
             if recent[-1].free - now.free >= wanted and now.at - each.at > seconds:
@@ -91,7 +96,7 @@ class Trail:
         first = max(recent, key=lambda each: each.free)
         recent = [each for each in reversed(recent) if each.at >= first.at]
         lost, took = first.free - now.free, max(now.at - first.at, FASTEST_POLL)
-        if lost < min(now.gauge.mark / 32, wanted):
+        if lost < wanted * least:
             return Loss(now.gauge, first.file_time, 0, took, {}, {})
         lately = next((each for each in reversed(recent) if now.at - each.at >= _HAS_FINISHED), first)
         grown = _gains([each.sizes for each in recent], lately.sizes)
@@ -131,11 +136,6 @@ def gauges(space: Space, mark: Amount) -> tuple[Gauge, Gauge]:
     return Gauge(space.free, mark.bytes), Gauge(space.free_inodes * BLOCK, mark.inodes * BLOCK, True)
 
 
-def has_room(space: Space, mark: Amount) -> bool:
-    """For a paused writer to go on. Inodes may be short for good, which must not keep it waiting."""
-    return space.free >= mark.bytes and space.free_inodes >= mark.inodes / 2
-
-
 def time_to_next_look(space: Space) -> float:
     """While the disk is moments from full: 2 ms, and up to 20 ms where that leaves 800 MB or more."""
     return min(max(space.free / 4e10, 0.002), 0.02)
@@ -154,6 +154,14 @@ def runaways(growth: Mapping[_Writer, int], loss: Loss) -> list[_Writer]:
         if explained > loss.bytes / 2 and rest / loss.seconds * _MOMENTS <= loss.gauge.free:
             return ranked[:count]
     return []
+
+
+def is_script(argv: Sequence[str]) -> bool:
+    """A shell that runs a command line or a file, and then exits. One that reads its input may be an agent's own."""
+    options = [word for word in argv[1:] if word.startswith("-") and not word.startswith("--")]
+    has_operand = any(word and not word.startswith(("-", "+")) for word in argv[1:])
+    is_shell = bool(argv) and argv[0].rpartition("/")[2].lstrip("-") in _SHELLS
+    return is_shell and has_operand and ("c" in "".join(options) or not set("is") & set("".join(options)))
 
 
 def is_hermes(argv: Sequence[str]) -> bool:

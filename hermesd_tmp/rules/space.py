@@ -96,7 +96,8 @@ def fill_rate(samples: Sequence[tuple[float, int]]) -> float:
     """Bytes a second by which free space is steadily falling, from (time, free) samples, oldest first.
 
     A download or a build is a burst, not a trend. So the fall must have lasted for a twentieth of the time
-    that it would take to fill the disk (2 s to 2 min), and the slower half of that span counts.
+    that it would take to fill the disk (2 s to 2 min), and the slower half of that span counts. If even that fills it
+    within the forecast, the later half is the truer figure: the first may have begun before the fall.
     """
     if len(samples) < 3:
         return 0.0
@@ -109,7 +110,8 @@ def fill_rate(samples: Sequence[tuple[float, int]]) -> float:
     first = middle and next((sample for sample in reversed(samples) if sample[0] <= middle[0] - half), None)
     if middle is None or first is None:
         return 0.0
-    return max(min(_rate(first, middle), _rate(middle, last)), 0.0)
+    slower = max(min(_rate(first, middle), _rate(middle, last)), 0.0)
+    return _rate(middle, last) if slower * FORECAST > last[1] else slower
 
 
 def cache_is_cause(space: Space, mark: Amount, cache: Amount, cache_rate: float, disk_rate: float) -> bool:
