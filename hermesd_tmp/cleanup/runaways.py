@@ -36,7 +36,7 @@ _LISTING, _LISTING_IN_HASTE = 0.1, 0.3  # the share of the time that reading /pr
 
 
 class Look(NamedTuple):
-    space: Space
+    space: Space  # just after the stop, if there was one
     is_urgent: bool
     stopped: Sequence[Paused]
 
@@ -67,7 +67,7 @@ class Runaways:
             if gauge.mark:
                 now = Sample(time.monotonic(), file_time(), gauge, {} if gauge.of_inodes else sizes, written)
                 due = due or self._judge(disk, trail, now)
-        return Look(space, self._is_urgent, self._stop(disk, due) if due else [])
+        return self._stop(disk, due, space) if due else Look(space, self._is_urgent, [])
 
     def start_afresh(self) -> None:
         """What stopped writers have taken must not hide the next one. From any thread."""
@@ -90,8 +90,10 @@ class Runaways:
             self._pauses.prepare()
         return culprits if is_critical else []
 
-    def _stop(self, disk: Disk, culprits: Sequence[Culprit]) -> list[Paused]:
+    def _stop(self, disk: Disk, culprits: Sequence[Culprit], space: Space) -> Look:
         stopped, paths = self._stop_in_order(culprits), {each.path for each in culprits}
+        with contextlib.suppress(OSError):
+            space = space_at(disk.path)
         if keys := {file.key for file in self._files if file.path in paths}:
             with contextlib.suppress(OSError, Error):  # those that are stopped have to be reported
                 self._list(writers.open_files(disk.device))  # a shell may have forked another writer meanwhile
@@ -100,7 +102,7 @@ class Runaways:
         self._verdicts.clear()
         if stopped:
             self.start_afresh()
-        return stopped
+        return Look(space, self._is_urgent, stopped)
 
     def _stop_in_order(self, culprits: Sequence[Culprit]) -> list[Paused]:
         stopped = []

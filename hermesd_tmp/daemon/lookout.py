@@ -3,16 +3,15 @@
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from hermesd_tmp.cache.disks import Disk
 from hermesd_tmp.cleanup.pauses import Pauses
-from hermesd_tmp.cleanup.runaways import Runaways
+from hermesd_tmp.cleanup.runaways import Look, Runaways
 from hermesd_tmp.cleanup.settling import settle
 from hermesd_tmp.errors import Error
 from hermesd_tmp.rules import pausing as rules
 from hermesd_tmp.rules.space import MIN_POLL, Amount, Space
-from hermesd_tmp.state.ledger import Paused
 
 _LINGERS = 1.0  # seconds after the disk was last moments from full
 
@@ -67,19 +66,19 @@ class Lookout:
     def _look(self, disk: Disk, mark: Amount) -> float | None:
         """Returns the time to the next."""
         with contextlib.suppress(OSError, Error):
-            space, is_urgent, stopped = self._runaways.look(disk, mark)
-            if stopped:
+            look = self._runaways.look(disk, mark)
+            if look.stopped:
                 self.stopped_at = time.monotonic()
-                arguments = stopped, disk, mark, self.stopped_at
+                arguments = look, disk, mark, self.stopped_at
                 threading.Thread(target=self._settle, args=arguments, name="settle", daemon=True).start()
-            if is_urgent or stopped:
+            if look.is_urgent or look.stopped:
                 self.wake()
-            return rules.time_to_next_look(space)
+            return rules.time_to_next_look(look.space)
         return None
 
-    def _settle(self, stopped: Sequence[Paused], disk: Disk, mark: Amount, since: float) -> None:
+    def _settle(self, look: Look, disk: Disk, mark: Amount, since: float) -> None:
         try:
-            settle(self._pauses, stopped, disk.path, mark, lambda: self._is_busy(since))
+            settle(self._pauses, look, disk.path, mark, lambda: self._is_busy(since))
         finally:
             self._runaways.start_afresh()
-            self._pauses.tell_of(stopped)
+            self._pauses.tell_of(look.stopped)
