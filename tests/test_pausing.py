@@ -30,7 +30,9 @@ def start(world, path=None, blocks=320, argv=None, **options):
 
 
 def is_stopped(pid):
-    return process.find(pid).is_stopped
+    """A shell whose child is stopped between vfork and exec has the signal pending instead."""
+    pending = int(process.read_proc(f"/proc/{pid}/status").partition(b"ShdPnd:")[2].split()[0], 16)
+    return bool(pending >> signal.SIGSTOP - 1 & 1) or process.find(pid).is_stopped
 
 
 @pytest.fixture
@@ -223,8 +225,7 @@ def test_a_job_in_a_process_group_of_its_own_is_neither_hung_up_nor_left_behind(
 def test_its_script_goes_on_when_the_writer_is_killed(tight):
     argv = ["bash", "-c", 'timeout 600 "$@" > $TMPDIR/data.bin; exit 7', "-", tight.program[0], "-c", WRITER, 320]
     script = tight.spawn(*argv, env={"TMPDIR": str(tight.cache)}, stderr=subprocess.DEVNULL)
-    tight.logged("is paused")
-    os.kill(until(lambda: max(row["pid"] for row in tight.client.status({})["paused"])), signal.SIGKILL)
+    os.kill(int(tight.logged("(python3) is paused").partition(" process ")[2].split()[0]), signal.SIGKILL)
     assert script.wait(60) == 7
 
 

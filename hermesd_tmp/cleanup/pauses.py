@@ -50,8 +50,7 @@ class Pauses:
         self._saved: dict[str, Paused] | None = None  # None until they are loaded
         self._is_closed = False
         self._stopped_at: dict[str, float] = {}
-        self._scripts: set[str] = set()
-        self._seen_stopped: set[str] = set()
+        self._scripts: set[str] = set()  # stopped only for the sake of a writer that they started
         self._untold: dict[str, Home] = {}  # stopped, and not settled yet
         self._delayed: set[str] = set()  # of which the journal has heard that this was enough
         self._guard = Guard([*process.python_calling(__name__, "guard"), self._top.path], _GUARD_WAITS)
@@ -118,9 +117,9 @@ class Pauses:
         self.load()
         known = self.known
         if ended := {key for key in (*known, *list(self._delayed)) if not process.pid_if_alive(key)}:
-            # One that was never seen stopped had only been about to end.
-            bereft = {known[key].path for key in ended & known.keys() if key in self._seen_stopped}
             with self._lock:
+                told = [known[key] for key in (ended & known.keys()) - self._untold.keys()]
+                bereft = {row.path for row in self._current(told) if not row.is_resumed}
                 self._delayed -= ended
                 self._forget(ended)
             rest = [row for row in self.known.values() if row.path in bereft and not row.is_resumed]
@@ -144,12 +143,11 @@ class Pauses:
     def tell_of(self, stopped: Sequence[Paused]) -> None:
         with self._lock:
             for row in self._current(stopped):
-                with contextlib.suppress(OSError):
-                    if (pid := process.pid_if_alive(row.process)) and (found := process.find(pid)) and found.is_stopped:
-                        self._seen_stopped.add(row.process)
                 if home := self._untold.pop(row.process, None):
-                    for each in self.rows([row]):
-                        home.emit(Topic.JOB_PAUSED, str(_problem(each)), **each)
+                    if found := self.rows([row]):
+                        home.emit(Topic.JOB_PAUSED, str(_problem(found[0])), **found[0])
+                    else:  # a loop's child, which has finished its piece
+                        self._forget([row.process])
 
     def let_go(self, paused: Sequence[Paused], why: str, for_good: bool) -> list[dict[str, Any]]:
         if paused:
@@ -164,7 +162,6 @@ class Pauses:
                 writers.send(row.process, signal.SIGCONT)
             if for_good:
                 self.known = self.known | {row.process: row._replace(is_resumed=True) for row in paused}
-                self._seen_stopped -= {row.process for row in paused}
             else:
                 self._forget({row.process for row in paused})
             self._post_guard()
@@ -202,10 +199,11 @@ class Pauses:
 
     def _review(self, path: str, rows: list[Paused]) -> None:
         states = [found for row in rows if (pid := process.pid_if_alive(row.process)) and (found := process.find(pid))]
-        self._seen_stopped.update(each.identity for each in states if each.is_stopped)
         is_settled = all(time.monotonic() - self._stopped_at.get(row.process, 0) > _STOP_TAKES for row in rows)
         if any(writers.is_told_to_end(each.pid) for each in states):
             self.let_go(rows, "it has been told to end", for_good=False)
+        elif all(row.process in self._scripts for row in rows) and is_settled:
+            self.let_go(rows, "its writer has ended", for_good=False)
         elif is_settled and not any(each.is_stopped for each in states):
             self.let_go(rows, "somebody has let it go on", for_good=True)
         elif all(home.settings.runaway != "pause" for home in self._homes.discover()):
@@ -238,7 +236,6 @@ class Pauses:
         for key in identities:
             self._stopped_at.pop(key, None)
             self._untold.pop(key, None)
-            self._seen_stopped.discard(key)
             self._scripts.discard(key)
 
     def _post_guard(self, new: Collection[str] = ()) -> None:

@@ -132,8 +132,8 @@ def test_it_sees_other_processes_from_inside_the_sandbox(box, unit):
 @pytest.mark.parametrize("fate", ["restarted", "stopped", "killed for good"])
 def test_a_paused_job_outlasts_a_restart_but_not_the_unit(box, unit, fate):
     box.sh(f"mount -t tmpfs -o size=64m,uid=2001,mode=700 small {CACHE}", "root")
-    loop = "while head -c 256K /dev/zero; do sleep 0.02; done"
-    pid = box.sh(f"setsid sh -c '{loop}' > {CACHE}/data.bin 2>/dev/null & echo $!").strip()
+    loop = "import os, time\nwhile os.write(1, bytes(131072)): time.sleep(0.02)"
+    pid = box.sh(f"setsid python3 -c '{loop}' > {CACHE}/data.bin 2>/dev/null & echo $!").strip()
 
     def is_stopped():
         return box.sh(f"ps -o state= -p {pid}", code=None).strip() == "T"
