@@ -65,6 +65,11 @@ def bench_trim(rig):
     report("while ls reads them as one entry", lambda: rig.connect().list())
 
 
+def bench_runaways(rig):
+    script = Path(__file__).with_name("runaways.py")
+    subprocess.run(["unshare", "--map-root-user", "--mount", sys.executable, script, rig.top], check=True)
+
+
 def bench_churn(rig):
     for entries in (FILES, 10 * FILES):
         trees.flat(rig.cache, entries, content="")
