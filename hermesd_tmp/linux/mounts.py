@@ -1,7 +1,9 @@
 """The mount table of this process. Only it shows a bind mount on the same device, and reading it never hangs."""
 
+import functools
 import os
 import re
+import select
 import time
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -27,7 +29,7 @@ class Mount(NamedTuple):
 
 class Table:
     def __init__(self, text: bytes) -> None:
-        self.text, self.stale_at = text, 0.0
+        self.text, self.stale_at, self.trusted_until = text, 0.0, 0.0
         self.mounts = [_parse(line.split(b" ")) for line in text.split(b"\n") if line]
         self.at = {mount.point: mount for mount in self.mounts}  # of several on one point, the last covers the others
         self.remote_names = {os.path.basename(mount.point) for mount in self.mounts if mount.is_remote}
@@ -52,13 +54,23 @@ _last = Table(b"")
 
 
 def table(fresh: bool = False) -> Table:
-    """At most 20 ms old, or on a machine with very many mounts fifty times as old as it takes to read."""
+    """Read again when the kernel reports a change, so that a mount which hangs from the start is not walked into.
+
+    The kernel is silent when a directory above a mount is renamed, so the table also ages out: after 20 ms, or on a
+    machine with very many mounts after fifty times as long as it takes to read.
+    """
     global _last
     start = time.monotonic()
+    if start >= _last.trusted_until:
+        if _has_changed():
+            _last.stale_at = 0.0
+        _last.trusted_until = start + 0.0005  # a sweep asks for each directory
     if fresh or start >= _last.stale_at:
+        cpu = time.thread_time()
         if (text := read_proc("/proc/self/mountinfo")) != _last.text:
             _last = Table(text)
         _last.stale_at = start + min(max(0.02, 50 * (time.monotonic() - start)), 0.5)
+        _last.trusted_until = start + 5 * (time.thread_time() - cpu)  # containers may mount without a break
     return _last
 
 
@@ -76,6 +88,18 @@ def remote_among(directory: int, children: Iterable[str]) -> set[str]:
     except OSError:  # it lies beyond PATH_MAX
         return suspects
     return {name for name in suspects if (mount := mounts.at.get(f"{path}/{name}")) and mount.is_remote}
+
+
+def _has_changed() -> bool:
+    """Whether anything has been mounted or unmounted since the last call."""
+    changes = select.poll()
+    changes.register(_mountinfo(), select.POLLPRI)
+    return bool(changes.poll(0))
+
+
+@functools.cache
+def _mountinfo() -> int:
+    return os.open("/proc/self/mountinfo", os.O_RDONLY)
 
 
 def _parse(row: list[bytes]) -> Mount:

@@ -1,5 +1,6 @@
 """No single lock, mount, profile or stopped process holds up the rest."""
 
+import math
 import os
 import signal
 import subprocess
@@ -8,6 +9,7 @@ import pytest
 from support.world import until, wait_for
 
 from hermesd_tmp import Client, Error
+from hermesd_tmp.linux import mounts
 
 LOCKS = {
     "flock": "flock(fd, fcntl.LOCK_SH)",
@@ -110,9 +112,20 @@ def test_a_fifo_in_the_state_hangs_nothing(world, name):
     assert world.serve().status({})["last_sweep"]["removed"] == 1
 
 
+def test_a_new_mount_is_known_before_the_table_has_aged(world):
+    known = mounts.table(fresh=True)
+    known.stale_at = math.inf
+    try:
+        world.fuse(world.cache / "just-mounted")
+        until(lambda: "just-mounted" in mounts.table().remote_names)
+    finally:
+        known.stale_at = 0.0
+
+
 @pytest.mark.parametrize("point", ["work/deep/remote", "work", "hermes-results", "../scratch"])
 def test_a_hung_mount_in_the_cache(either, point):
     server = either.fuse(os.path.normpath(either.cache / point))
+    either.cli("ls")  # ends what the daemon began on the new directory before it was a mount
     either.freeze(server)
     either.job("old", 100)
     result = either.json("prune", "--older-than", "0")
