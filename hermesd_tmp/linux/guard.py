@@ -1,4 +1,4 @@
-"""A small process that outlives this one, to run a command if this one is killed."""
+"""A small process that outlives this one, to run a command if this one or its whole process group is killed."""
 
 import contextlib
 import os
@@ -18,7 +18,9 @@ class Guard:
         for _ in range(2):
             with contextlib.suppress(OSError):
                 if self._process is None:
-                    self._process = subprocess.Popen(self._argv, bufsize=0, stdin=subprocess.PIPE, cwd="/")
+                    self._process = subprocess.Popen(
+                        self._argv, bufsize=0, stdin=subprocess.PIPE, cwd="/", start_new_session=True
+                    )
                 assert self._process.stdin
                 os.set_blocking(self._process.stdin.fileno(), False)
                 line = " ".join(arguments).encode() + b"\n"

@@ -107,6 +107,12 @@ def request(method, id=1, **params):
     return {"jsonrpc": "2.0", "id": id, "method": method, "params": params}
 
 
+def guards_of(daemon):
+    """A daemon's guard has a process group of its own."""
+    found = subprocess.run(["pgrep", "-P", str(daemon.pid), "-f", "hermesd-tmp-guard"], capture_output=True)
+    return [int(pid) for pid in found.stdout.split()]
+
+
 class World:
     def __init__(self, program):
         self.program = program
@@ -295,7 +301,11 @@ class World:
     def end(self, process):
         with process:
             if process.poll() is None:
+                guards = guards_of(process)
                 os.killpg(process.pid, signal.SIGKILL)
+                for guard in guards:
+                    with contextlib.suppress(ProcessLookupError):
+                        os.killpg(guard, signal.SIGKILL)
 
     def run(self, *argv, code=0, input=None, **options):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
