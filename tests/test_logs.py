@@ -1,5 +1,8 @@
 """Logs without end, at the default settings."""
 
+import contextlib
+import sqlite3
+
 import pytest
 from support.world import MIB, until
 
@@ -65,9 +68,15 @@ def test_no_hole_is_punched_in_anything_but_a_log(small_disk):
     names = ["data.bin", "a.log.gz", "db/000003.log", "catalog", "kept/a.log", "../outside.log", "real.log"]
     for name in (*names, "kept/.hermes-keep"):
         world.write(name, b"x" * (4 * MIB))
+    world.sh("head -c 4M /dev/urandom > noise; gzip < noise > a.output; tar cf tar.log noise")
+    with contextlib.closing(sqlite3.connect(world.cache / "audit.log")) as database:
+        database.execute("create table t as select randomblob(4000000)")
+    world.own(world.cache / "audit.log")
+    data = {name: (world.cache / name).read_bytes() for name in ("a.output", "tar.log", "audit.log")}
     (world.cache / "link.log").symlink_to("../outside.log")
     (world.cache / "linked").symlink_to("..")
     world.python(f"files = [open(name, 'a') for name in {[*names, 'link.log', 'linked/outside.log']}]", cwd=world.cache)
     world.serve()
     world.logged("The disk under")
     assert [name for name in names if b"\0" in (world.cache / name).read_bytes()] == ["real.log"]
+    assert [name for name in data if (world.cache / name).read_bytes() != data[name]] == []

@@ -10,7 +10,7 @@ from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.roots import Root
 from hermesd_tmp.linux import disk, tree
 from hermesd_tmp.linux.clock import file_time
-from hermesd_tmp.rules.relief import Item, Log, gain_from, hole_in, is_log
+from hermesd_tmp.rules.relief import Item, Log, gain_from, hole_in, is_data, is_log
 from hermesd_tmp.rules.units import MINUTE
 from hermesd_tmp.survey.growth import files_below
 
@@ -61,14 +61,17 @@ class Logs:
 
 
 def trim(directory: int, below: str, log_tail: float, expected: int) -> bool:
-    """The path is followed from an open folder, and through no symlink. False if it would not free about as much."""
+    """The path is followed from an open folder, and through no symlink.
+
+    False if it would not free about as much, or is no log after all.
+    """
     *parents, name = below.split("/")
     with contextlib.ExitStack() as stack:
         for parent in parents:
             stack.callback(os.close, directory := tree.open_directory(directory, parent))
-        stack.callback(os.close, fd := os.open(name, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=directory))
+        stack.callback(os.close, fd := os.open(name, os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=directory))
         found = os.fstat(fd)
         gain = gain_from(Log(found.st_size, found.st_blocks * 512, found.st_nlink, 0, False), log_tail)
-        if is_worth_it := stat.S_ISREG(found.st_mode) and gain > expected / 2:
+        if is_worth_it := stat.S_ISREG(found.st_mode) and gain > expected / 2 and not is_data(os.pread(fd, 512, 0)):
             disk.punch_hole(fd, *hole_in(found.st_size, log_tail))
     return is_worth_it

@@ -16,6 +16,12 @@ LOG_SHIELDS = frozenset({Reason.PINNED, Reason.USER_OWNED, Reason.MOUNT, Reason.
 _BLOCK = 4096
 # LevelDB, RocksDB and Kafka keep their data in files like 000003.log.
 is_log = re.compile(r"(?s)(?![0-9]{6,}\.log).*\.(log|output)|nohup\.out").fullmatch
+# How a database, an archive, compressed data or a document starts. A hole would ruin it, whatever it is called.
+is_data = re.compile(
+    rb"(?s)SQLite format 3\0|.{8}DUCK|PAR1|ARROW1|\x89HDF|\x93NUMPY|PGDMP|REDIS0|\xfebin"
+    rb"|\x1f\x8b\x08|\x28\xb5\x2f\xfd|\xfd7zXZ|BZh[1-9]1AY|\x04\x22\x4d\x18|PK\x03\x04|7z\xbc\xaf|.{257}ustar[\0 ]"
+    rb"|%PDF-|\x7fELF|\x89PNG|RIFF....(?:WAVE|AVI )|\0\0\0.ftyp|\x1a\x45\xdf\xa3|\xd4\xc3\xb2\xa1"
+).match
 
 
 class Step(Enum):
