@@ -6,7 +6,7 @@ import signal
 import subprocess
 
 import pytest
-from support.world import IS_ROOT, MIB, OTHER_USER, require, until
+from support.world import IS_ROOT, MIB, OTHER_USER, guards_of, require, until
 
 from hermesd_tmp import Error
 from hermesd_tmp.linux import process, writers
@@ -105,6 +105,29 @@ def test_so_is_a_writer_that_keeps_no_file_open(any_disk, way):
     (world.home / "download").unlink()
     world.sync()
     assert writer.wait() == 0
+
+
+def test_so_is_a_script_that_writes_into_the_cache_with_no_tmpdir(tight):
+    loop = 'for n in $(seq 40); do head -c 2M /dev/urandom > "$0/$n.wav"; sleep 0.05; done'
+    script = tight.spawn("sh", "-ec", loop, tight.cache)
+    until(lambda: is_stopped(script.pid))
+    (tight.home / "download").unlink()
+    assert script.wait(60) == 0
+
+
+def test_of_a_log_and_data_from_one_writer_the_data_is_named(tight):
+    event = tight.events()
+    tight.spawn(
+        "sh", "-c", '"$0" -c "$1" 320 | tee data.jsonl run.log >/dev/null', tight.program[0], WRITER, cwd=tight.cache
+    )
+    assert event("job.paused")["path"] == str(tight.cache / "data.jsonl")
+
+
+def test_a_file_with_no_name_counts_for_the_cache(tight):
+    event = tight.events()
+    code = f"import sys, tempfile; sys.stdout = tempfile.TemporaryFile('w'){WRITER}time.sleep(600)"
+    tight.spawn(tight.program[0], "-c", code, 208, env={"TMPDIR": str(tight.cache)})
+    assert event("space.low", forecast=False)["cause"] == "cache"
 
 
 def test_but_not_one_that_writes_as_fast_to_another_disk(tight):
@@ -333,12 +356,14 @@ def test_kill_ends_it(paused):
     assert paused.wait(30) == -signal.SIGTERM
 
 
-@pytest.mark.parametrize("fate", ["stopped", "killed", "killed and uninstalled"])
+@pytest.mark.parametrize("fate", ["stopped", "killed", "killed with its group", "killed and uninstalled"])
 def test_it_never_stays_paused_for_want_of_a_daemon(tight, paused, fate):
     if fate == "stopped":
         tight.stop()
     elif fate == "killed":
         tight.daemon.kill()
+    elif fate == "killed with its group":
+        os.killpg(tight.daemon.pid, signal.SIGKILL)
     else:
         tight.end(tight.daemon)  # with its guard
         assert tight.json("status")["paused"][0]["pid"] == paused.pid
@@ -347,13 +372,11 @@ def test_it_never_stays_paused_for_want_of_a_daemon(tight, paused, fate):
 
 
 def test_the_next_daemon_finds_it(tight, paused):
+    [group] = guards_of(tight.daemon)
     tight.daemon.kill()
-    group = tight.daemon.pid
     tight.daemon.wait()
     assert tight.serve().status({})["paused"][0]["pid"] == paused.pid
-    until(
-        lambda: subprocess.run(["pgrep", "-g", str(group), "-r", "R,S,D"], capture_output=True).returncode
-    )  # its guard
+    until(lambda: subprocess.run(["pgrep", "-g", str(group), "-r", "R,S,D"], capture_output=True).returncode)
     assert is_stopped(paused.pid)
     (tight.home / "download").unlink()
     assert paused.wait(60) == 0

@@ -20,6 +20,7 @@ from hermesd_tmp.linux.writers import OpenFile
 from hermesd_tmp.rules import pausing as rules
 from hermesd_tmp.rules.fall import Fall
 from hermesd_tmp.rules.pausing import FileKey, Loss, Sample, Trail
+from hermesd_tmp.rules.relief import is_log
 from hermesd_tmp.rules.space import Amount, Space
 from hermesd_tmp.rules.units import MINUTE
 from hermesd_tmp.state.ledger import Paused
@@ -48,6 +49,7 @@ class Runaways:
         self._pauses, self._trails = pauses, (Trail(), Trail())
         self._files: list[OpenFile] = []
         self._makers: dict[str, makers.Maker] = {}
+        self._scripts: dict[str, process.Process] = {}  # each is a maker once it is seen to write in a cache
         self._footprints = Footprints()
         self._pids: set[int] = set()  # that have been looked at
         self._listed_at = self._listing_took = self._pids_stale_at = 0.0
@@ -61,7 +63,8 @@ class Runaways:
         self._list_if_due(disk)
         space = space_at(disk.path)
         sizes = {file.key: size for file in self._files if (size := writers.size_now(file)) is not None}
-        written = {key: writers.bytes_written(each.process.pid, self._in_ram) for key, each in self._makers.items()}
+        counted = self._scripts | {key: each.process for key, each in self._makers.items()}
+        written = {key: writers.bytes_written(each.pid, self._in_ram) for key, each in counted.items()}
         self._is_urgent, self._is_explained, due = False, False, list[Culprit]()
         for trail, gauge in zip(self._trails, rules.gauges(space, mark), strict=True):
             if gauge.mark:
@@ -91,6 +94,8 @@ class Runaways:
         return culprits if is_critical else []
 
     def _stop(self, disk: Disk, culprits: Sequence[Culprit], space: Space) -> Look:
+        # Of the files of one writer the last is named. A log is the least to blame, as it can be trimmed.
+        culprits = sorted(culprits, key=lambda each: not is_log(os.path.basename(each.path)))
         stopped, paths = self._stop_in_order(culprits), {each.path for each in culprits}
         with contextlib.suppress(OSError):
             space = space_at(disk.path)
@@ -123,7 +128,12 @@ class Runaways:
         """No open file explains the fall, as under `tar x` or a loop that appends. The kernel counts what each process
         writes, but not where. So the count has to match the fall, and its files have to be found on this disk.
         """
-        found = {key: each for key in loss.written if (each := self._verdict(key, partial(self._maker, key)))}
+        for key in loss.written.keys() - self._makers.keys():
+            self._footprints.glance(self._scripts[key], disk.device, loss.since)
+            if home := makers.home_of(disk.homes, self._footprints.directories([key])):
+                self._makers[key] = makers.Maker(self._scripts[key], home)
+        known = loss.written.keys() & self._makers.keys()
+        found = {key: each for key in known if (each := self._verdict(key, partial(self._maker, key)))}
         if not (chosen := rules.runaways({key: loss.written[key] for key in found}, loss)):
             return []
         for key in chosen:
@@ -185,7 +195,9 @@ class Runaways:
         new = makers.find(disk.homes, self._pids - before | {file.pid for file in self._files}, self._files)
         self._makers = {key: each for key, each in self._makers.items() if each.process.pid in self._pids}
         self._makers |= {each.process.identity: each for each in new}
-        self._footprints.keep_only(self._makers)
+        self._scripts = {key: each for key, each in self._scripts.items() if each.pid in self._pids}
+        self._scripts |= {each.identity: each for each in makers.scripts(self._pids - before)}
+        self._footprints.keep_only(self._makers.keys() | self._scripts.keys())
 
     def _pausable(self, disk: Disk, key: FileKey) -> Culprit | None:
         """With those of the file's writers that may be stopped."""

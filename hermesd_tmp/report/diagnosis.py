@@ -74,17 +74,18 @@ def diagnose(where: Disk, situation: Situation) -> Alert:
     rate = max(rate, sum(growth.values()))
     leaking = {home: leak for home, roots in where.roots.items() if (leak := leaks.find(home, roots, fall))}
     inside = [root.real_path for roots in where.roots.values() for root in roots]
+    files = [file for file in writers.open_files(where.device) if file.bytes >= MIB]
+    in_cache = [file for file in files if file.path.startswith(tuple(f"{top}/" for top in inside))]
     if fall is None:
         is_cause = cache_is_cause(space, mark, total([held, relief.freed]), sum(growth.values()), rate)
     else:
         gained = sum(_weight(grown, fall) for top in inside if (grown := _in_cache(where, top, fall)))
+        gained += 0 if fall.of_inodes else _nameless(in_cache, fall)
         is_cause = gained > fall.lost / 2 or sum(growth.values()) >= rate / 2 > 0
     has_paused = any(f"{row.path}/".startswith(f"{top}/") for row in paused for top in inside)
     is_cause = bool(summaries) and (is_cause or relief.was_cause or bool(leaking) or has_paused)
     home = max(summaries, key=lambda each: (each in leaking, growth[each], summaries[each].total.bytes), default=None)
 
-    files = [file for file in writers.open_files(where.device) if file.bytes >= MIB]
-    in_cache = [file for file in files if file.path.startswith(tuple(f"{top}/" for top in inside))]
     distinct = list({file.key: file for file in files}.values())
     elsewhere = [file for file in distinct if not file.is_deleted and file not in in_cache]
     suspects = Suspects(where)
@@ -150,6 +151,16 @@ def _search(where: Disk, top: str, fall: Fall, skip: Sequence[str], enough: floa
 def _in_cache(where: Disk, top: str, fall: Fall) -> Grown | None:
     """It is enough to know that most of the fall is there."""
     return _search(where, top, fall, (), math.inf if fall.of_inodes else 0.6 * fall.lost)
+
+
+def _nameless(files: list[OpenFile], fall: Fall) -> int:
+    """The bytes of those being written that no search finds, such as Python's `TemporaryFile`."""
+    sizes = {}
+    for file in files:
+        with contextlib.suppress(OSError):
+            if file.is_deleted and os.stat(file.link).st_mtime >= fall.since:
+                sizes[file.key] = file.bytes
+    return sum(sizes.values())
 
 
 def _weight(grown: Grown, fall: Fall) -> int:

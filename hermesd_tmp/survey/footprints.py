@@ -20,16 +20,20 @@ class Footprints:
         self._files = {key: files for key, files in self._files.items() if key in identities}
 
     def glance(self, writer: process.Process, device: str, since: float) -> None:
-        """At it and its children, for files that have changed `since`."""
-        table, family, opened = mounts.table(), [writer.pid], set[str]()
+        """At it and its children, for files that they write, and that have changed `since`."""
+        table, family, opened = mounts.table(), [writer.pid], dict[str, str]()
         for pid in family:
             with contextlib.suppress(OSError):
-                opened.update(process.descriptors(f"/proc/{pid}").values())
+                opened |= {path: f"/proc/{pid}/fd/{fd}" for fd, path in process.descriptors(f"/proc/{pid}").items()}
                 family += process.children_of(pid)[: _FAMILY - len(family)]
         files = {path: path not in opened for path in self._files.get(writer.identity, ())}
-        for path in opened - files.keys():
+        for path in opened.keys() - files.keys():
             with contextlib.suppress(OSError):
-                if path.startswith("/") and table.holding(path).device == device:
+                if (
+                    path.startswith("/")
+                    and table.holding(path).device == device
+                    and os.lstat(opened[path]).st_mode & stat.S_IWUSR
+                ):
                     found = os.lstat(path)
                     files |= {path: False} if stat.S_ISREG(found.st_mode) and found.st_mtime >= since else {}
         self._files[writer.identity] = dict(list(files.items())[-_KEPT:])

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.linux import process, writers
-from hermesd_tmp.rules.pausing import is_hermes
+from hermesd_tmp.rules.pausing import is_hermes, is_script
 
 
 class Maker(NamedTuple):
@@ -38,3 +38,13 @@ def find(homes: Sequence[Home], pids: Iterable[int], open_files: Sequence[writer
             if home and (found := process.find(pid)) and not is_hermes(process.argv_of(pid)):
                 makers.append(Maker(found, home))
     return makers
+
+
+def scripts(pids: Iterable[int]) -> list[process.Process]:
+    """A script's own descriptors do not show where its short-lived children write."""
+    found = []
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            if process.is_ours(pid) and is_script(process.argv_of(pid)):
+                found += [each for each in [process.find(pid)] if each and not each.has_terminal]
+    return found
