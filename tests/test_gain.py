@@ -8,6 +8,10 @@ import subprocess
 import pytest
 from support.world import MIB, until
 
+from hermesd_tmp.cleanup.gain import Gain
+from hermesd_tmp.rules.space import Amount
+from hermesd_tmp.survey.growth import bytes_made
+
 
 def btrfs(*arguments):
     subprocess.run(["btrfs", "-q", *map(str, arguments)], check=True)
@@ -92,6 +96,17 @@ def test_a_step_that_gains_nothing_ends(world):
     client = world.serve()
     alert = until(lambda: client.status({})["alerts"])[0]
     assert (len(world.names()), alert["freed_bytes"]) == (9, 0) and "frees next to nothing" in alert["message"]
+
+
+def test_a_new_file_does_not_hide_a_gain(world):
+    world.small_disk("btrfs", world.home, megabytes=512)
+    old = world.write("old", os.urandom(8 * MIB))
+    gain = Gain(str(world.cache), lambda since: bytes_made(str(world.cache), since, ()))
+    gain.prepare()
+    old.unlink()
+    gain.expect(Amount(8 * MIB, 1))
+    world.write("new/file", os.urandom(8 * MIB))
+    assert gain.confirm() and gain.freed.bytes == pytest.approx(8 * MIB, abs=MIB)
 
 
 def test_a_cache_that_is_its_own_subvolume_has_no_undo_and_doctor_says_so(world):

@@ -1,15 +1,23 @@
 """Entries that keep arriving, faster than they expire."""
 
 import os
+import random
+import string
 import subprocess
 import uuid
 
 import pytest
 from support.world import MIB, until
 
+from hermesd_tmp.rules.fall import History
+from hermesd_tmp.rules.leaks import is_series, named_like
+from hermesd_tmp.rules.names import family_of
+from hermesd_tmp.rules.space import Amount, Space
+
 FORMS = {
     "files": lambda world, number, size: world.write(f".{number:016x}-00000000.so", os.urandom(size)),
     "uuids": lambda world, number, size: world.write(f"{uuid.uuid4()}.png", bytes(size)),
+    "reports": lambda world, number, size: world.write(f"report_{number * 7919}.json", bytes(size)),
     "directories": lambda world, number, size: [
         world.write(f"pip-{number:x}/a/{part}", bytes(size // 4)) for part in range(4)
     ],
@@ -121,3 +129,70 @@ def test_nothing_goes(small_disk, obstacle):
     alert = event("space.low", forecast=False)
     assert evicted(world) == [] and alert["cause"] == ("elsewhere" if obstacle == "download" else "cache")
     assert ("leaking into the cache: 19 entries named pip-*" in alert["message"]) == (":" in obstacle)
+
+
+def test_what_only_shares_the_prefix_stays(small_disk):
+    others = {"report_final.md": 12, "report_template.json": 6 * MIB, "report_2.json": 100}
+    for name, size in others.items():
+        small_disk.write(name, bytes(size))
+    small_disk.serve()
+    leak(small_disk, "reports", 24, 6 * MIB)
+    assert evicted(small_disk)[0] == ("report_0.json", "leak") and others.keys() <= set(small_disk.names())
+
+
+def test_a_trickle_is_not_blamed_for_a_download(small_disk):
+    world = small_disk
+    world.serve()
+    event = world.events()
+    leak(world, "files", 6, world.mark // 5)
+    world.fill_to(world.mark // 2)
+    event("space.low", forecast=False)
+    for number in (6, 7):
+        FORMS["files"](world, number, world.mark // 5)
+    until(lambda: world.client.status({})["alerts"][0]["free_bytes"] < world.mark / 5)
+    world.json("new", "--need", "1G", code=1)  # behind relief, on the worker
+    assert evicted(world) == []
+
+
+@pytest.mark.parametrize(
+    ("readings", "lost"),
+    [
+        ([(0, 900), (1, 110), (2, 100), (3, 80)], 30),
+        ([(0, 900), (1, 60), (2, 30)], 870),
+        ([(0, 900), (1, 60), (4000, 60), (4001, 30)], 30),
+    ],
+)
+def test_a_fall_reaches_back_to_the_mark_within_an_hour(readings, lost):
+    history, mark = History(), Amount(100, 0)
+    for at, free in readings:
+        history.add(at, space := Space(free, 1000, 0, 0), mark)
+    assert history.fall(space, mark).lost == lost
+
+
+def names_by(form, count):
+    chance = random.Random(1)
+
+    def word(length, alphabet=string.ascii_lowercase + string.digits + "_"):
+        return "".join(chance.choices(alphabet, k=length))
+
+    def fields(n):
+        unique = uuid.UUID(int=chance.getrandbits(128))
+        shared = {"uuid": unique, "hex": unique.hex[:8], "word": word(8), "pid": chance.randrange(9000, 11000)}
+        return shared | {"n": n, "row": n // 7, "column": n % 7, "set": ("test", "train")[n % 2], "half": n // 2}
+
+    return [form.format(**fields(n)) for n in range(count)]
+
+
+SERIES = ["batch_{n}000.jsonl", "tile_{row}_{column}.png", "part-{n:05}-{uuid}.parquet", "split_{set}_{half}.bin"]
+RANDOM = ["tmp{word}.wav", "{uuid}.png", "{hex}_audio.wav", "job-{pid}-{word}", "Ann's [draft] {pid}.png"]
+RANDOM += ["Screenshot 2026-12-26 {pid}.png", "2026-12-26T{hex}-page.html"]
+
+
+@pytest.mark.parametrize("count", [20, 500])
+@pytest.mark.parametrize("form", SERIES + RANDOM)
+def test_telling_a_family_and_a_series_by_their_names(form, count):
+    names = names_by(form, count)
+    assert is_series(names) == (form in SERIES)
+    assert len(prefixes := set(map(family_of, names))) == 1 and "" not in prefixes
+    is_alike = named_like(names[-5:])
+    assert all(map(is_alike, names)) and not any(is_alike(f"{names[0][:5]}{rest}") for rest in ("v2.md", "my notes"))

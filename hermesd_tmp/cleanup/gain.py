@@ -10,8 +10,10 @@ waits for one only if what it has removed buys the time.
 import contextlib
 import threading
 import time
+from collections.abc import Callable
 
 from hermesd_tmp.linux import disk, mounts
+from hermesd_tmp.linux.clock import file_time
 from hermesd_tmp.linux.room import room_at
 from hermesd_tmp.rules.relief import is_fruitless, total
 from hermesd_tmp.rules.space import Amount, Space
@@ -23,8 +25,10 @@ _STANDSTILL, _LONGEST_WAIT = 0.2, 10.0  # for XFS, which took 0.4 s to free a fi
 
 
 class Gain:
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, made_since: Callable[[float], int] = lambda _: 0) -> None:
+        """`made_since` gives the bytes of new files, which hide as much of a gain."""
         self.freed = Amount(0, 0)
+        self._made_since, self._measured_at = made_since, 0.0
         kind = mounts.mount_at(path).type
         self._path, self._is_prompt, self._is_xfs = path, kind in _PROMPT, kind == "xfs"
         self._expected = 0  # bytes that have been removed since the last measurement
@@ -48,7 +52,7 @@ class Gain:
         if not self._is_prompt and self._before is None:
             if not self._is_xfs:  # there a write shows at once
                 self._sync(may_give_up=True)
-            self._before = self._balance()
+            self._measured_at, self._before = file_time(), self._balance()
 
     def expect(self, amount: Amount) -> None:
         self.freed = total([self.freed, amount if self._is_prompt else Amount(0, amount.inodes)])
@@ -60,7 +64,9 @@ class Gain:
         if not (expected and self._sync(may_give_up=expected < self._free_at_first)):
             return True
         after = self._balance_once_freed(before + expected) if self._is_xfs else self._balance()
-        self._expected, self._before = 0, after
+        since, self._measured_at, self._expected, self._before = self._measured_at, file_time(), 0, after
+        if is_fruitless(expected, after - before):
+            before -= self._made_since(since)
         if is_in_vain := is_fruitless(expected, after - before):
             self._sync(may_give_up=True)
             if (later := self._balance()) < after:  # a writer takes the room as it comes

@@ -5,6 +5,7 @@ import dataclasses
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.roots import Root
@@ -23,6 +24,7 @@ from hermesd_tmp.rules.space import Amount, is_short, marks, shortfall, target
 from hermesd_tmp.rules.text import counted
 from hermesd_tmp.rules.units import MINUTE, format_size
 from hermesd_tmp.survey import leaks
+from hermesd_tmp.survey.growth import bytes_made
 from hermesd_tmp.survey.paused_work import idled_by_a_pause
 from hermesd_tmp.survey.scan import Scope
 
@@ -53,7 +55,7 @@ class Relief:
 
     def for_pressure(self, path: str, homes: Mapping[Home, Sequence[Root]], fall: Fall | None = None) -> Outcome:
         """Free space on the file system of `path`, in those homes whose own mark is crossed."""
-        gain, givers, shared = Gain(path), [], 0
+        gain, givers, shared = Gain(path, partial(_made_since, homes)), [], 0
         space = gain.space()
         self._offers.begin_round()
         self.trimmer.has_trimmed = self.has_seen_leak = False
@@ -145,6 +147,7 @@ class Relief:
                     not member
                     or not entry
                     or entry.facts.used
+                    or not leak.is_sized_alike(member)
                     or leak_rules.was_used(member)
                     or is_wanted(member.changed)
                     or run.survey.judge(entry).keep
@@ -180,6 +183,10 @@ class Relief:
 def _scope(home: Home, roots: Sequence[Root] | None) -> Scope:
     managed = [root for root in home.managed_roots() if roots is None or root in roots]
     return Scope(max_age=min(home.settings.min_idle, home.settings.max_age), roots=managed)
+
+
+def _made_since(homes: Mapping[Home, Sequence[Root]], since: float) -> int:
+    return sum(bytes_made(root.real_path, since, home.recent_paths()) for home in homes for root in homes[home])
 
 
 def _ranked(step: Step, givers: list[_Giver], offers: Offers, path: str | None) -> list[_Offer]:

@@ -1,8 +1,12 @@
-"""What a disk has lately lost: the last quarter of a mark or, near the end, half of what it had."""
+"""What a disk has lately lost: the last quarter of a mark or, near the end, half of what it had.
+
+It reaches back to the mark, by up to an hour. Or a trickle would be blamed for a disk that something else has filled.
+"""
 
 from typing import NamedTuple
 
 from hermesd_tmp.rules.space import Amount, Space
+from hermesd_tmp.rules.units import HOUR
 
 _STEPS = 64  # to a mark
 _MOST = 1000
@@ -33,5 +37,10 @@ class History:
         """Of inodes if they are short. None while too little has been seen to go."""
         of_inodes = space.free_inodes < mark.inodes
         free, limit = (space.free_inodes, mark.inodes) if of_inodes else (space.free, mark.bytes)
-        enough = (Fall(then, level - free, of_inodes) for then, level in reversed(self._levels[of_inodes]))
-        return next((each for each in enough if each.lost >= max(min(limit / 4, free), 1)), None)
+        levels, found = self._levels[of_inodes], None
+        for then, level in reversed(levels):
+            if found and (free + found.lost >= limit or then < levels[-1][0] - HOUR):
+                break
+            if level - free >= max(min(limit / 4, free), 1):
+                found = Fall(then, level - free, of_inodes)
+        return found

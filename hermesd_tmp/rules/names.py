@@ -35,7 +35,8 @@ _is_job = re.compile(r"hermes_bg_[A-Za-z0-9_-]+").fullmatch
 _is_session = re.compile(f"s-[{SESSION_ALPHABET}]{{8}}").fullmatch
 is_cache_dir = re.compile(f"{CACHE_DIR}[{SESSION_ALPHABET}]{{4}}").fullmatch
 _is_stored_key = re.compile(r"(.+?)(?:(-results)|-shared-([1-9]))?").fullmatch
-_random = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-|[0-9a-f]{12}").match  # a UUID or a hash, shown as a glob
+# A UUID, a hash, a time or a date, shown as a glob.
+_random = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-|[0-9a-f]{12}|[0-9a-f]{8,11}[-_.]|[0-9]{4}-[0-9]{2}-[0-9]{2}").match
 # What Hermes 0.19.0 makes in its temp directory. A clone called hermes-agent is none of it.
 is_hermes_temp = re.compile(
     r"hermes_bg_[\w-]+|hermes-(snap-.+\.sh(\.tmp.*)?|cwd-\w+\.txt|results)|hermes_(rpc_\w+\.sock|voice)"
@@ -43,7 +44,7 @@ is_hermes_temp = re.compile(
     r"|hermes-(bws|local-stt|desktop-voice|ssh-bulk|sync-back|syntax-check|skills-safe|update)-\w{8}(\.\w+)?"
 ).fullmatch
 _family = re.compile(
-    r"hermes[-_][a-z]+[-_]|tmp\.?|_[A-Z]+|\.?[A-Za-z]+[-_.]|\.?[A-Za-z]{3,}(?=[0-9]+(?:\.|$))|\.",
+    r"hermes[-_][a-z]+[-_]|tmp\.?|_[A-Z]+|\.?[A-Za-z]+[-_.]|[A-Za-z']+ |\.?[A-Za-z]{3,}(?=[0-9]+(?:\.|$))|\.",
 ).match
 
 

@@ -87,6 +87,22 @@ def _children_of(path: str) -> list[tuple[str, bool]]:
     return []
 
 
+def bytes_made(top: str, since: float, first: Iterable[str]) -> int:
+    """In files that are new. What a large one has gained at its end cannot be told."""
+    size, deadline = 0, time.thread_time() + _SECONDS
+    for found in files_below(top, since, lambda _, is_changed: is_changed, (), first):
+        if found and made_at(found[1]) >= since:
+            size += found[1].st_blocks * 512
+        elif time.thread_time() > deadline:
+            break
+    return size
+
+
+def made_at(found: os.stat_result) -> float:
+    """Writing leaves atime where making the file put it. A `touch` or an archive sets both times back."""
+    return found.st_ctime - max(found.st_mtime - found.st_atime, 0) * stat.S_ISREG(found.st_mode)
+
+
 def what_grew(
     top: str,
     fall: Fall,

@@ -4,7 +4,7 @@ import collections
 import contextlib
 import os
 import stat
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from hermesd_tmp.cache.home import Home
@@ -14,6 +14,7 @@ from hermesd_tmp.rules import leaks, names
 from hermesd_tmp.rules.fall import Fall
 from hermesd_tmp.rules.leaks import Member
 from hermesd_tmp.survey import makers
+from hermesd_tmp.survey.growth import made_at
 from hermesd_tmp.survey.origins import Origins
 
 _SMALL = 2000
@@ -22,6 +23,7 @@ _SMALL = 2000
 class Leak(NamedTuple):
     prefix: str
     oldest_first: list[str]  # its members' names
+    is_sized_alike: Callable[[Member], bool]
 
 
 def find(home: Home, roots: Sequence[Root], fall: Fall | None) -> Leak | None:
@@ -47,9 +49,11 @@ def find(home: Home, roots: Sequence[Root], fall: Fall | None) -> Leak | None:
                 break
         if leaks.is_leak(members, fall):
             # A directory of work may have the same prefix as the files that leak.
-            kinds = {stat.S_ISDIR(tops[name].st_mode) for name in newest_first[: len(members)]}
-            alike = (name for name in tops if stat.S_ISDIR(tops[name].st_mode) in kinds)
-            return Leak(prefix, sorted(alike, key=lambda name: (tops[name].st_mtime, tops[name].st_ctime)))
+            arrivals = newest_first[: len(members)]
+            kinds, is_named_alike = {stat.S_ISDIR(tops[name].st_mode) for name in arrivals}, leaks.named_like(arrivals)
+            alike = [name for name in tops if stat.S_ISDIR(tops[name].st_mode) in kinds and is_named_alike(name)]
+            alike.sort(key=lambda name: (tops[name].st_mtime, tops[name].st_ctime))
+            return Leak(prefix, alike, leaks.sized_like(members, fall.of_inodes))
     return None
 
 
@@ -80,10 +84,8 @@ def member_of(home: Home, name: str) -> Member | None:
         size.add(stats)
         for found in stats:
             is_file = stat.S_ISREG(found.st_mode)
-            # Writing leaves atime where making the file put it. A `touch` or an archive sets both times back.
-            made = found.st_ctime - max(found.st_mtime - found.st_atime, 0) * is_file
             times[:] = (
-                min(times[0], made),
+                min(times[0], made_at(found)),
                 *map(max, times[1:], (found.st_mtime, found.st_ctime, found.st_atime * is_file)),
             )
 
