@@ -115,6 +115,13 @@ def test_so_is_a_script_that_writes_into_the_cache_with_no_tmpdir(tight):
     assert script.wait(60) == 0
 
 
+def test_but_not_one_that_downloads_while_its_child_writes_a_little_there(tight):
+    child = 'while :; do echo; sleep 0.01; done > "$0/progress" & trap "kill $!" EXIT'
+    loop = 'for n in $(seq 228); do head -c 256K /dev/zero > "$1/part$n"; sleep 0.01; done'
+    assert tight.spawn("sh", "-ec", f"{child}; {loop}", tight.cache, tight.home).wait(60) == 0
+    assert tight.free() < tight.mark / 4 and "is paused" not in tight.log()
+
+
 def test_of_a_log_and_data_from_one_writer_the_data_is_named(tight):
     event = tight.events()
     tight.spawn(

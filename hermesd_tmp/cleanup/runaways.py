@@ -49,7 +49,7 @@ class Runaways:
         self._pauses, self._trails = pauses, (Trail(), Trail())
         self._files: list[OpenFile] = []
         self._makers: dict[str, makers.Maker] = {}
-        self._scripts: dict[str, process.Process] = {}  # each is a maker once it is seen to write in a cache
+        self._scripts: dict[str, process.Process] = {}
         self._footprints = Footprints()
         self._pids: set[int] = set()  # that have been looked at
         self._listed_at = self._listing_took = self._pids_stale_at = 0.0
@@ -128,17 +128,17 @@ class Runaways:
         """No open file explains the fall, as under `tar x` or a loop that appends. The kernel counts what each process
         writes, but not where. So the count has to match the fall, and its files have to be found on this disk.
         """
-        for key in loss.written.keys() - self._makers.keys():
-            self._footprints.glance(self._scripts[key], disk.device, loss.since)
-            if home := makers.home_of(disk.homes, self._footprints.directories([key])):
-                self._makers[key] = makers.Maker(self._scripts[key], home)
-        known = loss.written.keys() & self._makers.keys()
-        found = {key: each for key in known if (each := self._verdict(key, partial(self._maker, key)))}
+        found = {}
+        for key in loss.written:
+            maker = self._makers.get(key) or self._script_in_cache(disk, key, loss.since)
+            if maker and (culprit := self._verdict(key, partial(self._as_culprit, maker))):
+                found[key] = culprit
         if not (chosen := rules.runaways({key: loss.written[key] for key in found}, loss)):
             return []
-        for key in chosen:
+        for key in self._makers.keys() & chosen:
             self._footprints.glance(self._makers[key].process, disk.device, loss.since)
-        if not (path := self._footprints.common_directory(chosen)):
+        path = self._footprints.common_directory(chosen) if self._makers.keys() >= set(chosen) else None
+        if not path:
             grown = self._verdict((loss.gauge.of_inodes, *sorted(chosen)), partial(self._in_cache, disk, loss, chosen))
             path = grown and grown.path
         return [found[key]._replace(path=path) for key in chosen] if path else []
@@ -155,8 +155,14 @@ class Runaways:
             self._verdicts[about] = now + lasts, culprit
         return self._verdicts[about][1]
 
-    def _maker(self, identity: str) -> Culprit | None:
-        maker = self._makers[identity]
+    def _script_in_cache(self, disk: Disk, identity: str, since: float) -> makers.Maker | None:
+        """If its children have been seen to write there, and nowhere else on this disk."""
+        self._footprints.glance(script := self._scripts[identity], disk.device, since)
+        homes = [makers.home_of(disk.homes, [path]) for path in self._footprints.directories([identity])]
+        return makers.Maker(script, homes[0]) if homes and homes[0] and all(homes) else None
+
+    def _as_culprit(self, maker: makers.Maker) -> Culprit | None:
+        identity = maker.process.identity
         with contextlib.suppress(OSError):
             found = process.find(maker.process.pid)
             is_free = found and found.identity == identity and identity not in self._pauses.known
