@@ -23,7 +23,7 @@ LAYERS = [
     "api daemon mcp",
     "cli __main__",
 ]
-PURE = ("bisect", "collections", "dataclasses", "enum", "itertools", "math", "re", "typing", "zlib")
+PURE = ("bisect", "collections", "dataclasses", "enum", "itertools", "math", "operator", "re", "typing", "zlib")
 
 
 def imports_of(path):
