@@ -39,6 +39,11 @@ def busy(small_disk):
     return world
 
 
+def words_in(text):
+    """Without figures and spans of time, which move on between two runs."""
+    return re.findall(r"[^\s\d]+", re.sub(r"\d+\s+(second|minute|hour|day)s?", "", text))
+
+
 def test_output_fits_80_columns_and_breaks_no_word(busy):
     commands = [
         "status",
@@ -57,7 +62,7 @@ def test_output_fits_80_columns_and_breaks_no_word(busy):
         assert "\x1b" not in shown and [line for line in shown.split("\n") if len(line) > 80] == [], command
         if command[0] in ("explain", "rm", "new"):
             piped = busy.cli(*command, code=None)
-            assert re.findall(r"[^\s\d]+", shown) == re.findall(r"[^\s\d]+", piped.stdout + piped.stderr)
+            assert words_in(shown) == words_in(piped.stdout + piped.stderr)
 
 
 def test_colour_only_on_a_terminal_and_a_cut_is_said(busy):
