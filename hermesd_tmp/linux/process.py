@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import stat
 import sys
 import time
 from typing import NamedTuple
@@ -114,6 +115,11 @@ def descriptors(task: str) -> dict[str, str]:
     finally:
         os.close(directory)
     return found
+
+
+def is_writing(link: str) -> bool:
+    """Whether this descriptor under /proc is open for writing."""
+    return bool(os.lstat(link).st_mode & stat.S_IWUSR)
 
 
 def is_ours(pid: int) -> bool:

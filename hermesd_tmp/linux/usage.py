@@ -5,14 +5,13 @@ import ctypes
 import errno
 import os
 import re
-import stat
 import sys
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from hermesd_tmp.linux import mounts
-from hermesd_tmp.linux.process import GONE, cpu_time, descriptors, own_pid, pids, read_proc
+from hermesd_tmp.linux.process import GONE, cpu_time, descriptors, is_writing, own_pid, pids, read_proc
 from hermesd_tmp.linux.writers import DELETED
 
 # Some processes are always closed to us, such as (sd-pam) and those of other users. Any other error is raised,
@@ -114,10 +113,6 @@ def _share_descriptors(thread: int, other: int) -> bool:
     return _KCMP is not None and _syscall(*map(ctypes.c_long, (_KCMP, thread, other, _KCMP_FILES, 0, 0))) == 0
 
 
-def _is_writing(link: str) -> bool:
-    return bool(os.lstat(link).st_mode & stat.S_IWUSR)
-
-
 def _scan_process(pid: int, prefixes: tuple[str, ...], needles: list[bytes], view: Usage) -> bool:
     """False for a kernel thread or a zombie."""
 
@@ -132,7 +127,7 @@ def _scan_process(pid: int, prefixes: tuple[str, ...], needles: list[bytes], vie
                 view.nameless[target.st_dev, target.st_ino] = Use(pid, how, "")
                 return True
             if path.startswith(prefixes):
-                view.uses.append(Use(pid, "writing" if how == "open" and _is_writing(link) else how, path))
+                view.uses.append(Use(pid, "writing" if how == "open" and is_writing(link) else how, path))
                 if path.endswith(DELETED):  # it may have been replaced, as Hermes replaces its shell's snapshot
                     view.uses.append(Use(pid, how, path.removesuffix(DELETED)))
         except GONE:

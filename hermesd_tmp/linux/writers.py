@@ -62,7 +62,7 @@ def open_files(device: str) -> list[OpenFile]:
                 with contextlib.suppress(OSError):
                     if not is_there(path := os.readlink(link)):
                         continue
-                    file, is_written = os.stat(link), bool(os.lstat(link).st_mode & stat.S_IWUSR)
+                    file, is_written = os.stat(link), process.is_writing(link)
                     if stat.S_ISREG(file.st_mode) and (is_written or not file.st_nlink):
                         facts = (file.st_dev, file.st_ino), file.st_blocks * 512, is_written, not file.st_nlink
                         found.append(OpenFile(pid, link, path.removesuffix(DELETED), *facts))

@@ -29,11 +29,7 @@ class Footprints:
         files = {path: path not in opened for path in self._files.get(writer.identity, ())}
         for path in opened.keys() - files.keys():
             with contextlib.suppress(OSError):
-                if (
-                    path.startswith("/")
-                    and table.holding(path).device == device
-                    and os.lstat(opened[path]).st_mode & stat.S_IWUSR
-                ):
+                if path.startswith("/") and table.holding(path).device == device and process.is_writing(opened[path]):
                     found = os.lstat(path)
                     files |= {path: False} if stat.S_ISREG(found.st_mode) and found.st_mtime >= since else {}
         self._files[writer.identity] = dict(list(files.items())[-_KEPT:])
