@@ -9,8 +9,9 @@ import pytest
 from support.world import IS_ROOT, MIB, OTHER_USER, guards_of, require, until
 
 from hermesd_tmp import Error
-from hermesd_tmp.linux import process, writers
+from hermesd_tmp.linux import mounts, process, writers
 from hermesd_tmp.rules.pausing import Gauge, Loss, Sample, Trail, is_hermes, is_script, runaways
+from hermesd_tmp.survey.footprints import Footprints
 
 # Numbered blocks of 256 KiB, at about 40 MiB a second. It fails at the first write that does.
 WRITER = """
@@ -120,6 +121,20 @@ def test_but_not_one_that_downloads_while_its_child_writes_a_little_there(tight)
     loop = 'for n in $(seq 228); do head -c 256K /dev/zero > "$1/part$n"; sleep 0.01; done'
     assert tight.spawn("sh", "-ec", f"{child}; {loop}", tight.cache, tight.home).wait(60) == 0
     assert tight.free() < tight.mark / 4 and "is paused" not in tight.log()
+
+
+@pytest.mark.parametrize(
+    ("opening", "is_seen"), [("3>>data 4<data", True), ("3<data 4>>data", True), ("3<data", False)]
+)
+def test_a_reader_neither_hides_a_writer_nor_counts_as_one(world, opening, is_seen):
+    world.write("data")
+    job = world.spawn(
+        "sh", "-c", f"exec sleep 600 {opening}", cwd=world.cache, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
+    until(lambda: process.argv_of(job.pid)[0] == "sleep")
+    found, footprints = process.find(job.pid), Footprints()
+    footprints.glance(found, mounts.mount_at(str(world.cache)).device, since=0)
+    assert footprints.directories([found.identity]) == [str(world.cache)] * is_seen
 
 
 def test_of_a_log_and_data_from_one_writer_the_data_is_named(tight):

@@ -21,15 +21,17 @@ class Footprints:
 
     def glance(self, writer: process.Process, device: str, since: float) -> None:
         """At it and its children, for files that they write, and that have changed `since`."""
-        table, family, opened = mounts.table(), [writer.pid], dict[str, str]()
+        table, family, opened = mounts.table(), [writer.pid], dict[str, list[str]]()
         for pid in family:
             with contextlib.suppress(OSError):
-                opened |= {path: f"/proc/{pid}/fd/{fd}" for fd, path in process.descriptors(f"/proc/{pid}").items()}
+                for fd, path in process.descriptors(f"/proc/{pid}").items():
+                    opened.setdefault(path, []).append(f"/proc/{pid}/fd/{fd}")
                 family += process.children_of(pid)[: _FAMILY - len(family)]
         files = {path: path not in opened for path in self._files.get(writer.identity, ())}
         for path in opened.keys() - files.keys():
             with contextlib.suppress(OSError):
-                if path.startswith("/") and table.holding(path).device == device and process.is_writing(opened[path]):
+                is_there = path.startswith("/") and table.holding(path).device == device
+                if is_there and any(map(process.is_writing, opened[path])):
                     found = os.lstat(path)
                     files |= {path: False} if stat.S_ISREG(found.st_mode) and found.st_mtime >= since else {}
         self._files[writer.identity] = dict(list(files.items())[-_KEPT:])
