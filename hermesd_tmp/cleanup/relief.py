@@ -20,7 +20,7 @@ from hermesd_tmp.rules import leaks as leak_rules
 from hermesd_tmp.rules import relief as rules
 from hermesd_tmp.rules.fall import Fall
 from hermesd_tmp.rules.relief import Item, Outcome, Step
-from hermesd_tmp.rules.space import Amount, is_short, marks, shortfall, target
+from hermesd_tmp.rules.space import Amount, is_nearly_gone, is_short, marks, shortfall, target
 from hermesd_tmp.rules.text import counted
 from hermesd_tmp.rules.units import MINUTE, format_size
 from hermesd_tmp.survey import leaks
@@ -96,6 +96,8 @@ class Relief:
                 return shortfall(gain.space(), giver.mark)  # with the cause in hand, the mark is enough
             return shortfall(gain.space(), giver.target)
 
+        if step is Step.TRIM:
+            givers = [giver for giver in givers if is_nearly_gone(gain.space(), giver.mark)]
         until, left = self._given_up.get((path, step), (0.0, 0))
         if time.monotonic() < until:
             return left
@@ -127,11 +129,11 @@ class Relief:
 
     def _evict_leak(self, giver: _Giver, gain: Gain, path: str, fall: Fall | None) -> None:
         home = giver.run.home
-        if giver.run.survey.settings.leaks != "evict" or not is_short(gain.space(), giver.mark):
+        if giver.run.survey.settings.leaks != "evict" or not is_nearly_gone(gain.space(), giver.mark):
             return
         if time.monotonic() < max(self._given_up.get((path, step), (0.0,))[0] for step in (Step.EVICT, Step.LEAK)):
             return
-        if not (leak := leaks.find(home, giver.roots, fall)) or leaks.is_work_in_progress(home, leak):
+        if not (leak := leaks.find(home, giver.roots, fall)) or leak_rules.is_series(leak.oldest_first):
             return
         self.has_seen_leak = True
         self._trim_every_log([giver], gain, path)

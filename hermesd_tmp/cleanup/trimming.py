@@ -16,7 +16,7 @@ from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Topic
 from hermesd_tmp.linux import disk, mounts, writers
 from hermesd_tmp.rules.relief import Item, Outcome, cannot_wait, is_log
-from hermesd_tmp.rules.space import Amount, is_short, marks
+from hermesd_tmp.rules.space import Amount, is_nearly_gone, marks
 from hermesd_tmp.rules.text import escape, shown
 from hermesd_tmp.rules.units import MINUTE, format_size
 from hermesd_tmp.state.ledger import Action
@@ -66,7 +66,7 @@ class Trimmer:
         for home, roots in homes.items():
             managed = [root for root in roots if root.is_managed]
             items = Logs(home, managed).trimmable(urgent, is_full=False)
-            if items and is_short(space := gain.space(), marks(space, home.settings.min_free)):
+            if items and is_nearly_gone(space := gain.space(), marks(space, home.settings.min_free)):
                 scope = Scope(roots=managed, is_beside=True)
                 with contextlib.suppress(Error, OSError), cleaning(home, Actor.PRESSURE, scope) as run:
                     gain.prepare()

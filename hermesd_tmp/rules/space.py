@@ -44,6 +44,11 @@ def is_short(space: Space, mark: Amount) -> bool:
     return space.free < mark.bytes or space.free_inodes < mark.inodes
 
 
+def is_nearly_gone(space: Space, mark: Amount) -> bool:
+    """Only now may work be touched that could still have fitted."""
+    return is_short(space, Amount(mark.bytes // 4, mark.inodes // 4))
+
+
 def is_worse(space: Space, before: Space, mark: Amount) -> bool:
     """By enough to look again. A disk that is always low loses a little all the time."""
     lost, inodes_lost = before.free - space.free, before.free_inodes - space.free_inodes

@@ -9,11 +9,10 @@ from typing import NamedTuple
 
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.roots import Root
-from hermesd_tmp.linux import mounts, process, tree, writers
+from hermesd_tmp.linux import mounts, tree
 from hermesd_tmp.rules import leaks, names
 from hermesd_tmp.rules.fall import Fall
 from hermesd_tmp.rules.leaks import Member
-from hermesd_tmp.survey import makers
 from hermesd_tmp.survey.growth import made_at
 from hermesd_tmp.survey.origins import Origins
 
@@ -64,17 +63,6 @@ def _by_program(home: Home, families: dict[str, list[str]]) -> list[tuple[str, l
         for name in family if len(family) >= leaks.SMALLEST_FAMILY else ():
             found[prefix, origins.of(name).program].append(name)
     return [(prefix, family) for (prefix, _), family in found.items()]
-
-
-def is_work_in_progress(home: Home, leak: Leak) -> bool:
-    """A series, whose maker may be a job that still runs and will want all of it."""
-    if not leaks.is_series(leak.oldest_first):
-        return False
-    size = sum(member.bytes for name in leak.oldest_first if (member := member_of(home, name)))
-    in_ram = mounts.mount_at(home.root_of(leak.oldest_first[0]).path).type in mounts.IN_RAM
-    return any(
-        writers.bytes_written(each.process.pid, in_ram) > size / 2 for each in makers.find([home], process.pids())
-    )
 
 
 def member_of(home: Home, name: str) -> Member | None:
