@@ -197,6 +197,12 @@ class Client:
     def resume(self, *pids: int) -> Json:
         return self.call("resume", pids=[*pids] or None)
 
+    def stop(self, *pids: int) -> Json:
+        return self.call("stop", pids=[*pids] or None)
+
+    def make_room(self) -> Json:
+        return self.call("make_room")
+
     def attribute(
         self,
         owner: str | None = None,

@@ -84,8 +84,9 @@ class Topic(Enum):
         "e07f320205244cfb9ceb2b4091ef8d99",
         WARNING,
         "The middle of a runaway log was freed",
-        "A job's log was filling the disk. Its first MiB and its last log_tail bytes are intact, the middle now "
-        "reads as zero bytes, and the job goes on. Set hermesd_tmp.log_tail to off to prevent this.",
+        "A log had taken the disk to its floor. Its first MiB and its last log_tail bytes are intact, the middle now "
+        "reads as one line that says so and zero bytes, and the job goes on. "
+        "Set hermesd_tmp.log_tail to off to prevent this.",
     )
     LOG_UNTRIMMABLE = About(
         "7878928117484961a596a4d9c028229b",
@@ -97,19 +98,25 @@ class Topic(Enum):
     JOB_PAUSED = About(
         "a94e27d1c05b4f83b6d8e3f7125c90ab",
         WARNING,
-        "A process that was filling the disk is paused",
+        "A job that was filling the disk is paused",
         "Nothing else could make room, and its next writes would have failed. It goes on by itself once there is room. "
-        "hermesd-tmp resume PID lets it go on now, and kill PID ends it. Set hermesd_tmp.runaway to warn to "
-        "prevent this.",
+        "hermesd-tmp resume PID lets it go on now, and hermesd-tmp stop PID ends it. Set hermesd_tmp.runaway to "
+        "warn to prevent this.",
     )
     JOB_DELAYED = About(
         "c05d7e1b94a3462f8b17e6a0f3d92c48",
         NOTICE,
         "A process was stopped for a moment",
-        "At its speed it would have filled the disk before room could be made. It went on within a second. This is "
-        "logged once for a process. Set hermesd_tmp.runaway to warn to prevent this.",
+        "It had taken the disk to its floor, and went on as soon as room had been made. This is "
+        "logged once for a job. Set hermesd_tmp.runaway to warn to prevent this.",
     )
     JOB_RESUMED = About("3f6b08e5d7a2491c8e40b9c6a1d5f372", NOTICE, "A paused process goes on")
+    WOULD_ACT = About(
+        "91c6f4a07d2b4e58a3f1b8d05e7c6294",
+        NOTICE,
+        "Something would have been removed or paused",
+        "hermesd_tmp.mode is watch, so nothing was. hermesd-tmp history lists these. Set mode to act to do them.",
+    )
     SPACE_FILLING = About(
         "d9287a2d3ac7404f9aa5bdeee0fd7161",
         WARNING,

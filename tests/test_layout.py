@@ -17,6 +17,7 @@ LAYERS = [
     "cache",
     "survey",
     "cleanup",
+    "pressure",
     "report",
     "service",
     "client",
@@ -66,7 +67,7 @@ def test_the_rules_touch_no_disk():
 def test_only_the_door_deletes():
     for path in sources(""):
         name = str(path.relative_to(REPO / "hermesd_tmp"))
-        if calls_in(path) & {"Remover", "Staging", "Cleanup", "logs.trim"}:
+        if calls_in(path) & {"Remover", "Staging", "Cleanup", "trim"}:
             assert name == "cleanup/run.py"
         if "hermesd_tmp.linux.removal" in imports_of(path) or "disk.punch_hole" in calls_in(path):
             assert name.startswith("cleanup/")

@@ -8,6 +8,7 @@ from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.roots import Root
 from hermesd_tmp.linux import mounts
 from hermesd_tmp.rules.policy import MinFree
+from hermesd_tmp.rules.space import Amount, Space, marks
 
 ALWAYS_WATCHED = "/tmp"  # programs write there whatever TMPDIR says
 
@@ -18,10 +19,15 @@ class Disk:
     path: str  # any directory on it
     is_prompt: bool  # the loop may touch it
     homes: Sequence[Home]  # all that are served
+    is_in_ram: bool = False
     min_free: dict[Home, MinFree] = field(default_factory=dict)
     paths: dict[Home, str] = field(default_factory=dict)  # by which each home knows it
     roots: dict[Home, list[Root]] = field(default_factory=dict)
     chosen: list[str] = field(default_factory=list)  # locations of the user's
+
+    def mark(self, space: Space) -> Amount:
+        """The highest that a home has."""
+        return max(marks(space, min_free) for min_free in self.min_free.values())
 
 
 def disks_of(served: Iterable[Home]) -> dict[str, Disk]:
@@ -33,7 +39,8 @@ def disks_of(served: Iterable[Home]) -> dict[str, Disk]:
             home.reach.check(path)
             known[path] = mounts.mount_at(path)
         mount = known[path]
-        disk = disks.setdefault(mount.device, Disk(mount.device, path, home.reach.is_prompt(mount), homes))
+        new = Disk(mount.device, path, home.reach.is_prompt(mount), homes, mount.type in mounts.IN_RAM)
+        disk = disks.setdefault(mount.device, new)
         disk.paths.setdefault(home, path)
         disk.min_free[home] = min_free
         return disk

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import functools
 import os
+import sqlite3
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -29,6 +30,7 @@ from hermesd_tmp.settings.resolve import Candidate
 from hermesd_tmp.state import migrations
 from hermesd_tmp.state.activity import CommandLog, Uses
 from hermesd_tmp.state.directory import StateDirectory
+from hermesd_tmp.state.jobs import JobFile
 from hermesd_tmp.state.leases import Leases
 from hermesd_tmp.state.ledger import Ledger
 from hermesd_tmp.state.pins import Pins
@@ -50,9 +52,8 @@ class Home:
         self.live = LiveSettings(path, runtime.clock, reach.check)
         state = StateDirectory(path, top.state if top else None)
         self.state: StateDirectory = state
-        self.ledger: Ledger = Ledger(
-            state, self.emit, lambda db, write: migrations.move_leases(db, self.leases, runtime.clock(), write)
-        )
+        self.ledger: Ledger = Ledger(state, self.emit, self._upgrade)
+        self.jobs = JobFile(state)
         self.leases: Leases = Leases(state, runtime.clock, self.ledger.check)
         self.pins = Pins(state)
         self.uses, self.commands = Uses(state), CommandLog(state)
@@ -288,6 +289,12 @@ class Home:
     def close(self) -> None:
         self._sync()
         self.pins.close()
+
+    def _upgrade(self, db: sqlite3.Connection, version: int, write: bool) -> None:
+        if version == 1:
+            migrations.move_leases(db, self.leases, self.runtime.clock(), write)
+        else:
+            migrations.move_paused(db, self.jobs)
 
     def _root(self, key: str, path: str, **more: Any) -> Root:
         return Root(path, names.root_folder(key) or names.TERMINAL, self.live, self.trash, self.reach, **more)

@@ -13,9 +13,9 @@ from enum import StrEnum, auto
 from hermesd_tmp.cache.folders import OpenFolder
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.trash import Batch
-from hermesd_tmp.cleanup import logs
 from hermesd_tmp.cleanup.remove import Outcome, Remover
 from hermesd_tmp.cleanup.staging import Staging
+from hermesd_tmp.cleanup.trim import trim
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Topic
 from hermesd_tmp.linux import disk, process, removal
@@ -27,7 +27,7 @@ from hermesd_tmp.rules.relief import LOG_SHIELDS, Item
 from hermesd_tmp.rules.text import escape, printable, shown
 from hermesd_tmp.rules.units import MIB, format_duration, format_size
 from hermesd_tmp.rules.verdict import UNSAVED_UNDO, Reason
-from hermesd_tmp.state.ledger import Action, Record
+from hermesd_tmp.state.ledger import Action, Incident, Record
 from hermesd_tmp.survey.entry import Entry
 from hermesd_tmp.survey.scan import Scope, Survey, surveying
 
@@ -57,6 +57,7 @@ _REASONS = {
     Actor.RM: Reason.REQUESTED,
     Actor.ADOPT: Reason.ADOPTED,
 }
+_UNASKED = (Actor.TIMER, Actor.PRESSURE, Actor.BUDGET, Actor.LEAK)  # under `mode: watch` these only write down
 _REGARDLESS_OF_AGE = (Actor.RELEASE, Actor.RM, Actor.ADOPT)
 _WHY = {
     Reason.PRESSURE: ", because the disk is nearly full",
@@ -119,6 +120,8 @@ class Cleanup:
             raise problem
         if home.guest_of and actor is not Actor.RELEASE:
             raise Error("not_managed", f"this profile shares the cache of {shown(home.guest_of)}", "prune that one")
+        self.is_watching = survey.settings.mode == "watch" and actor in _UNASKED
+        dry_run = dry_run or self.is_watching
         self.home, self.survey, self.result = home, survey, Result(survey.now, dry_run)
         self.failures: dict[str, str] = {}  # by entry, or by its path in the trash or doomed/
         self._actor, self._dry_run = actor, dry_run
@@ -229,7 +232,7 @@ class Cleanup:
         above = [below[:end] for end, char in enumerate(below) if char == "/"]
         if any(disk.exists(entry.opened.fd, f"{directory}/{names.KEEP_MARKER}") for directory in above):
             return False
-        return logs.trim(entry.opened.fd, below, self.survey.settings.log_tail, item.bytes)
+        return trim(entry.opened.fd, below, self.survey.settings.log_tail, item.bytes, self._dry_run)
 
     def purge_batch(self, batch: Batch) -> None:
         self._check_settings()
@@ -240,6 +243,9 @@ class Cleanup:
     def purge_item(self, item: Item) -> bool:
         """Delete one entry from the trash ahead of its time."""
         self._check_settings()
+        if self.is_watching:
+            self._would_remove(item.name, item.bytes, "it is in the trash, and room was needed")
+            return True
         paths = [f"{item.batch}/{member}" for member in names.possible_members(names.split(item.name)[1])]
         if self._fail(item.name, [failure for path in paths for failure in self._staging.discard(path)]):
             return False
@@ -263,6 +269,12 @@ class Cleanup:
         reason = _REASONS[self._actor]
         origin = self.survey.origins.of(item.name) if action is Action.TRIMMED else Origin()
         self._write_down(Record(self.survey.now, item.name, kind, action, reason, self._actor, item.bytes, 0, origin))
+
+    def _would_remove(self, name: str, size: int, cause: str) -> None:
+        now, end = self.survey.now, "it would have been removed"
+        incident = Incident("removal", now, self.home.path_of(name), cause, now, end, bytes=size, dry_run=True)
+        if self.home.top.ledger.note(incident):
+            self.home.emit(Topic.WOULD_ACT, f"Would remove {shown(name)}: {cause}", path=escape(incident.path))
 
     def _write_down(self, record: Record) -> None:
         self.home.ledger.record(record)
@@ -302,6 +314,8 @@ class Cleanup:
             result.freed_bytes += max(entry.size.freed(self._names_left) - shared, 0)
         if result.removed <= LISTED:
             result.entries.append(Removal(name, facts.kind, size, result.time - idle, reason, action))
+        if self.is_watching and result.removed <= LISTED:
+            self._would_remove(facts.name, size, f"idle for {format_duration(idle)}{_WHY.get(reason, '')}")
         if self._dry_run or not entry.opened.folder.key:
             return
         self._write_down(Record(result.time, facts.name, facts.kind, action, reason, self._actor, size, idle, origin))

@@ -46,6 +46,8 @@ def sweep(
     result.kept[Reason.ACTIVE] += run.survey.plainly_active
     result.kept = type(result.kept)(dict(sorted((+result.kept).items())))
     result.seconds = round(time.monotonic() - start, 4)
+    if run.is_watching:  # what would have gone is among the incidents
+        result.removed = result.freed_bytes = result.trashed_bytes = 0
     if not dry_run:
         summary = {key: plain(getattr(result, key)) for key in _SUMMARY}
         if os.path.isdir(os.path.dirname(home.default.path)):

@@ -57,7 +57,7 @@ def hold_off_hermes(home: Home) -> None:
     """Where scratch is managed, our rules replace Hermes's. If the daemon stops, Hermes takes over within the hour."""
     root, now = home.roots["scratch"], home.runtime.clock()
     with contextlib.suppress(OSError):
-        if root.is_managed and (opened := root.open()):
+        if root.is_managed and home.settings.mode == "act" and (opened := root.open()):
             try:
                 flags = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
                 if not os.access(names.PRUNE_STAMP, os.F_OK, dir_fd=opened.fd, follow_symlinks=False):

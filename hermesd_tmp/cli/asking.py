@@ -74,6 +74,8 @@ def _call(client: Client, args: Namespace) -> Json:
             return client.history(args.limit)
         case "resume":
             return client.resume(*args.pids)
+        case "stop":
+            return client.stop(*args.pids)
         case "rm":
             return client.remove(*(_path(client, each) for each in args.names), owner=args.owner, dry_run=args.dry_run)
         case "adopt":

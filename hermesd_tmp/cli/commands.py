@@ -103,7 +103,7 @@ COMMANDS = {
         _option("path", "PATH", "look inside this directory instead", nargs="?"),
     ),
     "explain": Command("say why an entry stays, goes or went", "hermesd-tmp explain hermes_bg_proc_3f2a", _ENTRIES),
-    "history": Command("list what was removed, newest first", "hermesd-tmp history --limit 20", _LIMIT),
+    "history": Command("list removals, pauses, trims and low spells", "hermesd-tmp history --limit 20", _LIMIT),
     "watch": Command("print events as they happen", """hermesd-tmp watch --json | jq 'select(.event=="job.exited")'"""),
     "prune": Command(
         "delete what has expired, for good but for unsaved work",
@@ -143,6 +143,11 @@ COMMANDS = {
         "hermesd-tmp resume 8961",
         _option("pids", "PID", "as status shows it; by default all", nargs="*", type=int),
     ),
+    "stop": Command(
+        "end a paused job, with all its processes",
+        "hermesd-tmp stop 8961",
+        _option("pids", "PID", "as status shows it; by default all", nargs="*", type=int),
+    ),
     "install": Command(
         "install, enable and start the systemd user units",
         "hermesd-tmp install --hermes",
@@ -162,7 +167,7 @@ COMMANDS = {
 }
 GROUPS = {
     "look": ("status", "ls", "du", "explain", "history", "watch"),
-    "free space": ("rm", "prune", "adopt", "resume"),
+    "free space": ("rm", "prune", "adopt", "resume", "stop"),
     "keep": ("pin", "unpin", "restore"),
     "get a temp directory": ("run", "new", "release", "resolve", "mcp"),
     "set up": ("install", "uninstall", "doctor", "serve", "help"),

@@ -13,7 +13,9 @@ from hermesd_tmp.cli.units import SERVICE, SOCKET
 from hermesd_tmp.client import Client
 from hermesd_tmp.delivery.channels import remember_hermes
 from hermesd_tmp.errors import Error
+from hermesd_tmp.pressure.reserve import give_all
 from hermesd_tmp.rules import notices
+from hermesd_tmp.rules.units import format_size
 from hermesd_tmp.settings.homes import profiles_of, root_of, user_name
 from hermesd_tmp.settings.live import LiveSettings
 from hermesd_tmp.state.directory import StateDirectory
@@ -67,9 +69,11 @@ def uninstall(home: str, _: Namespace) -> Iterator[Finding]:
         units.must("daemon-reload")
         units.systemctl("reset-failed", *units.ALL)
     yield Finding("ok", "units", f"removed from {' and '.join(emptied)}" if emptied else "no user units were installed")
-    with contextlib.suppress(Error), Client(root) as client:  # a daemon that was killed may have left some
+    with contextlib.suppress(Error), Client(root) as client:  # they outlast the daemon
         for row in client.resume()["resumed"]:
             yield Finding("ok", "paused", f"resumed pid {row['pid']} ({row['command']})")
+    if size := give_all(StateDirectory(root)):
+        yield Finding("ok", "reserve", f"gave back {format_size(size)}")
     for each in (root, *profiles_of(root)):
         yield from plugin.remove(each)
     if instance := units.template_instance():

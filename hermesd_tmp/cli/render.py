@@ -83,11 +83,22 @@ def _history(result: Json) -> str:
         size = format_size(row["bytes"]) if row["bytes"] else "-"
         return when, row["action"], row["reason"], size, "yes" if row["restorable"] else "no"
 
-    if not result["entries"] and not result.get("more"):
+    if not (result["entries"] or result.get("incidents") or result.get("more")):
         return "Nothing has been removed."
     head = ("WHEN", "ACTION", "REASON", "SIZE", "RESTORABLE" if layout.columns() > 120 else "UNDO")
-    lines = _entries(result, head, cells, right=(3,), optional=(1, 3))
+    lines = _entries(result, head, cells, right=(3,), optional=(1, 3)) if result["entries"] else []
+    if incidents := [line for row in result.get("incidents", ()) for line in _incident(row)]:
+        lines += ["", *incidents] if lines else incidents
     return "\n".join(lines + ["There are older ones; a higher --limit shows them."] * bool(result.get("more")))
+
+
+def _incident(row: Json) -> list[str]:
+    when = time.strftime("%m-%d %R", time.localtime(row["time"]))
+    title = {"low": "low on space", "pause": f"pause of pid {row['pid']}"}.get(row["kind"], row["kind"])
+    lasted = row["until"] and row["until"] > row["time"] and format_duration(row["until"] - row["time"])
+    end = f"after {lasted}: {row['end']}" if lasted else row["end"] or "not ended"
+    head = f"{when}  {title}{' (mode: watch)' if row['dry_run'] else ''}: {row['path']}"
+    return [printable(head), layout.wrap(printable(f"{row['cause']}; {end}"), "  ")]
 
 
 def _prune(result: Json) -> str:
@@ -177,6 +188,11 @@ def _resume(result: Json) -> str:
     return "\n".join(lines) or "Nothing is paused."
 
 
+def _stop(result: Json) -> str:
+    lines = [f"Ended pid {row['pid']} ({row['command']}); {row['path']} stays." for row in result["stopped"]]
+    return "\n".join(map(printable, lines)) or "Nothing is paused."
+
+
 def _sentence(say: Callable[[Json], str]) -> Callable[[Json], str]:
     return lambda result: _prose(*say(result).split("\n"))
 
@@ -194,5 +210,6 @@ RENDERERS: dict[str, Callable[[Json], str]] = {
     "pin": _sentence(_pin),
     "unpin": lambda r: _prose(f"Unpinned {r['name']}." if r["was_pinned"] else f"{r['name']} had no pin."),
     "resume": _sentence(_resume),
+    "stop": _sentence(_stop),
     "restore": lambda result: _prose(*(f"Restored {path}" for path in result["paths"])),
 }

@@ -29,6 +29,8 @@ def status(result: Json) -> str:
         "Temp files": [f"{result['path']} ({result['source']}; {medium}; {owner})"],
         "Its disk": [_disk(system)] if system["total_bytes"] != result["total_bytes"] else [],
         "Cache disk" if system["total_bytes"] != result["total_bytes"] else "Disk": [_cache_disk(result)],
+        "Reserve": [_reserve(result["reserve"])] if "reserve" in result else [],
+        "Mode": ["watch: nothing is removed, trimmed or paused unasked"] if result.get("mode") == "watch" else [],
         "Cache": [
             f"{format_size(result['bytes'])} in {counted(result['entries'], 'entry')}",
             *table(
@@ -74,6 +76,15 @@ def _disk(space: Json) -> str:
 def _cache_disk(result: Json) -> str:
     mark = f", mark {format_size(result['min_free_bytes'])}" if result["min_free_bytes"] else ""
     return _disk(result) + mark + (", LOW" if _is_low(result) else "")
+
+
+def _reserve(reserve: Json) -> str:
+    if reserve["off"]:
+        return f"none, because {reserve['off']}"
+    if reserve["bytes"] == reserve["wanted_bytes"]:
+        return f"{format_size(reserve['bytes'])} set aside for a full disk"
+    held = f"{format_size(reserve['bytes'])} of {format_size(reserve['wanted_bytes'])}"
+    return f"{held}; the daemon takes the rest while the disk is over its mark"
 
 
 def _is_low(result: Json) -> bool:

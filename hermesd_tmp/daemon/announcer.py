@@ -24,6 +24,10 @@ class DiskAnnouncer:
         self._short_since: float | None = None
         self._homes: dict[Home, None] = {}
 
+    @property
+    def is_gathering(self) -> bool:
+        return self._due_since is not None
+
     def due(self, states: set[State]) -> set[State]:
         """At each look at the disk. Those to tell now; a dip under the mark that relief has ended is none."""
         now = time.monotonic()

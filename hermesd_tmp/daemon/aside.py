@@ -1,15 +1,16 @@
-"""Short work that may have to wait, on a thread of its own. If it hangs, only that thread is lost."""
+"""Short work that may have to wait, beside the loop. If it hangs, only that thread is lost."""
 
 import asyncio
 import contextlib
-import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from hermesd_tmp.errors import Error
+from hermesd_tmp.linux.pool import Pool
 from hermesd_tmp.linux.waiting import ASIDE_DEADLINE
 
 _T = TypeVar("_T")
+_pool = Pool("aside", 32)
 
 
 def run_aside(work: Callable[[], _T], deadline: float = ASIDE_DEADLINE) -> "asyncio.Future[_T]":
@@ -20,7 +21,7 @@ def run_aside(work: Callable[[], _T], deadline: float = ASIDE_DEADLINE) -> "asyn
     )
     timer = loop.call_later(deadline, _settle, future, None, late)
     future.add_done_callback(lambda _: timer.cancel())
-    threading.Thread(target=run_for, args=[future, work], name="aside", daemon=True).start()
+    _pool.submit(lambda: None if future.done() else run_for(future, work))
     return future
 
 

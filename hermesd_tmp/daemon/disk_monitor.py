@@ -1,44 +1,50 @@
-"""Watches free space on one file system, for all the homes on it: polls it, calls for relief, pauses, and warns."""
+"""Watches free space on one file system, for all the homes on it: calls for relief, and warns.
+
+It reads the disk at each tick, and whenever the guard has seen the room change.
+"""
 
 import asyncio
 import collections
 import contextlib
+import threading
 import time
 from collections.abc import Callable, Collection
 
 from hermesd_tmp.cache.disks import Disk
 from hermesd_tmp.cache.home import Home
-from hermesd_tmp.cleanup.pauses import Pauses
-from hermesd_tmp.cleanup.relief import Relief
 from hermesd_tmp.daemon.announcer import DiskAnnouncer
-from hermesd_tmp.daemon.aside import run_aside
+from hermesd_tmp.daemon.aside import on_loop, run_aside
 from hermesd_tmp.daemon.jobs import Job
-from hermesd_tmp.daemon.lookout import Lookout
 from hermesd_tmp.daemon.outbox import Outbox
 from hermesd_tmp.daemon.worker import EVENTS, RELIEF, Worker
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Topic
 from hermesd_tmp.linux.clock import file_time
 from hermesd_tmp.linux.disk import space_at
+from hermesd_tmp.pressure.pauses import Pauses
+from hermesd_tmp.pressure.relief import AtFloor, Relief
 from hermesd_tmp.protocol import plain
 from hermesd_tmp.report.alerts import Alert
 from hermesd_tmp.report.diagnosis import Situation, diagnose, measure_growth
 from hermesd_tmp.rules import space as rules
 from hermesd_tmp.rules.fall import Fall, History
 from hermesd_tmp.rules.notices import State, is_forecast_news
-from hermesd_tmp.rules.relief import Outcome, cannot_wait
+from hermesd_tmp.rules.relief import Outcome
 from hermesd_tmp.rules.space import Amount, Episode, Space
 from hermesd_tmp.rules.text import escape, shown
 from hermesd_tmp.rules.units import MINUTE, format_size
-from hermesd_tmp.state.ledger import Paused
+from hermesd_tmp.state.jobs import Paused
+from hermesd_tmp.state.ledger import Incident
 
 _REMIND = 15 * MINUTE
 _SAMPLE_GAP = 0.5
 _FORECAST_LINGERS = 30.0
 _LULL = 1.5  # a fall may stand still for this long, and still be the same one
 _REDIAGNOSE = 0.05  # the share of the time that keeping an alert current may take
-_IN_VAIN = (0.002, 2.0)  # the share of the time, and the shortest rest, for relief that has found nothing
-_FOR_A_LEAK = (0.02, 2.0)  # the same while a leak's members are too young
+_GATHER = 0.01  # nudges, for this long
+_SOON, _LATER = 1.0, 15.0  # between readings; a tick comes before the second
+_IN_VAIN = 0.002  # the share of the time that relief may take while it finds nothing
+_SHORTEST_REST, _LONGEST_REST = 2.0, 5 * MINUTE  # each such round doubles it
 
 
 class DiskMonitor:
@@ -49,11 +55,13 @@ class DiskMonitor:
         self._relief, self._loop = Relief(), asyncio.get_running_loop()
         self._relieving = Job("Freeing space", worker, RELIEF, top.emit)
         self._diagnosis = Job("Finding what fills the disk", worker, EVENTS, top.emit)
-        self.lookout = Lookout(pauses, self._is_busy)
+        self._ledger = top.ledger
+        self._spell: Incident | None = None
         self._disk, self._history = disk, History()
         self._fall: Fall | None = None  # that brought the disk to its worst
-        self._speed = self._polled_at = 0.0
-        self._relieved_since = 0.0  # when the last whole round of relief began
+        self._requests: list[threading.Event] = []  # of the guard, for a round of relief
+        self._floor: AtFloor | None = None  # from its last request, until the disk is clear of its floor
+        self._relieved_at, self._rest = 0.0, 0.0
         self._samples: collections.deque[tuple[float, int]] = collections.deque(maxlen=400)
         self._episode = Episode()
         self._rate = self._forecast_until = self._announced_at = 0.0
@@ -63,18 +71,45 @@ class DiskMonitor:
         self._outcome = Outcome()  # of the episode so far
         self._after_relief: Space | None = None
         self.space = Space(0, 0, 0, 0)
-        self._is_stopped = self._is_trimming = False
+        self._is_stopped = self._is_nudged = False
         self._timer = self._loop.call_soon(self._poll)
 
     def watch(self, disk: Disk) -> None:
         before, self._disk = self._disk, disk
         if disk.min_free != before.min_free:
-            self._poll()
+            self._after_relief = None
+        self._poll()
 
     def stop(self) -> None:
         self._is_stopped = True
-        self.lookout.stop()
         self._timer.cancel()
+        self._end_spell("the daemon stopped watching")
+
+    def nudge(self) -> None:
+        """From any thread."""
+        if not self._is_nudged:
+            self._is_nudged = True
+            on_loop(self._loop, self._loop.call_later, _GATHER, self._poll)
+
+    def relieve(self, floor: AtFloor | None) -> threading.Event:
+        """From any thread. The event is set once a whole round has ended."""
+
+        def ask() -> None:
+            self._requests.append(done)
+            self._floor = floor or self._floor
+            self._poll()
+
+        done = threading.Event()
+        on_loop(self._loop, ask)
+        return done
+
+    def note(self, outcome: Outcome) -> None:
+        """From any thread."""
+
+        def add() -> None:
+            self._outcome = self._outcome.then(outcome._replace(shared=self._outcome.shared))
+
+        on_loop(self._loop, add)
 
     def update_alert(self) -> None:
         """Once sizes have been measured again."""
@@ -82,7 +117,7 @@ class DiskMonitor:
             self._diagnose(self.space, self.alerts.keys() & self._disk.paths.keys(), None)
 
     def _poll(self) -> None:
-        disk = self._disk
+        disk, self._is_nudged = self._disk, False
 
         def read() -> Space:
             next(iter(disk.paths)).reach.check(disk.path)
@@ -95,34 +130,25 @@ class DiskMonitor:
 
     def _after_poll(self, reading: Callable[[], Space]) -> None:
         self._timer.cancel()
-        delay = rules.MAX_POLL
+        delay = _LATER
         try:
             with contextlib.suppress(OSError, Error):
-                before, self.space, now = self.space, reading(), time.monotonic()
-                # Since the last poll, but slow to forget: many a writer goes in bursts.
-                speed = (before.free - self.space.free) / max(now - self._polled_at, rules.FASTEST_POLL)
-                self._speed, self._polled_at = max(speed, self._speed * 0.5 ** (now - self._polled_at)), now
+                self.space = reading()
                 delay = delay if self._is_stopped else self._observe(self.space)
         finally:
             if not self._is_stopped:
                 self._timer = self._loop.call_later(delay, self._poll)
 
-    def _mark(self, space: Space) -> Amount:
-        return max(rules.marks(space, min_free) for min_free in self._disk.min_free.values())
-
     def _observe(self, space: Space) -> float:
-        now, mark = time.monotonic(), self._mark(space)
-        self.lookout.hear(self._disk, space, mark, self._speed)
+        now, mark = time.monotonic(), self._disk.mark(space)
         self._episode = rules.advance(self._episode, space, mark, now)
-        fastest = rules.FASTEST_IN_CACHE if self._disk.roots else rules.FASTEST_BYTES
-        delay = min(rules.poll_delay(space, mark, self._speed, fastest), self._follow_trend(now, space, mark))
+        delay = self._follow_trend(now, space, mark)
         self._history.add(file_time(), space, mark)
         if rules.is_short(space, mark):
             if self._announced is not Topic.SPACE_LOW:
                 self._worst = self._worst or space
             self._fall = self._history.fall(space, mark) or self._fall
-            self._call_for_relief(space, mark)
-            self._trim_meanwhile(space)
+        self._call_for_relief(space, mark)
         state = Topic.SPACE_LOW if self._episode.low else Topic.SPACE_FILLING if now < self._forecast_until else None
         if self._announced is Topic.SPACE_LOW and state is Topic.SPACE_FILLING:
             state, self._forecast_until = None, 0.0  # that forecast was about the episode that has just ended
@@ -132,7 +158,7 @@ class DiskMonitor:
         is_due = state is not self._announced or now - self._announced_at >= _REMIND or concerned - self.alerts.keys()
         untold = self._announcer.due(self._states(space, mark, now))
         if self._diagnosis.is_running:
-            return min(delay, 1.0)
+            return _SOON
         if state and is_due and not (self._diagnosis.failure and now - self._announced_at < MINUTE):
             self._began = self._began if self._announced else self._clock()
             self._announced, self._announced_at = state, now
@@ -143,14 +169,12 @@ class DiskMonitor:
             self._all_clear(space)
         elif self.alerts and self._paused() != self._diagnosed_with:
             self._diagnose(space, self.alerts.keys() & marks.keys(), None, set())
-        return min(delay, 1.0) if state else delay
-
-    def _is_busy(self, since: float) -> bool:
-        """From any thread."""
-        return self._diagnosis.is_running or (bool(self._disk.roots) and self._relieved_since <= since)
+        return (
+            _SOON if self._announcer.is_gathering or self._episode.calm_since or state is Topic.SPACE_FILLING else delay
+        )
 
     def _paused(self) -> list[Paused]:
-        return self._pauses.on(self._disk.device) if self._pauses.known else []
+        return self._pauses.on(self._disk.device)
 
     def _states(self, space: Space, mark: Amount, now: float) -> set[State]:
         is_falling = bool(self._falling_since) and not self._episode.low
@@ -174,45 +198,41 @@ class DiskMonitor:
             elif now > self._forecast_until - _FORECAST_LINGERS + _LULL:
                 self._falling_since = 0.0
         if len(samples) < 2:
-            return rules.MAX_POLL
+            return _LATER
         (then, before), (last, free) = samples[-2], samples[-1]
-        return 1.0 if (before - free) / (last - then) * rules.FORECAST > free else rules.MAX_POLL
-
-    def _trim_meanwhile(self, space: Space) -> None:
-        if self._is_trimming or not (self._relieving.is_running and cannot_wait(self._speed, space)):
-            return
-        self._is_trimming, disk = True, self._disk
-
-        def done(future: "asyncio.Future[Outcome]") -> None:
-            self._is_trimming = False
-            with contextlib.suppress(OSError, Error):
-                self._outcome = self._outcome.then(future.result()._replace(shared=self._outcome.shared))
-
-        trim = self._relief.trimmer.meanwhile
-        run_aside(lambda: trim(disk.path, disk.roots, lambda: self._relieving.is_running)).add_done_callback(done)
+        return _SOON if (before - free) / (last - then) * rules.FORECAST > free else _LATER
 
     def _call_for_relief(self, space: Space, mark: Amount) -> None:
         disk, before, fall = self._disk, self._after_relief, self._history.fall(space, mark)
+        if self._relieving.is_running:
+            return
+        requests, self._requests = self._requests, []
+        if not (requests or rules.is_short(space, rules.floors(space, mark))):
+            self._floor = None
         is_worse = before is None or rules.is_worse(space, before, mark)
-        is_awaited, began = self.lookout.stopped_at >= self._relieved_since, time.monotonic()
         # While nothing changes there is little new to find, and looking costs a survey.
-        is_rested = self._relieving.is_rested(*_FOR_A_LEAK if self._relief.has_seen_leak else _IN_VAIN)
-        if not disk.roots or self._relieving.is_running or not (is_worse or is_awaited or is_rested):
+        is_rested = abs(self._clock() - self._relieved_at) >= self._rest and self._relieving.is_rested(_IN_VAIN)
+        if not (disk.roots and rules.is_short(space, mark) and (requests or is_worse or is_rested)):
+            for each in requests:
+                each.set()
             return
 
         def then(outcome: tuple[Outcome, Space] | None) -> None:
             latest, after = outcome or (Outcome(), space)
-            self._outcome = self._outcome.then(latest)
-            self._after_relief, self._relieved_since = None if any(latest.freed) else after, began
+            self._outcome, self._after_relief = self._outcome.then(latest), None if any(latest.freed) else after
+            self._rest = _SHORTEST_REST if is_worse else min(2 * self._rest, _LONGEST_REST)
+            self._relieved_at = self._clock()
+            for each in requests:
+                each.set()
+            self.nudge()
 
-        self._relieving.start(
-            lambda: (self._relief.for_pressure(disk.path, disk.roots, fall), space_at(disk.path)), then
-        )
+        floor = self._floor
+        self._relieving.start(lambda: (self._relief.for_pressure(disk, fall, floor), space_at(disk.path)), then)
 
     def _diagnose(
         self, space: Space, homes: Collection[Home], news: Topic | None, untold: set[State] | None = None
     ) -> None:
-        disk, mark, is_low = self._disk, self._mark(space), self._episode.low
+        disk, mark, is_low = self._disk, self._disk.mark(space), self._episode.low
         if news or untold is not None:
             self._diagnosed_with = self._paused()
         fall = self._fall if is_low else self._history.fall(space, Amount(min(mark.bytes, int(self._rate * 20)), 0))
@@ -230,6 +250,10 @@ class DiskMonitor:
             alert = alert.at(now)
             self.alerts = {home: alert.at(now, escape(disk.paths[home])) for home in homes}
             self._worst = None
+            if is_low and news:
+                self._spell = self._spell or Incident("low", self._began, disk.path, "")
+                self._spell = self._spell._replace(cause=alert.cause_in_brief())
+                self._ledger.note(self._spell)
             if untold and homes:
                 ranked = sorted(homes, key=lambda home: (escape(disk.paths[home]) != alert.path, home is not home.top))
                 self._announcer.tell(ranked, alert, untold)
@@ -244,7 +268,13 @@ class DiskMonitor:
     def _all_clear(self, space: Space) -> None:
         alerts, self.alerts, self._fall = self.alerts, {}, None
         self._announced, self._worst, self._after_relief, self._outcome = None, None, None, Outcome()
+        self._end_spell(f"there is room again: {format_size(space.free)} free")
         self._announcer.end(escape(self._disk.path), space.free)
         for number, (home, alert) in enumerate(alerts.items()):
             message = f"The disk under {shown(self._disk.path)} has room again: {format_size(space.free)} free"
             home.emit(Topic.SPACE_OK, "" if number else message, path=alert.path, free_bytes=space.free)
+
+    def _end_spell(self, end: str) -> None:
+        spell, self._spell = self._spell, None
+        if spell:
+            self._ledger.note(spell._replace(until=self._clock(), end=end))

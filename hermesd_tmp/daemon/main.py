@@ -8,13 +8,13 @@ import signal
 import sys
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from hermesd_tmp import __version__
+from hermesd_tmp.cache.disks import Disk
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.homes import Homes
 from hermesd_tmp.cache.runtime import Runtime
-from hermesd_tmp.cleanup.pauses import Pauses
 from hermesd_tmp.daemon import standby
 from hermesd_tmp.daemon.announcer import HomeAnnouncer
 from hermesd_tmp.daemon.aside import on_loop, run_aside
@@ -22,7 +22,7 @@ from hermesd_tmp.daemon.disk_monitor import DiskMonitor
 from hermesd_tmp.daemon.jobs import Job
 from hermesd_tmp.daemon.journal import Log, journal_socket
 from hermesd_tmp.daemon.listener import DaemonLock, Listener
-from hermesd_tmp.daemon.observer import Observation, Observer
+from hermesd_tmp.daemon.observer import Condition, Observation, Observer
 from hermesd_tmp.daemon.outbox import Outbox
 from hermesd_tmp.daemon.schedule import Schedule
 from hermesd_tmp.daemon.server import Server, raise_descriptor_limit
@@ -33,6 +33,9 @@ from hermesd_tmp.errors import Error
 from hermesd_tmp.events import PUBLISHED, Event, Topic
 from hermesd_tmp.linux import probes
 from hermesd_tmp.linux.waiting import forbid_waiting
+from hermesd_tmp.pressure.guard import Guard
+from hermesd_tmp.pressure.pauses import Pauses
+from hermesd_tmp.pressure.reserve import Reserve
 from hermesd_tmp.report.alerts import Alert
 from hermesd_tmp.report.status import Upkeep
 from hermesd_tmp.rules.notices import channels_of
@@ -79,22 +82,20 @@ class Daemon:
         self._loop = asyncio.get_running_loop()
         self._clock, self._lock, self._log = clock, lock, log
         self._workers = Workers(self._loop)
-        self._watcher = Watcher(self._emit)
         self._notifier = Notifier()
         runtime = Runtime(clock, True, self._emit, heartbeat, run_urgent_work)
         self._homes = Homes(home, runtime)
         self._top = self._homes.find(self._homes.root)
-        self._pauses = Pauses(self._homes, self._wake_lookouts)
-        self._observer = Observer(self._homes, self._pauses, self._emit)
+        self._pauses, reserve = Pauses(self._homes, self._pauses_change), Reserve(self._top)
+        self._guard = Guard(self._top, self._pauses, reserve)
+        self._watcher = Watcher(self._emit, self._guard.alert)
+        self._observer = Observer(self._homes, self._pauses, reserve, self._emit)
         self._outbox = Outbox()
         self._schedules: dict[Home, Schedule] = {}
         self._monitors: dict[str, DiskMonitor] = {}
         self._listener = Listener(self._top.state)
-        self._server = Server(
-            Service(self._homes, self._pauses, self._upkeep, self._workers.silent_for, self._afterwards, self._alerts),
-            self._workers,
-            self._emit,
-        )
+        live = self._upkeep, self._workers.silent_for, self._afterwards, self._alerts, self._guard.alert
+        self._server = Server(Service(self._homes, self._pauses, reserve, *live), self._workers, self._emit)
         self._stopped: asyncio.Future[None] = self._loop.create_future()
         self._timer: asyncio.Handle | None = None
         self._is_ready = False  # as far as systemd has been told
@@ -127,9 +128,10 @@ class Daemon:
             self._notifier.send("STOPPING=1")
             if self._timer:
                 self._timer.cancel()
-            self._follow(Observation({}, {}))
+            self._guard.close()
+            self._follow({}, {})
             with contextlib.suppress(OSError, Error):
-                await run_aside(self._pauses.close)
+                await run_aside(self._pauses.settle)
             self._server.listen(None)
             self._listener.close()
             self._workers.stop(self._homes.close, 0.4)
@@ -166,12 +168,13 @@ class Daemon:
     def _act(self, observed: "asyncio.Future[tuple[Observation, bool]]") -> None:
         self._is_observing = False
         self._observed.set()
-        delay = TICK if self._pauses.known or time.monotonic() - self._server.last_heard < QUIET_AFTER else QUIET_TICK
+        delay = TICK if self._pauses.current or time.monotonic() - self._server.last_heard < QUIET_AFTER else QUIET_TICK
         try:
             observation, socket_is_lost = observed.result()
             if self._stopped.done():
                 return
-            self._follow(observation)
+            self._follow(observation.homes, observation.orders.disks)
+            self._guard.follow(observation.orders, dict(self._monitors))
             for home, schedule in self._schedules.items():
                 delay = min(delay, schedule.tick(observation.homes[home]))
             top = observation.homes.get(self._top)
@@ -192,9 +195,8 @@ class Daemon:
             self._tell_systemd()
         self._timer = self._loop.call_later(0 if self._must_reload else delay, self._tick)
 
-    def _follow(self, observation: Observation) -> None:
+    def _follow(self, homes: Mapping[Home, Condition], disks: Mapping[str, Disk]) -> None:
         """Keep one schedule for each home, and one monitor for each file system."""
-        homes, disks = observation
         root = homes[self._top].current.settings if self._top in homes else Settings()
         self._outbox.follow({home: channels_of(each.current.settings, root) for home, each in homes.items()})
         for home, schedule in list(self._schedules.items()):
@@ -227,10 +229,11 @@ class Daemon:
         """From any thread."""
         return [alert.at(each.space) for each in list(self._monitors.values()) if (alert := each.alerts.get(home))]
 
-    def _wake_lookouts(self) -> None:
+    def _pauses_change(self) -> None:
         """From any thread."""
+        self._guard.alert()
         for monitor in list(self._monitors.values()):
-            monitor.lookout.wake()
+            monitor.nudge()
 
     def _afterwards(self, home: Home, work: Callable[[], None]) -> None:
         """From any thread."""

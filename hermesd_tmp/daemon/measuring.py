@@ -9,12 +9,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from hermesd_tmp.cache.home import Home
-from hermesd_tmp.cleanup.relief import Relief
 from hermesd_tmp.daemon.jobs import Job
 from hermesd_tmp.daemon.observer import Condition
 from hermesd_tmp.daemon.watcher import Watcher
 from hermesd_tmp.daemon.worker import EVENTS, LISTING, MEASURING, Worker
 from hermesd_tmp.events import Topic
+from hermesd_tmp.pressure.relief import Relief
 from hermesd_tmp.report import status
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.names import Folder

@@ -4,15 +4,19 @@ import contextlib
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from hermesd_tmp.cache.disks import Disk, disks_of
+from hermesd_tmp.cache.disks import disks_of
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.homes import Homes
-from hermesd_tmp.cleanup.pauses import Pauses
 from hermesd_tmp.cleanup.warming import hold_off_hermes
 from hermesd_tmp.daemon.repair import Repair
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Emit, Event, Topic
 from hermesd_tmp.linux.disk import space_at
+from hermesd_tmp.linux.mounts import mount_at
+from hermesd_tmp.pressure.guard import Orders
+from hermesd_tmp.pressure.jobs import Signs
+from hermesd_tmp.pressure.pauses import Pauses
+from hermesd_tmp.pressure.reserve import Reserve
 from hermesd_tmp.rules.problems import Problem
 from hermesd_tmp.rules.space import Space
 from hermesd_tmp.rules.text import shown
@@ -31,12 +35,12 @@ class Condition(NamedTuple):
 
 class Observation(NamedTuple):
     homes: Mapping[Home, Condition]
-    disks: Mapping[str, Disk]
+    orders: Orders
 
 
 class Observer:
-    def __init__(self, homes: Homes, pauses: Pauses, emit: Emit) -> None:
-        self._homes, self._pauses, self._emit = homes, pauses, emit
+    def __init__(self, homes: Homes, pauses: Pauses, reserve: Reserve, emit: Emit) -> None:
+        self._homes, self._pauses, self._reserve, self._emit = homes, pauses, reserve, emit
         self._known: dict[Home, tuple[Current, Repair]] = {}
         self._problems: list[Problem] = []
 
@@ -50,6 +54,8 @@ class Observer:
                     self._adopt(home, previous, current, is_left_alone)
                 if not is_left_alone:
                     hold_off_hermes(home)
+                if home is home.top and not (is_left_alone or current.problem):
+                    self._reserve.tend()
                 known[home] = current, repair
                 conditions[home] = Condition(current, space_at(home.cache.path), is_left_alone)
         self._known = known
@@ -58,7 +64,16 @@ class Observer:
             if problem not in self._problems:
                 self._emit(Event(Topic.PROFILE_UNREADABLE, str(problem)))
         self._problems = self._homes.problems
-        return Observation(conditions, disks_of(conditions))
+        return Observation(conditions, self._orders(conditions))
+
+    def _orders(self, homes: Mapping[Home, Condition]) -> Orders:
+        top, settings = (
+            self._homes.find(self._homes.root),
+            {home: each.current.settings for home, each in homes.items()},
+        )
+        pausing = [home for home in homes if settings[home].may_pause]
+        watching = [home for home in homes if settings[home].runaway == "pause" and home not in pausing]
+        return Orders(disks_of(homes), Signs.of(top, homes), pausing, watching, mount_at(top.path).device)
 
     def _adopt(self, home: Home, previous: Current | None, current: Current, is_left_alone: bool) -> None:
         settings, said = current.settings, locations.config_warnings(current)

@@ -45,10 +45,10 @@ class _Watch:
 
 
 class Watcher:
-    def __init__(self, emit: Emit) -> None:
+    def __init__(self, emit: Emit, on_events: Callable[[], None]) -> None:
         self.failure = ""
         self.recoveries = {"overflows": 0, "restarts": 0}
-        self._emit, self._loop = emit, asyncio.get_running_loop()
+        self._emit, self._on_events, self._loop = emit, on_events, asyncio.get_running_loop()
         self._inotify: InotifyFD | None = None  # its thread is never started
         self._watches: dict[str, _Watch] = {}
         self._retry_at = self._read_at = 0.0
@@ -111,6 +111,7 @@ class Watcher:
 
     def _read(self, inotify: InotifyFD) -> None:
         self._loop.remove_reader(inotify._inotify_fd)
+        self._on_events()
         try:
             for event in (events := inotify.read_events(event_buffer_size=_BUFFER)):
                 if event.is_queue_overflow:

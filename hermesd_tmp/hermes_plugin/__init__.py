@@ -18,20 +18,22 @@ from typing import Any
 from . import tool
 from .daemon import Daemon, Json, Refused, escape, unescape
 from .environment import Environment, Placement
+from .foreground import Foreground, stranded
 from .reporter import Reporter, ToolCall, owner_of
 
 BACK_OFF = 60.0  # after the daemon has been slow, turns do not wait for it again for this long
 TOOL_PATIENCE = 3.0  # a pin waits for the disk
 LEASE = "24h"
 _MOST_TOLD = 4096
+_LITTLE_ROOM, _FEW_INODES = 2**20, 12
 _NO_ANSWER = (OSError, ValueError, LookupError, TypeError)
 # A gateway loads the plugin once for each profile, and there is one environment.
 _SHARED = "hermesd_tmp_plugin_state"
 
 
 class Plugin:
-    def __init__(self, ctx: Any, environment: Environment, reporter: Reporter) -> None:
-        self._ctx, self._environment, self._reporter = ctx, environment, reporter
+    def __init__(self, ctx: Any, environment: Environment, reporter: Reporter, foreground: Foreground) -> None:
+        self._ctx, self._environment, self._reporter, self._foreground = ctx, environment, reporter, foreground
         self._told: dict[tuple[str, str], None] = {}  # conversation, and the key of a note
         self._last = threading.local()  # the call that has just ended on this thread
         self._daemon = Daemon()
@@ -51,24 +53,24 @@ class Plugin:
         )
 
     def on_message(self, **_: object) -> None:
-        """Under a gateway, before the conversation's tools are chosen."""
+        """Under a gateway, before the conversation's tools are chosen, and before the message is stored."""
+        self._make_room()
         if not self._has_tool:
             self.on_turn()
 
     def on_turn(self, session_id: str = "", **_: object) -> Json | None:
         """Follow the settings as they are now, renew this conversation's lease, and tell it what is new."""
+        self._make_room()
         is_answering = self.follow(session_id)
         if self._has_answered and not self._has_tool:
             self.offer_tool()
         self._reporter.end_turn(home := _home(), session_id)
-        if not (is_answering and session_id and _is_local()):
+        self._foreground.end_turn(session_id)
+        if not (session_id and _is_local()):
             return None
         env = {name: escape(os.environ[name]) for name in ("TMPDIR", "HERMES_SCRATCH_DIR") if name in os.environ}
-        notes = [
-            each
-            for each in self._daemon.ask(home, "brief", env=env)["notes"]
-            if (session_id, each["key"]) not in self._told
-        ]
+        notes = self._daemon.ask(home, "brief", env=env)["notes"] if is_answering else stranded(home)
+        notes = [each for each in notes if (session_id, each["key"]) not in self._told]
         self._told = dict.fromkeys([*self._told, *((session_id, each["key"]) for each in notes)][-_MOST_TOLD:])
         return {"context": "\n".join(each["text"] for each in notes)} if notes else None
 
@@ -101,20 +103,25 @@ class Plugin:
         self._environment.update_shells()
         if self._has_answered:
             self._reporter.begin(home, session_id or task_id, tool_call_id, tool_name, args, task_id)
+            self._foreground.begin(home, (session_id or task_id, tool_call_id), tool_name, args)
 
     def after_turn(self, session_id: str = "", **_: object) -> None:
         """The next turn may be that of a profile without this plugin."""
         self._reporter.end_turn(_home(), session_id)
+        self._foreground.end_turn(session_id)
         self._environment.point_at(self._environment.resting)
         self._environment.update_shells()
 
     def after_tool(self, session_id: str = "", task_id: str = "", tool_call_id: str = "", **_: object) -> None:
         self._last.call = self._reporter.end(session_id or task_id, tool_call_id)
+        self._last.note = self._foreground.end((session_id or task_id, tool_call_id))
         self._environment.hold_shells()
 
     def on_result(self, result: object = None, tool_name: str = "", **_: object) -> str | None:
         if not (isinstance(result, str) and tool_name != "temp_files" and _is_local()):
             return None
+        if note := vars(self._last).pop("note", ""):
+            return tool.with_line(result, note)
         if not tool.has_run_out(result):
             notes = self._daemon.ask(_home(), "brief")["notes"] if tool.TIMED_OUT in result else []
             texts = [each["text"] for each in notes if each["key"].startswith(("nearly full", "paused"))]
@@ -146,11 +153,19 @@ class Plugin:
             result = {"error": "the hermesd-tmp daemon is not answering; use mktemp -d for now"}
         return json.dumps(result)
 
+    def _make_room(self) -> None:
+        """On a full disk Hermes fails before it calls the model, so the daemon gives back a piece of its reserve."""
+        with contextlib.suppress(*_NO_ANSWER, Refused):
+            found = os.statvfs(home := _home())
+            if found.f_bavail * found.f_frsize < _LITTLE_ROOM or found.f_favail < min(_FEW_INODES, found.f_files):
+                self._daemon.ask(home, "make_room", TOOL_PATIENCE)
+
     def _place(self, home: str, session_id: str) -> None:
         found = self._daemon.ask(home, "place", env=self._env())
         self._has_answered = True
         ceiling = found["git_ceiling"] and unescape(found["git_ceiling"])
-        placement = Placement(unescape(found["path"]), found["unchanged"] is None, found["managed"], ceiling)
+        marker = found.get("job_marker") and unescape(found["job_marker"])
+        placement = Placement(unescape(found["path"]), found["unchanged"] is None, found["managed"], ceiling, marker)
         if _is_usable(placement.path):
             self._placements[home] = placement
             trouble = self._environment.point_at(placement)
@@ -177,7 +192,8 @@ def register(ctx: Any) -> None:
     if sys.platform != "linux":
         return
     shared = vars(sys.modules.setdefault(_SHARED, types.ModuleType(_SHARED)))
-    plugin = Plugin(ctx, shared.setdefault("environment", Environment()), Reporter())
+    foreground = shared.setdefault("foreground", Foreground())
+    plugin = Plugin(ctx, shared.setdefault("environment", Environment()), Reporter(), foreground)
     _quietly(plugin.follow)()
     plugin.offer_tool()
     ctx.register_hook("pre_gateway_dispatch", _quietly(plugin.on_message))

@@ -10,6 +10,7 @@ from typing import Any
 
 PATIENCE = 0.18  # seconds, for one question
 FIRST_PATIENCE = 3.0  # once, for a socket that has accepted: systemd may only now be starting the daemon
+JOBS_FILE = "jobs.json"  # in the root home's state
 
 Json = dict[str, Any]
 
@@ -46,6 +47,11 @@ class Daemon:
         raise ConnectionRefusedError
 
 
+def state_of(home: str) -> str:
+    """The state directory of its root home."""
+    return re.sub(r"/profiles/[^/]+$", "", home) + "/cache/hermesd-tmp"
+
+
 def escape(text: str) -> str:
     return re.sub(rb"\\(?=x[0-9a-f]{2})", rb"\\x5c", os.fsencode(text)).decode(errors="backslashreplace")
 
@@ -74,5 +80,5 @@ def _sockets(home: str) -> list[str]:
     paths = [f"{runtime}/hermesd-tmp.sock"] if (runtime := os.environ.get("XDG_RUNTIME_DIR")) else []
     with contextlib.suppress(KeyError):
         paths.append(f"/run/hermesd-tmp/{pwd.getpwuid(os.geteuid()).pw_name}.sock")
-    paths.append(re.sub(r"/profiles/[^/]+$", "", home) + "/cache/hermesd-tmp/sock")
+    paths.append(f"{state_of(home)}/sock")
     return paths if runtime else [*paths, f"/run/user/{os.geteuid()}/hermesd-tmp.sock"]

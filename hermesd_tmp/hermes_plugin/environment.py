@@ -13,6 +13,8 @@ from . import links
 
 TEMP = ("TMPDIR", "TMP", "TEMP")
 CEILING = "GIT_CEILING_DIRECTORIES"
+# Its value is the root home. The name starts as Hermes's code sandbox requires of a variable that it passes on.
+MARKER = "TMP_HERMESD_JOB"
 LONGEST_PATH = 58  # for children: a Hermes among them binds <TMPDIR>/hermes_rpc_<32 hex>.sock
 needs_quotes = re.compile(r"[\s*?\[]").search  # `cd $(mktemp -d)` worked with /tmp
 
@@ -24,6 +26,7 @@ class Placement(NamedTuple):
     is_changed: bool  # else the variables stay as they are, and `path` is where they point
     is_managed: bool
     ceiling: str | None
+    marker: str | None = None
 
 
 class Environment:
@@ -32,7 +35,7 @@ class Environment:
         self._lock = threading.Lock()
         self._original: dict[str, str | None] = {}
         self._set: dict[str, str | None] = {}
-        self._ever: dict[str, set[str]] = {name: set() for name in (*TEMP, CEILING)}
+        self._ever: dict[str, set[str]] = {name: set() for name in (*TEMP, CEILING, MARKER)}
         self._ceilings: list[str] = []
         self._snapshots: dict[str, int] = {}
         self._has_set_tempdir = False
@@ -48,6 +51,7 @@ class Environment:
             self._notice_changes()
             wanted, short, trouble = dict(self._original), None, None
             if placement:
+                wanted[MARKER] = placement.marker
                 length = len(os.fsencode(path := placement.path))
                 short = path if length <= links.SHORT else links.link_to(path)
                 for_children = path if length <= LONGEST_PATH and not (short and needs_quotes(path)) else short

@@ -32,12 +32,12 @@ def directory_at(path: str) -> Directory:
     return Directory(path, found.f_blocks * found.f_frsize, not found.f_flag & os.ST_NOEXEC)
 
 
-def refusal_at(directory: str) -> int:
+def refusal_at(directory: str, size: int = 65536) -> int:
     """ENOSPC or EDQUOT if a small new file does not fit there, else 0. Only trying shows every quota."""
     try:
         fd = os.open(directory, os.O_TMPFILE | os.O_WRONLY, 0o600)
         try:
-            os.posix_fallocate(fd, 0, 65536)
+            os.posix_fallocate(fd, 0, size)
         finally:
             os.close(fd)
     except OSError as error:

@@ -35,6 +35,11 @@ class Process(NamedTuple):
     def started_after_boot(self) -> float:
         return self.start_ticks / _TICKS
 
+    @property
+    def started(self) -> float:
+        """No later than this on the clock that dates files."""
+        return boot_time() + self.started_after_boot - 0.1  # both clocks are coarse
+
 
 def read_proc(path: str) -> bytes:
     fd = os.open(path, os.O_RDONLY)
@@ -181,19 +186,6 @@ def python_calling(module: str, function: str) -> list[str]:
     return [sys.executable, "-c", code, top]
 
 
-def children_of(pid: int) -> list[int]:
-    """Those of its main thread."""
-    return [int(word) for word in read_proc(f"/proc/{pid}/task/{pid}/children").split()]
-
-
-def group_parent(member: Process) -> Process | None:
-    """The parent of its process group, if that is in the same session."""
-    found: Process | None = member
-    while found and found.group == member.group:
-        found = find(found.parent) if found.parent else None
-    return found if found and found.session == member.session else None
-
-
 def age_rank(identity: str) -> tuple[int, int]:
     """Parents sort before their children."""
     pid, ticks, _, _ = _parts(identity)
@@ -238,6 +230,10 @@ def boot_id() -> str:
     return read_proc("/proc/sys/kernel/random/boot_id").decode().strip()
 
 
+def uptime() -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
 def boot_time() -> float:
     """When the machine booted, by the wall clock as it is set now. Stepping the clock moves this too."""
-    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+    return time.time() - uptime()

@@ -1,20 +1,14 @@
-"""Who has which files open on one file system, and stopping them."""
+"""Who has which files open on one file system."""
 
 import contextlib
 import functools
 import os
-import re
-import signal
 import stat
-import threading
-import time
-from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
-from hermesd_tmp.linux import mounts, process, syscalls
+from hermesd_tmp.linux import mounts, process
 
 DELETED = " (deleted)"
-_ENDING = sum(1 << (number - 1) for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM))
 
 
 class OpenFile(NamedTuple):
@@ -27,19 +21,7 @@ class OpenFile(NamedTuple):
     is_deleted: bool
 
 
-_lock = threading.Lock()
 _candidates: dict[str, dict[int, tuple[int, list[str]]]] = {}  # by device and pid: CPU time, and descriptors there
-_last: dict[str, tuple[float, list[OpenFile]]] = {}
-
-
-def open_files_lately(device: str) -> list[OpenFile]:
-    """Several threads want them the moment that a disk runs short, and share a reading that is under way."""
-    asked_at = time.monotonic()
-    with _lock:
-        if device not in _last or asked_at > _last[device][0]:
-            files = open_files(device)
-            _last[device] = time.monotonic(), files
-        return _last[device][1]
 
 
 def open_files(device: str) -> list[OpenFile]:
@@ -70,18 +52,12 @@ def open_files(device: str) -> list[OpenFile]:
     return sorted(found, key=lambda file: -file.bytes)
 
 
-def size_now(file: OpenFile) -> int | None:
-    """None if that descriptor is no longer of that file."""
+def is_logged_to(file: OpenFile) -> bool:
+    """Whether that descriptor appends, or is a standard error."""
     with contextlib.suppress(OSError):
-        if os.readlink(file.link).removesuffix(DELETED) == file.path:
-            found = os.stat(file.link)
-            return found.st_blocks * 512 if (found.st_dev, found.st_ino) == file.key else None
-    return None
-
-
-def temp_directories(pid: int) -> list[str]:
-    environment = process.read_proc(f"/proc/{pid}/environ")
-    return [os.fsdecode(value) for value in re.findall(rb"(?:^|\0)(?:TMPDIR|TMP|TEMP)=(/[^\0]*)", environment)]
+        flags = process.read_proc(file.link.replace("/fd/", "/fdinfo/")).partition(b"flags:")[2].split()[0]
+        return file.link.endswith("/2") or bool(int(flags, 8) & os.O_APPEND)
+    return False
 
 
 def bytes_written(pid: int, in_ram: bool) -> int:
@@ -90,52 +66,3 @@ def bytes_written(pid: int, in_ram: bool) -> int:
         counts = dict(line.split(b": ") for line in process.read_proc(f"/proc/{pid}/io").splitlines())
         return int(counts[b"wchar" if in_ram else b"write_bytes"])
     return 0
-
-
-def is_told_to_end(pid: int) -> bool:
-    """A stopped process takes no signal but KILL, so a timeout or a `kill` would wait for ever."""
-    pending = re.findall(rb"(?:Sig|Shd)Pnd:\s*(\w+)", process.read_proc(f"/proc/{pid}/status"))
-    return any(int(mask, 16) & _ENDING for mask in pending)
-
-
-def wait_until_stopped(identity: str, patience: float) -> None:
-    deadline = time.monotonic() + patience
-    with contextlib.suppress(OSError):
-        pid = process.pid_if_alive(identity)
-        while pid and (found := process.find(pid)) and not found.is_stopped and time.monotonic() < deadline:
-            time.sleep(0.0002)
-
-
-def kill_command(pids: Collection[int]) -> str:
-    """The one that ends them. An interactive shell, as Hermes runs a background job in, ignores a plain `kill`."""
-    masks = []
-    for pid in pids:
-        with contextlib.suppress(OSError):
-            masks += re.findall(rb"SigIgn:\s*(\w+)", process.read_proc(f"/proc/{pid}/status"))
-    is_ignored = any(int(mask, 16) >> signal.SIGTERM - 1 & 1 for mask in masks)
-    return " ".join(["kill", *["-KILL"] * is_ignored, *map(str, sorted(pids))])
-
-
-@contextlib.contextmanager
-def signaller(identity: str) -> Iterator[Callable[[int], bool]]:
-    """Through a pidfd, so that it can never reach the next owner of the pid. It gives False if the process is gone."""
-
-    def send(number: int) -> bool:
-        with contextlib.suppress(ProcessLookupError):
-            if fd is not None:
-                syscalls.pidfd_send_signal(fd, number)
-                return True
-        return False
-
-    with contextlib.ExitStack() as stack:
-        fd = None
-        with contextlib.suppress(ProcessLookupError):
-            if pid := process.pid_if_alive(identity):
-                stack.callback(os.close, opened := syscalls.pidfd_open(pid))
-                fd = opened if process.pid_if_alive(identity) == pid else None
-        yield send
-
-
-def send(identity: str, number: int) -> bool:
-    with signaller(identity) as send_it:
-        return send_it(number)

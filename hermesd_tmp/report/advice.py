@@ -7,22 +7,23 @@ import math
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.roots import Root
-from hermesd_tmp.cleanup.offers import unheld
 from hermesd_tmp.errors import Error
-from hermesd_tmp.linux.writers import OpenFile, kill_command
+from hermesd_tmp.linux.signals import kill_command
+from hermesd_tmp.linux.writers import OpenFile
+from hermesd_tmp.pressure.offers import unheld
 from hermesd_tmp.rules.relief import Item, total
 from hermesd_tmp.rules.space import Amount
 from hermesd_tmp.rules.text import counted, escape, is_plain, named, shell_word
 from hermesd_tmp.rules.units import HOUR, MIB, MINUTE, format_size
 from hermesd_tmp.rules.verdict import Reason
+from hermesd_tmp.state.jobs import Paused
 from hermesd_tmp.survey.leaks import Leak
-from hermesd_tmp.survey.paused_work import started_at
 from hermesd_tmp.survey.scan import Scope, surveying
 
 _AGES = {"24h": 24 * HOUR, "6h": 6 * HOUR, "1h": HOUR, "10min": 10 * MINUTE, "1min": MINUTE, "0": 0}
@@ -51,7 +52,7 @@ class Blame(NamedTuple):
     files: Sequence[OpenFile] = ()
     since: float = math.inf  # an entry that was written after this may be the cause
     leak: Leak | None = None
-    paused: Sequence[tuple[str, Sequence[int]]] = ()  # what they were writing, and their pids
+    paused: Mapping[int, Paused] = {}  # by the pid that people know
 
 
 def advise(home: Home | None, roots: Sequence[Root], blame: Blame, need: Amount) -> Advice | None:
@@ -93,7 +94,7 @@ def command_for(home: Home, name: str) -> str:
 
 def _unheld(home: Home, roots: Sequence[Root], wanted: Callable[[str], bool] | None) -> list[Item]:
     found: list[Item] = []
-    scope = Scope(max_age=0, roots=[root for root in roots if root.is_managed], patience=1)
+    scope = Scope(max_age=0, roots=[root for root in roots if root.is_managed], patience=1, heeds_pauses=False)
     with contextlib.suppress(OSError, Error), surveying(home, scope) as survey:
         found.extend(unheld(survey, measure_sharing=True, wanted=wanted))
     return found
@@ -102,11 +103,15 @@ def _unheld(home: Home, roots: Sequence[Root], wanted: Callable[[str], bool] | N
 def _taking(items: Sequence[Item], command: str, loses: str, blame: Blame) -> Advice:
     """A paused job must not go on without files that may be its own."""
     newest = max((item.since for item in items), default=-math.inf)
-    jobs = [pids for _, pids in blame.paused if any((started_at(pid) or math.inf) <= newest for pid in pids)]
+    jobs = [pid for pid, job in blame.paused.items() if job.made[0] <= newest]
     if jobs:
-        command = f"{kill_command([pid for pids in jobs for pid in pids])}; {command}"
+        command = f"{_stop(jobs)}; {command}"
         loses = f"the paused job{'s' * (len(jobs) > 1)} and {loses}"
     return Advice(command, *total(items), loses)
+
+
+def _stop(pids: Iterable[int]) -> str:
+    return " ".join(["hermesd-tmp stop", *map(str, sorted(pids))])
 
 
 def _rm(home: Home, items: Sequence[Item], blame: Blame, loses: str = "", glob: str = "") -> Advice:
@@ -115,15 +120,15 @@ def _rm(home: Home, items: Sequence[Item], blame: Blame, loses: str = "", glob: 
 
 
 def _of_the_paused(home: Home, blame: Blame) -> Iterator[Advice]:
-    """The entry that they are writing in. They hold it until the daemon's next tick has let the signal through."""
+    """The entry that they are writing in."""
     writers = collections.defaultdict[str, list[int]](list)
-    for path, pids in blame.paused:
-        for name in home.entries_at(path)[:1]:
-            writers[name] += pids
+    for pid, job in blame.paused.items():
+        for name in home.entries_at(job.path)[:1]:
+            writers[name].append(pid)
     for name, pids in writers.items():
         with contextlib.suppress(OSError):
             if (record := home.inventory.records.get(name)) and pids and not home.pins.get(name):
-                command = f"{kill_command(pids)}; sleep 2; {command_for(home, 'rm')} {shell_word(escape(name))}"
+                command = f"{_stop(pids)}; {command_for(home, 'rm')} {shell_word(escape(name))}"
                 yield Advice(command, record.all_bytes, record.inodes, f"the paused job and {named(escape(name))}")
 
 
@@ -178,8 +183,9 @@ def _prunes(home: Home, spare: list[Item], blame: Blame) -> Iterator[Advice]:
 def _endings(blame: Blame) -> Iterable[Advice]:
     for file in {file.key: file for file in blame.files}.values():
         pids = {each.pid for each in blame.files if each.key == file.key}
-        pids.update(pid for path, paused in blame.paused if path == file.path for pid in paused)
-        command = kill_command(pids)
+        jobs = {pid: job.pids() for pid, job in blame.paused.items() if job.path == file.path or pids & set(job.pids())}
+        pids = pids.difference(*jobs.values())
+        command = "; ".join([*([_stop(jobs)] if jobs else []), *([kill_command(pids)] if pids else [])])
         if file.is_deleted:
             yield Advice(command, file.bytes, 1, "the process that holds a deleted file")
         elif not file.path.endswith("\n"):  # a shell would drop that from what printf gives

@@ -99,6 +99,16 @@ class Alert:
         """What has happened, who caused it and what was done, in short printable lines."""
         return [printable(line) for line in (*_state(self), *_blame(self), *_done(self))]
 
+    def cause_in_brief(self) -> str:
+        """For the history. It has no command in it."""
+        if self.family and self.family.is_leak:
+            return f"entries named {self.family.prefix}* were leaking into the cache"
+        if self.grown and not self.paused:
+            return f"{self.grown.path} had gained {format_size(self.grown.bytes)}"
+        if culprit := self.culprit:
+            return f"{culprit.name or culprit.path} held {format_size(culprit.bytes)}"
+        return "the cause was not found"
+
     def what_to_do(self) -> list[str]:
         if self.advice:
             return [self.advice.promise, f"run: {self.advice.command}"]

@@ -9,7 +9,6 @@ from typing import Any
 from hermesd_tmp.cache.disks import disks_of
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.linux import disk, mounts
-from hermesd_tmp.linux.writers import kill_command
 from hermesd_tmp.report.alerts import Alert
 from hermesd_tmp.rules.fall import Fall
 from hermesd_tmp.rules.origins import Origin
@@ -47,7 +46,7 @@ def notes(
         found.append(Note(f"{state} {alert.path} {alert.since}", _line(sentences)))
     for row in {row["path"]: row for row in paused}.values():
         text = f"process {row['pid']} ({row['program'] or '?'}) is paused, as it was filling the disk with"
-        advice = f"It goes on once there is room, and {kill_command([row['pid']])} ends it. Do not start it again."
+        advice = f"It goes on once there is room, and hermesd-tmp stop {row['pid']} ends it. Do not start it again."
         found.append(
             Note(f"paused {row['pid']} {row['since']}", _line([text, f"{_path(row['path'])}.", advice, _DATA]))
         )
@@ -82,6 +81,26 @@ def after_failure(home: Home, alerts: Sequence[Alert], paths: Sequence[str], sin
     return Note("failure", _line([text, cause, _room(home, full, reached), _DATA]))
 
 
+def after_stop(home: Home, job: Mapping[str, Any], waited: float) -> Note:
+    """For a foreground command that was paused, and then ended."""
+    path = unescape(job["path"])
+    free, size = format_size(disk.space_at(path).free), format_size(_bytes_at(path))
+    why = f"this command was ended because it was filling the disk ({free} free)."
+    pause = f"It was paused first, and no room came in {format_duration(waited)}."
+    left = f"It left {_path(job['path'])} behind ({size}, unfinished); deleting what it wrote gives that room back."
+    again = "Do not run it again unchanged: make it write less or elsewhere, or ask the user to make room."
+    return Note(
+        "stopped", _line([why, pause, left if os.path.lexists(path) else "", _room(home, [path], ()), again, _DATA])
+    )
+
+
+def _bytes_at(path: str) -> int:
+    with contextlib.suppress(OSError):
+        grown = what_grew(path, Fall(0, 0, False), (), lambda: None) if os.path.isdir(path) else None
+        return grown.bytes if grown else os.lstat(path).st_blocks * 512
+    return 0
+
+
 def summary(status: Mapping[str, Any]) -> Note:
     """A result of `status`, for a person in a chat."""
     disk_line = f"Disk: {format_size(status['free_bytes'])} free of {format_size(status['total_bytes'])}"
@@ -91,6 +110,8 @@ def summary(status: Mapping[str, Any]) -> Note:
         made = f", made {origin.phrase()}" if (origin := Origin.of(row)) else ""
         lines.append(f"  {format_size(row['bytes'])}  {named(row['name'])}{made}")
     lines.append(f"Trash: {format_size(status['trash']['bytes'])}")
+    for row in status["paused"]:
+        lines.append(f"Paused: process {row['pid']} ({row['program'] or '?'}), writing {named(row['path'])}")
     lines += [line for alert in status["alerts"] for line in ("", *alert["message"].split("\n"))]
     if problems := sorted({problem["code"] for problem in status["problems"]} - {"paused"}):
         lines += ["", f"hermesd-tmp doctor has more to say ({', '.join(problems)})."]

@@ -17,12 +17,12 @@ from hermesd_tmp.report.advice import Blame, advise
 from hermesd_tmp.report.alerts import Alert, GrownFolder
 from hermesd_tmp.report.suspects import Suspects
 from hermesd_tmp.rules.fall import Fall
-from hermesd_tmp.rules.pausing import is_hermes
+from hermesd_tmp.rules.hermes import is_hermes
 from hermesd_tmp.rules.relief import Outcome, total
 from hermesd_tmp.rules.space import RECOVERY, Amount, Space, cache_is_cause, shortfall
 from hermesd_tmp.rules.text import escape
 from hermesd_tmp.rules.units import DAY, MIB
-from hermesd_tmp.state.ledger import Paused
+from hermesd_tmp.state.jobs import Paused
 from hermesd_tmp.survey import leaks
 from hermesd_tmp.survey.growth import Grown, what_grew
 from hermesd_tmp.survey.processes import Processes
@@ -90,12 +90,11 @@ def diagnose(where: Disk, situation: Situation) -> Alert:
     elsewhere = [file for file in distinct if not file.is_deleted and file not in in_cache]
     suspects = Suspects(where)
     growing, largest, family = suspects.in_cache(home, leaking.get(home)) if home else ([], [], None)
-    stopped: dict[str, list[int]] = {}
-    for row in paused:
-        stopped.setdefault(row.path, []).extend(filter(None, [process.pid_if_alive(row.process)]))
+    jobs = {pid: row for row in paused if (pid := process.pid_if_alive(row.process))}
+    stopped = {row.path: pid for pid, row in jobs.items()}
     blamed = [file for file in files if file.is_deleted or file.path in stopped or (is_cause and file in in_cache)]
     began = fall.since if fall and is_cause else math.inf
-    blame = Blame(_endable(blamed), began, leaking.get(home) if home else None, list(stopped.items()))
+    blame = Blame(_endable(blamed), began, leaking.get(home) if home else None, jobs)
     need = shortfall(space_at(where.path), Amount(int(mark.bytes * RECOVERY), int(mark.inodes * RECOVERY)))
     need = need if any(need) else shortfall(space, mark) if is_low else Amount(mark.bytes, 0)
     alert = Alert(
@@ -117,7 +116,7 @@ def diagnose(where: Disk, situation: Situation) -> Alert:
         grown=None if is_cause else _grown_elsewhere(where, fall, inside),
         chosen=escape(where.chosen[0]) if where.chosen else None,
         advice=advise(home, where.roots[home] if home else (), blame, need),
-        paused=[suspects.at(path, pids[0]) for path, pids in stopped.items() if pids],
+        paused=[suspects.at(path, pid) for path, pid in stopped.items()],
         trimmed=[suspects.at(path, next((f.pid for f in files if f.path == path), None)) for path in relief.trimmed],
         evicted=relief.evicted,
         since=since,

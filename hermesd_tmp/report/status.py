@@ -21,9 +21,9 @@ from hermesd_tmp.report.diagnosis import Situation, diagnose
 from hermesd_tmp.rules.notices import channels_of
 from hermesd_tmp.rules.origins import Origin
 from hermesd_tmp.rules.problems import Problem
-from hermesd_tmp.rules.space import is_short, marks
+from hermesd_tmp.rules.space import floors, is_short, marks
 from hermesd_tmp.rules.text import escape, shown
-from hermesd_tmp.state.ledger import Paused
+from hermesd_tmp.state.jobs import Paused
 from hermesd_tmp.survey.scan import Scope, surveying
 
 
@@ -113,6 +113,8 @@ def status(home: Home, temp_dir: str, upkeep: Upkeep, problems: list[Problem]) -
         "free_inodes": space.free_inodes,
         "total_inodes": space.total_inodes,
         "min_free_bytes": mark.bytes,
+        "floor_bytes": floors(space, mark).bytes,
+        "mode": settings.mode,
         "pressure": is_short(space, mark) or any(not alert.forecast for alert in upkeep.alerts),
         "quota": space.is_quota,
         "alerts": plain(alerts),

@@ -13,13 +13,13 @@ from hermesd_tmp.cleanup.run import FAILURES
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Topic
 from hermesd_tmp.linux import process, tree
-from hermesd_tmp.linux.writers import kill_command
+from hermesd_tmp.linux.signals import kill_command
 from hermesd_tmp.protocol import plain
 from hermesd_tmp.report.advice import command_for
 from hermesd_tmp.rules import names
+from hermesd_tmp.rules.hermes import is_hermes
 from hermesd_tmp.rules.notices import STUCK_AFTER, STUCK_SIZE
 from hermesd_tmp.rules.origins import Origin
-from hermesd_tmp.rules.pausing import is_hermes
 from hermesd_tmp.rules.problems import Problem
 from hermesd_tmp.rules.text import escape, is_plain, named, printable, shell_word, unescape
 from hermesd_tmp.rules.units import format_duration, format_size

@@ -33,9 +33,16 @@ class Settings:
     manage: tuple[str, ...] = ("terminal",)
     leaks: str = "evict"  # or warn
     runaway: str = "pause"  # or warn
+    mode: str = "act"  # or watch
+    reserve: int | None = None  # None for the size of the floor
+    foreground_wait: float = 10.0
     shared_folders: SharedFolders = SharedFolders()  # noqa: RUF009 (immutable)
     notify: tuple[str, ...] | None = None  # None where it is not set, so that a profile has the root's
     notify_command: tuple[str, ...] | None = None
+
+    @property
+    def may_pause(self) -> bool:
+        return self.runaway == "pause" and self.mode == "act"
 
 
 def gentler(new: Settings, old: Settings) -> Settings:
@@ -53,6 +60,8 @@ def gentler(new: Settings, old: Settings) -> Settings:
         log_tail=max(new.log_tail, old.log_tail),
         leaks=new.leaks if new.leaks == old.leaks else "warn",
         runaway=new.runaway if new.runaway == old.runaway else "warn",
+        mode=new.mode if new.mode == old.mode else "watch",
+        foreground_wait=max(new.foreground_wait, old.foreground_wait),
         manage=tuple(area for area in new.manage if area in old.manage),
         shared_folders=new.shared_folders.gentler(old.shared_folders),
     )

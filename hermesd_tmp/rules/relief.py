@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from enum import Enum, auto
 from typing import NamedTuple
 
-from hermesd_tmp.rules.space import FORECAST, Amount, Space
-from hermesd_tmp.rules.units import MIB, MINUTE
+from hermesd_tmp.rules.space import Amount, Space
+from hermesd_tmp.rules.units import MIB
 from hermesd_tmp.rules.verdict import Reason
 
 LOG_HEAD = MIB
@@ -16,6 +16,7 @@ LOG_SHIELDS = frozenset({Reason.PINNED, Reason.USER_OWNED, Reason.MOUNT, Reason.
 _BLOCK = 4096
 # LevelDB, RocksDB and Kafka keep their data in files like 000003.log.
 is_log = re.compile(r"(?s)(?![0-9]{6,}\.log).*\.(log|output)|nohup\.out").fullmatch
+is_job_log = re.compile(r"(?s)hermes_bg_.*\.log").fullmatch
 # How a database, an archive, compressed data or a document starts. A hole would ruin it, whatever it is called.
 is_data = re.compile(
     rb"(?s)SQLite format 3\0|.{8}DUCK|PAR1|ARROW1|\x89HDF|\x93NUMPY|PGDMP|REDIS0|\xfebin"
@@ -25,15 +26,10 @@ is_data = re.compile(
 
 
 class Step(Enum):
-    PURGE = auto()  # the trash
+    PURGE = auto()  # the trash, but for unsaved work
     EXPIRE = auto()  # what is due anyway
-    TRIM = auto()  # the middle of a growing log
-    PURGE_UNSAVED = auto()  # checkouts with unsaved work, in the trash
     EVICT = auto()  # what nothing holds, and has been idle for min_idle
-    LEAK = auto()  # the oldest of a family that is leaking
-
-
-COSTLY = (Step.PURGE_UNSAVED, Step.EVICT)  # these lose what somebody may well want back
+    LEAK = auto()  # the oldest of a family that is leaking; only at the floor
 
 
 class Outcome(NamedTuple):
@@ -60,31 +56,16 @@ class Item(NamedTuple):
     file: str = ""  # the path of a log
 
 
-class Log(NamedTuple):
-    size: int
-    allocated: int
-    links: int
-    quiet_for: float  # seconds since it was written
-    is_stalled: bool  # it is open for writing, on a disk with no room to grow
-
-
 def hole_in(size: int, log_tail: float) -> tuple[int, int]:
     """Offset and length of the part of a log that may go. The length is 0 if there is none."""
     end = int(max(size - log_tail, 0)) // _BLOCK * _BLOCK
     return LOG_HEAD, max(end - LOG_HEAD, 0)
 
 
-def gain_from(log: Log, log_tail: float) -> int:
-    """What trimming frees; 0 for a log that is to stay whole. Another name for it may lie outside the cache."""
-    if log.links > 1 or (log.quiet_for > MINUTE and not log.is_stalled):
-        return 0
-    length = hole_in(log.size, log_tail)[1]
-    return max(min(length, log.allocated - (log.size - length)), 0)
-
-
-def cannot_wait(rate: float, space: Space) -> bool:
-    """Whether a log that grows by so many bytes a second is trimmed while the earlier steps still survey."""
-    return rate * FORECAST > space.free
+def gain_from(size: int, allocated: int, links: int, log_tail: float) -> int:
+    """What trimming frees; 0 for a log with another name, which may lie outside the cache."""
+    length = hole_in(size, log_tail)[1]
+    return max(min(length, allocated - (size - length)) - _BLOCK, 0) if links == 1 else 0
 
 
 def is_shared(item: Item) -> bool:
@@ -95,11 +76,6 @@ def helps(step: Step, item: Item, need: Amount) -> bool:
     if need.inodes > 0 and item.inodes > 0:
         return True
     return need.bytes > 0 and not is_shared(item) and (step is not Step.EVICT or item.bytes >= SMALLEST_EVICTION)
-
-
-def rank(step: Step, item: Item) -> float:
-    """The largest log goes first, and of all else the oldest."""
-    return -item.bytes if step is Step.TRIM else item.since
 
 
 def is_enough_to_matter(on_offer: Amount, need: Amount, mark: Amount) -> bool:

@@ -1,17 +1,13 @@
-"""When a file system counts as filling, and how soon to look at it again."""
+"""The two lines on a file system, and when it counts as filling."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from hermesd_tmp.rules.policy import MinFree
-from hermesd_tmp.rules.units import HOUR
+from hermesd_tmp.rules.units import HOUR, MIB
 
 INODE_SHARE = 0.02
-FASTEST_BYTES = 1e9  # a second
-FASTEST_IN_CACHE = 4e9  # into the page cache, as from /dev/zero; only a disk that holds a cache is worth these polls
-FASTEST_INODES = 1e5
-MIN_POLL, MAX_POLL = 0.1, 15.0
-FASTEST_POLL = 0.01  # while the disk is seen to be moments from full
+FLOOR, FLOOR_SHARE = 64 * MIB, 0.01
 FORECAST = HOUR
 # An episode ends only after free space has stood this far above the mark for CALM seconds.
 RECOVERY = 1.25
@@ -44,15 +40,23 @@ def is_short(space: Space, mark: Amount) -> bool:
     return space.free < mark.bytes or space.free_inodes < mark.inodes
 
 
-def is_nearly_gone(space: Space, mark: Amount) -> bool:
-    """Only now may work be touched that could still have fitted."""
-    return is_short(space, Amount(mark.bytes // 4, mark.inodes // 4))
+def floors(space: Space, mark: Amount) -> Amount:
+    """Never above the mark, so `min_free: off` leaves none."""
+    share = min(FLOOR_SHARE, FLOOR / max(space.total, 1))
+    return Amount(min(int(space.total * share), mark.bytes), min(int(space.total_inodes * share), mark.inodes))
 
 
 def is_worse(space: Space, before: Space, mark: Amount) -> bool:
     """By enough to look again. A disk that is always low loses a little all the time."""
     lost, inodes_lost = before.free - space.free, before.free_inodes - space.free_inodes
     return lost > min(mark.bytes / 64, space.free / 16) or inodes_lost > min(mark.inodes / 64, space.free_inodes / 16)
+
+
+def is_news(before: Space, space: Space, mark: Amount) -> bool:
+    """Whether the room has crossed the mark, or has changed by a good part of the mark or of what is left."""
+    is_moved = abs(before.free - space.free) > max(mark.bytes, space.free) / 64
+    is_low = is_short(space, mark)
+    return is_moved or is_low != is_short(before, mark) or (is_low and is_worse(space, before, mark))
 
 
 def worse_of(one: Space, other: Space, mark: Amount) -> Space:
@@ -80,21 +84,6 @@ def advance(episode: Episode, space: Space, mark: Amount, now: float) -> Episode
         return Episode(True)
     since = now if episode.calm_since is None else episode.calm_since
     return Episode(False) if now - since >= CALM else Episode(True, since)
-
-
-def poll_delay(space: Space, mark: Amount, speed: float = 0.0, fastest: float = FASTEST_BYTES) -> float:
-    """Half the time that the fastest writer needs to reach the mark or, below the mark, to fill the disk.
-
-    At the `speed` that has been seen, it is at most a twentieth of the time to full, and ends at the mark.
-    """
-    seconds = (space.free - mark.bytes if space.free >= mark.bytes else space.free / 4) / fastest
-    if mark.inodes:
-        above = space.free_inodes - mark.inodes
-        seconds = min(seconds, (above if above >= 0 else space.free_inodes / 4) / FASTEST_INODES)
-    soon = max(space.free / speed / 20, FASTEST_POLL) if speed > 1024 and space.free else MAX_POLL
-    if speed > 1024 and space.free >= mark.bytes:
-        soon = min(soon, max((space.free - mark.bytes) / speed, MIN_POLL if speed < 1e6 else FASTEST_POLL))
-    return min(max(seconds / 2, MIN_POLL), soon, MAX_POLL)
 
 
 def fill_rate(samples: Sequence[tuple[float, int]]) -> float:

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.homes import Homes
-from hermesd_tmp.cleanup.pauses import Pauses
 from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import disk, mounts
 from hermesd_tmp.linux.waiting import ASIDE_DEADLINE
+from hermesd_tmp.pressure.pauses import Pauses
+from hermesd_tmp.pressure.reserve import Reserve
 from hermesd_tmp.report import advice, alerts, status
 from hermesd_tmp.report.alerts import Alert
 from hermesd_tmp.rules.space import Amount
@@ -31,10 +32,12 @@ def _at_once(_: Home, work: Callable[[], None]) -> None:
 class Service(NamedTuple):
     homes: Homes
     pauses: Pauses
+    reserve: Reserve
     upkeep: Callable[[Home], status.Upkeep] | None = None  # in a daemon
     stalled_for: Callable[[Home], float] = lambda _: 0.0  # seconds for which its work has shown no progress
     afterwards: Callable[[Home, Callable[[], None]], None] = _at_once  # work for the worker that no answer waits for
     alerts: Callable[[Home], Sequence[Alert]] = lambda _: ()
+    alert_guard: Callable[[], None] = lambda: None  # a command is about to run
 
 
 @dataclass(slots=True)

@@ -10,9 +10,10 @@ from hermesd_tmp import protocol
 from hermesd_tmp.cache import cache_dirs
 from hermesd_tmp.cache.homes import Homes
 from hermesd_tmp.cache.runtime import Runtime
-from hermesd_tmp.cleanup.pauses import Pauses
 from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import process, usage
+from hermesd_tmp.pressure.pauses import Pauses
+from hermesd_tmp.pressure.reserve import Reserve
 from hermesd_tmp.service.calls import METHODS, Json, Service
 from hermesd_tmp.service.methods import prepare
 from hermesd_tmp.settings.homes import root_of
@@ -34,7 +35,7 @@ class Local:
     def call(self, method: str, params: Json, on_progress: Progress) -> Json:
         if self._service is None:
             homes = Homes(self._home, Runtime(self._clock))
-            self._service = Service(homes, Pauses(homes))
+            self._service = Service(homes, Pauses(homes), Reserve(homes.find(homes.root)))
         result = prepare(self._service, method, params, process.own_pid(), on_progress).run()
         return {key: list(value) if isinstance(value, Iterator) else value for key, value in result.items()}
 

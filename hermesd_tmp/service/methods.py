@@ -90,6 +90,7 @@ def _place(call: Call, env: Env = None, trouble: str = "") -> Json:
         home.emit(Topic.TMPDIR_UNCHANGED, said, path=escape(where.path))
     ceiling = placing.git_ceiling(home, where.path)
     result = {"path": escape(where.path), "source": where.source, "managed": where.managed, "warnings": where.warnings}
+    result["job_marker"] = escape(home.top.path)
     return result | {"unchanged": protocol.plain(unchanged), "git_ceiling": ceiling and escape(ceiling)}
 
 
@@ -182,8 +183,7 @@ def _status(call: Call, env: Env = None, for_hermes: bool = False) -> Json:
     problems += [*map(stuck.problem_of, stuck.standing(call.home)), *homes.bad_configs(but=call.home)]
     result = _located(found, found.path) | status.status(call.home, found.path, upkeep, problems)
     result["warnings"] += [*(alert["message"] for alert in result["alerts"]), *map(str, problems)]
-    result["paused"] = call.service.pauses.rows()
-    return result
+    return result | {"paused": call.service.pauses.rows(), "reserve": call.service.reserve.status()}
 
 
 @method(
@@ -290,10 +290,12 @@ def _unpin(call: Call, path: str) -> Json:
 
 @method("history", on_worker=True, is_question=True, limit=Param(types.COUNT, "at most this many; by default 100"))
 def _history(call: Call, limit: int = 100) -> Json:
-    """List what was removed, newest first."""
+    """List what was removed, and the pauses, trims and low spells, newest first."""
     call.home.migrate()
     rows = entries.history(call.home, limit + 1)
-    return _warned(call, {"entries": rows[:limit], "more": len(rows) > limit, "time": call.home.runtime.clock()})
+    incidents = [each._replace(path=escape(each.path))._asdict() for each in call.home.top.ledger.incidents(limit + 1)]
+    lists = {"entries": rows[:limit], "incidents": incidents[:limit], "more": max(len(rows), len(incidents)) > limit}
+    return _warned(call, lists | {"time": call.home.runtime.clock()})
 
 
 @method("restore", on_worker=True, name=_ENTRY)
@@ -307,6 +309,27 @@ def _restore(call: Call, name: str) -> Json:
 def _resume(call: Call, pids: list[int] | None = None) -> Json:
     """Let processes go on that were paused for filling a disk. They are not paused again."""
     return {"resumed": call.service.pauses.resume(pids or None, "you said so", for_good=True)}
+
+
+@method(
+    "stop",
+    pids=Param(types.PIDS, "the paused jobs that these belong to; by default all"),
+    foreground=Param(types.BOOLEAN, "only if they have been paused for foreground_wait; the note then says why"),
+)
+def _stop(call: Call, pids: list[int] | None = None, foreground: bool = False) -> Json:
+    """End paused jobs, with all their processes. Their files stay."""
+    pauses, wait = call.service.pauses, call.home.settings.foreground_wait
+    if not foreground:
+        return {"stopped": pauses.end(pids or None, "you ended it"), "note": None}
+    rows = pauses.end(pids or None, "it ran in the foreground, and was ended", call.home.runtime.clock() - wait)
+    return {"stopped": rows, "note": briefs.after_stop(call.home, rows[0], wait).text if rows else None}
+
+
+@method("make_room", needs_cache=False)
+def _make_room(call: Call) -> Json:
+    """Give back one piece of the reserve, if the disk of the Hermes home is full."""
+    may_wait()
+    return {"freed_bytes": call.service.reserve.give_if_full()}
 
 
 @method(
@@ -327,6 +350,8 @@ def _attribute(call: Call, running: bool = False, paths: Sequence[str] = (), **g
     command = Command(
         given.get("owner"), title, program, since, given.get("until", time.time() if "since" in given else 0)
     )
+    if running:
+        call.service.alert_guard()
     used = attribute(call.service.homes, call.home, command, paths, running, call.asker)
     return {"used": [escape(name) for name in used]}
 

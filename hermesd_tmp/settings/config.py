@@ -68,6 +68,24 @@ def _act_or_warn(action: str) -> Callable[[str], str]:
     return parse
 
 
+def _mode(text: str) -> str:
+    if text.lower() not in ("act", "watch"):
+        raise _refuse(text, "is not a mode", "write act or watch")
+    return text.lower()
+
+
+def _reserve(text: str) -> int | None:
+    if text.lower() in ("auto", "on", "yes", "true"):
+        return None
+    if is_infinity(text):
+        raise _refuse(text, "can never be set aside", "write auto, a size, or off")
+    return 0 if text.lower() in _OFF else _size(text)
+
+
+def _foreground_wait(text: str) -> float:
+    return math.inf if text.lower() in _OFF else parse_duration(text)
+
+
 def _size(text: str) -> int:
     size = parse_size(text)
     if 0 < size < 4096 and text[-1].isdigit():
@@ -111,7 +129,8 @@ def _cache_dir(text: str) -> str:
     return os.path.normpath(path)
 
 
-HARMLESS = ("cache_dir", *channels.KEYS)  # they have no say in what goes, so a flaw in one pauses nothing
+# They have no say in what goes, so a flaw in one pauses nothing.
+HARMLESS = ("cache_dir", "reserve", "foreground_wait", *channels.KEYS)
 KEYS: dict[str, Callable[[str], Any]] = {
     "cache_dir": _cache_dir,
     "max_age": _max_age,
@@ -125,6 +144,9 @@ KEYS: dict[str, Callable[[str], Any]] = {
     "manage": _manage,
     "leaks": _act_or_warn("evict"),
     "runaway": _act_or_warn("pause"),
+    "mode": _mode,
+    "reserve": _reserve,
+    "foreground_wait": _foreground_wait,
     shared_folders.KEY: shared_folders.parse,
     "notify": channels.parse_notify,
     "notify_command": channels.parse_command,

@@ -11,6 +11,7 @@ from hermesd_tmp.rules.text import quoted, shown
 
 STATE = "cache/hermesd-tmp"
 UNSAVED = ".cache"  # in the state directory; `hermes backup` skips directories of this name
+RESERVE = f"{UNSAVED}/reserve.tmp"
 _PROFILE = r"[a-z0-9][a-z0-9_-]{0,63}"
 
 

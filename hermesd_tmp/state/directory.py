@@ -62,23 +62,24 @@ class StateDirectory:
                 file.write(str(os.lstat(self.home).st_ino))
         return os.open(path, DIRECTORY)
 
-    def write(self, path: str, data: bytes) -> None:
+    def write(self, path: str, data: bytes, is_durable: bool = True) -> None:
         """Put a file in place whole, and on the disk. On a full one, a reserve file gives its inode and blocks."""
         fresh = f"{self.path}/new-{os.urandom(4).hex()}{_PLACE_SUFFIX}"
         try:
             try:
-                _overwrite(fresh, os.O_CREAT | os.O_EXCL, data)
+                _overwrite(fresh, os.O_CREAT | os.O_EXCL, data, is_durable)
             except OSError as error:
                 # They are not freed first, because a writer that keeps trying would get to the room before we do.
                 if error.errno not in FULL or not any(self._take_reserve(name, fresh) for name in _RESERVE):
                     raise
-                _overwrite(fresh, 0, data)
+                _overwrite(fresh, 0, data, is_durable)
             os.replace(fresh, path)
         except BaseException:
             with contextlib.suppress(OSError):
                 os.unlink(fresh)
             raise
-        self.sync_above(path)
+        if is_durable:
+            self.sync_above(path)
 
     def sync_above(self, path: str) -> None:
         """A new name outlasts a power cut only once the directories that lead to it do."""
@@ -174,8 +175,9 @@ def sync(path: str) -> None:
             os.close(fd)
 
 
-def _overwrite(path: str, flags: int, data: bytes) -> None:
+def _overwrite(path: str, flags: int, data: bytes, is_durable: bool) -> None:
     with open(os.open(path, os.O_WRONLY | flags, 0o600), "wb") as file:
         file.write(data)
         file.truncate()
-        os.fsync(file.fileno())
+        if is_durable:
+            os.fsync(file.fileno())

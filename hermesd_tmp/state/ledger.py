@@ -1,4 +1,4 @@
-"""The SQLite ledger: a bounded history of removals, and notes on entries. Its version is that of all the state.
+"""The SQLite ledger: a bounded history, and notes on entries. Its version is that of all the state.
 
 It maps no shared memory, which gives SIGBUS on a full btrfs and fails on FUSE with direct_io: so it has a rollback
 journal, and a write-ahead log of format 1 is only ever opened with exclusive locking. It is open only while it is used.
@@ -28,7 +28,7 @@ from hermesd_tmp.rules.text import shown
 from hermesd_tmp.rules.units import MIB
 from hermesd_tmp.state.directory import StateDirectory, open_regular
 
-VERSION = 2
+VERSION = 3
 HISTORY_ROWS = 10_000
 _SCHEMA = (
     "history (id INTEGER PRIMARY KEY, time REAL, name BLOB, kind TEXT, action TEXT, reason TEXT, actor TEXT,"
@@ -36,7 +36,8 @@ _SCHEMA = (
     "meta (key TEXT PRIMARY KEY, value TEXT) WITHOUT ROWID",
     "entries (name BLOB PRIMARY KEY, refreshed_to REAL, true_mtime REAL, true_ctime REAL, ahead_since REAL)"
     " WITHOUT ROWID",
-    "paused (process TEXT PRIMARY KEY, since REAL, path BLOB, resumed INTEGER) WITHOUT ROWID",
+    "incidents (key BLOB PRIMARY KEY, kind TEXT, time REAL, path BLOB, cause TEXT, until REAL, ending TEXT,"
+    " pid INTEGER, program TEXT, bytes INTEGER, dry_run INTEGER) WITHOUT ROWID",
 )
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 _RECORD = "time, name, kind, action, reason, actor, bytes, idle, origin"
@@ -73,11 +74,22 @@ class Note(NamedTuple):
     ahead_since: float | None = None  # when a sweep first saw times in it that lie in the future
 
 
-class Paused(NamedTuple):
-    process: str  # its identity
-    since: float
-    path: str  # of the file that it was writing
-    is_resumed: bool  # by the user, so it is not paused again
+class Incident(NamedTuple):
+    kind: str  # pause, trim, low, or removal for one that `mode: watch` has left undone
+    time: float
+    path: str
+    cause: str
+    until: float | None = None
+    end: str | None = None
+    pid: int | None = None
+    program: str | None = None
+    bytes: int | None = None
+    dry_run: bool = False
+
+    @property
+    def key(self) -> str:
+        """What would have been done stands once, however often it comes up."""
+        return f"{self.kind} {self.pid} {0 if self.dry_run else self.time} {self.path}"
 
 
 class Ledger:
@@ -85,7 +97,7 @@ class Ledger:
         self,
         state: StateDirectory,
         emit: Callable[[Topic, str], None],
-        upgrade: Callable[[sqlite3.Connection, bool], None],
+        upgrade: Callable[[sqlite3.Connection, int, bool], None],
     ) -> None:
         self.path = f"{state.path}/ledger.sqlite"
         self.damaged_path = f"{self.path}.damaged"
@@ -95,6 +107,8 @@ class Ledger:
         self.is_current = self._is_sound = False
         self._records: collections.deque[Record] = collections.deque(maxlen=HISTORY_ROWS)
         self._meta: dict[str, object] = {}
+        self._incidents: dict[str, Incident] = {}
+        self._noted: set[str] = set()  # the keys of dry runs
 
     def check(self, create: bool = False) -> None:
         """Raises Error("ledger_unavailable") unless the state is in this release's format, or can be brought to it."""
@@ -107,7 +121,7 @@ class Ledger:
                 try:
                     self._run(lambda _: [], create=True)
                 except Error:
-                    if create or not self._read_format_1():
+                    if create or not (header == (2, False) or self._read_format_1()):
                         raise
                     return
             self.is_current = True
@@ -135,33 +149,45 @@ class Ledger:
         rows = self._query(f"SELECT name, {', '.join(Note._fields)} FROM entries")
         return {os.fsdecode(row[0]): Note(*row[1:]) for row in rows}
 
-    def paused(self) -> list[Paused]:
-        rows = self._query("SELECT process, since, path, resumed FROM paused")
-        return [Paused(row[0], row[1], os.fsdecode(row[2]), bool(row[3])) for row in rows]
+    def note(self, incident: Incident) -> bool:
+        """A later one with the same key replaces it. False for a dry run that has been noted before."""
+        if incident.key in self._noted:
+            return False
+        if len(self._noted) >= HISTORY_ROWS:
+            self._noted.clear()
+        self._noted.update([incident.key] if incident.dry_run else ())
+        self._incidents[incident.key] = incident
+        return True
 
-    def save_paused(self, paused: Sequence[Paused]) -> None:
-        def work(db: sqlite3.Connection) -> list[Any]:
-            with db:
-                db.execute("BEGIN IMMEDIATE")
-                db.execute("DELETE FROM paused")
-                rows = [(each.process, each.since, os.fsencode(each.path), each.is_resumed) for each in paused]
-                db.executemany("INSERT INTO paused VALUES (?, ?, ?, ?)", rows)
-            return []
+    def incidents(self, limit: int) -> list[Incident]:
+        """Newest first."""
+        waiting, rows = dict(self._incidents), []
+        with contextlib.suppress(Error, OSError):
+            if self._header() == (VERSION, False):
+                rows = self._query("SELECT * FROM incidents ORDER BY time DESC LIMIT ?", [limit])
+        stored = [Incident(*row[1:]) for row in rows]
+        stored = [each._replace(path=os.fsdecode(each.path), dry_run=bool(each.dry_run)) for each in stored]
+        return sorted(({each.key: each for each in stored} | waiting).values(), key=lambda each: -each.time)[:limit]
 
-        with contextlib.suppress(Error):
-            self._run(work, create=bool(paused))
+    def flush_incidents(self) -> None:
+        if self._incidents:
+            self.flush()
 
     def flush(self, notes: Mapping[str, Note] = {}) -> None:
         """Write what has been put and recorded, and these notes. An empty note is dropped."""
 
         def work(db: sqlite3.Connection) -> list[Any]:
-            records, meta = list(self._records), dict(self._meta)  # another thread may add more meanwhile
+            # Another thread may add more meanwhile.
+            records, meta, incidents = list(self._records), dict(self._meta), dict(self._incidents)
             with db:
                 db.execute("BEGIN IMMEDIATE")
-                rows = map(_to_row, records)
-                db.executemany(f"INSERT INTO history ({_RECORD}) VALUES (?{', ?' * 8})", rows)
+                db.executemany(f"INSERT INTO history ({_RECORD}) VALUES (?{', ?' * 8})", map(_to_row, records))
                 db.execute(f"DELETE FROM history WHERE id <= (SELECT max(id) FROM history) - {HISTORY_ROWS}")
                 db.executemany("REPLACE INTO meta VALUES (?, ?)", [(k, json.dumps(v)) for k, v in meta.items()])
+                if rows := [(os.fsencode(key), *_stored(each)) for key, each in incidents.items()]:
+                    db.executemany(f"REPLACE INTO incidents VALUES (?{', ?' * len(Incident._fields)})", rows)
+                    oldest = f"SELECT key FROM incidents ORDER BY time DESC LIMIT -1 OFFSET {HISTORY_ROWS}"
+                    db.execute(f"DELETE FROM incidents WHERE key IN ({oldest})")
                 for name, note in notes.items():
                     db.execute("DELETE FROM entries WHERE name = ?", [os.fsencode(name)])
                     if note != Note():
@@ -170,9 +196,11 @@ class Ledger:
                 self._records.popleft()
             for key in [key for key, value in meta.items() if self._meta[key] is value]:
                 del self._meta[key]
+            for written in [key for key, each in incidents.items() if self._incidents[key] is each]:
+                del self._incidents[written]
             return []
 
-        if self._records or self._meta or notes:
+        if self._records or self._meta or self._incidents or notes:
             with contextlib.suppress(Error):
                 self._run(work, create=True)
 
@@ -192,7 +220,7 @@ class Ledger:
                     # Somebody else's transaction is waited for once, not at every use.
                     connection = sqlite3.connect(self.path, timeout=0 if self.problem else 2, isolation_level=None)
                     with contextlib.closing(connection) as db:
-                        self._prepare(db, is_wal=bool(header and header[1]))
+                        self._prepare(db, bool(header and header[1]), oldest=VERSION if create else 2)
                         rows = work(db)
                 except (sqlite3.Error, OSError) as error:
                     if not (attempts_left and self._recover(error)):
@@ -213,7 +241,7 @@ class Ledger:
         ):
             db.execute("PRAGMA locking_mode=EXCLUSIVE")
             if db.execute("PRAGMA user_version").fetchone()[0] == 1:
-                self._upgrade(db, False)
+                self._upgrade(db, 1, False)
                 return True
         return False
 
@@ -231,7 +259,8 @@ class Ledger:
             raise self.problem
         return (version, header[18:19] == b"\2") if header else None
 
-    def _prepare(self, db: sqlite3.Connection, is_wal: bool) -> None:
+    def _prepare(self, db: sqlite3.Connection, is_wal: bool, oldest: int) -> None:
+        """Format 2 can be read as it is, which matters where there is no room to migrate."""
         if is_wal:
             db.execute("PRAGMA locking_mode=EXCLUSIVE")
         if not self._is_sound and db.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
@@ -242,12 +271,12 @@ class Ledger:
         # The journal stays, so that a commit needs no new inode.
         for pragma in ("page_size=1024", "journal_mode=TRUNCATE", "synchronous=NORMAL", "cache_size=-512"):
             db.execute(f"PRAGMA {pragma}").fetchall()
-        if db.execute("PRAGMA user_version").fetchone()[0] == VERSION:
+        if db.execute("PRAGMA user_version").fetchone()[0] >= oldest:
             return
         with db:
             db.execute("BEGIN IMMEDIATE")
-            if db.execute("PRAGMA user_version").fetchone()[0] == 1:
-                self._upgrade(db, True)
+            if (version := db.execute("PRAGMA user_version").fetchone()[0]) in (1, 2):
+                self._upgrade(db, version, True)
             for table in _SCHEMA:
                 db.execute(f"CREATE TABLE IF NOT EXISTS {table}")
             db.execute(f"PRAGMA user_version={VERSION}")
@@ -280,6 +309,10 @@ class Ledger:
         message = f"the ledger {shown(self.path)} cannot be used ({getattr(error, 'strerror', None) or error})"
         hint = "check the disk, that directory's owner and mode, and that no other program has the ledger open"
         return Error("ledger_unavailable", message, hint, errno=self._lack_of_room(error))
+
+
+def _stored(incident: Incident) -> tuple[object, ...]:
+    return incident.kind, incident.time, os.fsencode(incident.path), *incident[3:]
 
 
 def _to_row(record: Record) -> tuple[object, ...]:

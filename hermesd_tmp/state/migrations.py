@@ -1,4 +1,4 @@
-"""From format 1 to format 2, on first use.
+"""From formats 1 and 2 to format 3, on first use.
 
 The ledger goes first: a daemon of format 1 keeps it locked, so nothing moves under one. Each later step is one rename,
 and what has not moved yet is still read where it is. So a migration can be cut short anywhere, or find the disk full.
@@ -9,8 +9,10 @@ import json
 import os
 import sqlite3
 
+from hermesd_tmp.linux import mounts, process
 from hermesd_tmp.state import markers
 from hermesd_tmp.state.directory import StateDirectory
+from hermesd_tmp.state.jobs import JobFile, Paused
 from hermesd_tmp.state.leases import Lease, Leases
 from hermesd_tmp.state.pins import Pins
 
@@ -23,6 +25,24 @@ def move_leases(db: sqlite3.Connection, leases: Leases, now: float, write: bool)
     if write:
         db.execute("DROP TABLE sessions")
         db.execute("ALTER TABLE history ADD COLUMN origin TEXT")
+
+
+def move_paused(db: sqlite3.Connection, jobs: JobFile) -> None:
+    """Within the same transaction. Format 2 has a row for each process, and those of one job have one path."""
+    rows: dict[tuple[str, bool], dict[str, float]] = {}
+    for identity, since, path, is_resumed in db.execute("SELECT process, since, path, resumed FROM paused").fetchall():
+        if process.pid_if_alive(identity):
+            rows.setdefault((os.fsdecode(path), bool(is_resumed)), {})[identity] = since
+    paused = []
+    for (path, is_resumed), times in rows.items():
+        members, since = sorted(times, key=process.age_rank), max(times.values())
+        oldest = process.find(process.pid_if_alive(members[0]) or 0)
+        made, device = (oldest.started if oldest else since, since + 1), mounts.table().holding(path).device
+        job = Paused(members[-1], members, since, path, None, made, path, device)
+        paused.append(job._replace(until=since, is_exempt=True) if is_resumed else job)
+    if paused:
+        jobs.write(jobs.read()._replace(paused=paused))
+    db.execute("DROP TABLE paused")
 
 
 def move_files(state: StateDirectory, pins: Pins) -> None:

@@ -15,12 +15,14 @@ from typing import NamedTuple
 from hermesd_tmp.linux import mounts, tree
 from hermesd_tmp.rules.fall import Fall
 from hermesd_tmp.rules.names import PRIVATE
+from hermesd_tmp.settings.homes import RESERVE, STATE
 
 _SECONDS = 0.5  # of CPU time, for one top
 _FILES_OF_OLD = 20_000  # in directories that have gained no name, this many files are looked at
 _RARELY_GROWS = ("node_modules", ".git", "site-packages", "__pycache__")
 _BATCH, _FIRST, _LATER = 512, 100, 8  # the last two in levels of depth
 _MOST_OF_IT = 0.6
+_RESERVE = f"/{STATE}/{RESERVE}"
 
 
 class Grown(NamedTuple):
@@ -58,7 +60,8 @@ def files_below(
                 heapq.heappush(queue, (is_old, cost + _LATER, next(order), path, children[start : start + _BATCH]))
         for name, is_directory in children[:_BATCH]:
             below = f"{path.rstrip('/')}/{name}"
-            if below in seen or name == PRIVATE or (below in table.at and table.at[below].device != device):
+            is_own = name == PRIVATE or below.endswith(_RESERVE)
+            if below in seen or is_own or (below in table.at and table.at[below].device != device):
                 continue
             if cost == -_FIRST:
                 seen.add(below)

@@ -18,6 +18,7 @@ from hermesd_tmp.rules.verdict import Evidence, Facts, Reason
 from hermesd_tmp.state.leases import Lease
 from hermesd_tmp.state.pins import Pin
 from hermesd_tmp.survey.entry import Entry
+from hermesd_tmp.survey.paused import PausedWork
 from hermesd_tmp.survey.times import Times
 
 KEEP_MARKER_EVIDENCE = Evidence(f"it holds a {names.KEEP_MARKER} file", names.KEEP_MARKER)
@@ -43,9 +44,12 @@ def _marker_over(opened: OpenFolder) -> Evidence | None:
 
 
 class Holds:
-    def __init__(self, home: Home, now: float, times: Times) -> None:
+    def __init__(self, home: Home, now: float, times: Times, heeds_pauses: bool) -> None:
         self._home, self._now, self._times = home, now, times
-        self._max_age = home.settings.max_age
+        self._max_age, self._paused = (
+            home.settings.max_age,
+            PausedWork(home.top.jobs.read().paused if heeds_pauses else ()),
+        )
         self._pins_failure = self._ledger_failure = ""
         self.pins: dict[str, Pin] = {}  # empty until `read_pins`; until then each is looked up on disk
         self._has_pins = False
@@ -121,6 +125,7 @@ class Holds:
                         self._add_session(facts, latest)
                     for key in self._sessions_inside.get(facts.name, ()):
                         self._add_session_inside(facts, key, latest)
+                self._paused.add_to(facts, max(each.st_ctime for each in entry.members.values()))
                 if facts.name in uses:
                     facts.used = self._times.believed(facts.name, uses[facts.name])
                     facts.held = max(facts.held, facts.used)

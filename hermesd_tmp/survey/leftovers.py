@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from hermesd_tmp.cache.folders import OpenFolder
 from hermesd_tmp.linux import mounts, process, tree
 from hermesd_tmp.rules import names
-from hermesd_tmp.rules.pausing import is_hermes
+from hermesd_tmp.rules.hermes import is_hermes
 from hermesd_tmp.rules.verdict import Evidence, Reason
 from hermesd_tmp.survey.entry import Entry
 from hermesd_tmp.survey.scan import Survey

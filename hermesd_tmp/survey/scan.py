@@ -53,6 +53,7 @@ class Scope:
     patience: float = CLEANUP_PATIENCE  # for another process that is at work
     is_owner: bool = False  # the asker's own uses do not count
     is_beside: bool = False  # it runs beside whoever has the cleanup lock, so it may only trim
+    heeds_pauses: bool = True  # else what a paused job holds counts as free, for advice that ends the job first
 
 
 @contextlib.contextmanager
@@ -72,7 +73,7 @@ class Survey:
         self.now, self.settings, self.folders = home.runtime.clock(), settings, folders
         self.max_age = max_age = self.settings.max_age if scope.max_age is None else scope.max_age
         self.times = Times(home.ledger.notes(), self.now)
-        self.holds = Holds(home, self.now, self.times)
+        self.holds = Holds(home, self.now, self.times, scope.heeds_pauses)
         askers = process.lineage(scope.asker)
         self.processes = Processes(roots, home.runtime, askers, scope.is_owner)
         self.origins = Origins(home)

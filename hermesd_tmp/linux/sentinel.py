@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Sequence
 
 
-class Guard:
+class Sentinel:
     def __init__(self, command: Sequence[str], delay: int) -> None:
         # It reads until our end of the pipe is gone.
         script = f'while read -r line; do last=$line; done; [ "$last" ] && sleep {delay} && exec "$@" $last'

@@ -2,13 +2,8 @@
 
 On ext4 and in RAM, a file's blocks are free the moment it goes. Elsewhere they may be freed late (btrfs shows them at
 its next commit, up to 30 s on) or never (a snapshot has them). There the file system is synced, and measured.
-
-A sync can take longer than a writer needs to fill the disk. So once half of the room has gone since relief began, it
-waits for one only if what it has removed buys the time.
 """
 
-import contextlib
-import threading
 import time
 from collections.abc import Callable
 
@@ -20,7 +15,7 @@ from hermesd_tmp.rules.space import Amount, Space
 from hermesd_tmp.rules.units import MIB
 
 _PROMPT = mounts.IN_RAM | {"ext2", "ext3", "ext4"}
-_GLANCE = 0.01
+_POLL = 0.01
 _STANDSTILL, _LONGEST_WAIT = 0.2, 10.0  # for XFS, which took 0.4 s to free a file of 20,000 extents
 
 
@@ -34,9 +29,8 @@ class Gain:
         self._expected = 0  # bytes that have been removed since the last measurement
         self._before: int | None = None  # a balance, so that gain shows beyond a quota too
         room = room_at(path)
-        self._free_at_first = room.space.free
         if room.unflushed > max(room.space.free / 10, MIB):  # it may take less in the end: lose nothing over that
-            self._sync(may_give_up=True)
+            self._sync()
 
     def space(self) -> Space:
         """With what has been removed counted as free, until `confirm` knows better."""
@@ -51,7 +45,7 @@ class Gain:
         """Before each act."""
         if not self._is_prompt and self._before is None:
             if not self._is_xfs:  # there a write shows at once
-                self._sync(may_give_up=True)
+                self._sync()
             self._measured_at, self._before = file_time(), self._balance()
 
     def expect(self, amount: Amount) -> None:
@@ -61,14 +55,15 @@ class Gain:
     def confirm(self) -> bool:
         """False if what has been removed since the last call has gained next to nothing."""
         expected, before = self._expected, self._before or 0
-        if not (expected and self._sync(may_give_up=expected < self._free_at_first)):
+        if not expected:
             return True
+        self._sync()
         after = self._balance_once_freed(before + expected) if self._is_xfs else self._balance()
         since, self._measured_at, self._expected, self._before = self._measured_at, file_time(), 0, after
         if is_fruitless(expected, after - before):
             before -= self._made_since(since)
         if is_in_vain := is_fruitless(expected, after - before):
-            self._sync(may_give_up=True)
+            self._sync()
             if (later := self._balance()) < after:  # a writer takes the room as it comes
                 self._before, is_in_vain, after = later, False, before + expected
         self.freed = total([self.freed, Amount(min(max(after - before, 0), expected), 0)])
@@ -82,7 +77,7 @@ class Gain:
         best = balance = self._balance()
         start = risen_at = now = time.monotonic()
         while balance < hoped_for - MIB and now < min(risen_at + _STANDSTILL, start + _LONGEST_WAIT):
-            time.sleep(_GLANCE)
+            time.sleep(_POLL)
             balance, now = self._balance(), time.monotonic()
             if balance > best:
                 best, risen_at = balance, now
@@ -90,21 +85,5 @@ class Gain:
                 break
         return balance
 
-    def _sync(self, may_give_up: bool) -> bool:
-        """False if it has given up waiting."""
-        if not (may_give_up and self._free_at_first > MIB):
-            disk.sync_file_system(self._path)
-            return True
-
-        def sync() -> None:
-            with contextlib.suppress(OSError):
-                disk.sync_file_system(self._path)
-
-        thread = threading.Thread(target=sync, name="sync", daemon=True)
-        while self._balance() > self._free_at_first / 2:
-            if thread.ident is None:
-                thread.start()
-            thread.join(_GLANCE)
-            if not thread.is_alive():
-                return True
-        return False
+    def _sync(self) -> None:
+        disk.sync_file_system(self._path)

@@ -1,0 +1,23 @@
+"""A bounded pool of threads. Unlike the standard library's, one that hangs on a mount does not hold up the exit."""
+
+import queue
+import threading
+from collections.abc import Callable
+
+
+class Pool:
+    def __init__(self, name: str, size: int) -> None:
+        self._name = name
+        self._queue: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
+        self._idle, self._unstarted = threading.Semaphore(0), threading.Semaphore(size)
+
+    def submit(self, work: Callable[[], object]) -> None:
+        """From any thread. The work must not raise."""
+        self._queue.put(work)
+        if not self._idle.acquire(blocking=False) and self._unstarted.acquire(blocking=False):
+            threading.Thread(target=self._run, name=self._name, daemon=True).start()
+
+    def _run(self) -> None:
+        while True:
+            self._queue.get()()
+            self._idle.release()

@@ -1,0 +1,63 @@
+"""Signalling a process, and telling what it has made of a signal."""
+
+import contextlib
+import os
+import re
+import signal
+import time
+from collections.abc import Collection
+
+from hermesd_tmp.linux import process, syscalls
+
+_ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+
+
+def send(identity: str, number: int) -> bool:
+    """Through a pidfd, so that it can never reach the next owner of the pid. False if it is gone, or not ours."""
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        if pid := process.pid_if_alive(identity):
+            fd = syscalls.pidfd_open(pid)
+            try:
+                if process.pid_if_alive(identity) == pid:
+                    syscalls.pidfd_send_signal(fd, number)
+                    return True
+            finally:
+                os.close(fd)
+    return False
+
+
+def is_told_to_end(pid: int) -> bool:
+    """A stopped process takes no signal but KILL, so a timeout or a `kill` would wait for ever."""
+    return any(_has(pid, rb"S..Pnd", number) and not _has(pid, rb"SigBlk", number) for number in _ENDING)
+
+
+def has_gone_on(pid: int) -> bool:
+    """After a SIGSTOP. One that is inside a long system call has not, though it is not in state T yet."""
+    try:
+        if _has(pid, rb"S..Pnd", signal.SIGSTOP):
+            return False
+        tasks = [f"/proc/{pid}/task/{task}/stat" for task in os.listdir(f"/proc/{pid}/task")]
+        states = {process.read_proc(task).rpartition(b")")[2].split()[0] for task in tasks}
+    except process.GONE:
+        return False
+    return bool(states & {b"R", b"S"}) and not states & {b"T", b"t"}
+
+
+def wait_until_stopped(pid: int, patience: float) -> None:
+    deadline = time.monotonic() + patience
+    while (found := process.find(pid)) and not found.is_stopped and time.monotonic() < deadline:
+        time.sleep(0.0002)
+
+
+def kill_command(pids: Collection[int]) -> str:
+    """The one that ends them. An interactive shell, as Hermes runs a background job in, ignores a plain `kill`."""
+    is_ignored = any(_has(pid, rb"SigIgn", signal.SIGTERM) for pid in pids)
+    return " ".join(["kill", *(["-KILL"] if is_ignored else []), *map(str, sorted(pids))])
+
+
+def _has(pid: int, field: bytes, number: int) -> bool:
+    try:
+        masks = re.findall(field + rb":\s*(\w+)", process.read_proc(f"/proc/{pid}/status"))
+    except OSError:
+        return False
+    return any(int(mask, 16) >> number - 1 & 1 for mask in masks)

@@ -1,0 +1,253 @@
+"""The thread that samples every disk, asks the policy, and stops jobs. What may wait, it leaves to a small pool."""
+
+import contextlib
+import threading
+import time
+import traceback
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+
+from hermesd_tmp.cache.disks import Disk
+from hermesd_tmp.cache.home import Home
+from hermesd_tmp.errors import Error
+from hermesd_tmp.events import Topic
+from hermesd_tmp.linux.disk import space_at
+from hermesd_tmp.linux.pool import Pool
+from hermesd_tmp.pressure import jobs, policy, telling
+from hermesd_tmp.pressure.jobs import Job, Jobs, Signs
+from hermesd_tmp.pressure.pauses import Pauses
+from hermesd_tmp.pressure.policy import Pause, Reclaim, Sample, State, Stop
+from hermesd_tmp.pressure.reclaim import Monitor, Reclaimer
+from hermesd_tmp.pressure.reserve import Reserve
+from hermesd_tmp.pressure.sample import GAUGES, Gauge
+from hermesd_tmp.rules.space import Space, is_news
+
+_OTHER_DISKS = 4  # times as slow a poll, where there is no cache
+_AT_ZERO = 64  # the part of the floor that counts as nothing
+
+
+@dataclass(frozen=True, slots=True)
+class Orders:
+    """What the guard has to know and must not wait for."""
+
+    disks: Mapping[str, Disk]
+    signs: Signs
+    pausing: Collection[Home]  # whose jobs may be stopped
+    watching: Collection[Home]  # whose jobs would be
+    home_device: str
+
+
+@dataclass(slots=True)
+class _Watch:
+    disk: Disk
+    monitor: Monitor
+    reclaimer: Reclaimer
+    states: dict[Gauge, State] = field(default_factory=dict)
+    due: float = 0.0
+    told: Space | None = None  # to the monitor
+    looked_at: int = 0  # the room, when the logs were last read
+
+
+class Guard:
+    def __init__(self, top: Home, pauses: Pauses, reserve: Reserve) -> None:
+        self._top, self._pauses, self._reserve = top, pauses, reserve
+        self._orders: tuple[Orders, Mapping[str, Monitor]] | None = None
+        self._watches: dict[str, _Watch] = {}
+        self._finder, self._pool = Jobs(), Pool("pressure", 4)
+        self._stopped: dict[int, list[str]] = {}  # identities, by session
+        self._errands: set[object] = set()  # that the pool has in hand
+        self._mentioned: set[str] = set()  # jobs that were delayed, or would have been paused
+        self._is_alerted = self._is_closed = False
+        self._failure = ""
+        self._wake = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="guard", daemon=True)
+        self._thread.start()
+
+    def follow(self, orders: Orders, monitors: Mapping[str, Monitor]) -> None:
+        before, self._orders = self._orders, (orders, monitors)
+        if self._orders != before:
+            self.alert()
+
+    def alert(self) -> None:
+        """From any thread: something may be about to write."""
+        if not self._is_alerted:
+            self._is_alerted = True
+            self._wake.set()
+
+    def close(self) -> None:
+        """Jobs that are stopped for a moment go on. Paused ones stay, for the next daemon."""
+        self._is_closed = True
+        self._wake.set()
+        self._thread.join(1)
+
+    def _run(self) -> None:
+        while not self._is_closed:
+            delay = policy.SLOWEST_POLL
+            try:
+                delay = self._turn(*self._orders) if self._orders else delay
+            except Exception as error:
+                self._report(error)
+                self._watches, delay = {}, 1.0
+                self._hold({}, ())
+            if self._wake.wait(delay):
+                self._wake.clear()
+        self._hold({}, ())
+
+    def _turn(self, orders: Orders, monitors: Mapping[str, Monitor]) -> float:
+        """Returns the time until the next."""
+        is_alerted, self._is_alerted = self._is_alerted, False
+        found: dict[int, Job] | None = None
+
+        def find() -> dict[int, Job]:
+            nonlocal found
+            return (found := self._find(orders) if found is None else found)
+
+        for device in self._watches.keys() - orders.disks.keys():
+            del self._watches[device]
+        for device, disk in orders.disks.items():
+            if disk.is_prompt:
+                monitor = monitors[device]
+                watch = self._watches.get(device) or self._watches.setdefault(
+                    device, _Watch(disk, monitor, Reclaimer(monitor))
+                )
+                if is_alerted or watch.due <= time.monotonic():
+                    watch.disk = disk
+                    self._sample(orders, watch, find, is_alerted)
+        if found is not None or self._stopped:
+            states = [state for watch in self._watches.values() for state in watch.states.values()]
+            wanted = {session for state in states for session in (*state.stopped, *state.held)}
+            ran_at = {session: each.ran_at for state in states for session, each in state.records.items()}
+            stoppable = {session: job for session, job in find().items() if job.home in orders.pausing}
+            self._hold(stoppable, sorted(wanted, key=lambda session: -ran_at.get(session, 0)))
+        soonest = min((watch.due for watch in self._watches.values()), default=float("inf"))
+        return min(max(soonest - time.monotonic(), 0), policy.SLOWEST_POLL)
+
+    def _find(self, orders: Orders) -> dict[int, Job]:
+        stored = self._pauses.stored
+        aside = {key for each in stored.paused if each.until is None or each.is_exempt for key in each.members}
+        return {
+            session: job
+            for session, job in self._finder.find(orders.signs, stored.hermeses).items()
+            if job.members and (job.home in orders.pausing or job.home in orders.watching)
+            if session not in self._errands and not any(each.identity in aside for each in job.members)
+        }
+
+    def _sample(self, orders: Orders, watch: _Watch, find: Callable[[], dict[int, Job]], is_alerted: bool) -> None:
+        disk, delay, work = watch.disk, policy.SLOWEST_POLL, None
+        try:
+            space = space_at(disk.path)
+        except OSError:  # it has been unmounted, and the next orders say so
+            watch.states, watch.due = {}, time.monotonic() + 1
+            return
+        for gauge in GAUGES:
+            (room, floor), state = gauge.of(disk, space), watch.states.pop(gauge, None)
+            if not floor:
+                continue
+            if (is_close := bool(state and policy.is_close(state, room))) and work is None:
+                work = {session: job.work(disk.is_in_ram) for session, job in find().items()}
+            is_reclaiming = (disk.device, gauge) in self._errands
+            sample = Sample(time.monotonic(), room, floor, (is_close and work) or {}, is_close, is_reclaiming)
+            before = state or policy.start(sample)
+            state, actions = policy.step(policy.alerted(before, sample.at) if is_alerted else before, sample)
+            watch.states[gauge] = state
+            if is_close or actions:
+                self._act(orders, watch, gauge, find() if is_close else {}, before, actions)
+            fastest = gauge.fastest / (1 if disk.roots else _OTHER_DISKS)
+            delay = min(delay, 0 if actions and not is_close else policy.delay(state, fastest))
+        watch.due = time.monotonic() + delay
+        if watch.told != space and (watch.told is None or is_news(watch.told, space, disk.mark(space))):
+            watch.told = space
+            watch.monitor.nudge()
+
+    def _act(
+        self,
+        orders: Orders,
+        watch: _Watch,
+        gauge: Gauge,
+        found: Mapping[int, Job],
+        before: State,
+        actions: list[policy.Action],
+    ) -> None:
+        disk, state = watch.disk, watch.states[gauge]
+        now, has_reserve = state.last, disk.device == orders.home_device
+        for action in actions:
+            match action:
+                case Stop() if has_reserve:
+                    self._errand("reserve", self._reserve.give_most)
+                case Reclaim(under):
+                    busy = [job for session, job in found.items() if session in (*state.held, *state.blamed)]
+                    since = min((job.started for job in busy or found.values()), default=float("inf"))
+                    self._errand((disk.device, gauge), partial(self._reclaim, watch, gauge, under, since, has_reserve))
+                case Pause(session) if session in self._stopped:
+                    taken, members = state.records[session].taken, self._stopped.pop(session)
+                    record = partial(telling.pause, self._pauses, found[session], members, disk, gauge, taken)
+                    self._errand(session, record)
+        if not gauge.of_inodes and abs(now.room - watch.looked_at) >= max(min(now.floor, now.room), now.floor / 8) / 4:
+            watch.looked_at = now.room
+            self._errand((disk.device, "logs"), partial(self._prepare, watch, gauge, bool(found)))
+        if has_reserve and now.room < now.floor / _AT_ZERO and now.at - state.level.at > policy.FALL_ENDS:
+            self._errand("reserve", self._reserve.give_after_fall)
+        for session in (before.held.keys() - state.held.keys()) & self._stopped.keys() & found.keys():
+            self._mention(found[session], partial(telling.delay, disk=disk, gauge=gauge, taken=now.floor))
+        for session in policy.suspects(state) if orders.watching and now.room < now.floor else ():
+            if found[session].home in orders.watching:
+                self._mention(found[session], partial(telling.would_pause, disk=disk, gauge=gauge, taken=now.floor))
+
+    def _prepare(self, watch: _Watch, gauge: Gauge, has_jobs: bool) -> None:
+        if has_jobs:
+            self._pauses.stand_by()
+        watch.reclaimer.look(watch.disk, gauge)
+
+    def _reclaim(self, watch: _Watch, gauge: Gauge, under: int, since: float, has_reserve: bool) -> None:
+        if has_reserve:
+            self._reserve.give_most()
+        watch.reclaimer.reclaim(watch.disk, gauge, under, since)
+
+    def _mention(self, job: Job, tell: Callable[[Job], None]) -> None:
+        if (oldest := job.members[0].identity) not in self._mentioned:
+            self._mentioned = {oldest, *list(self._mentioned)[:1000]}
+            self._errand(oldest, partial(tell, job))
+
+    def _hold(self, found: Mapping[int, Job], wanted: Iterable[int]) -> None:
+        """Have just these jobs stopped. The sentinel hears of a process before it gets the signal."""
+        new = {
+            session: [each for each in found[session].members if each.identity not in self._stopped.get(session, ())]
+            for session in wanted
+            if session in found
+        }
+        released = self._stopped.keys() - new.keys()
+        if any(new.values()):
+            self._note_stopped(each.identity for members in new.values() for each in members)
+        stopped = {session: jobs.stop(members) for session, members in new.items()}
+        for session in released:
+            jobs.go_on(self._stopped.pop(session))
+        for session, identities in stopped.items():
+            self._stopped[session] = [*self._stopped.get(session, ()), *identities]
+        if released or any(new.values()):
+            self._note_stopped(())
+            self._errand("record", self._pauses.save)
+
+    def _note_stopped(self, more: Iterable[str]) -> None:
+        self._pauses.note_stopped([*(each for known in self._stopped.values() for each in known), *more])
+
+    def _errand(self, key: object, work: Callable[[], object]) -> None:
+        """One of a kind at a time."""
+
+        def run() -> None:
+            try:
+                with contextlib.suppress(OSError, Error):  # a disk or a home has gone, which the tick reports
+                    work()
+            except Exception as error:
+                self._report(error)
+            finally:
+                self._errands.discard(key)
+
+        if key not in self._errands:
+            self._errands.add(key)
+            self._pool.submit(run)
+
+    def _report(self, error: Exception) -> None:
+        if repr(error) != self._failure:
+            self._failure = repr(error)
+            self._top.emit(Topic.TASK_FAILED, f"Guarding the disks failed: {error}", traceback=traceback.format_exc())

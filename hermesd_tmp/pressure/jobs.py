@@ -1,0 +1,134 @@
+"""Jobs: the process sessions that an agent started. Finding them, stopping them and letting them go on."""
+
+import contextlib
+import os
+import re
+import signal
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from hermesd_tmp.cache.home import Home
+from hermesd_tmp.hermes_plugin.environment import MARKER
+from hermesd_tmp.linux import process, signals, writers
+from hermesd_tmp.linux.process import Process
+from hermesd_tmp.pressure.policy import Work
+from hermesd_tmp.rules.hermes import is_hermes
+
+_SHELL_STOPS = 0.02
+_variables = re.compile(rb"(?:^|\0)(TMPDIR|%s)=(/[^\0]*)" % MARKER.encode()).findall
+
+
+class Member(NamedTuple):
+    process: Process
+    identity: str
+    ran: int  # its CPU time
+    home: Home | None  # that its environment names
+    has_marker: bool
+    is_hermes: bool
+
+
+class Job(NamedTuple):
+    home: Home
+    members: Sequence[Member]  # parents first
+
+    @property
+    def started(self) -> float:
+        return self.members[0].process.started
+
+    def work(self, in_ram: bool) -> Work:
+        written = sum(writers.bytes_written(each.process.pid, in_ram) for each in self.members)
+        return Work(sum(each.ran + each.process.pid for each in self.members), written)
+
+
+class Signs(NamedTuple):
+    """By which an environment names a home. Comparing them touches no disk."""
+
+    top: Home
+    directories: Mapping[str, Home]  # the managed ones, each with a slash at its end
+
+    @classmethod
+    def of(cls, top: Home, homes: Iterable[Home]) -> "Signs":
+        roots = [(root, home) for home in homes for root in home.managed_roots()]
+        return cls(top, {f"{path}/": home for root, home in roots for path in (root.path, root.real_path)})
+
+
+class Jobs:
+    """For one thread. A process is read again only if it has run."""
+
+    def __init__(self) -> None:
+        self._signs: Signs | None = None
+        self._members: dict[int, Member] = {}
+
+    def find(self, signs: Signs, hermeses: Collection[str]) -> dict[int, Job]:
+        """By session."""
+        before, self._members, self._signs = self._members if signs == self._signs else {}, {}, signs
+        sessions: dict[int, list[Member]] = {}
+        for pid in process.pids():
+            ran, member = process.cpu_time(pid), before.get(pid)
+            if member := member if member and ran and member.ran == ran else _read(pid, ran, signs):
+                self._members[pid] = member
+                sessions.setdefault(member.process.session, []).append(member)
+        own, jobs = process.own_pid(), {}
+        for session, members in sessions.items():
+            is_hermes_s = any(each.is_hermes or each.identity in hermeses for each in members)
+            job = None if is_hermes_s else _job(session, members)
+            if job and not any(own in (each.process.pid, each.process.parent) for each in job.members):
+                jobs[session] = job
+        return jobs
+
+
+def stop(members: Sequence[Member]) -> list[str]:
+    """Returns those that it has stopped. One that is stopped already is not ours to let go.
+
+    A shell with job control must be in state T before its child is, or it would run the rest of its line.
+    """
+    stopped, groups = [], dict[int, int]()
+    for member in members:
+        if (found := process.find(member.process.pid)) and not found.is_stopped:
+            if groups.get(found.parent, found.group) != found.group:
+                signals.wait_until_stopped(found.parent, _SHELL_STOPS)
+            if signals.send(member.identity, signal.SIGSTOP):
+                stopped.append(member.identity)
+                groups[found.pid] = found.group
+    return stopped
+
+
+def go_on(identities: Iterable[str]) -> None:
+    """Children first, for the same shell's sake."""
+    for identity in sorted(identities, key=process.age_rank, reverse=True):
+        signals.send(identity, signal.SIGCONT)
+
+
+def _read(pid: int, ran: int, signs: Signs) -> Member | None:
+    try:
+        found = process.find(pid)
+    except OSError:
+        return None
+    if found is None:
+        return None
+    home, has_marker, is_it = None, False, False
+    with contextlib.suppress(OSError):  # it has ended, or it hides its environment
+        if not found.is_kernel and process.is_ours(pid):
+            is_it = is_hermes(process.argv_of(pid))
+            named = dict(_variables(process.read_proc(f"/proc/{pid}/environ")))
+            has_marker = os.fsdecode(named.get(MARKER.encode(), b"")) in (signs.top.path, signs.top.real_path)
+            temp = os.path.normpath(os.fsdecode(named.get(b"TMPDIR", b""))) + "/"
+            homes = (home for directory, home in signs.directories.items() if temp.startswith(directory))
+            home = next(homes, signs.top if has_marker else None)
+    return Member(found, found.identity, ran, home, has_marker, is_it)
+
+
+def _job(session: int, members: list[Member]) -> Job | None:
+    """In a session that somebody else leads, such as a cron job's, only what the agent's command started is the job."""
+    if not (home := next((each.home for each in members if each.home), None)):
+        return None
+    members.sort(key=lambda each: (each.process.start_ticks, each.process.pid))
+    leader = next((each for each in members if each.process.pid == session), None)
+    if any(each.process.has_terminal for each in members) and not (leader or members[0]).has_marker:
+        return None
+    if not session or (leader and not leader.home):
+        family: set[int] = set()
+        for each in members:
+            family.update([each.process.pid] if each.home or each.process.parent in family else ())
+        members = [each for each in members if each.process.pid in family]
+    return Job(home, [each for each in members if each.process.pid != 1])

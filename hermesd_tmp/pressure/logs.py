@@ -1,0 +1,72 @@
+"""The logs on one file system: which are growing, and whether that is why it fills."""
+
+import contextlib
+import os
+import stat
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from hermesd_tmp.cache.disks import Disk
+from hermesd_tmp.cache.home import Home
+from hermesd_tmp.linux import writers
+from hermesd_tmp.linux.clock import file_time
+from hermesd_tmp.rules.relief import Item, gain_from, is_job_log, is_log
+from hermesd_tmp.rules.units import MINUTE
+
+
+class Log(NamedTuple):
+    home: Home
+    item: Item  # with what a trim would free
+    size: int
+    allocated: int
+
+
+class Growth:
+    """The sizes of the logs at a few levels of the room. Comparing the two needs no clock."""
+
+    def __init__(self) -> None:
+        self._readings: list[tuple[int, dict[str, int]]] = []
+
+    def causes(self, disk: Disk, room: int, floor: int) -> list[Log]:
+        """Takes a reading. Returns the logs that have taken most of what went since an earlier one, largest first."""
+        logs, span = live_logs(disk), max(min(floor, room) / 2, floor / 16)
+        readings = [each for each in self._readings if each[0] > room]
+        earlier = next((each for each in reversed(readings) if each[0] - room >= span), None)
+        if not readings or readings[-1][0] - room >= span / 2:
+            readings.append((room, {log.item.file: log.size for log in logs}))
+        self._readings = readings[-8:]
+        then, sizes = earlier or readings[0]
+        grown = {log.item.file: log.size - sizes.get(log.item.file, log.size) for log in logs}
+        if then == room or sum(grown.values()) < (then - room) / 2:
+            return []
+        causes = [log for log in logs if grown[log.item.file] >= max(grown.values()) / 4]
+        return sorted(causes, key=lambda log: -log.item.bytes)
+
+    def forget(self) -> None:
+        self._readings = []
+
+
+def live_logs(disk: Disk) -> list[Log]:
+    """Those in managed directories that have been written in the last minute."""
+    opened = [file for file in writers.open_files(disk.device) if file.is_written and not file.is_deleted]
+    names = ((file, os.path.basename(file.path)) for file in opened)
+    paths = {file.path for file, name in names if is_job_log(name) or (is_log(name) and writers.is_logged_to(file))}
+    logs, now = {}, file_time()
+    for home, roots in disk.roots.items():
+        for path in {*paths, *_job_logs(home)}:
+            with contextlib.suppress(OSError):  # it has just gone
+                if not any(root.is_managed and root.holds(path) for root in roots):
+                    continue
+                found, allocated = (found := os.lstat(path)), found.st_blocks * 512
+                if stat.S_ISREG(found.st_mode) and now - found.st_mtime < MINUTE:
+                    gain = gain_from(found.st_size, allocated, found.st_nlink, home.settings.log_tail)
+                    for name in home.entries_at(path)[:1]:
+                        logs[path] = Log(home, Item(name, now, gain, 0, file=path), found.st_size, allocated)
+    return list(logs.values())
+
+
+def _job_logs(home: Home) -> Iterator[str]:
+    """A job may open its log anew for each line, and then /proc does not show it."""
+    largest = (os.path.realpath(home.path_of(line.name)) for line in home.inventory.summary.largest)
+    for path in (*home.recent_paths(), *largest):
+        yield from (each for each in (path, f"{path}.log") if is_job_log(os.path.basename(each)))

@@ -1,0 +1,280 @@
+"""Which jobs are stopped when, as a pure function from a state and a sample to the next state and actions.
+
+A fall is a change of the room with a standstill on both sides. Stopping every job ends one, and letting the guilty job
+go begins the next, so each is an experiment. A job earns a point for waking as a fall begins, and one for writing
+about as much as it takes. Room is in bytes; an inode counts as a block.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from hermesd_tmp.rules.units import MIB
+
+# Times are in seconds. tests/bench/runaways.py measures those that are about the machine.
+BLOCK = 4096
+FASTEST = 4e9  # bytes a second: dd from /dev/zero into the page cache reaches 1 to 3 GB/s
+RATE_WINDOW, RATE_HALF_LIFE = 0.01, 1.0  # over less time, one write call looks like FASTEST
+FIRST_STOP = 0.04  # of the fall, ahead of the floor: three trials of a few ms each, and a late wake-up
+LAST_STOP = 0.008  # from a sample to the stop of a known job: 1 to 5 ms with all cores busy
+LOOK_AHEAD = 0.3  # of the fall; the first reading of /proc takes 15 ms for 300 processes
+SETTLED = 0.025  # CPU time is counted at each tick of the kernel, 10 ms at the slowest
+STANDSTILL = 0.07  # longer than the gaps of a shell loop around cp, which reach 40 ms with all cores busy
+TRIAL, ALL_TRIALS = 0.05, 0.2  # a fork and an exec fit into one; the second bounds the wait of the last job
+LONGEST_STOP = 0.4  # of all jobs, where the room never comes to rest
+FALL_ENDS = 2.0  # a program that has met ENOSPC has given up by then, or never will
+LINGERS = 5.0  # after a change, polls stay close for this long
+FASTEST_POLL, CLOSE_POLL, IDLE_POLL, SLOWEST_POLL = 0.001, 0.01, 0.1, 15.0  # ten polls a second cost 0.03 % of a core
+POINTS = 3  # the simulated disk pauses bystanders with fewer
+TRIFLE = 4 * MIB  # a job that has taken less, or less than a third of the floor, is never paused
+
+
+class Work(NamedTuple):
+    """Counters of one job."""
+
+    ran: int  # changes whenever any of its processes runs
+    written: int  # to any disk; it misses fallocate and empty files
+
+
+class Sample(NamedTuple):
+    at: float
+    room: int
+    floor: int
+    jobs: Mapping[int, Work] = {}  # by session
+    has_jobs: bool = True  # they are read only while `is_close`
+    is_reclaiming: bool = False
+
+
+class Stop(NamedTuple):
+    """Every job, also one that is newer than the sample."""
+
+
+class Reclaim(NamedTuple):
+    under: int  # only if the room is still less than this
+
+
+class Pause(NamedTuple):
+    job: int
+
+
+Action = Stop | Reclaim | Pause
+
+
+class Record(NamedTuple):
+    """What is known of one job."""
+
+    ran_at: float
+    woke_at: float
+    slept: float = 0.0  # before that
+    points: int = 0
+    taken: int = 0
+
+
+class Fall(NamedTuple):
+    still: Sample  # the first of the standstill before it
+    before: Sample  # the last
+    woken: frozenset[int] = frozenset()
+
+
+@dataclass(slots=True)
+class State:
+    last: Sample
+    level: Sample  # at the last change of the room
+    still: Sample
+    rate_from: Sample
+    stop_room: int  # at the last stop, or the most since
+    rate: float = 0.0  # the highest lately
+    alert_until: float = 0.0
+    fall: Fall | None = None
+    records: Mapping[int, Record] = field(default_factory=dict)
+    blamed: frozenset[int] = frozenset()  # for the last fall
+    is_outsider: bool = False  # the last stop did not end the fall
+    stopped_at: float | None = None  # while every job is stopped
+    stopped: Mapping[int, float] = field(default_factory=dict)  # with when each goes on
+    held: Mapping[int, int] = field(default_factory=dict)  # guilty and stopped, with the room that lets each go on
+
+
+def start(sample: Sample) -> State:
+    return State(sample, sample, sample, sample, sample.room)
+
+
+def step(before: State, now: Sample) -> tuple[State, list[Action]]:
+    state, actions = replace(before, last=now), list[Action]()
+    _follow_rate(state, now)
+    if now.has_jobs:
+        _follow_jobs(state, before.last, now)
+    has_fallen = _follow_room(state, before.last, now)
+    if state.stopped_at is not None:
+        actions += _judge(state, now, state.stopped_at, has_fallen)
+    elif now.room < min(line(state), before.last.room):
+        state.stopped_at, state.stop_room = now.at, now.room
+        state.alert_until = now.at + LINGERS
+        actions.append(Stop())
+    if state.stopped_at is not None:
+        state.stopped = dict.fromkeys(now.jobs.keys() - state.held.keys(), float("inf"))
+    state.stopped = {job: until for job, until in state.stopped.items() if until > now.at}
+    state.held = {job: wanted for job, wanted in state.held.items() if now.room < wanted and job in now.jobs}
+    if not (now.is_reclaiming or actions):
+        actions += map(Pause, state.held)
+        state.held = {}
+    return state, actions
+
+
+def line(state: State) -> float:
+    """The room at which every job is stopped next."""
+    now, top = state.last, state.stop_room
+    if limits := [_limit(state, job) for job in _guilty(state) if state.records[job].ran_at > now.at - STANDSTILL]:
+        return max(limits)
+    further = top / 2 if state.is_outsider else min(max((top - now.floor) / 4, now.floor / 8), top / 3)
+    return min(now.floor + state.rate * FIRST_STOP, top - further)
+
+
+def is_close(state: State, room: int) -> bool:
+    """Whether a sample with this room has to have the jobs in it."""
+    is_near = room < 4 * state.last.floor + state.rate * LOOK_AHEAD
+    is_moving = room != state.last.room or state.last.at < state.level.at + LINGERS
+    return bool(state.stopped or state.held or state.stopped_at) or (is_near and is_moving)
+
+
+def delay(state: State, fastest: float = FASTEST) -> float:
+    """Until the next sample."""
+    now = state.last
+    if state.stopped_at is not None:
+        return CLOSE_POLL / 2
+    if now.at >= state.alert_until and not (state.stopped or state.held):
+        return min(max((now.room - now.floor) / fastest, IDLE_POLL), SLOWEST_POLL)
+    to_floor = (now.room - now.floor) / fastest / 2
+    to_line = (now.room - line(state)) / max(state.rate, 1) / 4
+    longest = CLOSE_POLL if is_close(state, now.room) else IDLE_POLL
+    return min(max(to_floor, CLOSE_POLL / 2), max(to_line, FASTEST_POLL), longest if to_floor < 1 else 1)
+
+
+def alerted(state: State, at: float) -> State:
+    """A job may be about to write."""
+    return replace(state, alert_until=max(state.alert_until, at + LINGERS / 5))
+
+
+def suspects(state: State) -> frozenset[int]:
+    """As far as can be told without stopping anybody."""
+    return _writers(state.fall, state.last) if state.fall else frozenset()
+
+
+def room_to_go_on(room: int, floor: int) -> int:
+    """For a job that was paused with this room: clearly more."""
+    return max(room, floor) + floor
+
+
+def _follow_rate(state: State, now: Sample) -> None:
+    if (seconds := now.at - state.rate_from.at) >= RATE_WINDOW:
+        latest = min((state.rate_from.room - now.room) / seconds, FASTEST)
+        state.rate, state.rate_from = max(latest, state.rate * 0.5 ** (seconds / RATE_HALF_LIFE)), now
+        if latest * LINGERS > max(now.room - now.floor, now.floor) / 16:
+            state.alert_until = now.at + LINGERS
+
+
+def _follow_jobs(state: State, last: Sample, now: Sample) -> None:
+    records = {}
+    for job, work in now.jobs.items():
+        record = state.records.get(job) or Record(now.at, now.at)
+        if job in last.jobs and work.ran != last.jobs[job].ran:
+            if (slept := last.at - record.ran_at) >= SETTLED:
+                record = record._replace(woke_at=now.at, slept=slept)
+            record = record._replace(ran_at=now.at)
+        records[job] = record
+    state.records = records
+
+
+def _follow_room(state: State, last: Sample, now: Sample) -> bool:
+    """True if it has fallen, by more than a far slower writer would take."""
+    change = now.room - state.level.room
+    if has_moved := abs(change) >= max(min(state.rate * STANDSTILL / 4, now.room / 16), BLOCK):
+        state.level, state.fall = now, state.fall or Fall(state.still, last)
+    if now.room > state.stop_room + now.floor / 2:
+        state.stop_room, state.is_outsider = now.room, False
+    if fall := state.fall:
+        if last.at < fall.before.at + SETTLED:
+            rest = (fall.before.at - fall.still.at) / 2
+            woken = [
+                job for job, it in state.records.items() if it.woke_at > fall.before.at - TRIAL and it.slept > rest
+            ]
+            state.fall = fall = fall._replace(woken=fall.woken.union(woken))
+        if now.at - state.level.at >= STANDSTILL:
+            _score(state, fall, now)
+            state.still = state.level
+    return has_moved and change < 0
+
+
+def _score(state: State, fall: Fall, now: Sample) -> None:
+    state.fall = None
+    if not (fall.before.has_jobs and now.has_jobs):
+        return
+    lost, writers = fall.before.room - now.room, _writers(fall, now)
+    blamed, records = (writers or fall.woken) if lost > 0 else frozenset(), dict(state.records)
+    for job, record in records.items():
+        has_run = record.ran_at > fall.before.at
+        if job in blamed:
+            points, taken = record.points + (job in writers) + (job in fall.woken), record.taken + lost
+        elif lost <= 0:  # it may have deleted what it wrote
+            points, taken = record.points, record.taken + lost * has_run
+        else:
+            points, taken = record.points - has_run, record.taken - (0 if blamed else 2 * lost)
+        records[job] = record._replace(points=min(max(points, 0), POINTS), taken=max(taken, 0))
+    state.records, state.blamed = records, blamed
+
+
+def _writers(fall: Fall, now: Sample) -> frozenset[int]:
+    """The jobs whose write counts add up to the fall. One that wrote in the standstill too writes elsewhere."""
+
+    def wrote(job: int, first: Sample, last: Sample) -> int:
+        return last.jobs[job].written - first.jobs[job].written if job in first.jobs and job in last.jobs else 0
+
+    rest, took = fall.before.at - fall.still.at, now.at - fall.before.at
+    counts = {job: wrote(job, fall.before, now) for job in now.jobs}
+    counts = {job: n for job, n in counts.items() if n * rest >= 2 * wrote(job, fall.still, fall.before) * took}
+    counts = {job: n for job, n in counts.items() if n > max(counts.values()) / 4}
+    lost = fall.before.room - now.room
+    return frozenset(counts if lost / 2 <= sum(counts.values()) <= lost * 2 else ())
+
+
+def _judge(state: State, now: Sample, since: float, has_fallen: bool) -> list[Action]:
+    """While every job is stopped."""
+    is_idle = all(record.ran_at <= now.at - SETTLED for record in state.records.values())
+    if not now.jobs or (has_fallen and is_idle and now.at - since >= SETTLED):
+        state.records = {job: record._replace(points=0, taken=0) for job, record in state.records.items()}
+        state.stopped_at, state.stopped, state.stop_room, state.is_outsider = None, {}, now.room, True
+        state.fall = Fall(now, now)
+        return [Reclaim(int(now.floor + state.rate * FIRST_STOP))]
+    if now.at - since < (LONGEST_STOP if state.fall else STANDSTILL):
+        return []
+    if state.fall:
+        _score(state, state.fall, now)
+        state.still = now
+    limits = {job: _limit(state, job) for job in state.blamed.intersection(_guilty(state))}
+    limits = {job: limit for job, limit in limits.items() if now.room < limit * 9 / 8}  # the rate has decayed since
+    state.held = {**state.held, **{job: limit + now.floor // 2 for job, limit in limits.items()}}
+    state.stopped_at, state.stop_room, state.is_outsider = None, now.room, False
+    state.stopped = _trials(state, now, since)
+    return [Reclaim(max([now.floor, *state.held.values()]))] if limits or now.room < now.floor else []
+
+
+def _trials(state: State, now: Sample, since: float) -> dict[int, float]:
+    """When each goes on: the least suspected first, and at once if nothing speaks against it and it was asleep."""
+    records = {job: record for job, record in state.records.items() if job not in state.held}
+    asleep = {job for job, it in records.items() if it.woke_at > since and it.slept > STANDSTILL and not it.points}
+    tried = list(records.keys() - asleep)
+    tried.sort(key=lambda job: (records[job].points, records[job].taken, records[job].woke_at))
+    gap = min(TRIAL, ALL_TRIALS / max(len(tried), 1))
+    return {job: now.at + gap * turn for turn, job in enumerate(tried, bool(asleep))}
+
+
+def _guilty(state: State) -> list[int]:
+    least = min(TRIFLE, state.last.floor / 3)
+    found = (job for job, record in state.records.items() if record.points >= POINTS and record.taken >= least)
+    return [job for job in found if job not in state.held]
+
+
+def _limit(state: State, job: int) -> int:
+    """The floor; but a job that began under it may take three quarters of what it found."""
+    now = state.last
+    taken = state.records[job].taken + (max(state.fall.before.room - now.room, 0) if state.fall else 0)
+    return int(max(min(now.floor, taken / 3), state.rate * LAST_STOP))

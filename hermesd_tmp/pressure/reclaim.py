@@ -1,0 +1,114 @@
+"""Making room at the floor, the least loss first: the reserve, what the mark allows, a log's middle, a leak."""
+
+import contextlib
+import errno
+import threading
+import time
+from typing import Protocol
+
+from hermesd_tmp.cache.disks import Disk
+from hermesd_tmp.cleanup.run import Actor, Cleanup, cleaning
+from hermesd_tmp.errors import Error
+from hermesd_tmp.events import Topic
+from hermesd_tmp.linux.disk import sync_file_system
+from hermesd_tmp.pressure.logs import Growth, Log
+from hermesd_tmp.pressure.relief import AtFloor
+from hermesd_tmp.pressure.sample import Gauge
+from hermesd_tmp.rules.relief import Outcome
+from hermesd_tmp.rules.space import Amount
+from hermesd_tmp.rules.text import escape, shown
+from hermesd_tmp.rules.units import MINUTE, format_size
+from hermesd_tmp.state.ledger import Action, Incident
+from hermesd_tmp.survey.scan import Scope
+
+_PATIENCE = 2.0  # with the worker. After that the job is paused, and goes on when the worker has made room.
+_REPORT_EVERY = 10 * MINUTE  # for one log, which may be trimmed ten times a second
+
+
+class Monitor(Protocol):
+    """The daemon's side of one disk. Any thread may call these."""
+
+    def nudge(self) -> None: ...
+
+    def relieve(self, floor: AtFloor | None) -> threading.Event: ...
+
+    def note(self, outcome: Outcome) -> None: ...
+
+
+class Reclaimer:
+    def __init__(self, monitor: Monitor) -> None:
+        self._monitor, self._growth, self._lock = monitor, Growth(), threading.Lock()
+        self._reported: dict[tuple[str, bool], float] = {}
+
+    def look(self, disk: Disk, gauge: Gauge) -> list[Log]:
+        """Also ahead of the floor, so that there is something to compare with."""
+        with self._lock:
+            return [] if gauge.of_inodes else self._growth.causes(disk, *gauge.read(disk))
+
+    def reclaim(self, disk: Disk, gauge: Gauge, under: int, spared_since: float) -> None:
+        """`spared_since` is when the oldest of the jobs that may be the cause was started."""
+        room, floor = gauge.read(disk)
+        logs = self.look(disk, gauge)
+        if room >= under or not disk.roots or self._has_made_room(disk, gauge, under, None):
+            return
+        logs = [log for log in self.look(disk, gauge) or logs if log.item.bytes]
+        if sum(log.item.bytes for log in logs) >= floor / 2 and self._trim(disk, logs, gauge, under + floor):
+            return
+        self._has_made_room(disk, gauge, under, AtFloor(spared_since))
+
+    def _has_made_room(self, disk: Disk, gauge: Gauge, under: int, floor: AtFloor | None) -> bool:
+        """It waits for the worker only while the room holds, as it does when the cause is stopped."""
+        done, deadline, first = self._monitor.relieve(floor), time.monotonic() + _PATIENCE, gauge.read(disk)[0]
+        while not done.wait(0.002) and time.monotonic() < deadline and first * 3 / 4 <= gauge.read(disk)[0] < under:
+            pass
+        return gauge.read(disk)[0] >= under
+
+    def _trim(self, disk: Disk, logs: list[Log], gauge: Gauge, enough: int) -> bool:
+        trimmed, first = list[Log](), gauge.read(disk)[0]
+        for log in logs:
+            scope = Scope(roots=[root for root in disk.roots[log.home] if root.is_managed], is_beside=True)
+            with contextlib.suppress(Error, OSError), cleaning(log.home, Actor.PRESSURE, scope) as run:
+                trimmed += [log] if self._trim_one(run, log) else []
+            if first + sum(each.item.bytes for each in trimmed) >= enough:
+                break
+        if not trimmed:
+            return False
+        freed = sum(each.item.bytes for each in trimmed)
+        if gauge.read(disk)[0] < first + freed / 2:  # btrfs shows it at its next commit, and a snapshot may have it
+            sync_file_system(disk.path)
+            freed = min(freed, max(gauge.read(disk)[0] - first, 0))
+        self._growth.forget()
+        self.look(disk, gauge)
+        self._monitor.note(Outcome(Amount(freed, 0), 0, True, 0, frozenset(each.item.file for each in trimmed)))
+        return True
+
+    def _trim_one(self, run: Cleanup, log: Log) -> bool:
+        item, home, is_dry = log.item, run.home, run.result.dry_run
+        try:
+            if not run.trim(item):
+                return False
+        except (FileNotFoundError, BlockingIOError):  # the latter while a survey probes it
+            return False
+        except OSError as error:
+            cause = "this file system cannot punch holes" if error.errno == errno.EOPNOTSUPP else error.strerror
+            if self._is_news(item.file, False):
+                message = f"{shown(item.file)} is filling the disk and cannot be trimmed: {cause}"
+                home.emit(Topic.LOG_UNTRIMMABLE, f"{message}; stop the job or quieten it", name=escape(item.name))
+            return False
+        if self._is_news(item.file, True):
+            now, cause = home.runtime.clock(), "this log was filling the disk"
+            end = f"{format_size(item.bytes)} of its middle {'would have been' if is_dry else 'were'} freed"
+            home.top.ledger.note(Incident("trim", now, item.file, cause, now, end, bytes=item.bytes, dry_run=is_dry))
+            if not is_dry:
+                message = (
+                    f"Freed {format_size(item.bytes)} from the middle of {shown(item.file)}, which is filling the "
+                    f"disk; its first MiB and last {format_size(run.survey.settings.log_tail)} are intact"
+                )
+                home.emit(Topic.LOG_TRIMMED, message, name=escape(item.name), bytes=item.bytes)
+                run.record(item, Action.TRIMMED)
+        return not is_dry
+
+    def _is_news(self, path: str, is_trimmed: bool) -> bool:
+        now = time.monotonic()
+        self._reported = {each: at for each, at in self._reported.items() if now - at < _REPORT_EVERY}
+        return self._reported.setdefault((path, is_trimmed), now) == now

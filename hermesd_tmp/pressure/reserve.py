@@ -1,0 +1,146 @@
+"""Room that is set aside on the disk of the Hermes home, so that a full disk can still be put right from a chat."""
+
+import contextlib
+import os
+import threading
+from typing import NamedTuple
+
+from hermesd_tmp.cache.home import Home
+from hermesd_tmp.linux import disk, mounts
+from hermesd_tmp.rules.space import RECOVERY, Amount, Space, floors, is_short, marks
+from hermesd_tmp.rules.units import MIB
+from hermesd_tmp.settings.homes import RESERVE
+from hermesd_tmp.state import markers
+from hermesd_tmp.state.directory import StateDirectory
+
+# Here allocated blocks are taken at once, and deleting them frees them even on a full disk.
+_REAL_ROOM = {"ext2", "ext3", "ext4", "xfs", "f2fs", "tmpfs", "overlay"}
+_MOST, _LAST = "most", "last-"
+_INODES = 24  # with each of the last pieces
+_ENOUGH = MIB  # for Hermes to answer a message and run a command
+
+
+class Plan(NamedTuple):
+    pieces: dict[str, int]
+    why_off: str | None = None
+
+
+class Reserve:
+    def __init__(self, top: Home) -> None:
+        self._top, self._path = top, f"{top.state.path}/{RESERVE}"
+        self._lock = threading.Lock()
+        self._tended: tuple[Plan, int] | None = None  # with the directory's mtime, while it is whole
+        self._has_met_zero = False
+
+    def status(self) -> dict[str, object]:
+        plan = self._plan(disk.space_at(self._top.path))
+        return {
+            "bytes": sum(_held(self._path).values()),
+            "wanted_bytes": sum(plan.pieces.values()),
+            "off": plan.why_off,
+        }
+
+    def tend(self) -> None:
+        """Bring it to its size, as far as that leaves the disk well over its mark."""
+        space = disk.space_at(self._top.path)
+        plan, mark = self._plan(space), marks(space, self._top.settings.min_free)
+        with self._lock, contextlib.suppress(OSError):  # the next tick tries again
+            if self._tended == (plan, _mtime(self._path)):
+                return
+            held = _held(self._path)
+            _remove(self._path, *(name for name, size in held.items() if plan.pieces.get(name) != size))
+            missing = {name: size for name, size in plan.pieces.items() if held.get(name) != size}
+            size, inodes = sum(missing.values()), len(missing) * (_INODES + 1)
+            needed = Amount(
+                int(mark.bytes * RECOVERY) + size, int(mark.inodes * RECOVERY) + inodes if mark.inodes else 0
+            )
+            if missing and is_short(space, needed):
+                return
+            for name, size in missing.items():
+                self._take(name, size)
+            self._tended, self._has_met_zero = (plan, _mtime(self._path)), False
+
+    def give_most(self) -> None:
+        with self._lock:
+            _remove(self._path, _MOST)
+
+    def give_after_fall(self) -> None:
+        """Once, since whatever has filled the disk may take this too."""
+        if not self._has_met_zero and len(_held(self._path).keys() - {_MOST}) > 1:
+            self._has_met_zero = self.give_if_full() > 0
+
+    def give_if_full(self) -> int:
+        """Returns the bytes of the piece that went."""
+        space = disk.space_at(self._top.path)
+        # Root may still write where none are available, so only trying tells.
+        lacks_bytes = space.free < _ENOUGH and disk.refusal_at(self._top.state.path, _ENOUGH // 2)
+        if not (lacks_bytes or space.free_inodes < min(_INODES // 2, space.total_inodes)):
+            return 0
+        with self._lock:
+            held = _held(self._path)
+            names = sorted(held)[-1:] if lacks_bytes else sorted(held)[-1 - (_MOST in held) :]
+            _remove(self._path, *names)
+        return sum(held[name] for name in names)
+
+    def _plan(self, space: Space) -> Plan:
+        settings, kind = self._top.settings, mounts.mount_at(self._top.path).type
+        floor = floors(space, marks(space, settings.min_free)).bytes
+        reasons = {
+            "reserve is off": settings.reserve == 0,
+            "mode is watch": settings.mode == "watch",
+            "min_free is off": not floor,
+            f"on {kind}, deleting a file may free no room": kind not in _REAL_ROOM,
+            "under a quota, deleting a file may free no room": space.is_quota,
+        }
+        if why_off := next((why for why, applies in reasons.items() if applies), None):
+            return Plan({}, why_off)
+        size = settings.reserve or floor
+        kept = size * 4 // 9
+        count = min(max(kept // _ENOUGH, 2), 4)
+        piece = max(min(kept // count, 2 * _ENOUGH), 1)
+        return Plan({f"{_LAST}{number}": piece for number in range(count)} | {_MOST: size - count * piece})
+
+    def _take(self, name: str, size: int) -> None:
+        directory = self._top.state.open(self._path)
+        try:
+            markers.mark(self._path, [markers.BACKUP])
+            for each in reversed(_files_of(name)):
+                fd = os.open(each, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600, dir_fd=directory)
+                try:
+                    if each == name:
+                        os.posix_fallocate(fd, 0, size)
+                finally:
+                    os.close(fd)
+        finally:
+            os.close(directory)
+
+
+def give_all(state: StateDirectory) -> int:
+    """Returns the bytes."""
+    held = _held(path := f"{state.path}/{RESERVE}")
+    _remove(path, *held)
+    return sum(held.values())
+
+
+def _held(path: str) -> dict[str, int]:
+    with contextlib.suppress(OSError), os.scandir(path) as listing:
+        pieces = [each for each in listing if each.name == _MOST or each.name.removeprefix(_LAST).isdigit()]
+        return {each.name: each.stat(follow_symlinks=False).st_size for each in pieces}
+    return {}
+
+
+def _remove(path: str, *names: str) -> None:
+    for each in (each for name in names for each in _files_of(name)):
+        with contextlib.suppress(FileNotFoundError):  # it has been given back
+            os.unlink(f"{path}/{each}")
+
+
+def _files_of(piece: str) -> list[str]:
+    return [piece, *(f"{piece}-inode-{number}" for number in range(0 if piece == _MOST else _INODES))]
+
+
+def _mtime(path: str) -> int:
+    try:
+        return os.lstat(path).st_mtime_ns
+    except FileNotFoundError:
+        return 0

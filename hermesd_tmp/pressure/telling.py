@@ -1,0 +1,84 @@
+"""Saying which job it was, and what it was writing. This decides nothing, and may take a while."""
+
+import contextlib
+import os
+from collections.abc import Sequence
+
+from hermesd_tmp.cache.disks import Disk
+from hermesd_tmp.events import Topic
+from hermesd_tmp.linux import mounts, process, writers
+from hermesd_tmp.linux.clock import file_time
+from hermesd_tmp.pressure import policy
+from hermesd_tmp.pressure.jobs import Job
+from hermesd_tmp.pressure.pauses import Pauses
+from hermesd_tmp.pressure.sample import Gauge
+from hermesd_tmp.rules.fall import Fall
+from hermesd_tmp.rules.relief import is_log
+from hermesd_tmp.rules.text import escape, printable
+from hermesd_tmp.state.jobs import Paused
+from hermesd_tmp.state.ledger import Incident
+from hermesd_tmp.survey.growth import what_grew
+
+_STAYS = 0.5  # of the job's life; a process that is younger is only one turn of a loop
+
+
+def pause(pauses: Pauses, job: Job, stopped: Sequence[str], disk: Disk, gauge: Gauge, taken: int) -> None:
+    """The job is on record before its file is sought, so that nothing can strand it."""
+    if not (members := [each for each in stopped if process.pid_if_alive(each)]):
+        return
+    made, now = (job.started, file_time() + 0.1), job.home.runtime.clock()
+    paused = pauses.add(Paused(members[0], members, now, disk.path, None, made, disk.path, disk.device))
+    pid, path = job.members[0].process.pid, disk.path
+    try:
+        room = policy.room_to_go_on(*gauge.read(disk))
+        paused = paused._replace(wanted=(0, room // policy.BLOCK) if gauge.of_inodes else (room, 0))
+        pid, path = _writer_and_path(job, paused.pids(), disk, gauge, taken)
+    finally:
+        named = next((each for each in members if process.pid_if_alive(each) == pid), members[0])
+        pauses.tell(job.home, paused._replace(process=named, path=path, program=process.program_of(pid)))
+
+
+def delay(job: Job, disk: Disk, gauge: Gauge, taken: int) -> None:
+    pid, path = _writer_and_path(job, [each.process.pid for each in job.members], disk, gauge, taken)
+    program, since = process.program_of(pid), job.home.runtime.clock()
+    message = f"Process {pid} ({program or '?'}) was stopped for a moment, as it was about to fill the disk with {path}"
+    fields = {"pid": pid, "command": process.command_of(pid), "path": escape(path), "since": since, "program": program}
+    job.home.emit(Topic.JOB_DELAYED, printable(message), **fields)
+
+
+def would_pause(job: Job, disk: Disk, gauge: Gauge, taken: int) -> None:
+    pids = [each.process.pid for each in job.members]
+    programs = {pid: process.program_of(pid) for pid in pids}  # it runs on, and may soon have failed
+    pid, path = _writer_and_path(job, pids, disk, gauge, taken)
+    cause = f"{programs[pid] or 'a job'} was filling the disk"
+    now, end = job.home.runtime.clock(), "it would have been paused"
+    job.home.top.ledger.note(Incident("pause", now, path, cause, now, end, pid, programs[pid], dry_run=True))
+    job.home.emit(Topic.WOULD_ACT, printable(f"Would pause process {pid}: {cause} with {path}"), path=escape(path))
+
+
+def _writer_and_path(job: Job, pids: Sequence[int], disk: Disk, gauge: Gauge, taken: int) -> tuple[int, str]:
+    """`pids` has parents first."""
+    fall, device = Fall(job.started, taken // (policy.BLOCK if gauge.of_inodes else 1), gauge.of_inodes), disk.device
+    files = [file for file in writers.open_files(device) if file.pid in pids and file.is_written]
+    large = [file for file in files if file.bytes >= fall.lost / 2 and not fall.of_inodes]
+    files = sorted(large, key=lambda file: (bool(is_log(os.path.basename(file.path))), -file.bytes)) or files
+    holders = [file.pid for file in files if file.path == files[0].path]
+    lasting = (pid for pid in reversed(pids) if pid in holders and _age(pid) >= _STAYS * _age(pids[0]))
+    pid = next(lasting, pids[0])
+    if large:
+        return pid, files[0].path
+    tops = [os.path.dirname(file.path) for file in files[:2]]
+    tops += [root.real_path for home in disk.homes for root in home.managed_roots()]
+    with contextlib.suppress(OSError):
+        tops.append(os.readlink(f"/proc/{pid}/cwd"))
+    tops += [job.home.top.real_path, os.path.realpath("/tmp")]
+    for top in (top for top in dict.fromkeys(tops) if mounts.table().holding(top).device == device and top != "/"):
+        grown = what_grew(top, fall, (), lambda: None)
+        if grown and (grown.files if fall.of_inodes else grown.bytes) >= fall.lost / 2:
+            return pid, os.path.join(grown.path, grown.largest) if grown.files == 1 else grown.path
+    return pid, files[0].path if files else disk.path
+
+
+def _age(pid: int) -> float:
+    found = process.find(pid)
+    return process.uptime() - found.started_after_boot if found else 0.0
