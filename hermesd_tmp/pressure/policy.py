@@ -25,6 +25,7 @@ LONGEST_STOP = 0.4  # of all jobs, where the room never comes to rest
 FALL_ENDS = 2.0  # a program that has met ENOSPC has given up by then, or never will
 LINGERS = 5.0  # after a change, polls stay close for this long
 FASTEST_POLL, CLOSE_POLL, IDLE_POLL, SLOWEST_POLL = 0.001, 0.01, 0.1, 15.0  # ten polls a second cost 0.03 % of a core
+CLOSE = 5  # floors; from here a job can take three floors and the reserve before it is paused
 POINTS = 3  # the simulated disk pauses bystanders with fewer
 TRIFLE = 4 * MIB  # a job that has taken less, or less than a third of the floor, is never paused
 
@@ -131,7 +132,7 @@ def line(state: State) -> float:
 
 def is_close(state: State, room: int) -> bool:
     """Whether a sample with this room has to have the jobs in it."""
-    is_near = room < 4 * state.last.floor + state.rate * LOOK_AHEAD
+    is_near = room < CLOSE * state.last.floor + state.rate * LOOK_AHEAD
     is_moving = room != state.last.room or state.last.at < state.level.at + LINGERS
     return bool(state.stopped or state.held or state.stopped_at) or (is_near and is_moving)
 
@@ -191,6 +192,8 @@ def _follow_room(state: State, last: Sample, now: Sample) -> bool:
         state.level, state.fall = now, state.fall or Fall(state.still, last)
     if now.room > state.stop_room + now.floor / 2:
         state.stop_room, state.is_outsider = now.room, False
+    if state.fall and not state.fall.before.has_jobs:  # it counts from here
+        state.fall = Fall(now, now)
     if fall := state.fall:
         if last.at < fall.before.at + SETTLED:
             rest = (fall.before.at - fall.still.at) / 2
@@ -206,7 +209,7 @@ def _follow_room(state: State, last: Sample, now: Sample) -> bool:
 
 def _score(state: State, fall: Fall, now: Sample) -> None:
     state.fall = None
-    if not (fall.before.has_jobs and now.has_jobs):
+    if not now.has_jobs:
         return
     lost, writers = fall.before.room - now.room, _writers(fall, now)
     blamed, records = (writers or fall.woken) if lost > 0 else frozenset(), dict(state.records)

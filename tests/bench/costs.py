@@ -67,7 +67,7 @@ def bench_trim(rig):
 
 def bench_runaways(rig):
     script = Path(__file__).with_name("runaways.py")
-    subprocess.run(["unshare", "--map-root-user", "--mount", sys.executable, script, rig.top], check=True)
+    subprocess.run(["unshare", "--mount", sys.executable, script, rig.top], check=True)
 
 
 def bench_churn(rig):
