@@ -19,7 +19,7 @@ class Disk:
     path: str  # any directory on it
     is_prompt: bool  # the loop may touch it
     homes: Sequence[Home]  # all that are served
-    is_in_ram: bool = False
+    type: str
     min_free: dict[Home, MinFree] = field(default_factory=dict)
     paths: dict[Home, str] = field(default_factory=dict)  # by which each home knows it
     roots: dict[Home, list[Root]] = field(default_factory=dict)
@@ -39,7 +39,7 @@ def disks_of(served: Iterable[Home]) -> dict[str, Disk]:
             home.reach.check(path)
             known[path] = mounts.mount_at(path)
         mount = known[path]
-        new = Disk(mount.device, path, home.reach.is_prompt(mount), homes, mount.type in mounts.IN_RAM)
+        new = Disk(mount.device, path, home.reach.is_prompt(mount), homes, mount.type)
         disk = disks.setdefault(mount.device, new)
         disk.paths.setdefault(home, path)
         disk.min_free[home] = min_free

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import stat
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from hermesd_tmp.linux import mounts, process
@@ -24,7 +25,7 @@ class OpenFile(NamedTuple):
 _candidates: dict[str, dict[int, tuple[int, list[str]]]] = {}  # by device and pid: CPU time, and descriptors there
 
 
-def open_files(device: str) -> list[OpenFile]:
+def open_files(device: str, pids: Sequence[int] | None = None) -> list[OpenFile]:
     """Each descriptor of a regular file that is open for writing, or deleted. Largest first."""
     found, table = [], mounts.table()
 
@@ -33,8 +34,9 @@ def open_files(device: str) -> list[OpenFile]:
         """Told by name, since a stat on another file system may hang."""
         return path.startswith("/") and not path.startswith("/memfd:") and table.holding(path).device == device
 
-    before, candidates = _candidates.get(device, {}), {}
-    for pid in process.pids():
+    before = _candidates.setdefault(device, {})
+    candidates = {} if pids is None else before  # a whole reading drops those that have ended
+    for pid in process.pids() if pids is None else pids:
         with contextlib.suppress(OSError):
             ran_for, (ran_before, fds) = process.cpu_time(pid), before.get(pid, (0, []))
             if not ran_for or ran_for != ran_before:  # else it has opened nothing since

@@ -145,7 +145,7 @@ class Guard:
             if not floor:
                 continue
             if (is_close := bool(state and policy.is_close(state, room))) and work is None:
-                work = {session: job.work(disk.is_in_ram) for session, job in find().items()}
+                work = {session: job.work(disk) for session, job in find().items()}
             is_reclaiming = (disk.device, gauge) in self._errands
             sample = Sample(time.monotonic(), room, floor, (is_close and work) or {}, is_close, is_reclaiming)
             before = state or policy.start(sample)

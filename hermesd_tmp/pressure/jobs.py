@@ -7,9 +7,10 @@ import signal
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from hermesd_tmp.cache.disks import Disk
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.hermes_plugin.environment import MARKER
-from hermesd_tmp.linux import process, signals, writers
+from hermesd_tmp.linux import mounts, process, signals, writers
 from hermesd_tmp.linux.process import Process
 from hermesd_tmp.pressure.policy import Work
 from hermesd_tmp.rules.hermes import is_hermes
@@ -35,9 +36,12 @@ class Job(NamedTuple):
     def started(self) -> float:
         return self.members[0].process.started
 
-    def work(self, in_ram: bool) -> Work:
-        written = sum(writers.bytes_written(each.process.pid, in_ram) for each in self.members)
-        return Work(sum(each.ran + each.process.pid for each in self.members), written)
+    def work(self, disk: Disk) -> Work:
+        pids = [each.process.pid for each in self.members]
+        written = sum(writers.bytes_written(pid, disk.type in mounts.IN_RAM) for pid in pids)
+        files = writers.open_files(disk.device, pids) if disk.type == "xfs" else []
+        allocated = sum({file.key: file.bytes for file in files}.values())
+        return Work(sum(pids) + sum(each.ran for each in self.members), written, allocated)
 
 
 class Signs(NamedTuple):

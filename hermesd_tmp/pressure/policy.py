@@ -5,6 +5,7 @@ go begins the next, so each is an experiment. A job earns a point for waking as 
 about as much as it takes. Room is in bytes; an inode counts as a block.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -20,12 +21,15 @@ LAST_STOP = 0.008  # from a sample to the stop of a known job: 1 to 5 ms with al
 LOOK_AHEAD = 0.3  # of the fall; the first reading of /proc takes 15 ms for 300 processes
 SETTLED = 0.025  # CPU time is counted at each tick of the kernel, 10 ms at the slowest
 STANDSTILL = 0.07  # longer than the gaps of a shell loop around cp, which reach 40 ms with all cores busy
-TRIAL, ALL_TRIALS = 0.05, 0.2  # a fork and an exec fit into one; the second bounds the wait of the last job
+LEAD = 0.03  # from a job's waking to its first write: a fork and an exec take up to 20 ms with all cores busy
+TRIAL, ALL_TRIALS = 0.05, 0.2  # longer than LEAD; the second bounds the wait of the last job
 LONGEST_STOP = 0.4  # of all jobs, where the room never comes to rest
 FALL_ENDS = 2.0  # a program that has met ENOSPC has given up by then, or never will
 LINGERS = 5.0  # after a change, polls stay close for this long
 FASTEST_POLL, CLOSE_POLL, IDLE_POLL, SLOWEST_POLL = 0.001, 0.01, 0.1, 15.0  # ten polls a second cost 0.03 % of a core
+SOONEST = 3  # floors; no speed gets a job paused with more room, as work that fits would lose by that
 CLOSE = 5  # floors; from here a job can take three floors and the reserve before it is paused
+AHEAD = 16  # XFS gave a growing file 32 MiB at a stroke, after 4 MiB of writes
 POINTS = 3  # the simulated disk pauses bystanders with fewer
 TRIFLE = 4 * MIB  # a job that has taken less, or less than a third of the floor, is never paused
 
@@ -35,6 +39,7 @@ class Work(NamedTuple):
 
     ran: int  # changes whenever any of its processes runs
     written: int  # to any disk; it misses fallocate and empty files
+    allocated: int = 0  # to its open files on this disk, where that runs ahead of the writes
 
 
 class Sample(NamedTuple):
@@ -66,7 +71,7 @@ class Record(NamedTuple):
 
     ran_at: float
     woke_at: float
-    slept: float = 0.0  # before that
+    slept_from: float = math.inf  # until then
     points: int = 0
     taken: int = 0
 
@@ -112,7 +117,7 @@ def step(before: State, now: Sample) -> tuple[State, list[Action]]:
         state.alert_until = now.at + LINGERS
         actions.append(Stop())
     if state.stopped_at is not None:
-        state.stopped = dict.fromkeys(now.jobs.keys() - state.held.keys(), float("inf"))
+        state.stopped = dict.fromkeys(now.jobs.keys() - state.held.keys(), math.inf)
     state.stopped = {job: until for job, until in state.stopped.items() if until > now.at}
     state.held = {job: wanted for job, wanted in state.held.items() if now.room < wanted and job in now.jobs}
     if not (now.is_reclaiming or actions):
@@ -178,8 +183,8 @@ def _follow_jobs(state: State, last: Sample, now: Sample) -> None:
     for job, work in now.jobs.items():
         record = state.records.get(job) or Record(now.at, now.at)
         if job in last.jobs and work.ran != last.jobs[job].ran:
-            if (slept := last.at - record.ran_at) >= SETTLED:
-                record = record._replace(woke_at=now.at, slept=slept)
+            if last.at - record.ran_at >= SETTLED:
+                record = record._replace(woke_at=now.at, slept_from=record.ran_at)
             record = record._replace(ran_at=now.at)
         records[job] = record
     state.records = records
@@ -196,11 +201,7 @@ def _follow_room(state: State, last: Sample, now: Sample) -> bool:
         state.fall = Fall(now, now)
     if fall := state.fall:
         if last.at < fall.before.at + SETTLED:
-            rest = (fall.before.at - fall.still.at) / 2
-            woken = [
-                job for job, it in state.records.items() if it.woke_at > fall.before.at - TRIAL and it.slept > rest
-            ]
-            state.fall = fall = fall._replace(woken=fall.woken.union(woken))
+            state.fall = fall = fall._replace(woken=_woken(state, fall))
         if now.at - state.level.at >= STANDSTILL:
             _score(state, fall, now)
             state.still = state.level
@@ -219,24 +220,34 @@ def _score(state: State, fall: Fall, now: Sample) -> None:
             points, taken = record.points + (job in writers) + (job in fall.woken), record.taken + lost
         elif lost <= 0:  # it may have deleted what it wrote
             points, taken = record.points, record.taken + lost * has_run
+        elif blamed or state.stopped_at is not None:  # another job's, or some job's
+            points, taken = record.points - has_run, record.taken + (lost if has_run and not blamed else 0)
         else:
-            points, taken = record.points - has_run, record.taken - (0 if blamed else 2 * lost)
+            points, taken = record.points - has_run, record.taken - 2 * lost
         records[job] = record._replace(points=min(max(points, 0), POINTS), taken=max(taken, 0))
     state.records, state.blamed = records, blamed
 
 
+def _woken(state: State, fall: Fall) -> frozenset[int]:
+    """The last to wake, of the jobs that slept through the standstill."""
+    times = {job: it.woke_at for job, it in state.records.items() if it.slept_from < fall.still.at + LEAD}
+    return frozenset(job for job, at in times.items() if at == max(times.values()) > fall.before.at - LEAD)
+
+
 def _writers(fall: Fall, now: Sample) -> frozenset[int]:
-    """The jobs whose write counts add up to the fall. One that wrote in the standstill too writes elsewhere."""
-
-    def wrote(job: int, first: Sample, last: Sample) -> int:
-        return last.jobs[job].written - first.jobs[job].written if job in first.jobs and job in last.jobs else 0
-
-    rest, took = fall.before.at - fall.still.at, now.at - fall.before.at
-    counts = {job: wrote(job, fall.before, now) for job in now.jobs}
-    counts = {job: n for job, n in counts.items() if n * rest >= 2 * wrote(job, fall.still, fall.before) * took}
-    counts = {job: n for job, n in counts.items() if n > max(counts.values()) / 4}
-    lost = fall.before.room - now.room
-    return frozenset(counts if lost / 2 <= sum(counts.values()) <= lost * 2 else ())
+    """The jobs whose counts add up to the fall. One that wrote as fast in the standstill writes to another disk."""
+    rest, took, lost = fall.before.at - fall.still.at, now.at - fall.before.at, fall.before.room - now.room
+    written, allocated = {}, {}
+    for job in now.jobs.keys() & fall.before.jobs.keys():
+        before, work = fall.before.jobs[job], now.jobs[job]
+        earlier, since = before.written - fall.still.jobs.get(job, before).written, work.written - before.written
+        written[job] = since if since * rest >= 2 * earlier * took else 0
+        allocated[job] = min(work.allocated - before.allocated, AHEAD * (earlier + since))
+    for counts in (written, allocated):
+        large = {job: count for job, count in counts.items() if count > max(counts.values()) / 4 > 0}
+        if lost / 2 <= sum(large.values()) <= lost * 2:
+            return frozenset(large)
+    return frozenset()
 
 
 def _judge(state: State, now: Sample, since: float, has_fallen: bool) -> list[Action]:
@@ -263,7 +274,7 @@ def _judge(state: State, now: Sample, since: float, has_fallen: bool) -> list[Ac
 def _trials(state: State, now: Sample, since: float) -> dict[int, float]:
     """When each goes on: the least suspected first, and at once if nothing speaks against it and it was asleep."""
     records = {job: record for job, record in state.records.items() if job not in state.held}
-    asleep = {job for job, it in records.items() if it.woke_at > since and it.slept > STANDSTILL and not it.points}
+    asleep = {job for job, it in records.items() if it.slept_from + STANDSTILL < since < it.woke_at and not it.points}
     tried = list(records.keys() - asleep)
     tried.sort(key=lambda job: (records[job].points, records[job].taken, records[job].woke_at))
     gap = min(TRIAL, ALL_TRIALS / max(len(tried), 1))
@@ -280,4 +291,4 @@ def _limit(state: State, job: int) -> int:
     """The floor; but a job that began under it may take three quarters of what it found."""
     now = state.last
     taken = state.records[job].taken + (max(state.fall.before.room - now.room, 0) if state.fall else 0)
-    return int(max(min(now.floor, taken / 3), state.rate * LAST_STOP))
+    return int(max(min(now.floor, taken / 3), min(state.rate * LAST_STOP, SOONEST * now.floor)))

@@ -59,7 +59,7 @@ def would_pause(job: Job, disk: Disk, gauge: Gauge, taken: int) -> None:
 def _writer_and_path(job: Job, pids: Sequence[int], disk: Disk, gauge: Gauge, taken: int) -> tuple[int, str]:
     """`pids` has parents first."""
     fall, device = Fall(job.started, taken // (policy.BLOCK if gauge.of_inodes else 1), gauge.of_inodes), disk.device
-    files = [file for file in writers.open_files(device) if file.pid in pids and file.is_written]
+    files = [file for file in writers.open_files(device, pids) if file.is_written]
     large = [file for file in files if file.bytes >= fall.lost / 2 and not fall.of_inodes]
     files = sorted(large, key=lambda file: (bool(is_log(os.path.basename(file.path))), -file.bytes)) or files
     holders = [file.pid for file in files if file.path == files[0].path]

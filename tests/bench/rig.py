@@ -80,8 +80,8 @@ class Rig:
                 process.terminate()
 
     @contextlib.contextmanager
-    def serving(self, settle=True):
-        with self.started(COMMAND, "serve") as self.daemon, self.connect() as self.client:
+    def serving(self, settle=True, command=(COMMAND, "serve")):
+        with self.started(*command) as self.daemon, self.connect() as self.client:
             while True:
                 with contextlib.suppress(Error):
                     self.client.ping()

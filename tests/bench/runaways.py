@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 from statistics import median
 
-from rig import Rig
+from rig import COMMAND, Rig
 
 from hermesd_tmp.hermes_plugin.environment import MARKER
 
@@ -24,6 +24,8 @@ from support.writers import ENDLESS, ON_A_PTY
 MIB, TRIES, ROOM = 1 << 20, int(os.environ.get("TRIES", "3")), 250
 MKFS = {"ext4": ["-qF", "-m0", "-N40000"], "xfs": ["-qf"], "btrfs": ["-qf", "-m", "single"]}
 LOADS = {"quiet": 0, "busy": 2 * os.cpu_count()}
+RECORD = os.environ.get("RECORD")
+DAEMON = [sys.executable, Path(__file__).with_name("record.py"), RECORD] if RECORD else [COMMAND, "serve"]
 # Until its input ends. It adds up the times for which it was not let run.
 QUIET = """
 import select, sys, time
@@ -99,7 +101,7 @@ def main(top, *chosen):
                 stack.callback(stack.enter_context(subprocess.Popen(spin, start_new_session=True)).kill)
             for kind in among(MKFS):
                 print(f"{kind}, {load}: stopped in time, MiB left, longest delay of a quiet job")
-                with disk(f"{top}/disk", kind), (rig := Rig(f"{top}/disk")).serving():
+                with disk(f"{top}/disk", kind), (rig := Rig(f"{top}/disk")).serving(command=DAEMON):
                     # XFS and btrfs make inodes as they go, so there empty files take minutes to fill a disk.
                     for name in (name for name in among(ENDLESS) if kind == "ext4" or name != "empty files"):
                         runs += (these := [one_run(rig, name) for _ in range(TRIES)])
