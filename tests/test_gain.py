@@ -8,7 +8,7 @@ import subprocess
 import pytest
 from support.world import MIB, until
 
-from hermesd_tmp.cleanup.gain import Gain
+from hermesd_tmp.pressure.gain import Gain
 from hermesd_tmp.rules.space import Amount
 from hermesd_tmp.survey.growth import bytes_made
 

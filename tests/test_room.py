@@ -7,7 +7,7 @@ import pytest
 from support.seccomp import ERRNO, KILL, filtering
 from support.world import MIB, require_programs, until
 
-from hermesd_tmp.cleanup.gain import Gain
+from hermesd_tmp.pressure.gain import Gain
 from hermesd_tmp.cleanup.relief import Relief
 from hermesd_tmp.linux import btrfs, disk
 from hermesd_tmp.rules.space import Amount

@@ -25,9 +25,11 @@ LEAD = 0.03  # from a job's waking to its first write: a fork and an exec take u
 TRIAL, ALL_TRIALS = 0.05, 0.2  # longer than LEAD; the second bounds the wait of the last job
 LONGEST_STOP = 0.4  # of all jobs, where the room never comes to rest
 FALL_ENDS = 2.0  # a program that has met ENOSPC has given up by then, or never will
+GAPS, LONGEST_GAP = 2, 1.5  # a writer in bursts shows itself within so many of its gaps
 LINGERS = 5.0  # after a change, polls stay close for this long
 FASTEST_POLL, CLOSE_POLL, IDLE_POLL, SLOWEST_POLL = 0.001, 0.01, 0.1, 15.0  # ten polls a second cost 0.03 % of a core
 SOONEST = 3  # floors; no speed gets a job paused with more room, as work that fits would lose by that
+EMPTY = 64  # under this part of the floor, writes have failed already, and the cause may have died of it
 CLOSE = 5  # floors; from here a job can take three floors and the reserve before it is paused
 AHEAD = 16  # XFS gave a growing file 32 MiB at a stroke, after 4 MiB of writes
 POINTS = 3  # the simulated disk pauses bystanders with fewer
@@ -80,24 +82,31 @@ class Fall(NamedTuple):
     still: Sample  # the first of the standstill before it
     before: Sample  # the last
     woken: frozenset[int] = frozenset()
+    risen: int = 0  # on the way
 
 
 @dataclass(slots=True)
 class State:
     last: Sample
     level: Sample  # at the last change of the room
-    still: Sample
+    still: Sample  # at the end of the last fall
     rate_from: Sample
     stop_room: int  # at the last stop, or the most since
     rate: float = 0.0  # the highest lately
     alert_until: float = 0.0
     fall: Fall | None = None
+    fell_at: float = -math.inf  # the end of the last large one
+    gap: float = 0.0  # between two of those, where no stop has caused it
     records: Mapping[int, Record] = field(default_factory=dict)
     blamed: frozenset[int] = frozenset()  # for the last fall
+    unclaimed: int = 0  # lost in falls whose start was not seen
+    doubt: int = 0  # so many falls earn no points, as somebody who is no job has been writing
     is_outsider: bool = False  # the last stop did not end the fall
     stopped_at: float | None = None  # while every job is stopped
     stopped: Mapping[int, float] = field(default_factory=dict)  # with when each goes on
+    released_at: float = -math.inf  # the last of those
     held: Mapping[int, int] = field(default_factory=dict)  # guilty and stopped, with the room that lets each go on
+    held_until: float = 0.0  # they are paused if the room stands still until then
 
 
 def start(sample: Sample) -> State:
@@ -120,8 +129,9 @@ def step(before: State, now: Sample) -> tuple[State, list[Action]]:
         state.stopped = dict.fromkeys(now.jobs.keys() - state.held.keys(), math.inf)
     state.stopped = {job: until for job, until in state.stopped.items() if until > now.at}
     state.held = {job: wanted for job, wanted in state.held.items() if now.room < wanted and job in now.jobs}
-    if not (now.is_reclaiming or actions):
-        actions += map(Pause, state.held)
+    is_settled = now.at >= state.held_until + (2 * STANDSTILL if state.fall else 0) and state.stopped_at is None
+    if state.held and is_settled and not (now.is_reclaiming or actions):
+        actions += map(Pause, state.held if now.room > now.floor / EMPTY else ())
         state.held = {}
     return state, actions
 
@@ -162,7 +172,7 @@ def alerted(state: State, at: float) -> State:
 
 def suspects(state: State) -> frozenset[int]:
     """As far as can be told without stopping anybody."""
-    return _writers(state.fall, state.last) if state.fall else frozenset()
+    return frozenset(_writers(state.fall, state.last) if state.fall else ())
 
 
 def room_to_go_on(room: int, floor: int) -> int:
@@ -194,7 +204,8 @@ def _follow_room(state: State, last: Sample, now: Sample) -> bool:
     """True if it has fallen, by more than a far slower writer would take."""
     change = now.room - state.level.room
     if has_moved := abs(change) >= max(min(state.rate * STANDSTILL / 4, now.room / 16), BLOCK):
-        state.level, state.fall = now, state.fall or Fall(state.still, last)
+        fall = state.fall or Fall(state.still, last)
+        state.level, state.fall = now, fall._replace(risen=fall.risen + max(change, 0))
     if now.room > state.stop_room + now.floor / 2:
         state.stop_room, state.is_outsider = now.room, False
     if state.fall and not state.fall.before.has_jobs:  # it counts from here
@@ -202,39 +213,52 @@ def _follow_room(state: State, last: Sample, now: Sample) -> bool:
     if fall := state.fall:
         if last.at < fall.before.at + SETTLED:
             state.fall = fall = fall._replace(woken=_woken(state, fall))
-        if now.at - state.level.at >= STANDSTILL:
+        is_next_trial = any(until <= now.at for until in state.stopped.values())
+        if is_next_trial or now.at - state.level.at >= STANDSTILL:
             _score(state, fall, now)
             state.still = state.level
+            state.fall = Fall(now, now) if now.at - state.level.at < SETTLED else None
     return has_moved and change < 0
 
 
 def _score(state: State, fall: Fall, now: Sample) -> None:
-    state.fall = None
-    if not now.has_jobs:
-        return
-    lost, writers = fall.before.room - now.room, _writers(fall, now)
-    blamed, records = (writers or fall.woken) if lost > 0 else frozenset(), dict(state.records)
+    lost, records, state.fall = fall.before.room - now.room, dict(state.records), None
+    writers = _writers(fall, now) if lost > 0 else {}
+    blamed = frozenset(writers or fall.woken if lost > 0 else ())
+    is_large, is_start_seen = lost >= min(now.floor / 16, now.room / 4), fall.before is not fall.still
+    if (gap := fall.before.at - state.fell_at) > LINGERS:
+        state.doubt, state.gap = 0, 0.0
+    if not (blamed or is_start_seen) or lost < 0:
+        state.unclaimed = max(state.unclaimed + lost, 0)
+    elif is_large and not blamed and now.has_jobs:
+        state.doubt = min(state.doubt + 2, 2 * POINTS)
+    elif is_large and state.doubt:
+        state.doubt, blamed = max(state.doubt - 1 - len(writers), 0), frozenset()
+    if is_large:
+        is_natural = state.released_at < state.fell_at or not blamed
+        state.gap = max(gap, state.gap * 3 / 4) if is_natural and gap < LONGEST_GAP else state.gap
+        state.fell_at = state.level.at
+        state.held = state.held if blamed or not is_start_seen else {}
     for job, record in records.items():
-        has_run = record.ran_at > fall.before.at
-        if job in blamed:
-            points, taken = record.points + (job in writers) + (job in fall.woken), record.taken + lost
-        elif lost <= 0:  # it may have deleted what it wrote
-            points, taken = record.points, record.taken + lost * has_run
-        elif blamed or state.stopped_at is not None:  # another job's, or some job's
-            points, taken = record.points - has_run, record.taken + (lost if has_run and not blamed else 0)
-        else:
-            points, taken = record.points - has_run, record.taken - 2 * lost
-        records[job] = record._replace(points=min(max(points, 0), POINTS), taken=max(taken, 0))
+        points, taken = 0, 0
+        if job in blamed:  # a writer may have deleted whatever went meanwhile
+            points = (job in writers) + (job in fall.woken)
+            taken = min(writers[job] - fall.risen, lost) if writers else lost
+        elif record.ran_at > fall.before.at and (is_start_seen or lost < 0):
+            points, taken = -(lost > 0), 0 if blamed else -abs(lost)
+        points, taken = min(max(record.points + points, 0), POINTS), max(record.taken + taken, 0)
+        records[job] = record._replace(points=points, taken=taken)
     state.records, state.blamed = records, blamed
 
 
 def _woken(state: State, fall: Fall) -> frozenset[int]:
-    """The last to wake, of the jobs that slept through the standstill."""
-    times = {job: it.woke_at for job, it in state.records.items() if it.slept_from < fall.still.at + LEAD}
-    return frozenset(job for job, at in times.items() if at == max(times.values()) > fall.before.at - LEAD)
+    """Of the jobs that slept through the standstill, the one that woke nearest to its end."""
+    since = max(fall.still.at, state.released_at) + LEAD
+    lags = {job: abs(it.woke_at - fall.before.at) for job, it in state.records.items() if it.slept_from < since}
+    return frozenset(job for job, lag in lags.items() if lag == min(lags.values()) < LEAD)
 
 
-def _writers(fall: Fall, now: Sample) -> frozenset[int]:
+def _writers(fall: Fall, now: Sample) -> dict[int, int]:
     """The jobs whose counts add up to the fall. One that wrote as fast in the standstill writes to another disk."""
     rest, took, lost = fall.before.at - fall.still.at, now.at - fall.before.at, fall.before.room - now.room
     written, allocated = {}, {}
@@ -245,9 +269,9 @@ def _writers(fall: Fall, now: Sample) -> frozenset[int]:
         allocated[job] = min(work.allocated - before.allocated, AHEAD * (earlier + since))
     for counts in (written, allocated):
         large = {job: count for job, count in counts.items() if count > max(counts.values()) / 4 > 0}
-        if lost / 2 <= sum(large.values()) <= lost * 2:
-            return frozenset(large)
-    return frozenset()
+        if lost / 2 <= sum(large.values()) <= (lost + fall.risen) * 2:
+            return large
+    return {}
 
 
 def _judge(state: State, now: Sample, since: float, has_fallen: bool) -> list[Action]:
@@ -256,7 +280,7 @@ def _judge(state: State, now: Sample, since: float, has_fallen: bool) -> list[Ac
     if not now.jobs or (has_fallen and is_idle and now.at - since >= SETTLED):
         state.records = {job: record._replace(points=0, taken=0) for job, record in state.records.items()}
         state.stopped_at, state.stopped, state.stop_room, state.is_outsider = None, {}, now.room, True
-        state.fall = Fall(now, now)
+        state.fall, state.unclaimed = Fall(now, now), 0
         return [Reclaim(int(now.floor + state.rate * FIRST_STOP))]
     if now.at - since < (LONGEST_STOP if state.fall else STANDSTILL):
         return []
@@ -268,6 +292,9 @@ def _judge(state: State, now: Sample, since: float, has_fallen: bool) -> list[Ac
     state.held = {**state.held, **{job: limit + now.floor // 2 for job, limit in limits.items()}}
     state.stopped_at, state.stop_room, state.is_outsider = None, now.room, False
     state.stopped = _trials(state, now, since)
+    state.released_at = max(state.stopped.values(), default=now.at)
+    if limits:
+        state.held_until = state.released_at + GAPS * state.gap + (STANDSTILL + LEAD if state.stopped else 0)
     return [Reclaim(max([now.floor, *state.held.values()]))] if limits or now.room < now.floor else []
 
 
@@ -290,5 +317,5 @@ def _guilty(state: State) -> list[int]:
 def _limit(state: State, job: int) -> int:
     """The floor; but a job that began under it may take three quarters of what it found."""
     now = state.last
-    taken = state.records[job].taken + (max(state.fall.before.room - now.room, 0) if state.fall else 0)
+    taken = state.records[job].taken + state.unclaimed + (max(state.fall.before.room - now.room, 0) if state.fall else 0)
     return int(max(min(now.floor, taken / 3), min(state.rate * LAST_STOP, SOONEST * now.floor)))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from hermesd_tmp.cleanup.gain import Gain
+from hermesd_tmp.pressure.gain import Gain
 from hermesd_tmp.linux.disk import space_at
 from hermesd_tmp.rules.space import Amount
 from support.seccomp import ERRNO, filtering

@@ -1,0 +1,82 @@
+"""A disk, its writers and the guard's part, in steps of a millisecond, around the real policy."""
+
+import math
+import random
+from dataclasses import dataclass
+
+from hermesd_tmp.pressure import policy
+from hermesd_tmp.pressure.policy import Pause, Reclaim, Sample, Work
+
+MIB, STEP = 1 << 20, 0.001
+
+
+@dataclass
+class Program:
+    """It writes a burst at some speed, sleeps, and does so again."""
+
+    speed: float = 0
+    burst: float = math.inf
+    sleep: float = 0
+    total: float = math.inf
+    is_job: bool = True
+    is_counted: bool = True  # not so with fallocate
+    is_elsewhere: bool = False  # on another disk
+    is_tidy: bool = False  # it deletes each burst before the next
+    is_net: bool = True  # its count goes down by what it deletes; not so in RAM
+    is_busy: bool = False  # it computes instead of sleeping
+    wakes_at: float = 0
+    ran: int = 0
+    written: float = 0
+    deleted: float = 0
+    in_burst: float = 0
+    delay: float = 0
+    is_paused: bool = False
+    has_failed: bool = False
+
+    @property
+    def is_running(self):
+        return self.written < self.total and not (self.is_paused or self.has_failed)
+
+    def run(self, now, room, chance):
+        """Returns what it takes."""
+        self.ran += self.is_busy or now >= self.wakes_at
+        if now < self.wakes_at:
+            return 0
+        freed = 0
+        if self.in_burst >= self.burst:
+            freed, self.in_burst = self.in_burst * self.is_tidy, 0
+            self.deleted += freed * self.is_net
+        size = min(self.speed * STEP, self.burst - self.in_burst, self.total - self.written)
+        self.has_failed = size > room + freed and not self.is_elsewhere
+        self.written, self.in_burst = self.written + size, self.in_burst + size
+        if self.in_burst >= self.burst:
+            self.wakes_at = now + self.sleep * chance.uniform(1, 1.1)
+        return 0 if self.is_elsewhere else min(size - freed, room)
+
+
+def simulate(seed, programs, room, floor, seconds=60):
+    """Until all that write to the disk have ended or are paused. Returns the room, and how often it was reclaimed."""
+    chance, state, due, reclaims, stopped = random.Random(seed), None, 0, 0, set()
+    jobs = {number: each for number, each in enumerate(programs) if each.is_job}
+    writers = [each for each in programs if each.speed and not (each.is_elsewhere or each.is_tidy)]
+    for now in (tick * STEP for tick in range(int(seconds / STEP))):
+        if now >= due:
+            is_close = bool(state and policy.is_close(state, room))
+            found = {n: Work(it.ran, int(it.written - it.deleted) * it.is_counted) for n, it in jobs.items() if it.is_running}
+            sample = Sample(now, int(room), floor, found if is_close else {}, is_close)
+            state, actions = policy.step(state or policy.alerted(policy.start(sample), now), sample)
+            reclaims += sum(isinstance(action, Reclaim) for action in actions)
+            for job in (action.job for action in actions if isinstance(action, Pause)):
+                jobs[job].is_paused = True
+            before, stopped = stopped, {*state.stopped, *state.held}
+            for job in before ^ stopped:
+                jobs[job].ran += 1  # taking a signal is running too
+            due = now + (0 if actions and not is_close else policy.delay(state)) + chance.expovariate(2000)
+        for number, each in enumerate(programs):
+            if number in stopped:
+                each.delay += STEP
+            elif each.is_running:
+                room -= each.run(now, room, chance)
+        if not (stopped or any(each.is_running for each in writers)):
+            break
+    return room, reclaims

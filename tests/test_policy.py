@@ -1,0 +1,116 @@
+"""The guard's policy, on a simulated disk and on samples that the benchmark has recorded."""
+
+import copy
+import gzip
+import json
+import random
+
+import pytest
+from support.simulated_disk import MIB, Program, simulate
+from support.world import REPO, SOAK
+
+from hermesd_tmp.pressure import policy
+from hermesd_tmp.pressure.policy import Pause, Sample, Work
+from hermesd_tmp.rules.space import Amount, Space, floors
+
+SEEDS = range(3000 if SOAK else 60)
+GIB = 1024 * MIB
+
+
+def some_writer(chance, floor, **more):
+    """From a thirtieth of a floor a second to twenty floors; steady, or in bursts of up to a third of one."""
+    speed = min(floor * 10 ** chance.uniform(0, 1.3), 1.5e9)
+    if chance.random() < 0.5:
+        return Program(speed, wakes_at=chance.random(), **more)
+    burst = floor * chance.uniform(0.1, 0.33)
+    return Program(min(speed * 4, 1.5e9), burst, chance.uniform(0.01, 0.3), wakes_at=chance.random(), **more)
+
+
+def bystanders(chance, floor):
+    kinds = [
+        lambda: Program(burst=0, sleep=1000),
+        lambda: Program(burst=0, sleep=10 ** chance.uniform(-2, 0)),
+        lambda: Program(burst=0, sleep=1000, is_busy=True),
+        lambda: Program(2e8, 2 * MIB, chance.uniform(0.02, 0.5), is_tidy=True, is_net=chance.random() < 0.7),
+        lambda: Program(floor * chance.uniform(0.5, 10), is_elsewhere=True),
+    ]
+    return [chance.choice(kinds)() for _ in range(chance.randint(1, 5))]
+
+
+def cases():
+    for seed in SEEDS:
+        chance = random.Random(seed)
+        yield seed, chance, chance.choice([10 * MIB, 64 * MIB])
+
+
+def test_work_that_ends_over_the_floor_is_never_paused_and_nothing_is_reclaimed():
+    for seed, chance, floor in cases():
+        room = floor * chance.uniform(2, 9)
+        job = some_writer(chance, floor)
+        job.total = room - floor * 1.3 - job.speed * policy.LAST_STOP * 9 / 8
+        _, reclaims = simulate(seed, [job], room, floor)
+        assert job.written >= job.total and not job.is_paused and job.delay < 1.5 and not reclaims, seed
+
+
+def test_an_endless_job_is_paused_before_the_disk_is_full_and_no_other_is():
+    in_time = []
+    for seed, chance, floor in cases():
+        job, others = some_writer(chance, floor, is_counted=chance.random() < 0.7), bystanders(chance, floor)
+        simulate(seed, [*others, job], floor * chance.uniform(4, 9), floor)
+        assert not any(each.is_paused for each in others), seed
+        in_time.append(job.is_paused and not any(each.has_failed for each in others))
+        assert not job.is_paused or max(each.delay for each in others) < 1.5, seed
+    assert sum(in_time) >= 0.97 * len(in_time)
+
+
+def test_no_job_is_paused_for_what_somebody_else_writes():
+    for seed, chance, floor in cases():
+        others = bystanders(chance, floor)
+        simulate(seed, [*others, some_writer(chance, floor, is_job=False)], floor * chance.uniform(2, 9), floor)
+        assert not any(each.is_paused for each in others), seed
+
+
+@pytest.mark.parametrize("count", [2, 5, 12])
+def test_jobs_that_fill_it_together_are_all_paused(count):
+    crowd = [Program(40 * MIB / count) for _ in range(count)]
+    simulate(1, crowd, 60 * MIB, 10 * MIB)
+    assert all(each.is_paused for each in crowd)
+
+
+@pytest.mark.parametrize(("size", "is_paused"), [(3, False), (20, False), (39, True)])
+def test_under_the_floor_a_job_may_take_most_of_what_it_finds(size, is_paused):
+    job = Program(50 * MIB, total=size * MIB, wakes_at=0.5)
+    simulate(1, [job], 40 * MIB, 64 * MIB)
+    assert job.is_paused == is_paused and not job.has_failed
+
+
+@pytest.mark.parametrize("name", ["ext4", "xfs", "btrfs"])
+def test_on_recorded_samples_only_the_writer_is_paused_and_in_time(name):
+    """Each has a quiet job and then an endless one, in three runs. tests/bench/record.py wrote them."""
+    state, paused = None, []
+    with gzip.open(REPO / f"tests/samples/{name}.jsonl.gz") as lines:
+        for at, room, floor, jobs, is_reclaiming in map(json.loads, lines):
+            found = {job: Work(*work) for job, *work in jobs or ()}
+            sample = Sample(at, room, floor, found, jobs is not None, is_reclaiming)
+            before = copy.deepcopy(state := state or policy.start(sample)) if len(paused) < 1 else None
+            after, actions = policy.step(state, sample)
+            assert before in (None, state)
+            state = after
+            paused += [(each.job == max(found), MIB < room < 3 * floor) for each in actions if isinstance(each, Pause)]
+    assert paused == [(True, True)] * 3
+
+
+def test_a_disk_that_stands_still_is_read_seldom_and_its_jobs_never():
+    state = policy.start(Sample(0, 5 * MIB, 10 * MIB))
+    for second in range(1, 10):
+        state, actions = policy.step(state, Sample(second, 5 * MIB, 10 * MIB, has_jobs=False))
+        assert not actions
+    assert policy.delay(state) == 0.1 and not policy.is_close(state, 5 * MIB)
+
+
+@pytest.mark.parametrize(
+    ("total", "mark", "expected"),
+    [(GIB, GIB // 10, (GIB // 100, 1000)), (64 * GIB, 2 * GIB, (64 * MIB, 97)), (GIB, MIB, (MIB, 1000)), (GIB, 0, (0, 0))],
+)
+def test_the_floor(total, mark, expected):
+    assert floors(Space(0, total, 0, 100_000), Amount(mark, 2000 if mark else 0)) == expected
