@@ -9,9 +9,8 @@ import pytest
 from support.world import IS_ROOT, MIB, OTHER_USER, guards_of, require, until
 
 from hermesd_tmp import Error
-from hermesd_tmp.linux import mounts, process, writers
-from hermesd_tmp.rules.pausing import Gauge, Loss, Sample, Trail, is_hermes, is_script, runaways
-from hermesd_tmp.survey.footprints import Footprints
+from hermesd_tmp.linux import mounts, process, signals, writers
+from hermesd_tmp.rules.hermes import is_hermes
 
 # Numbered blocks of 256 KiB, at about 40 MiB a second. It fails at the first write that does.
 WRITER = """
@@ -27,6 +26,7 @@ def start(world, path=None, blocks=320, argv=None, **options):
     with open(path or world.cache / "data.bin", "wb") as file:
         world.own(file.name)
         argv = argv or [world.program[0], "-c", WRITER]
+        options = {"env": {"TMPDIR": str(world.cache)}} | options
         return world.spawn(*argv, blocks, stdout=file, stderr=subprocess.DEVNULL, **options)
 
 
@@ -60,7 +60,7 @@ def test_it_is_paused_with_every_byte_whole_and_finishes_once_there_is_room(any_
     until(lambda: is_stopped(writer.pid))
     assert [row["pid"] for row in client.status({})["paused"]] == [writer.pid]
     for said in (world.cli("status").stderr, world.cli("doctor").stdout, world.logged("is paused")):
-        assert f"hermesd-tmp resume {writer.pid}; kill {writer.pid}" in said
+        assert f"hermesd-tmp resume {writer.pid}; hermesd-tmp stop {writer.pid}" in said
     (world.home / "download").unlink()
     world.sync()
     assert event("job.resumed")["pid"] == writer.pid and writer.wait() == 0
@@ -74,8 +74,8 @@ def test_so_are_all_who_share_the_file_and_no_bystander(tight):
     )
     loop = "for n in $(seq $1); do head -c 256K /dev/zero || exit 1; sleep 0.005; done"
     shell = start(tight, tight.home / "outside", argv=["sh", "-c", loop, "-"], env={"TMPDIR": str(tight.cache)})
-    until(lambda: is_stopped(shell.pid))
-    assert not is_stopped(bystander.pid)
+    tight.logged("is paused")
+    assert is_stopped(shell.pid) and not is_stopped(bystander.pid)
     (tight.home / "download").unlink()
     assert shell.wait() == 0 and (tight.home / "outside").stat().st_size == 80 * MIB
 
@@ -108,14 +108,6 @@ def test_so_is_a_writer_that_keeps_no_file_open(any_disk, way):
     assert writer.wait() == 0
 
 
-def test_so_is_a_script_that_writes_into_the_cache_with_no_tmpdir(tight):
-    loop = 'for n in $(seq 40); do head -c 2M /dev/urandom > "$0/$n.wav"; sleep 0.05; done'
-    script = tight.spawn("sh", "-ec", loop, tight.cache)
-    until(lambda: is_stopped(script.pid))
-    (tight.home / "download").unlink()
-    assert script.wait(60) == 0
-
-
 def test_but_not_one_that_downloads_while_its_child_writes_a_little_there(tight):
     child = 'while :; do echo; sleep 0.01; done > "$0/progress" & trap "kill $!" EXIT'
     loop = 'for n in $(seq 228); do head -c 256K /dev/zero > "$1/part$n"; sleep 0.01; done'
@@ -132,16 +124,14 @@ def test_a_reader_neither_hides_a_writer_nor_counts_as_one(world, opening, is_se
         "sh", "-c", f"exec sleep 600 {opening}", cwd=world.cache, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     )
     until(lambda: process.argv_of(job.pid)[0] == "sleep")
-    found, footprints = process.find(job.pid), Footprints()
-    footprints.glance(found, mounts.mount_at(str(world.cache)).device, since=0)
-    assert footprints.directories([found.identity]) == [str(world.cache)] * is_seen
+    files = writers.open_files(mounts.mount_at(str(world.cache)).device, [job.pid])
+    assert [file.path for file in files] == [str(world.cache / "data")] * is_seen
 
 
 def test_of_a_log_and_data_from_one_writer_the_data_is_named(tight):
     event = tight.events()
-    tight.spawn(
-        "sh", "-c", '"$0" -c "$1" 320 | tee data.jsonl run.log >/dev/null', tight.program[0], WRITER, cwd=tight.cache
-    )
+    script = '"$0" -c "$1" 320 | tee data.jsonl run.log >/dev/null'
+    tight.spawn("sh", "-c", script, tight.program[0], WRITER, cwd=tight.cache, env={"TMPDIR": str(tight.cache)})
     assert event("job.paused")["path"] == str(tight.cache / "data.jsonl")
 
 
@@ -169,8 +159,8 @@ def test_writers_that_fill_it_together(tight, count, gap):
 
 
 SLOWED = """
-from hermesd_tmp.cleanup.relief import Relief
-from hermesd_tmp.state.ledger import Ledger
+from hermesd_tmp.pressure.relief import Relief
+from hermesd_tmp.state.jobs import JobFile
 def slowly(call):
     return lambda *arguments: (time.sleep({seconds}), call(*arguments))[1]
 {call} = slowly({call})
@@ -178,7 +168,7 @@ def slowly(call):
 
 
 @pytest.mark.parametrize(
-    ("call", "seconds"), [("Relief.for_pressure", 0.02), ("Relief.for_pressure", 3), ("Ledger.save_paused", 3)]
+    ("call", "seconds"), [("Relief.for_pressure", 0.02), ("Relief.for_pressure", 3), ("JobFile.write", 3)]
 )
 def test_no_stop_waits_for_relief_or_the_ledger(small_disk, call, seconds):
     world = small_disk
@@ -196,7 +186,7 @@ def test_a_stop_that_relief_makes_needless_is_only_a_delay(small_disk):
     world = small_disk
     world.write("hermes_idle", bytes(50 * MIB), hours=30)
     world.fill_to(60 * MIB)
-    late = "import hermesd_tmp.cleanup.settling as settling; settling._RELIEF_HAS = 30"
+    late = "import hermesd_tmp.pressure.reclaim as reclaim; reclaim._PATIENCE = 30"
     world.serve(env={"TEST_PRELUDE": SLOWED.format(call="Relief.for_pressure", seconds=1) + late})
     writer = start(world)
     assert writer.wait(60) == 0 and "hermes_idle" not in world.names()
@@ -274,14 +264,6 @@ def test_its_script_goes_on_when_the_writer_is_killed(tight):
     assert script.wait(60) == 7
 
 
-@pytest.mark.parametrize(
-    ("command", "expected"),
-    [("bash -lic true", True), ("/bin/sh build.sh", True), ("bash -l", False), ("-bash", False), ("sh -s a", False)],
-)
-def test_telling_a_script_from_a_shell_that_stays(command, expected):
-    assert is_script([*command.split(), ""]) == expected and not is_script(["python", "-c", "pass"])
-
-
 SPILLING = """
 import os, tempfile, time
 names = []
@@ -339,7 +321,7 @@ def test_who_is_never_paused(tight, who):
         code = "from hermesd_tmp.hermes_plugin import register; from unittest.mock import Mock; register(Mock())\n"
         options = {
             "argv": [world.program[0], "-c", code + WRITER],
-            "env": {"PYTHONPATH": os.path.dirname(world.program[1])},
+            "env": {"PYTHONPATH": os.path.dirname(world.program[1]), "TMPDIR": str(world.cache)},
         }
     elif who == "terminal":
         master, slave = pty.openpty()
@@ -348,8 +330,8 @@ def test_who_is_never_paused(tight, who):
     elif who == "other user":
         require(IS_ROOT, "needs a second user")
         options["user"] = OTHER_USER
-    elif who == "stranger":  # neither its file nor its TMPDIR is in a cache
-        options["path"] = world.home / "outside"
+    elif who == "stranger":  # no agent has started it, wherever it writes
+        options["env"] = {}
     else:
         world.configure(runaway="warn")
     assert start(world, **options).wait(60) == 1 and "is paused" not in world.log()
@@ -358,8 +340,8 @@ def test_who_is_never_paused(tight, who):
 def test_no_signal_reaches_the_next_owner_of_a_pid(world):
     other = world.spawn("sleep", "600")
     found = process.find(other.pid)
-    assert not writers.send(found._replace(start_ticks=found.start_ticks - 1).identity, signal.SIGKILL)
-    assert writers.send(found.identity, signal.SIGTERM) and other.wait() == -signal.SIGTERM
+    assert not signals.send(found._replace(start_ticks=found.start_ticks - 1).identity, signal.SIGKILL)
+    assert signals.send(found.identity, signal.SIGTERM) and other.wait() == -signal.SIGTERM
 
 
 @pytest.mark.parametrize("way", ["resume", "SIGCONT"])
@@ -418,45 +400,3 @@ def test_the_next_daemon_finds_it(tight, paused):
 )
 def test_telling_hermes(command, expected):
     assert is_hermes(command.split()) == expected
-
-
-@pytest.mark.parametrize(
-    ("growth", "seconds_left", "expected"),
-    [
-        ([70, 30], 9, [0]),
-        ([34, 33, 33], 9, [0, 1]),
-        ([9] * 11, 9, [0, 1, 2, 3, 4, 5]),
-        ([40], 9, []),
-        ([45, 3, 3, 3], 9, []),
-        ([70, 25, 5], 0.1, [0, 1]),
-    ],
-)
-def test_the_fewest_files_that_are_most_of_the_fall(growth, seconds_left, expected):
-    loss = Loss(Gauge(int(100 * seconds_left), 4000), 0, 100, 1.0, {}, {})
-    assert runaways(dict(enumerate(growth)), loss) == expected
-
-
-@pytest.mark.parametrize(
-    ("readings", "lost", "grown"),
-    [
-        ([(0, 100, None), (9000, 80, 500), (9001, 45, 535)], 55, 35),
-        ([(0, 90, 0), (1, 70, 20)], 0, 0),
-        ([(0, 750, 0), (5, 550, 200), (9000, 494, 200)], 256, 0),
-    ],
-)
-def test_a_writer_is_judged_from_when_it_was_first_seen_until_it_has_finished(readings, lost, grown):
-    trail = Trail()
-    for at, free, size in readings:
-        sizes = {} if size is None else {"file": size * MIB}
-        trail.add(now := Sample(at, at, Gauge(free * MIB, 2048 * MIB), sizes, {}))
-    loss = trail.loss(now)
-    assert (loss.bytes, loss.grown.get("file", 0)) == (lost * MIB, grown * MIB)
-
-
-@pytest.mark.parametrize(("steps", "is_critical"), [([0, 0, 600], False), ([1, 1, 600, 1], False), ([150] * 4, True)])
-def test_one_allocation_is_no_fast_writer(steps, is_critical):
-    trail, free = Trail(), 1800
-    for number, step in enumerate([0, *steps]):
-        free -= step
-        trail.add(now := Sample(number / 100, 0, Gauge(free * MIB, 2048 * MIB), {}, {}))
-    assert now.gauge.is_critical(trail.rate(now)) == is_critical

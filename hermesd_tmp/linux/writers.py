@@ -63,8 +63,11 @@ def is_logged_to(file: OpenFile) -> bool:
 
 
 def bytes_written(pid: int, in_ram: bool) -> int:
-    """Anywhere, by a process and the children that it has waited for. Only the count with pipes in it covers tmpfs."""
+    """Anywhere, by a process and the children that it has waited for, less what they deleted before it was flushed.
+
+    Only the count with pipes in it covers tmpfs.
+    """
     with contextlib.suppress(OSError, KeyError):
         counts = dict(line.split(b": ") for line in process.read_proc(f"/proc/{pid}/io").splitlines())
-        return int(counts[b"wchar" if in_ram else b"write_bytes"])
+        return int(counts[b"wchar"]) if in_ram else int(counts[b"write_bytes"]) - int(counts[b"cancelled_write_bytes"])
     return 0

@@ -17,14 +17,13 @@ from hermesd_tmp.linux.pool import Pool
 from hermesd_tmp.pressure import jobs, policy, telling
 from hermesd_tmp.pressure.jobs import Job, Jobs, Signs
 from hermesd_tmp.pressure.pauses import Pauses
-from hermesd_tmp.pressure.policy import Pause, Reclaim, Sample, State, Stop
+from hermesd_tmp.pressure.policy import Pause, Reclaim, Sample, State
 from hermesd_tmp.pressure.reclaim import Monitor, Reclaimer
 from hermesd_tmp.pressure.reserve import Reserve
 from hermesd_tmp.pressure.sample import GAUGES, Gauge
 from hermesd_tmp.rules.space import Space, is_news
 
 _OTHER_DISKS = 4  # times as slow a poll, where there is no cache
-_AT_ZERO = 64  # the part of the floor that counts as nothing
 
 
 @dataclass(frozen=True, slots=True)
@@ -173,22 +172,23 @@ class Guard:
         now, has_reserve = state.last, disk.device == orders.home_device
         for action in actions:
             match action:
-                case Stop() if has_reserve:
-                    self._errand("reserve", self._reserve.give_most)
                 case Reclaim(under):
                     busy = [job for session, job in found.items() if session in (*state.held, *state.blamed)]
                     since = min((job.started for job in busy or found.values()), default=float("inf"))
                     self._errand((disk.device, gauge), partial(self._reclaim, watch, gauge, under, since, has_reserve))
                 case Pause(session) if session in self._stopped:
                     taken, members = state.records[session].taken, self._stopped.pop(session)
-                    record = partial(telling.pause, self._pauses, found[session], members, disk, gauge, taken)
+                    room = policy.room_to_go_on(now.room, now.floor)
+                    record = partial(telling.pause, self._pauses, found[session], members, disk, gauge, taken, room)
                     self._errand(session, record)
         if not gauge.of_inodes and abs(now.room - watch.looked_at) >= max(min(now.floor, now.room), now.floor / 8) / 4:
             watch.looked_at = now.room
             self._errand((disk.device, "logs"), partial(self._prepare, watch, gauge, bool(found)))
-        if has_reserve and now.room < now.floor / _AT_ZERO and now.at - state.level.at > policy.FALL_ENDS:
+        if has_reserve and policy.needs_reserve(state) and self._reserve.has_most:
+            self._errand("reserve", self._reserve.give_most)
+        if has_reserve and now.room < now.floor / policy.EMPTY and now.at - state.level.at > policy.FALL_ENDS:
             self._errand("reserve", self._reserve.give_after_fall)
-        for session in (before.held.keys() - state.held.keys()) & self._stopped.keys() & found.keys():
+        for session in [session for session, wanted in before.held.items() if now.room >= wanted and session in found]:
             self._mention(found[session], partial(telling.delay, disk=disk, gauge=gauge, taken=now.floor))
         for session in policy.suspects(state) if orders.watching and now.room < now.floor else ():
             if found[session].home in orders.watching:

@@ -39,8 +39,9 @@ class Job(NamedTuple):
     def work(self, disk: Disk) -> Work:
         pids = [each.process.pid for each in self.members]
         written = sum(writers.bytes_written(pid, disk.type in mounts.IN_RAM) for pid in pids)
-        files = writers.open_files(disk.device, pids) if disk.type == "xfs" else []
-        allocated = sum({file.key: file.bytes for file in files}.values())
+        allocated = None
+        if disk.type == "xfs":
+            allocated = sum({file.key: file.bytes for file in writers.open_files(disk.device, pids)}.values())
         return Work(sum(pids) + sum(each.ran for each in self.members), written, allocated)
 
 

@@ -2,11 +2,12 @@
 
 A fall is a change of the room with a standstill on both sides. Stopping every job ends one, and letting the guilty job
 go begins the next, so each is an experiment. A job earns a point for waking as a fall begins, and one for writing
-about as much as it takes. Room is in bytes; an inode counts as a block.
+about as much as it takes. A guilty job is paused only if the room then stands still while all the others run.
+Room is in bytes; an inode counts as a block.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -25,15 +26,17 @@ LEAD = 0.03  # from a job's waking to its first write: a fork and an exec take u
 TRIAL, ALL_TRIALS = 0.05, 0.2  # longer than LEAD; the second bounds the wait of the last job
 LONGEST_STOP = 0.4  # of all jobs, where the room never comes to rest
 FALL_ENDS = 2.0  # a program that has met ENOSPC has given up by then, or never will
-GAPS, LONGEST_GAP = 2, 1.5  # a writer in bursts shows itself within so many of its gaps
 LINGERS = 5.0  # after a change, polls stay close for this long
 FASTEST_POLL, CLOSE_POLL, IDLE_POLL, SLOWEST_POLL = 0.001, 0.01, 0.1, 15.0  # ten polls a second cost 0.03 % of a core
-SOONEST = 3  # floors; no speed gets a job paused with more room, as work that fits would lose by that
-EMPTY = 64  # under this part of the floor, writes have failed already, and the cause may have died of it
-CLOSE = 5  # floors; from here a job can take three floors and the reserve before it is paused
 AHEAD = 16  # XFS gave a growing file 32 MiB at a stroke, after 4 MiB of writes
-POINTS = 3  # the simulated disk pauses bystanders with fewer
-TRIFLE = 4 * MIB  # a job that has taken less, or less than a third of the floor, is never paused
+# These are set by the simulated disk of tests/test_policy.py, which pauses bystanders without them.
+POINTS = 3  # make a job guilty
+TRIFLE, MINOR = 4 * MIB, 3  # unless it has taken less than this, or than this part of the floor or of another's share
+GAPS, LONGEST_GAP = 2, 1.5  # a writer in bursts shows itself within so many of its gaps
+EMPTY = 64  # under this part of the floor writes have failed already, and the cause may have died of it
+# In floors.
+CLOSE = 5  # from here a job can take three and the reserve before it is paused
+SOONEST = 3  # no speed gets a job paused with more room, since work that fits would lose by that
 
 
 class Work(NamedTuple):
@@ -41,7 +44,7 @@ class Work(NamedTuple):
 
     ran: int  # changes whenever any of its processes runs
     written: int  # to any disk; it misses fallocate and empty files
-    allocated: int = 0  # to its open files on this disk, where that runs ahead of the writes
+    allocated: int | None = None  # to its open files on this disk, where that runs ahead of the writes
 
 
 class Sample(NamedTuple):
@@ -93,6 +96,7 @@ class State:
     rate_from: Sample
     stop_room: int  # at the last stop, or the most since
     rate: float = 0.0  # the highest lately
+    peak: float = 0.0  # since the last fall
     alert_until: float = 0.0
     fall: Fall | None = None
     fell_at: float = -math.inf  # the end of the last large one
@@ -102,6 +106,7 @@ class State:
     unclaimed: int = 0  # lost in falls whose start was not seen
     doubt: int = 0  # so many falls earn no points, as somebody who is no job has been writing
     is_outsider: bool = False  # the last stop did not end the fall
+    stops: int = 0
     stopped_at: float | None = None  # while every job is stopped
     stopped: Mapping[int, float] = field(default_factory=dict)  # with when each goes on
     released_at: float = -math.inf  # the last of those
@@ -123,7 +128,7 @@ def step(before: State, now: Sample) -> tuple[State, list[Action]]:
         actions += _judge(state, now, state.stopped_at, has_fallen)
     elif now.room < min(line(state), before.last.room):
         state.stopped_at, state.stop_room = now.at, now.room
-        state.alert_until = now.at + LINGERS
+        state.alert_until, state.stops = now.at + LINGERS, state.stops + 1
         actions.append(Stop())
     if state.stopped_at is not None:
         state.stopped = dict.fromkeys(now.jobs.keys() - state.held.keys(), math.inf)
@@ -170,6 +175,12 @@ def alerted(state: State, at: float) -> State:
     return replace(state, alert_until=max(state.alert_until, at + LINGERS / 5))
 
 
+def needs_reserve(state: State) -> bool:
+    """Before the first job would be paused, and while a writer that is no job can still profit by it."""
+    now = state.last
+    return now.room < min(now.floor + 2 * state.rate * LAST_STOP, SOONEST * now.floor) and state.fall is not None
+
+
 def suspects(state: State) -> frozenset[int]:
     """As far as can be told without stopping anybody."""
     return frozenset(_writers(state.fall, state.last) if state.fall else ())
@@ -184,6 +195,7 @@ def _follow_rate(state: State, now: Sample) -> None:
     if (seconds := now.at - state.rate_from.at) >= RATE_WINDOW:
         latest = min((state.rate_from.room - now.room) / seconds, FASTEST)
         state.rate, state.rate_from = max(latest, state.rate * 0.5 ** (seconds / RATE_HALF_LIFE)), now
+        state.peak = max(latest, state.peak)
         if latest * LINGERS > max(now.room - now.floor, now.floor) / 16:
             state.alert_until = now.at + LINGERS
 
@@ -211,7 +223,7 @@ def _follow_room(state: State, last: Sample, now: Sample) -> bool:
     if state.fall and not state.fall.before.has_jobs:  # it counts from here
         state.fall = Fall(now, now)
     if fall := state.fall:
-        if last.at < fall.before.at + SETTLED:
+        if last.at < fall.before.at + SETTLED and fall.before is not fall.still:
             state.fall = fall = fall._replace(woken=_woken(state, fall))
         is_next_trial = any(until <= now.at for until in state.stopped.values())
         if is_next_trial or now.at - state.level.at >= STANDSTILL:
@@ -227,13 +239,15 @@ def _score(state: State, fall: Fall, now: Sample) -> None:
     blamed = frozenset(writers or fall.woken if lost > 0 else ())
     is_large, is_start_seen = lost >= min(now.floor / 16, now.room / 4), fall.before is not fall.still
     if (gap := fall.before.at - state.fell_at) > LINGERS:
-        state.doubt, state.gap = 0, 0.0
+        state.doubt, state.gap, state.unclaimed = 0, 0.0, 0
     if not (blamed or is_start_seen) or lost < 0:
         state.unclaimed = max(state.unclaimed + lost, 0)
     elif is_large and not blamed and now.has_jobs:
         state.doubt = min(state.doubt + 2, 2 * POINTS)
     elif is_large and state.doubt:
         state.doubt, blamed = max(state.doubt - 1 - len(writers), 0), frozenset()
+    if is_large and not state.stopped:  # one large allocation says nothing of the next writer's speed
+        state.rate, state.peak = min(state.rate, 4 * state.peak), 0.0
     if is_large:
         is_natural = state.released_at < state.fell_at or not blamed
         state.gap = max(gap, state.gap * 3 / 4) if is_natural and gap < LONGEST_GAP else state.gap
@@ -242,10 +256,12 @@ def _score(state: State, fall: Fall, now: Sample) -> None:
     for job, record in records.items():
         points, taken = 0, 0
         if job in blamed:  # a writer may have deleted whatever went meanwhile
-            points = (job in writers) + (job in fall.woken)
+            points = (job in writers) + (fall.woken == {job})
             taken = min(writers[job] - fall.risen, lost) if writers else lost
         elif record.ran_at > fall.before.at and (is_start_seen or lost < 0):
             points, taken = -(lost > 0), 0 if blamed else -abs(lost)
+        if job in fall.woken and fall.risen and job not in writers:  # it tidies up after itself
+            points, taken = -POINTS, -record.taken
         points, taken = min(max(record.points + points, 0), POINTS), max(record.taken + taken, 0)
         records[job] = record._replace(points=points, taken=taken)
     state.records, state.blamed = records, blamed
@@ -261,15 +277,19 @@ def _woken(state: State, fall: Fall) -> frozenset[int]:
 def _writers(fall: Fall, now: Sample) -> dict[int, int]:
     """The jobs whose counts add up to the fall. One that wrote as fast in the standstill writes to another disk."""
     rest, took, lost = fall.before.at - fall.still.at, now.at - fall.before.at, fall.before.room - now.room
-    written, allocated = {}, {}
+    written, allocated, lately = {}, {}, {}
     for job in now.jobs.keys() & fall.before.jobs.keys():
         before, work = fall.before.jobs[job], now.jobs[job]
         earlier, since = before.written - fall.still.jobs.get(job, before).written, work.written - before.written
         written[job] = since if since * rest >= 2 * earlier * took else 0
-        allocated[job] = min(work.allocated - before.allocated, AHEAD * (earlier + since))
-    for counts in (written, allocated):
+        if work.allocated is not None:
+            allocated[job] = min(work.allocated - (before.allocated or 0), AHEAD * (earlier + since))
+            lately[job] = earlier + since  # for a file that is closed by now
+    for counts, spread in ((written, 2), (allocated, 2), (lately, AHEAD)):
         large = {job: count for job, count in counts.items() if count > max(counts.values()) / 4 > 0}
-        if lost / 2 <= sum(large.values()) <= (lost + fall.risen) * 2:
+        if len(exact := {job: count for job, count in large.items() if abs(count - lost) < lost / 8}) == 1:
+            return exact
+        if lost / spread <= sum(large.values()) <= (lost + fall.risen) * spread:
             return large
     return {}
 
@@ -278,10 +298,10 @@ def _judge(state: State, now: Sample, since: float, has_fallen: bool) -> list[Ac
     """While every job is stopped."""
     is_idle = all(record.ran_at <= now.at - SETTLED for record in state.records.values())
     if not now.jobs or (has_fallen and is_idle and now.at - since >= SETTLED):
-        state.records = {job: record._replace(points=0, taken=0) for job, record in state.records.items()}
+        _clear(state)
         state.stopped_at, state.stopped, state.stop_room, state.is_outsider = None, {}, now.room, True
-        state.fall, state.unclaimed = Fall(now, now), 0
-        return [Reclaim(int(now.floor + state.rate * FIRST_STOP))]
+        state.fall, state.unclaimed, state.peak = Fall(now, now), 0, 0.0
+        return [Reclaim(int(min(now.floor + state.rate * FIRST_STOP, SOONEST * now.floor)))]
     if now.at - since < (LONGEST_STOP if state.fall else STANDSTILL):
         return []
     if state.fall:
@@ -289,6 +309,8 @@ def _judge(state: State, now: Sample, since: float, has_fallen: bool) -> list[Ac
         state.still = now
     limits = {job: _limit(state, job) for job in state.blamed.intersection(_guilty(state))}
     limits = {job: limit for job, limit in limits.items() if now.room < limit * 9 / 8}  # the rate has decayed since
+    if limits:
+        _clear(state, but={*_guilty(state), *state.held})
     state.held = {**state.held, **{job: limit + now.floor // 2 for job, limit in limits.items()}}
     state.stopped_at, state.stop_room, state.is_outsider = None, now.room, False
     state.stopped = _trials(state, now, since)
@@ -305,13 +327,20 @@ def _trials(state: State, now: Sample, since: float) -> dict[int, float]:
     tried = list(records.keys() - asleep)
     tried.sort(key=lambda job: (records[job].points, records[job].taken, records[job].woke_at))
     gap = min(TRIAL, ALL_TRIALS / max(len(tried), 1))
-    return {job: now.at + gap * turn for turn, job in enumerate(tried, bool(asleep))}
+    turns = {job: now.at + gap * turn for turn, job in enumerate(tried, bool(asleep))}
+    for job in tried[-1:]:  # or a job that wakes at a fixed pace could coincide with it each time
+        turns[job] += LEAD * (state.stops % 3)
+    return turns
+
+
+def _clear(state: State, but: Collection[int] = ()) -> None:
+    state.records = {job: it if job in but else it._replace(points=0, taken=0) for job, it in state.records.items()}
 
 
 def _guilty(state: State) -> list[int]:
-    least = min(TRIFLE, state.last.floor / 3)
-    found = (job for job, record in state.records.items() if record.points >= POINTS and record.taken >= least)
-    return [job for job in found if job not in state.held]
+    suspected = {job: it for job, it in state.records.items() if it.points > 1 and job not in state.held}
+    least = max([min(TRIFLE, state.last.floor / MINOR), *(it.taken / MINOR for it in suspected.values())])
+    return [job for job, it in suspected.items() if it.points >= POINTS and it.taken >= least]
 
 
 def _limit(state: State, job: int) -> int:

@@ -31,6 +31,7 @@ class Reserve:
         self._lock = threading.Lock()
         self._tended: tuple[Plan, int] | None = None  # with the directory's mtime, while it is whole
         self._has_met_zero = False
+        self.has_most = True  # for all that is known without looking
 
     def status(self) -> dict[str, object]:
         plan = self._plan(disk.space_at(self._top.path))
@@ -56,6 +57,7 @@ class Reserve:
             )
             if missing and is_short(space, needed):
                 return
+            self.has_most = True
             for name, size in missing.items():
                 self._take(name, size)
             self._tended, self._has_met_zero = (plan, _mtime(self._path)), False
@@ -63,6 +65,7 @@ class Reserve:
     def give_most(self) -> None:
         with self._lock:
             _remove(self._path, _MOST)
+            self.has_most = False
 
     def give_after_fall(self) -> None:
         """Once, since whatever has filled the disk may take this too."""

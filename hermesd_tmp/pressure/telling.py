@@ -22,16 +22,15 @@ from hermesd_tmp.survey.growth import what_grew
 _STAYS = 0.5  # of the job's life; a process that is younger is only one turn of a loop
 
 
-def pause(pauses: Pauses, job: Job, stopped: Sequence[str], disk: Disk, gauge: Gauge, taken: int) -> None:
-    """The job is on record before its file is sought, so that nothing can strand it."""
+def pause(pauses: Pauses, job: Job, stopped: Sequence[str], disk: Disk, gauge: Gauge, taken: int, room: int) -> None:
+    """`room` lets it go on. The job is on record before its file is sought, so that nothing can strand it."""
     if not (members := [each for each in stopped if process.pid_if_alive(each)]):
         return
     made, now = (job.started, file_time() + 0.1), job.home.runtime.clock()
-    paused = pauses.add(Paused(members[0], members, now, disk.path, None, made, disk.path, disk.device))
+    wanted = (0, room // policy.BLOCK) if gauge.of_inodes else (room, 0)
+    paused = pauses.add(Paused(members[0], members, now, disk.path, None, made, disk.path, disk.device, wanted))
     pid, path = job.members[0].process.pid, disk.path
     try:
-        room = policy.room_to_go_on(*gauge.read(disk))
-        paused = paused._replace(wanted=(0, room // policy.BLOCK) if gauge.of_inodes else (room, 0))
         pid, path = _writer_and_path(job, paused.pids(), disk, gauge, taken)
     finally:
         named = next((each for each in members if process.pid_if_alive(each) == pid), members[0])
@@ -75,7 +74,9 @@ def _writer_and_path(job: Job, pids: Sequence[int], disk: Disk, gauge: Gauge, ta
     for top in (top for top in dict.fromkeys(tops) if mounts.table().holding(top).device == device and top != "/"):
         grown = what_grew(top, fall, (), lambda: None)
         if grown and (grown.files if fall.of_inodes else grown.bytes) >= fall.lost / 2:
-            return pid, os.path.join(grown.path, grown.largest) if grown.files == 1 else grown.path
+            largest = os.path.join(grown.path, grown.largest)
+            is_one_file = os.path.isfile(largest) and os.path.getsize(largest) > grown.bytes / 2 and not fall.of_inodes
+            return pid, largest if is_one_file else grown.path
     return pid, files[0].path if files else disk.path
 
 

@@ -125,7 +125,7 @@ class Holds:
                         self._add_session(facts, latest)
                     for key in self._sessions_inside.get(facts.name, ()):
                         self._add_session_inside(facts, key, latest)
-                self._paused.add_to(facts, max(each.st_ctime for each in entry.members.values()))
+                self._paused.add_to(facts, entry.members.values())
                 if facts.name in uses:
                     facts.used = self._times.believed(facts.name, uses[facts.name])
                     facts.held = max(facts.held, facts.used)
