@@ -86,10 +86,11 @@ def either(request, world):
 
 @pytest.fixture(params=["tmpfs", "ext4", "btrfs", "xfs"])
 def any_disk(request, world):
-    """The home on about 256 MiB of each file system. `mark` is the default one there."""
+    """The home on about 256 MiB of each file system. `mark` and `floor` are the default ones there."""
     world.small_disk(request.param, world.home, megabytes=256, inodes=20_000)
     world.mkdir(world.cache)
     world.mark = shutil.disk_usage(world.home).total // 10
+    world.floor = world.mark // 10
     return world
 
 
@@ -98,7 +99,7 @@ def small_disk(world):
     """The same on tmpfs alone, for what no file system has a say in."""
     world.small_disk("tmpfs", world.home, megabytes=128, inodes=20_000)
     world.mkdir(world.cache)
-    world.mark = 128 * MIB // 10
+    world.mark, world.floor = 128 * MIB // 10, 128 * MIB // 100
     return world
 
 

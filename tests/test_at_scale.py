@@ -32,8 +32,8 @@ def test_a_fast_log_is_trimmed_while_the_worker_is_busy(world):
     world.serve(env={"TEST_PRELUDE": ENDLESS_SURVEY})
     world.python("f = open('slow.log', 'ab')", cwd=world.cache)
     world.wire().send(request("list"))
-    with open(world.write("job.log"), "wb") as log:
-        assert world.spawn(world.program[0], "-c", LOGGER, stdout=log).wait() == 0
+    with open(world.write("job.log"), "ab") as log:
+        assert world.spawn(world.program[0], "-c", LOGGER, stdout=log, env={"TMPDIR": str(world.cache)}).wait() == 0
     assert "job.log" in world.logged("from the middle") and slow.stat().st_blocks * 512 == 70 * MIB
 
 

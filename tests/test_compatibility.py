@@ -64,7 +64,7 @@ def test_format_1_opens_whole(world, format_1, profile, daemon):
     assert not [path for path in state.rglob("*") if path.is_symlink() or path.name.endswith((".db", "-wal", "-shm"))]
     assert not (state / "trash").exists()
     with contextlib.closing(sqlite3.connect(state / "ledger.sqlite")) as db:
-        assert db.execute("PRAGMA user_version").fetchone() == (2,)
+        assert db.execute("PRAGMA user_version").fetchone() == (3,)
 
 
 @pytest.mark.parametrize("point", range(0, 30, 1 if SOAK else 3))

@@ -14,26 +14,44 @@ from hermesd_tmp.rules.leaks import is_series, named_like
 from hermesd_tmp.rules.names import family_of
 from hermesd_tmp.rules.space import Amount, Space
 
+SIZE = 256 * 1024  # a fifth of the floor of `small_disk`
+
+
+def rest(number):
+    return f"{random.Random(number).getrandbits(64):016x}"
+
+
 FORMS = {
-    "files": lambda world, number, size: world.write(f".{number:016x}-00000000.so", os.urandom(size)),
+    "files": lambda world, number, size: world.write(f".{rest(number)}-00000000.so", os.urandom(size)),
     "uuids": lambda world, number, size: world.write(f"{uuid.uuid4()}.png", bytes(size)),
-    "reports": lambda world, number, size: world.write(f"report_{number * 7919}.json", bytes(size)),
+    "reports": lambda world, number, size: world.write(f"report_{int(rest(number), 16) % 999983}.json", bytes(size)),
     "directories": lambda world, number, size: [
-        world.write(f"pip-{number:x}/a/{part}", bytes(size // 4)) for part in range(4)
+        world.write(f"pip-{rest(number)}/a/{part}", bytes(size // 4)) for part in range(4)
     ],
 }
 
 
-def leak(world, form, count, size, minutes=20):
+def serve_near_the_floor(world):
+    world.fill_to(5 * world.floor)
+    return world.serve()
+
+
+def leak(world, form, count, size=SIZE, minutes=20):
     """As the daemon would have the time to look between two, it is given that."""
     for number in range(count):
         FORMS[form](world, number, size)
         world.sync()
         world.advance(minutes / 60)
-        if world.free() < 3 * world.mark:
+        if world.free() < 2 * world.floor:
             seen = world.now()
             until(lambda: world.now() > seen + 0.15)  # noqa: B023
-            until(lambda: world.sync() or world.free() >= world.mark)
+            until(lambda: world.sync() or world.free() >= world.floor * 3 / 4)
+
+
+def behind_relief(world):
+    seen = world.now()
+    until(lambda: world.now() > seen + 0.5)
+    world.client.list()
 
 
 def evicted(world):
@@ -42,77 +60,89 @@ def evicted(world):
 
 def test_the_disk_never_fills_and_the_oldest_go(any_disk):
     any_disk.write("notes", bytes(2 * MIB))
-    any_disk.serve()
-    leak(any_disk, "files", 30, any_disk.mark // 2)
+    serve_near_the_floor(any_disk)
+    leak(any_disk, "files", 40, any_disk.floor // 4)
     gone = evicted(any_disk)
-    assert len(gone) > 10 and gone == [(f".{number:016x}-00000000.so", "leak") for number in range(len(gone))]
+    assert len(gone) > 10 and gone == [(f".{rest(number)}-00000000.so", "leak") for number in range(len(gone))]
     assert "notes" in any_disk.names() and "one of a leak" in any_disk.cli("explain", gone[0][0]).stdout
 
 
 @pytest.mark.parametrize(
-    ("form", "count", "size"), [("directories", 30, 6 * MIB), ("uuids", 30, 6 * MIB), ("files", 60, MIB // 2)]
+    ("form", "count", "size"), [("directories", 40, SIZE), ("uuids", 40, SIZE), ("files", 200, SIZE // 8)]
 )
 def test_directories_and_small_members(small_disk, form, count, size):
-    if size < MIB:
-        small_disk.fill_to(2 * small_disk.mark)
-    small_disk.serve()
+    serve_near_the_floor(small_disk)
     leak(small_disk, form, count, size, minutes=5)
     assert {reason for _, reason in evicted(small_disk)} == {"leak"}
 
 
-def test_a_series_stays_while_its_maker_runs(small_disk):
-    world, loop = small_disk, "while read n; do head -c 6M /dev/zero > $TMPDIR/shard-$n.bin; echo; done"
-    world.serve()
+def test_nothing_goes_over_the_floor(small_disk):
+    small_disk.serve()
+    leak(small_disk, "uuids", 40, 3 * MIB)
+    assert "is leaking" in small_disk.logged("under the mark") and evicted(small_disk) == []
+
+
+def test_a_series_stays_though_its_maker_has_ended(small_disk):
+    world = small_disk
+    serve_near_the_floor(world)
+    for count in range(1, 24):
+        world.write(f"shard-{count:02}.bin", bytes(SIZE))
+        world.advance(0.3)
+    behind_relief(world)
+    assert world.free() < world.floor * 3 / 4 and len(world.names()) == count
+
+
+def test_what_was_born_in_the_life_of_a_stopped_job_stays(small_disk):
+    world, loop = small_disk, f"while read n; do head -c {SIZE} /dev/zero > $(mktemp); echo; done"
+    serve_near_the_floor(world)
     job = world.spawn("sh", "-c", loop, env={"TMPDIR": str(world.cache)}, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-    count = 0
-    while world.free() >= world.mark:
-        os.write(job.stdin.fileno(), b"%02d\n" % count)
+    for _ in range(21):
+        os.write(job.stdin.fileno(), b"\n")
         job.stdout.readline()
         world.advance(0.3)
-        count += 1
-    until(lambda: "is leaking" in world.log())
-    assert len(world.names()) == count
-    job.stdin.close()
-    until(lambda: "shard-00.bin" not in world.names())
+    behind_relief(world)
+    assert world.free() < world.floor and len(world.names()) == 21
 
 
 def test_a_leak_of_inodes(world):
-    world.small_disk("tmpfs", world.home, inodes=2000)
+    world.small_disk("tmpfs", world.home, inodes=4000)
     world.mkdir(world.cache)
     world.serve()
-    for batch in range(260):
-        world.sh(f"seq -f lock-{batch}-%g 10 | xargs touch")
+    for _ in range(500):
+        world.sh("for n in 1 2 3 4 5 6 7 8 9; do : > lock-$$-$n$(od -An -N4 -tx4 /dev/urandom | tr -d ' '); done")
         world.advance(0.1)
-        if os.statvfs(world.home).f_favail < 100:
+        if os.statvfs(world.home).f_favail < 80:
             seen = world.now()
-            until(lambda: world.now() > seen + 0.12 and os.statvfs(world.home).f_favail >= 40)  # noqa: B023
-    assert evicted(world)[0][0].startswith("lock-0-") and evicted(world)[0][1] == "leak"
+            until(lambda: world.now() > seen + 0.12 and os.statvfs(world.home).f_favail >= 20)  # noqa: B023
+    assert evicted(world)[0][0].startswith("lock-") and evicted(world)[0][1] == "leak"
 
 
 def test_only_members_that_nobody_wants_go(small_disk):
-    world, size = small_disk, 6 * MIB
-    world.serve()
-    for number in range(19):
-        world.write(f"tmp.{number:02}/file", bytes(size), hours=0.01)
+    world, names = small_disk, [f"tmp.{rest(number)}" for number in range(30)]
+    serve_near_the_floor(world)
+    for number, name in enumerate(names):
+        world.write(f"{name}/file", bytes(SIZE), hours=0.01)
         if number == 17:
-            world.cli("pin", "tmp.00")
-            world.spawn("sleep", "600", cwd=world.cache / "tmp.01")
-            world.sh("cat tmp.02/file >/dev/null; git init -q tmp.03")
+            world.cli("pin", names[0])
+            world.spawn("sleep", "600", cwd=world.cache / names[1])
+            world.sh(f"cat {names[2]}/file >/dev/null; git init -q --template= {names[3]}")
             world.advance(1)
-    world.write("tmp.19/file", bytes(size))
-    until(lambda: world.free() >= 2 * world.mark)
-    assert [name for name, _ in evicted(world)] == [f"tmp.{number:02}" for number in (4, 5, 6)]
+        if world.free() < world.floor:
+            break
+    until(lambda: world.free() >= 4 * world.floor)
+    assert (gone := [name for name, _ in evicted(world)]) == names[4 : 4 + len(gone)] and len(gone) < 15
 
 
 def test_the_young_and_the_newest_two_stay(small_disk):
-    world = small_disk
-    world.configure(min_free="100M")
+    world, names = small_disk, [f"tmp.{rest(number)}" for number in range(5)]
+    world.fill_to(6 * MIB)
     world.serve()
-    for number in range(5):
-        world.write(f"tmp.{number}", bytes(6 * MIB))
-    assert world.logged("under the mark") and len(world.names()) == 5
+    for name in names:
+        world.write(name, bytes(MIB + 100_000))
+    behind_relief(world)
+    assert len(world.names()) == 5
     world.advance(0.2)
-    until(lambda: world.names() == ["tmp.3", "tmp.4"])
+    until(lambda: world.names() == sorted(names[3:]))
 
 
 @pytest.mark.parametrize("obstacle", ["leaks: warn", "min_idle: 24h", "download", "download with the prefix"])
@@ -123,21 +153,23 @@ def test_nothing_goes(small_disk, obstacle):
     event = world.events()
     leak(world, "directories", 18 if ":" in obstacle else 6, 6 * MIB if ":" in obstacle else 2 * MIB)
     if ":" in obstacle:
-        FORMS["directories"](world, 99, 12 * MIB)
+        FORMS["directories"](world, 99, world.free() - MIB)
     else:
-        world.fill_to(world.mark // 2, "cache/terminal/pip-big" if "prefix" in obstacle else "download")
+        world.fill_to(world.floor // 2, "cache/terminal/pip-big" if "prefix" in obstacle else "download")
     alert = event("space.low", forecast=False)
+    behind_relief(world)
     assert evicted(world) == [] and alert["cause"] == ("elsewhere" if obstacle == "download" else "cache")
     assert ("leaking into the cache: 19 entries named pip-*" in alert["message"]) == (":" in obstacle)
 
 
 def test_what_only_shares_the_prefix_stays(small_disk):
-    others = {"report_final.md": 12, "report_template.json": 6 * MIB, "report_2.json": 100}
+    others = {"report_final.md": 12, "report_template.json": SIZE, "report_2.json": 100}
     for name, size in others.items():
         small_disk.write(name, bytes(size))
-    small_disk.serve()
-    leak(small_disk, "reports", 24, 6 * MIB)
-    assert evicted(small_disk)[0] == ("report_0.json", "leak") and others.keys() <= set(small_disk.names())
+    serve_near_the_floor(small_disk)
+    leak(small_disk, "reports", 30)
+    first = f"report_{int(rest(0), 16) % 999983}.json"
+    assert evicted(small_disk)[0] == (first, "leak") and others.keys() <= set(small_disk.names())
 
 
 def test_a_trickle_is_not_blamed_for_a_download(small_disk):
@@ -148,9 +180,9 @@ def test_a_trickle_is_not_blamed_for_a_download(small_disk):
     world.fill_to(world.mark // 2)
     event("space.low", forecast=False)
     for number in (6, 7):
-        FORMS["files"](world, number, world.mark // 5)
-    until(lambda: world.client.status({})["alerts"][0]["free_bytes"] < world.mark / 5)
-    world.json("new", "--need", "1G", code=1)  # behind relief, on the worker
+        FORMS["files"](world, number, world.mark // 4 - SIZE)
+    until(lambda: world.client.status({})["alerts"][0]["free_bytes"] < 2 * world.floor)
+    behind_relief(world)
     assert evicted(world) == []
 
 

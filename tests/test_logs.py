@@ -1,9 +1,11 @@
 """Logs without end, at the default settings."""
 
 import contextlib
+import re
 import sqlite3
 
 import pytest
+from support.reclaiming import Reclaiming
 from support.world import MIB, until
 
 # 400 MiB of numbered lines, at about 50 MiB a second. Given a path, it opens that anew for each write.
@@ -17,8 +19,8 @@ print(file=open("done", "w"))
 """
 WAYS = {
     "appended, deep": ('mkdir -p $TMPDIR/a/b/tasks; "$@" >> $TMPDIR/a/b/tasks/x.output', "a/b/tasks/x.output"),
-    "at the top": ('"$@" > $TMPDIR/server.log', "server.log"),
-    "opened for each line": ('mkdir -p $TMPDIR/d/e; "$@" $TMPDIR/d/e/nohup.out', "d/e/nohup.out"),
+    "at the top": ('"$@" > $TMPDIR/server.log 2>&1', "server.log"),
+    "opened for each line": ('"$@" $TMPDIR/hermes_bg_a.log', "hermes_bg_a.log"),
 }
 
 
@@ -26,6 +28,7 @@ def check_trimmed(world, log, may_pause=False):
     assert (world.top / "done").exists() and (may_pause or "is paused" not in world.log())
     with open(log, "rb") as file:
         assert file.read(MIB) == b"".join(b"%07d\n" % number * 32768 for number in range(4))
+        assert file.readline() == b"\n" and re.fullmatch(rb"\[hermesd-tmp removed [\d,]+ bytes .*\]\n", file.readline())
         file.seek(-64 * MIB, 2)
         assert file.read() == b"".join(b"%07d\n" % number * 32768 for number in range(1600 - 256, 1600))
     assert log.name in world.logged("from the middle")
@@ -49,7 +52,7 @@ def test_however_it_is_written(world, way):
     world.mkdir(world.cache)
     if way == "scratch":  # on a disk of its own
         world.configure(manage="[terminal, scratch]")
-        write(world, '"$@" > $TMPDIR/../scratch/a.log')
+        write(world, '"$@" >> $TMPDIR/../scratch/a.log')
         log = world.home / "cache/scratch/a.log"
     elif way == "job that has exited":
         world.serve()
@@ -62,10 +65,19 @@ def test_however_it_is_written(world, way):
     check_trimmed(world, log)
 
 
-def test_no_hole_is_punched_in_anything_but_a_log(small_disk):
+def test_no_hole_is_punched_in_anything_but_a_log(small_disk, home):
     world = small_disk
     world.configure(log_tail="1M", min_free="99%", runaway="warn")
-    names = ["data.bin", "a.log.gz", "db/000003.log", "catalog", "kept/a.log", "../outside.log", "real.log"]
+    names = [
+        "data.bin",
+        "a.log.gz",
+        "db/000003.log",
+        "catalog",
+        "unpacked.log",
+        "kept/a.log",
+        "../outside.log",
+        "real.log",
+    ]
     for name in (*names, "kept/.hermes-keep"):
         world.write(name, b"x" * (4 * MIB))
     world.sh("head -c 4M /dev/urandom > noise; gzip < noise > a.output; tar cf tar.log noise")
@@ -75,8 +87,24 @@ def test_no_hole_is_punched_in_anything_but_a_log(small_disk):
     data = {name: (world.cache / name).read_bytes() for name in ("a.output", "tar.log", "audit.log")}
     (world.cache / "link.log").symlink_to("../outside.log")
     (world.cache / "linked").symlink_to("..")
-    world.python(f"files = [open(name, 'a') for name in {[*names, 'link.log', 'linked/outside.log']}]", cwd=world.cache)
-    world.serve()
-    world.logged("The disk under")
+    appended = [name for name in (*names, *data, "link.log", "linked/outside.log") if name != "unpacked.log"]
+    with contextlib.ExitStack() as stack:
+        files = {name: stack.enter_context(open(world.cache / name, "ab", 0)) for name in appended}
+        files["unpacked.log"] = stack.enter_context(open(world.cache / "unpacked.log", "r+b", 0))
+        for file in files.values():  # each in its turn is the whole cause
+            (reclaiming := Reclaiming(home)).look()
+            file.seek(0, 2)
+            file.write(b"x" * MIB)
+            reclaiming.reclaim(under=127 * MIB)
     assert [name for name in names if b"\0" in (world.cache / name).read_bytes()] == ["real.log"]
-    assert [name for name in data if (world.cache / name).read_bytes() != data[name]] == []
+    assert [name for name in data if (world.cache / name).read_bytes() != data[name] + b"x" * MIB] == []
+
+
+def test_a_log_that_no_job_writes_is_trimmed_too(world):
+    world.small_disk("tmpfs", world.home, megabytes=256)
+    world.mkdir(world.cache)
+    world.serve()
+    world.run("sh", "-ec", f'"$@" >> {world.cache}/server.log', "-", world.program[0], "-c", WRITER)
+    check_trimmed(world, world.cache / "server.log")
+    [trim] = [each for each in world.client.history()["incidents"] if each["kind"] == "trim"]
+    assert trim["path"] == str(world.cache / "server.log") and trim["bytes"] > 100 * MIB and "were freed" in trim["end"]

@@ -6,6 +6,8 @@ import json
 import random
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from support.simulated_disk import MIB, Program, simulate
 from support.world import REPO, SOAK
 
@@ -110,6 +112,13 @@ def test_on_recorded_samples_only_the_writer_is_paused_and_in_time(name):
     assert paused == [(True, True)] * 3
 
 
+@given(st.integers(0, 1 << 42))
+def test_polling_outruns_the_fastest_writer(headroom):
+    delay = policy.delay(policy.start(Sample(0, 64 * MIB + headroom, 64 * MIB)))
+    assert delay == 0.1 or delay * 4e9 <= headroom + 1
+    assert delay >= 10 or headroom < 40e9
+
+
 def test_a_disk_that_stands_still_is_read_seldom_and_its_jobs_never():
     state = policy.start(Sample(0, 5 * MIB, 10 * MIB))
     for second in range(1, 10):
@@ -120,7 +129,12 @@ def test_a_disk_that_stands_still_is_read_seldom_and_its_jobs_never():
 
 @pytest.mark.parametrize(
     ("total", "mark", "expected"),
-    [(GIB, GIB // 10, (GIB // 100, 1000)), (64 * GIB, 2 * GIB, (64 * MIB, 97)), (GIB, MIB, (MIB, 1000)), (GIB, 0, (0, 0))],
+    [
+        (GIB, GIB // 10, (GIB // 100, 1000)),
+        (64 * GIB, 2 * GIB, (64 * MIB, 97)),
+        (GIB, MIB, (MIB, 1000)),
+        (GIB, 0, (0, 0)),
+    ],
 )
 def test_the_floor(total, mark, expected):
     assert floors(Space(0, total, 0, 100_000), Amount(mark, 2000 if mark else 0)) == expected

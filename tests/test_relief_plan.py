@@ -2,27 +2,22 @@
 
 import os
 import shutil
-import subprocess
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.reclaiming import Reclaiming
 from support.world import MIB, SOAK
 
-from hermesd_tmp.cache.disks import disks_of
 from hermesd_tmp.cache.homes import Homes
 from hermesd_tmp.cache.runtime import Runtime
-from hermesd_tmp.cleanup.pauses import Pauses
-from hermesd_tmp.cleanup.relief import Relief
 from hermesd_tmp.cleanup.run import Actor
-from hermesd_tmp.cleanup.runaways import Runaways
 from hermesd_tmp.cleanup.sweep import sweep
 from hermesd_tmp.linux.clock import file_time
 from hermesd_tmp.rules.fall import Fall
-from hermesd_tmp.rules.space import Amount
 from hermesd_tmp.survey.scan import Scope
 
-MARK = 16 * MIB
-SIZES = st.lists(st.integers(2, 5), max_size=3)
+MARK, FLOOR = 16 * MIB, 128 * MIB // 100
+SIZES = st.just([]) | st.lists(st.integers(2, 5), max_size=3)
 CACHES = st.fixed_dictionaries(
     {
         "trash": SIZES,
@@ -35,7 +30,6 @@ CACHES = st.fixed_dictionaries(
 SETTINGS = st.fixed_dictionaries(
     {
         "leaks": st.sampled_from(["evict", "evict", "warn"]),
-        "runaway": st.sampled_from(["pause", "pause", "warn"]),
         "log_tail": st.sampled_from(["1M", "1M", "off"]),
     }
 )
@@ -45,14 +39,14 @@ def test_each_step_only_when_the_earlier_ones_cannot_do(small_disk, monkeypatch)
     world, steps_seen = small_disk, set()
     monkeypatch.setattr(os, "environ", dict(world.env))
 
-    @settings(max_examples=1000 if SOAK else 60)
-    @given(CACHES, SETTINGS, st.sampled_from([2, 3, 6, 10, 15, 17]))
+    @settings(max_examples=1000 if SOAK else 120, derandomize=not SOAK)
+    @given(CACHES, SETTINGS, st.sampled_from([0.5, 0.5, 1, 1, 3, 10, 15, 17]))
     def check(cache, chosen, megabytes_free):
         for path in world.home.iterdir():
             shutil.rmtree(path) if path.is_dir() else path.unlink()
         world.configure(min_free=MARK, **chosen)
         homes = Homes(str(world.home), Runtime())
-        home, pauses = homes.find(), Pauses(homes)
+        home = homes.find()
 
         def make(kind, hours):
             return [
@@ -63,56 +57,38 @@ def test_each_step_only_when_the_earlier_ones_cannot_do(small_disk, monkeypatch)
         make("trash", 100)
         sweep(home, Actor.TIMER, Scope())
         expired, idle = make("expired", 100), make("idle", 30)
-        log = world.write("a.log", b"x" * (cache["log"] * MIB))
+        log = world.write("a.log", b"")
         fall = Fall(file_time(), max(cache["leak"], 1) * 2 * MIB, False)
-        leaked = [world.write(f"hermes-leak-{n}", bytes(2 * MIB), hours=2 - n / 10) for n in range(cache["leak"])]
+        names = [f"hermes-leak-{os.urandom(4).hex()}" for _ in range(cache["leak"])]
+        leaked = [world.write(name, bytes(2 * MIB), hours=2 - n / 10) for n, name in enumerate(names)]
         with open(world.home / "download", "wb") as file:
-            os.posix_fallocate(file.fileno(), 0, world.free() - megabytes_free * MIB)
+            os.posix_fallocate(file.fileno(), 0, world.free() - int((megabytes_free + cache["log"]) * MIB))
         home.inventory.rescan()
-        before, disk = world.free(), disks_of([home])[home.cache.file_system]
-
-        Relief().for_pressure(disk.path, disk.roots, fall)
+        reclaiming = Reclaiming(home, fall)
+        with open(log, "ab", 0) as file:
+            reclaiming.look()
+            file.write(b"x" * (cache["log"] * MIB))
+            before = world.free()
+            reclaiming.reclaim(FLOOR) if before < FLOOR else reclaiming.relieve(None)
 
         def gone(paths):
             return [not path.exists() for path in paths]
 
         trash_left, is_trimmed = len(home.trash.items()), b"\0" in log.read_bytes()
-        can_trim = cache["log"] and chosen["log_tail"] != "off"
-        used = [trash_left < len(cache["trash"]), any(gone(expired)), is_trimmed, any(gone(idle)), any(gone(leaked))]
-        spent = [not trash_left, all(gone(expired)), is_trimmed or not can_trim]
-        gains = [
-            sum(cache["trash"]),
-            sum(cache["expired"]),
-            (cache["log"] - 2) * is_trimmed,
-            sum(cache["idle"]) * all(gone(idle)),
-        ]
-        for step, is_used in enumerate(used):
-            if is_used:
-                assert before < MARK and all(spent[:step])
-                assert (
-                    before + sum(gains[:step]) * MIB
-                    < (MARK if step == 4 or (step == 3 and is_trimmed) else 2 * MARK) + MIB
-                )
-                steps_seen.add(step)
-        assert can_trim or not is_trimmed
+        can_trim, is_log_the_cause = cache["log"] and chosen["log_tail"] != "off", cache["log"] * MIB >= fall.lost / 2
+        used = [trash_left < len(cache["trash"]), any(gone(expired)), any(gone(idle)), is_trimmed, any(gone(leaked))]
+        spent = [not trash_left, all(gone(expired))]
+        gains = [sum(cache["trash"]), sum(cache["expired"]), sum(cache["idle"]) * all(gone(idle))]
+        for step in (step for step, is_used in enumerate(used) if is_used):
+            assert before < MARK and all(spent[:step])
+            assert before + sum(gains[:step]) * MIB < [2 * MARK, 2 * MARK, 2 * MARK, FLOOR, 4 * FLOOR][step] + MIB / 4
+            steps_seen.add(step)
+        assert before < FLOOR or not (is_trimmed or any(gone(leaked)) or (is_log_the_cause and any(gone(idle))))
+        assert not (is_trimmed and (any(gone(idle)) or any(gone(leaked)))) and (can_trim or not is_trimmed)
         assert gone(leaked) == sorted(gone(leaked), reverse=True) and not any(gone(leaked[-2:]))
-        assert any(gone(leaked)) or world.free() >= MARK or not leaked or chosen["leaks"] == "warn"
+        assert world.free() >= FLOOR or not (can_trim or (leaked and chosen["leaks"] == "evict"))
         assert chosen["leaks"] == "evict" or not any(gone(leaked))
-
-        with (
-            open(world.cache / "data.bin", "wb", 0) as data,
-            subprocess.Popen(["sleep", "600"], stdout=data, start_new_session=True) as writer,
-        ):
-            runaways = Runaways(pauses)
-            for _ in range(2):
-                runaways.look(disk, Amount(MARK, 0))
-                is_critical = world.free() < MARK / 4
-                data.write(bytes(min(world.free() * 2 // 3, MARK // 7)))
-            is_paused = [row["pid"] for row in pauses.rows()] == [writer.pid]
-            writer.kill()
-        assert is_paused == (is_critical and chosen["runaway"] == "pause")
-        steps_seen.update([5] * is_paused)
         homes.close()
 
     check()
-    assert steps_seen == set(range(6))
+    assert steps_seen == set(range(5))

@@ -7,9 +7,10 @@ import pytest
 from support.seccomp import ERRNO, KILL, filtering
 from support.world import MIB, require_programs, until
 
-from hermesd_tmp.pressure.gain import Gain
-from hermesd_tmp.cleanup.relief import Relief
+from hermesd_tmp.cache.disks import disks_of
 from hermesd_tmp.linux import btrfs, disk
+from hermesd_tmp.pressure.gain import Gain
+from hermesd_tmp.pressure.relief import Relief
 from hermesd_tmp.rules.space import Amount
 
 # A sync that is slower than any writer: it ends only once a log has been trimmed.
@@ -93,7 +94,7 @@ def test_writes_that_take_no_room_in_the_end_cost_nothing(world, home, why):
         disk.sync_file_system(str(world.home))
         file.write(bytes(free(world) - 180 * MIB))
     assert free(world) < 200 * MIB
-    Relief().for_pressure(str(world.cache), {home: home.managed_roots()})
+    Relief().for_pressure(disks_of([home])[home.cache.file_system])
     assert world.names() == (["hermes_idle"] if why else []) and free(world) > 200 * MIB
 
 

@@ -12,14 +12,12 @@ from hermesd_tmp.rules import names, space
 from hermesd_tmp.rules.policy import MinFree, Settings
 from hermesd_tmp.rules.relief import (
     Item,
-    Log,
     Step,
     gain_from,
     has_filled_the_disk,
     helps,
     hole_in,
     is_enough_to_matter,
-    rank,
     restores_the_mark,
 )
 from hermesd_tmp.rules.space import Amount, Episode, Space
@@ -119,11 +117,6 @@ def item(name, hours, megabytes, inodes=1):
     return Item(name, NOW - hours * HOUR, int(megabytes * MIB), inodes)
 
 
-def test_relief_takes_the_oldest_first_and_the_largest_log():
-    items = [item("newer and larger", 1, 20), item("older", 2, 10)]
-    assert [min(items, key=lambda each: rank(step, each)).name[0] for step in Step] == list("oonooo")
-
-
 def test_relief_evicts_nothing_when_the_cache_cannot_help():
     need, mark, short = Amount(GIB, 0), Amount(1000 * MIB, 0), Space(900 * MIB, 100 * GIB, 0, 0)
     offers = [Amount(megabytes * MIB, 1) for megabytes in (99, 100)]
@@ -142,7 +135,7 @@ def test_whether_the_cache_has_filled_the_disk(cache, then, is_cause):
 def test_relief_for_inodes_takes_small_entries_and_trims_no_log():
     small, log = item("a", 40, 0.5, 50), item("log", 0, 1000, 0)
     assert is_enough_to_matter(Amount(0, 50), Amount(0, 60), Amount(0, 50)) and helps(Step.EVICT, small, Amount(0, 60))
-    assert not helps(Step.EVICT, small, Amount(GIB, 0)) and not helps(Step.TRIM, log, Amount(0, 60))
+    assert not helps(Step.EVICT, small, Amount(GIB, 0)) and not helps(Step.PURGE, log, Amount(0, 60))
 
 
 @pytest.mark.parametrize(
@@ -152,12 +145,11 @@ def test_relief_for_inodes_takes_small_entries_and_trims_no_log():
         ({"size": 65 * MIB}, 0),
         ({"allocated": 66 * MIB}, 1),
         ({"links": 2}, 0),
-        ({"quiet_for": 61}, 0),
-        ({"quiet_for": 61, "is_stalled": True}, 10),
     ],
 )
 def test_what_trimming_gains(change, megabytes):
-    assert gain_from(Log(75 * MIB, 75 * MIB, 1, 0, False)._replace(**change), 64 * MIB) == megabytes * MIB
+    log = {"size": 75 * MIB, "allocated": 75 * MIB, "links": 1} | change
+    assert gain_from(**log, log_tail=64 * MIB) == max(megabytes * MIB - 4096, 0)  # a block is for the line in the gap
 
 
 def test_a_hole_leaves_head_and_tail():
@@ -178,13 +170,6 @@ def test_an_episode_does_not_flap_around_the_mark():
         episode = space.advance(episode, Space(free, 1000, 0, 0), Amount(100, 0), second)
         states.append(episode.low)
     assert states == [False] + [True] * 11 + [False] * 2
-
-
-@given(st.integers(0, 1 << 42))
-def test_polling_outruns_a_gigabyte_a_second(headroom):
-    delay = space.poll_delay(Space(GIB + headroom, 1 << 43, 0, 0), Amount(GIB, 0))
-    assert delay == 0.1 or delay * 1e9 < headroom
-    assert delay >= 10 or headroom < 20e9
 
 
 def test_the_worse_of_two_readings_goes_by_what_is_short():

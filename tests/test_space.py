@@ -8,12 +8,12 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.reclaiming import Reclaiming
 from support.world import IS_ROOT, MIB, REPO, require, until
 
 from hermesd_tmp import Error
 from hermesd_tmp.cache.inventory import Inventory
 from hermesd_tmp.cache.runtime import Runtime
-from hermesd_tmp.cleanup.relief import Relief
 
 
 @pytest.fixture(params=["tmpfs", "ext4"])
@@ -118,7 +118,7 @@ def test_a_job_writes_twice_the_disk_and_ends_well(disk):
     disk.configure(min_free="24M", log_tail="4M")
     client, event = disk.serve(), disk.events()
     log = Path(client.job_open({})["log"])
-    writer = disk.spawn(disk.program[0], "-c", WRITER, log)
+    writer = disk.spawn(disk.program[0], "-c", WRITER, log, env={"TMPDIR": str(disk.cache)})
     alert = event("space.low")
     culprit = alert["growing"][0]
     assert (alert["cause"], culprit["name"], culprit["pid"]) == ("cache", log.stem, writer.pid)
@@ -130,13 +130,15 @@ def test_a_job_writes_twice_the_disk_and_ends_well(disk):
     assert client.history()["entries"][0]["action"] == "trimmed"
 
 
-@pytest.mark.parametrize("obstacle", [None, "no holes", "pinned", "not growing", "hard link", "user_owned", "mount"])
+@pytest.mark.parametrize(
+    "obstacle", [None, "no holes", "pinned", "not growing", "not the cause", "hard link", "user_owned", "mount"]
+)
 def test_some_logs_are_left_whole(world, home, obstacle):
     world.small_disk("tmpfs", world.top / "disk" if obstacle == "no holes" else world.cache)
     if obstacle == "no holes":
         world.fuse(world.cache, source=world.top / "disk")
     world.configure(log_tail="1M", min_free="99%")
-    log = world.write("hermes_bg_a.log", b"x" * (8 * MIB), hours=0.02 * (obstacle == "not growing"))
+    log = world.write("hermes_bg_a.log", b"x" * (4 * MIB))
     if obstacle == "pinned":
         world.cli("pin", log)
     elif obstacle == "hard link":
@@ -147,9 +149,16 @@ def test_some_logs_are_left_whole(world, home, obstacle):
         world.write(world.top / "view")
         world.mount("--bind", log, world.top / "view")
     home.inventory.rescan()
-    relief = Relief()
-    for _ in range(3):
-        relief.for_pressure(str(world.cache), {home: home.managed_roots()})
+    reclaiming = Reclaiming(home)
+    with open(log, "ab", 0) as file:
+        reclaiming.look()
+        file.write(b"x" * (4 * MIB))
+        if obstacle == "not growing":
+            os.utime(log, (0, world.now() - 70))
+        elif obstacle == "not the cause":
+            world.write("download", bytes(12 * MIB))
+        for _ in range(3):
+            reclaiming.reclaim(under=63 * MIB)
     assert (set(log.read_bytes()) == {ord("x")}, log.stat().st_size) == (obstacle is not None, 8 * MIB)
     assert sum("cannot punch holes" in event.message for event in world.emitted) == (obstacle == "no holes")
 
@@ -160,7 +169,11 @@ def test_a_log_whose_holds_cannot_be_checked_is_left_whole(world, home):
     log = world.write("hermes_bg_a.log", b"x" * (8 * MIB))
     world.write(world.state / "pins", "not a directory")
     home.inventory.rescan()
-    Relief().for_pressure(str(world.cache), {home: home.managed_roots()})
+    reclaiming = Reclaiming(home)
+    with open(log, "ab", 0) as file:
+        reclaiming.look()
+        file.write(b"x" * (4 * MIB))
+        reclaiming.reclaim(under=63 * MIB)
     assert world.json("explain", log)["reason"] == "unsure" and set(log.read_bytes()) == {ord("x")}
 
 

@@ -4,7 +4,7 @@ import os
 import shutil
 
 import pytest
-from support.world import MIB, require_programs, until
+from support.world import MIB, require_programs
 
 COMMIT = "git -c user.name=t -c user.email=t@example.invalid commit -qm x"
 CHECKOUT = (
@@ -85,7 +85,7 @@ def test_where_the_trash_cannot_take_it_it_stays(world):
     assert world.names() == ["work"] and (world.cache / "work/src/a").read_text() == "two\n"
 
 
-def test_it_is_never_evicted_and_is_the_last_to_be_purged(world):
+def test_it_is_neither_evicted_nor_purged_to_make_room(world):
     world.small_disk("tmpfs", world.home)
     world.mkdir(world.cache)
     world.configure(min_free="8M")
@@ -96,11 +96,11 @@ def test_it_is_never_evicted_and_is_the_last_to_be_purged(world):
     world.advance(26)
     client, event = world.serve(), world.events()
     assert world.names() == ["work"]
-    for left, restorable in ((5 * MIB, {"expired"}), (0, set())):
+    for left in (5 * MIB, 0):
         with open(world.home / f"download{left}", "wb") as file:
             os.posix_fallocate(file.fileno(), 0, shutil.disk_usage(world.home).free - left)
         event("space.low")
-        until(lambda: {e["name"] for e in client.history()["entries"] if e["restorable"]} == restorable)  # noqa: B023
+        assert {e["name"] for e in client.history()["entries"] if e["restorable"]} == {"expired"}
         assert world.names() == ["work"]
         if left:
             event("space.ok")

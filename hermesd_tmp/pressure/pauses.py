@@ -50,6 +50,8 @@ class Pauses:
         return [each for each in self.stored.paused if each.until is None and each.members[0] not in self._untold]
 
     def load(self) -> None:
+        if self._saved is not None:
+            return
         with self._file_lock:
             if self._saved is not None:
                 return
@@ -94,7 +96,6 @@ class Pauses:
             self.stored = self.stored._replace(stopped=stopped, paused=[*earlier, paused])
             self._untold.add(paused.members[0])
             self._post_sentinel()
-        self.save()
         return paused
 
     def tell(self, home: Home, paused: Paused) -> None:
@@ -103,11 +104,11 @@ class Pauses:
             self._untold.discard(paused.members[0])
             if not any(self._replace(each, paused) for each in self.current if each.members == paused.members):
                 return
-        self.save()
         for row in self.rows([paused]):
             home.emit(Topic.JOB_PAUSED, str(_problem(row)), **row)
-        self._write_down(paused, None)
         self._on_change()
+        self.save()
+        self._write_down(paused, None)
 
     def resume(self, pids: Collection[int] | None, why: str, for_good: bool) -> list[dict[str, Any]]:
         """The jobs of these processes, or else all. `for_good`, they are not stopped again."""

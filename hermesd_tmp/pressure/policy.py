@@ -346,5 +346,7 @@ def _guilty(state: State) -> list[int]:
 def _limit(state: State, job: int) -> int:
     """The floor; but a job that began under it may take three quarters of what it found."""
     now = state.last
-    taken = state.records[job].taken + state.unclaimed + (max(state.fall.before.room - now.room, 0) if state.fall else 0)
+    taken = (
+        state.records[job].taken + state.unclaimed + (max(state.fall.before.room - now.room, 0) if state.fall else 0)
+    )
     return int(max(min(now.floor, taken / 3), min(state.rate * LAST_STOP, SOONEST * now.floor)))

@@ -23,7 +23,7 @@ _STAYS = 0.5  # of the job's life; a process that is younger is only one turn of
 
 
 def pause(pauses: Pauses, job: Job, stopped: Sequence[str], disk: Disk, gauge: Gauge, taken: int, room: int) -> None:
-    """`room` lets it go on. The job is on record before its file is sought, so that nothing can strand it."""
+    """`room` lets it go on. The job is taken over before its file is sought, so that nothing can strand it."""
     if not (members := [each for each in stopped if process.pid_if_alive(each)]):
         return
     made, now = (job.started, file_time() + 0.1), job.home.runtime.clock()

@@ -3,7 +3,6 @@
 import contextlib
 import multiprocessing
 import os
-import shutil
 import subprocess
 import sys
 import time
@@ -25,44 +24,6 @@ for _ in range(2000):
 print(flush=True)
 sys.stdin.read()
 """
-
-
-def first_trim(rig, meanwhile):
-    """A job logs 100 MB a second. The mark is set 200 MiB below what is free, so that no disk has to be filled."""
-    mark, log = shutil.disk_usage(rig.cache).free - 200 * MIB, f"{rig.cache}/job.log"
-    Path(rig.home, "config.yaml").write_text(f"hermesd_tmp: {{min_free: {mark}, min_idle: 60h, runaway: warn}}\n")
-    with rig.serving(), open(log, "wb", buffering=0) as file:
-        start, crossed, other = time.monotonic(), None, multiprocessing.Process(target=meanwhile)
-        while (found := os.fstat(file.fileno())).st_blocks * 512 > found.st_size - MIB:
-            assert found.st_size < 2000 * MIB, "it was never trimmed"
-            file.write(bytes(250_000))
-            time.sleep(max(start + file.tell() / 1e8 - time.monotonic(), 0))
-            free = shutil.disk_usage(rig.cache).free
-            if free < mark + 50 * MIB and other.pid is None:
-                other.start()
-            if free < mark and crossed is None:
-                crossed = rig.cpu_seconds(), time.monotonic()
-        spent = rig.cpu_seconds() - crossed[0], time.monotonic() - crossed[1]
-        os.unlink(log)
-        other.join()
-    return spent
-
-
-def bench_trim(rig):
-    def report(title, meanwhile=lambda: None):
-        cpu, wall = map(median, zip(*(first_trim(rig, meanwhile) for _ in range(3)), strict=True))
-        print(f"  {title}: {cpu:.3f} s, {wall:.3f} s by the clock")
-
-    print("from crossing the mark to the first trim")
-    report("with an empty cache")
-    for number in range(400):
-        trees.sandbox(f"{rig.cache}/hermes_sandbox_{number}", 1000, 65 * trees.HOUR)
-    os.sync()
-    report("beside 400,000 idle files")
-    os.mkdir(whole := f"{rig.cache}/hermes_whole")
-    for number in range(400):
-        os.rename(f"{rig.cache}/hermes_sandbox_{number}", f"{whole}/{number}")
-    report("while ls reads them as one entry", lambda: rig.connect().list())
 
 
 def bench_runaways(rig):

@@ -106,7 +106,9 @@ def main(top, *chosen):
                     for name in (name for name in among(ENDLESS) if kind == "ext4" or name != "empty files"):
                         runs += (these := [one_run(rig, name) for _ in range(TRIES)])
                         in_time, left, delays = zip(*these, strict=True)
-                        print(f"  {name:17}{sum(in_time)} of {TRIES}{median(left):6.1f}{max(delays):6.2f} s", flush=True)
+                        print(
+                            f"  {name:17}{sum(in_time)} of {TRIES}{median(left):6.1f}{max(delays):6.2f} s", flush=True
+                        )
     in_time, _, delays = zip(*runs, strict=True)
     print(f"in all: {sum(in_time)} of {len(runs)}; delay {median(delays):.2f} s, at most {max(delays):.2f} s")
 

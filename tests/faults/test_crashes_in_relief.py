@@ -11,9 +11,11 @@ from support.world import DIE, MIB, SOAK, until
 # As TEST_PRELUDE: the daemon kills itself just before or after its Nth step of pausing or resuming.
 DIE_PAUSING = """
 import itertools
-from hermesd_tmp.linux.guard import Guard
-from hermesd_tmp.linux import writers
-from hermesd_tmp.state.ledger import Ledger
+from hermesd_tmp.linux import signals
+from hermesd_tmp.linux.sentinel import Sentinel
+from hermesd_tmp.pressure import pauses
+from hermesd_tmp.state.jobs import JobFile
+pauses.SENTINEL_WAITS = 2
 points = itertools.count()
 def mortal(call):
     def wrapped(*arguments):
@@ -23,7 +25,7 @@ def mortal(call):
         is_step and next(points) == {point} and os.kill(os.getpid(), 9)
         return result
     return wrapped
-writers.send, Ledger.save_paused, Guard.post = map(mortal, (writers.send, Ledger.save_paused, Guard.post))
+signals.send, JobFile.write, Sentinel.post = map(mortal, (signals.send, JobFile.write, Sentinel.post))
 """
 WRITER = """
 import sys, time
@@ -42,40 +44,44 @@ for number in range(320):
 def test_a_kill_during_a_leak_eviction(small_disk, point):
     world = small_disk
     arm = f"""
-from hermesd_tmp.survey import leaks
-def armed(*arguments, real=leaks.is_work_in_progress):
-    leaks.is_work_in_progress = real
+from hermesd_tmp.rules import leaks
+def armed(*arguments, real=leaks.is_series):
+    leaks.is_series = real
     exec({DIE.format(point=point)!r}, globals())
     return real(*arguments)
-leaks.is_work_in_progress = armed
+leaks.is_series = armed
 """
-    world.fill_to(40 * MIB)
+    world.fill_to(5 * MIB)
     world.serve(env={"TEST_PRELUDE": arm})
     made = {}
     while world.daemon.poll() is None:
-        assert len(made) < 40, "it was never killed"
+        assert len(made) < 80, "it was never killed"
         name = f"pip-{os.urandom(3).hex()}"
-        made[name] = [world.write(f"{name}/{part}", bytes(MIB)) for part in ("a", "b/c")]
+        made[name] = [world.write(f"{name}/{part}", bytes(MIB // 8)) for part in ("a", "b/c")]
         if len(made) == 1:
             world.client.pin(name)
         world.advance(0.5)
         seen = world.now()
-        until(lambda: world.daemon.poll() or (world.free() >= world.mark and world.now() > seen + 0.1))  # noqa: B023
+        until(lambda: world.daemon.poll() or (world.free() >= world.floor / 2 and world.now() > seen + 0.1))  # noqa: B023
     assert world.daemon.returncode == -signal.SIGKILL
     order, left = list(made), world.names()
-    assert {order[0], *order[-2:]} <= set(left) and all(p.stat().st_size == MIB for name in left for p in made[name])
+    assert {order[0], *order[-2:]} <= set(left) and all(
+        p.stat().st_size == MIB // 8 for name in left for p in made[name]
+    )
     world.serve()
     assert world.names() == left and not world.listed(world.doomed) and "damaged" not in world.log()
 
 
 @pytest.mark.parametrize("is_restarted", [False, True])
-@pytest.mark.parametrize("point", range(8) if SOAK else [3])
+@pytest.mark.parametrize("point", range(24) if SOAK else [3, 8])
 def test_a_kill_during_a_pause(small_disk, point, is_restarted):
     world = small_disk
     world.fill_to(60 * MIB)
     world.serve(env={"TEST_PRELUDE": DIE_PAUSING.format(point=point)})
     with open(path := world.write("data.bin", b""), "wb") as file:
-        writer = world.spawn(world.program[0], "-c", WRITER, stdout=file, stderr=subprocess.DEVNULL)
+        writer = world.spawn(
+            world.program[0], "-c", WRITER, stdout=file, stderr=subprocess.DEVNULL, env={"TMPDIR": str(world.cache)}
+        )
     until(lambda: world.daemon.poll() or "is paused" in world.log())
     (world.home / "download").unlink()
     assert world.daemon.wait(30) == -signal.SIGKILL

@@ -62,7 +62,9 @@ def simulate(seed, programs, room, floor, seconds=60):
     for now in (tick * STEP for tick in range(int(seconds / STEP))):
         if now >= due:
             is_close = bool(state and policy.is_close(state, room))
-            found = {n: Work(it.ran, int(it.written - it.deleted) * it.is_counted) for n, it in jobs.items() if it.is_running}
+            found = {
+                n: Work(it.ran, int(it.written - it.deleted) * it.is_counted) for n, it in jobs.items() if it.is_running
+            }
             sample = Sample(now, int(room), floor, found if is_close else {}, is_close)
             state, actions = policy.step(state or policy.alerted(policy.start(sample), now), sample)
             reclaims += sum(isinstance(action, Reclaim) for action in actions)

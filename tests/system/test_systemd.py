@@ -129,11 +129,11 @@ def test_it_sees_other_processes_from_inside_the_sandbox(box, unit):
     assert not box.json("hermesd-tmp status --json")["proc_hidden"]
 
 
-@pytest.mark.parametrize("fate", ["restarted", "stopped", "killed for good"])
+@pytest.mark.parametrize("fate", ["restarted", "upgraded", "stopped", "killed for good"])
 def test_a_paused_job_outlasts_a_restart_but_not_the_unit(box, unit, fate):
     box.sh(f"mount -t tmpfs -o size=64m,uid=2001,mode=700 small {CACHE}", "root")
     loop = "import os, time\nwhile os.write(1, bytes(131072)): time.sleep(0.02)"
-    pid = box.sh(f"setsid python3 -c '{loop}' > {CACHE}/data.bin 2>/dev/null & echo $!").strip()
+    pid = box.sh(f"TMPDIR={CACHE} setsid python3 -c '{loop}' > {CACHE}/data.bin 2>/dev/null & echo $!").strip()
 
     def is_stopped():
         return box.sh(f"ps -o state= -p {pid}", code=None).strip() == "T"
@@ -141,10 +141,10 @@ def test_a_paused_job_outlasts_a_restart_but_not_the_unit(box, unit, fate):
     box.journal(f"MESSAGE_ID={LOGGED['job.paused'].message_id}", f"PID={pid}")
     until(is_stopped)
     before = unit.show("MainPID")
-    if fate == "restarted":
-        box.sh(f"kill -KILL {before}")
-        until(lambda: box.sh("pgrep -f '^sleep 5'", code=None))  # the old guard
-        until(lambda: not box.sh("pgrep -f '^[^ ]*python.* import guard|^sleep 5'", code=None))
+    if fate in ("restarted", "upgraded"):
+        box.sh(f"kill -KILL {before}") if fate == "restarted" else unit.run("systemctl", f"restart {unit.name}.service")
+        until(lambda: box.sh("pgrep -f '^sleep 15'", code=None))  # the old sentinel
+        until(lambda: not box.sh("pgrep -f '^[^ ]*python.* import rescue|^sleep 15'", code=None))
         until(lambda: unit.show("MainPID") not in ("0", before))
         assert int(pid) in [row["pid"] for row in box.json("hermesd-tmp status --json")["paused"]] and is_stopped()
         return
