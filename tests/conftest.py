@@ -104,6 +104,13 @@ def small_disk(world):
 
 
 @pytest.fixture
+def tight(small_disk):
+    small_disk.fill_to(60 * MIB)
+    small_disk.serve()
+    return small_disk
+
+
+@pytest.fixture
 def datagrams(world):
     """Stands in for systemd's notification socket, or the journal's."""
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as receiver:

@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import string
 import subprocess
 import uuid
@@ -58,13 +59,17 @@ def evicted(world):
     return [(entry["name"], entry["reason"]) for entry in world.client.history(10_000)["entries"]][::-1]
 
 
-def test_the_disk_never_fills_and_the_oldest_go(any_disk):
-    any_disk.write("notes", bytes(2 * MIB))
-    serve_near_the_floor(any_disk)
-    leak(any_disk, "files", 40, any_disk.floor // 4)
-    gone = evicted(any_disk)
+@pytest.mark.parametrize("kind", ["tmpfs", "ext4", "btrfs", "xfs"])
+def test_the_disk_never_fills_and_the_oldest_go(world, kind):
+    world.small_disk(kind, world.home, megabytes=640)
+    world.floor = shutil.disk_usage(world.home).total // 100
+    world.write("notes", bytes(2 * MIB))
+    world.fill_to(60 * MIB)
+    world.serve()
+    leak(world, "files", 60, world.floor // 4)
+    gone = evicted(world)
     assert len(gone) > 10 and gone == [(f".{rest(number)}-00000000.so", "leak") for number in range(len(gone))]
-    assert "notes" in any_disk.names() and "one of a leak" in any_disk.cli("explain", gone[0][0]).stdout
+    assert "notes" in world.names() and "one of a leak" in world.cli("explain", gone[0][0]).stdout
 
 
 @pytest.mark.parametrize(
@@ -110,7 +115,7 @@ def test_a_leak_of_inodes(world):
     world.serve()
     for _ in range(500):
         world.sh("for n in 1 2 3 4 5 6 7 8 9; do : > lock-$$-$n$(od -An -N4 -tx4 /dev/urandom | tr -d ' '); done")
-        world.advance(0.1)
+        world.advance(0.02)
         if os.statvfs(world.home).f_favail < 80:
             seen = world.now()
             until(lambda: world.now() > seen + 0.12 and os.statvfs(world.home).f_favail >= 20)  # noqa: B023
@@ -129,8 +134,8 @@ def test_only_members_that_nobody_wants_go(small_disk):
             world.advance(1)
         if world.free() < world.floor:
             break
-    until(lambda: world.free() >= 4 * world.floor)
-    assert (gone := [name for name, _ in evicted(world)]) == names[4 : 4 + len(gone)] and len(gone) < 15
+    until(lambda: world.free() >= 3 * world.floor)
+    assert (gone := [name for name, _ in evicted(world)]) == names[4 : 4 + len(gone)] and len(gone) <= 14
 
 
 def test_the_young_and_the_newest_two_stay(small_disk):

@@ -6,48 +6,19 @@ import signal
 import subprocess
 
 import pytest
+from support.pausing import WRITER, is_stopped, start
 from support.world import IS_ROOT, MIB, OTHER_USER, guards_of, require, until
 
 from hermesd_tmp import Error
 from hermesd_tmp.linux import mounts, process, signals, writers
 from hermesd_tmp.rules.hermes import is_hermes
 
-# Numbered blocks of 256 KiB, at about 40 MiB a second. It fails at the first write that does.
-WRITER = """
-import sys, time
-for number in range(int(sys.argv[1])):
-    assert sys.stdout.buffer.raw.write(b"%07d\\n" % number * 32768) == 262144
-    time.sleep(0.005)
-"""
-
-
-def start(world, path=None, blocks=320, argv=None, **options):
-    """With 60 MiB of room, it wants 80."""
-    with open(path or world.cache / "data.bin", "wb") as file:
-        world.own(file.name)
-        argv = argv or [world.program[0], "-c", WRITER]
-        options = {"env": {"TMPDIR": str(world.cache)}} | options
-        return world.spawn(*argv, blocks, stdout=file, stderr=subprocess.DEVNULL, **options)
-
-
-def is_stopped(pid):
-    """A shell whose child is stopped between vfork and exec has the signal pending instead."""
-    pending = int(process.read_proc(f"/proc/{pid}/status").partition(b"ShdPnd:")[2].split()[0], 16)
-    return bool(pending >> signal.SIGSTOP - 1 & 1) or process.find(pid).is_stopped
-
-
-@pytest.fixture
-def tight(small_disk):
-    small_disk.fill_to(60 * MIB)
-    small_disk.serve()
-    return small_disk
-
 
 @pytest.fixture
 def paused(tight):
     writer = start(tight)
     tight.logged("is paused")
-    until(lambda: is_stopped(writer.pid))
+    until(lambda: is_stopped(writer.pid) and "pause" in [each["kind"] for each in tight.client.history()["incidents"]])
     return writer
 
 
@@ -153,7 +124,7 @@ def test_but_not_one_that_writes_as_fast_to_another_disk(tight):
 def test_writers_that_fill_it_together(tight, count, gap):
     argv = [tight.program[0], "-c", WRITER.replace("0.005", gap)]
     crowd = [start(tight, tight.cache / f"part{number}", 330 // count, argv) for number in range(count)]
-    until(lambda: all(is_stopped(each.pid) for each in crowd))
+    until(lambda: len(tight.client.status({})["paused"]) == count and all(is_stopped(each.pid) for each in crowd))
     (tight.home / "download").unlink()
     assert [each.wait() for each in crowd] == [0] * count
 
@@ -177,7 +148,7 @@ def test_no_stop_waits_for_relief_or_the_ledger(small_disk, call, seconds):
     fast = start(world, blocks=260)
     slow = start(world, world.cache / "slow", 80, [world.program[0], "-c", WRITER.replace("0.005", "0.1")])
     world.logged("is paused")
-    until(lambda: is_stopped(fast.pid) and is_stopped(slow.pid))
+    until(lambda: world.log().count("is paused") == 2 and is_stopped(fast.pid) and is_stopped(slow.pid))
     (world.home / "download").unlink()
     assert fast.wait() == slow.wait() == 0
 
@@ -375,9 +346,10 @@ def test_it_never_stays_paused_for_want_of_a_daemon(tight, paused, fate):
     assert paused.wait(60) == 1
 
 
-def test_the_next_daemon_finds_it(tight, paused):
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_the_next_daemon_finds_it(tight, paused, number):
     [group] = guards_of(tight.daemon)
-    tight.daemon.kill()
+    tight.daemon.send_signal(number)
     tight.daemon.wait()
     assert tight.serve().status({})["paused"][0]["pid"] == paused.pid
     until(lambda: subprocess.run(["pgrep", "-g", str(group), "-r", "R,S,D"], capture_output=True).returncode)

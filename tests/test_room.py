@@ -19,7 +19,6 @@ import threading
 import hermesd_tmp.linux.disk as disk
 trimmed, sync, punch = threading.Event(), disk.sync_file_system, disk.punch_hole
 def slow_sync(path):
-    open(os.path.expanduser("~/begun"), "w").close()
     trimmed.wait()
     sync(path)
 disk.sync_file_system = slow_sync
@@ -76,9 +75,10 @@ def test_a_log_is_trimmed_without_waiting_for_a_sync_and_costs_no_entry(world, k
     with open(log := world.write("hermes_bg_a.log", b""), "wb", 0) as file:
         while file.tell() < 500 * MIB:
             file.write(b"x" * MIB)
-            if free(world) < 30 * MIB:  # as fast as it can until relief has begun, and on until half the room has gone
-                until(lambda: (world.top / "begun").exists())
-            if free(world) < 8 * MIB:
+            if free(world) < 30 * MIB:  # as fast as it can until then
+                seen = world.now()
+                until(lambda: world.now() > seen + 0.02)  # noqa: B023
+            if free(world) < 3 * MIB:
                 until(lambda: free(world) > 100 * MIB)
     assert world.logged("from the middle") and log.stat().st_size == 500 * MIB and "hermes_idle" in world.names()
 

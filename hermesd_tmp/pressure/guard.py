@@ -172,10 +172,10 @@ class Guard:
         now, has_reserve = state.last, disk.device == orders.home_device
         for action in actions:
             match action:
-                case Reclaim(under):
+                case Reclaim():
                     busy = [job for session, job in found.items() if session in (*state.held, *state.blamed)]
                     since = min((job.started for job in busy or found.values()), default=float("inf"))
-                    self._errand((disk.device, gauge), partial(self._reclaim, watch, gauge, under, since, has_reserve))
+                    self._errand((disk.device, gauge), partial(self._reclaim, watch, gauge, action, since, has_reserve))
                 case Pause(session) if session in self._stopped:
                     taken, members = state.records[session].taken, self._stopped.pop(session)
                     room = policy.room_to_go_on(now.room, now.floor)
@@ -183,7 +183,7 @@ class Guard:
                     self._errand(session, record)
         if not gauge.of_inodes and abs(now.room - watch.looked_at) >= max(min(now.floor, now.room), now.floor / 8) / 4:
             watch.looked_at = now.room
-            self._errand((disk.device, "logs"), partial(self._prepare, watch, gauge, bool(found)))
+            self._errand((disk.device, "logs"), partial(self._prepare, watch, gauge, found, policy.room_to_trim(state)))
         if has_reserve and policy.needs_reserve(state) and self._reserve.has_most:
             self._errand("reserve", self._reserve.give_most)
         if has_reserve and now.room < now.floor / policy.EMPTY and now.at - state.level.at > policy.FALL_ENDS:
@@ -194,15 +194,18 @@ class Guard:
             if found[session].home in orders.watching:
                 self._mention(found[session], partial(telling.would_pause, disk=disk, gauge=gauge, taken=now.floor))
 
-    def _prepare(self, watch: _Watch, gauge: Gauge, has_jobs: bool) -> None:
-        if has_jobs:
+    def _prepare(self, watch: _Watch, gauge: Gauge, found: Mapping[int, Job], under: int) -> None:
+        """Ahead of the floor. No stop will win time for a log that no job writes, so that one does not wait for it."""
+        if found:
             self._pauses.stand_by()
-        watch.reclaimer.look(watch.disk, gauge)
+        logs = watch.reclaimer.look(watch.disk, gauge)
+        if logs and not any(found.keys() & (log.sessions or found) for log in logs):
+            watch.reclaimer.reclaim(watch.disk, gauge, Reclaim(0, under), 0)
 
-    def _reclaim(self, watch: _Watch, gauge: Gauge, under: int, since: float, has_reserve: bool) -> None:
-        if has_reserve:
+    def _reclaim(self, watch: _Watch, gauge: Gauge, order: Reclaim, since: float, has_reserve: bool) -> None:
+        if has_reserve and gauge.read(watch.disk)[0] < order.under:
             self._reserve.give_most()
-        watch.reclaimer.reclaim(watch.disk, gauge, under, since)
+        watch.reclaimer.reclaim(watch.disk, gauge, order, since)
 
     def _mention(self, job: Job, tell: Callable[[Job], None]) -> None:
         if (oldest := job.members[0].identity) not in self._mentioned:

@@ -3,22 +3,25 @@
 import contextlib
 import os
 import stat
+import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from hermesd_tmp.cache.disks import Disk
 from hermesd_tmp.cache.home import Home
-from hermesd_tmp.linux import writers
+from hermesd_tmp.linux import process, writers
 from hermesd_tmp.linux.clock import file_time
 from hermesd_tmp.rules.relief import Item, gain_from, is_job_log, is_log
 from hermesd_tmp.rules.units import MINUTE
+
+_MOMENT = 0.015
 
 
 class Log(NamedTuple):
     home: Home
     item: Item  # with what a trim would free
-    size: int
     allocated: int
+    sessions: set[int]  # of its writers; none if it is opened anew for each line
 
 
 class Growth:
@@ -33,10 +36,10 @@ class Growth:
         readings = [each for each in self._readings if each[0] > room]
         earlier = next((each for each in reversed(readings) if each[0] - room >= span), None)
         if not readings or readings[-1][0] - room >= span / 2:
-            readings.append((room, {log.item.file: log.size for log in logs}))
+            readings.append((room, {log.item.file: log.allocated for log in logs}))
         self._readings = readings[-8:]
         then, sizes = earlier or readings[0]
-        grown = {log.item.file: log.size - sizes.get(log.item.file, log.size) for log in logs}
+        grown = {log.item.file: log.allocated - sizes.get(log.item.file, log.allocated) for log in logs}
         if then == room or sum(grown.values()) < (then - room) / 2:
             return []
         causes = [log for log in logs if grown[log.item.file] >= max(grown.values()) / 4]
@@ -60,9 +63,18 @@ def live_logs(disk: Disk) -> list[Log]:
                 found, allocated = (found := os.lstat(path)), found.st_blocks * 512
                 if stat.S_ISREG(found.st_mode) and now - found.st_mtime < MINUTE:
                     gain = gain_from(found.st_size, allocated, found.st_nlink, home.settings.log_tail)
+                    found_open = (process.find(file.pid) for file in opened if file.path == path)
+                    sessions = {each.session for each in found_open if each}
                     for name in home.entries_at(path)[:1]:
-                        logs[path] = Log(home, Item(name, now, gain, 0, file=path), found.st_size, allocated)
+                        logs[path] = Log(home, Item(name, now, gain, 0, file=path), allocated, sessions)
     return list(logs.values())
+
+
+def still_growing(logs: list[Log]) -> list[Log]:
+    """Work that has just ended has fitted."""
+    sizes = [os.lstat(log.item.file).st_size for log in logs]
+    time.sleep(_MOMENT if logs else 0)
+    return [log for log, size in zip(logs, sizes, strict=True) if os.lstat(log.item.file).st_size > size]
 
 
 def _job_logs(home: Home) -> Iterator[str]:

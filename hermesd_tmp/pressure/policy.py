@@ -19,6 +19,7 @@ FASTEST = 4e9  # bytes a second: dd from /dev/zero into the page cache reaches 1
 RATE_WINDOW, RATE_HALF_LIFE = 0.01, 1.0  # over less time, one write call looks like FASTEST
 FIRST_STOP = 0.04  # of the fall, ahead of the floor: three trials of a few ms each, and a late wake-up
 LAST_STOP = 0.008  # from a sample to the stop of a known job: 1 to 5 ms with all cores busy
+TRIM_TAKES = 0.15  # from a sample to a trim: 25 ms, and 60 ms beside a survey of 400,000 files
 LOOK_AHEAD = 0.3  # of the fall; the first reading of /proc takes 15 ms for 300 processes
 SETTLED = 0.025  # CPU time is counted at each tick of the kernel, 10 ms at the slowest
 STANDSTILL = 0.07  # longer than the gaps of a shell loop around cp, which reach 40 ms with all cores busy
@@ -62,6 +63,7 @@ class Stop(NamedTuple):
 
 class Reclaim(NamedTuple):
     under: int  # only if the room is still less than this
+    trim_under: int = 0  # or than this, for a log that goes on growing
 
 
 class Pause(NamedTuple):
@@ -146,8 +148,11 @@ def line(state: State) -> float:
     now, top = state.last, state.stop_room
     if limits := [_limit(state, job) for job in _guilty(state) if state.records[job].ran_at > now.at - STANDSTILL]:
         return max(limits)
-    further = top / 2 if state.is_outsider else min(max((top - now.floor) / 4, now.floor / 8), top / 3)
-    return min(now.floor + state.rate * FIRST_STOP, top - further)
+    if state.is_outsider:
+        following = max(top / 2, now.floor if top > now.floor else 0)
+    else:
+        following = top - min(max((top - now.floor) / 4, now.floor / 8), top / 3)
+    return min(now.floor + state.rate * FIRST_STOP, following)
 
 
 def is_close(state: State, room: int) -> bool:
@@ -179,6 +184,11 @@ def needs_reserve(state: State) -> bool:
     """Before the first job would be paused, and while a writer that is no job can still profit by it."""
     now = state.last
     return now.room < min(now.floor + 2 * state.rate * LAST_STOP, SOONEST * now.floor) and state.fall is not None
+
+
+def room_to_trim(state: State) -> int:
+    """For a log whose writer cannot be stopped."""
+    return int(min(state.last.floor + state.rate * TRIM_TAKES, CLOSE * state.last.floor))
 
 
 def suspects(state: State) -> frozenset[int]:
@@ -301,7 +311,7 @@ def _judge(state: State, now: Sample, since: float, has_fallen: bool) -> list[Ac
         _clear(state)
         state.stopped_at, state.stopped, state.stop_room, state.is_outsider = None, {}, now.room, True
         state.fall, state.unclaimed, state.peak = Fall(now, now), 0, 0.0
-        return [Reclaim(int(min(now.floor + state.rate * FIRST_STOP, SOONEST * now.floor)))]
+        return [Reclaim(now.floor, room_to_trim(state))]
     if now.at - since < (LONGEST_STOP if state.fall else STANDSTILL):
         return []
     if state.fall:

@@ -11,7 +11,8 @@ from hermesd_tmp.cleanup.run import Actor, Cleanup, cleaning
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Topic
 from hermesd_tmp.linux.disk import sync_file_system
-from hermesd_tmp.pressure.logs import Growth, Log
+from hermesd_tmp.pressure.logs import Growth, Log, still_growing
+from hermesd_tmp.pressure.policy import Reclaim
 from hermesd_tmp.pressure.relief import AtFloor
 from hermesd_tmp.pressure.sample import Gauge
 from hermesd_tmp.rules.relief import Outcome
@@ -45,16 +46,22 @@ class Reclaimer:
         with self._lock:
             return [] if gauge.of_inodes else self._growth.causes(disk, *gauge.read(disk))
 
-    def reclaim(self, disk: Disk, gauge: Gauge, under: int, spared_since: float) -> None:
+    def reclaim(self, disk: Disk, gauge: Gauge, order: Reclaim, spared_since: float) -> None:
         """`spared_since` is when the oldest of the jobs that may be the cause was started."""
-        room, floor = gauge.read(disk)
-        logs = self.look(disk, gauge)
-        if room >= under or not disk.roots or self._has_made_room(disk, gauge, under, None):
+        (room, floor), logs, enough = gauge.read(disk), self.look(disk, gauge), max(order)
+        if (
+            room >= (enough if logs else order.under)
+            or not disk.roots
+            or self._has_made_room(disk, gauge, enough, None)
+        ):
             return
         logs = [log for log in self.look(disk, gauge) or logs if log.item.bytes]
-        if sum(log.item.bytes for log in logs) >= floor / 2 and self._trim(disk, logs, gauge, under + floor):
+        if gauge.read(disk)[0] >= order.under:
+            logs = still_growing(logs)
+        if sum(log.item.bytes for log in logs) >= floor / 2 and self._trim(disk, logs, gauge, enough + floor):
             return
-        self._has_made_room(disk, gauge, under, AtFloor(spared_since))
+        if gauge.read(disk)[0] < order.under:
+            self._has_made_room(disk, gauge, order.under, AtFloor(spared_since))
 
     def _has_made_room(self, disk: Disk, gauge: Gauge, under: int, floor: AtFloor | None) -> bool:
         """It waits for the worker only while the room holds, as it does when the cause is stopped."""

@@ -14,14 +14,7 @@ def step(before, now, real=policy.step):
     state, actions = real(before, now)
     if now.floor % policy.BLOCK and now.floor < 16 << 20:
         jobs = [[job, *work] for job, work in now.jobs.items()] if now.has_jobs else None
-        row = [
-            round(now.at, 4),
-            now.room,
-            now.floor,
-            jobs,
-            now.is_reclaiming,
-            [type(each).__name__ for each in actions],
-        ]
+        row = [round(now.at, 4), now.room, now.floor, jobs, now.is_reclaiming]
         print(json.dumps(row, separators=(",", ":")), file=out, flush=True)
     return state, actions
 

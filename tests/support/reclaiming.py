@@ -3,6 +3,7 @@
 import threading
 
 from hermesd_tmp.cache.disks import disks_of
+from hermesd_tmp.pressure.policy import Reclaim
 from hermesd_tmp.pressure.reclaim import Reclaimer
 from hermesd_tmp.pressure.relief import Relief
 from hermesd_tmp.pressure.sample import BYTES
@@ -17,7 +18,7 @@ class Reclaiming:
         self._reclaimer.look(self.disk, BYTES)
 
     def reclaim(self, under):
-        self._reclaimer.reclaim(self.disk, BYTES, under, float("inf"))
+        self._reclaimer.reclaim(self.disk, BYTES, Reclaim(under), float("inf"))
 
     def relieve(self, floor):
         self._relief.for_pressure(self.disk, self._fall, floor)

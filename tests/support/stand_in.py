@@ -31,11 +31,21 @@ def notes(session="chat"):
     return (hermes.pre_llm_call(session_id=session) or {}).get("context")
 
 
+def background(command, session="other"):
+    call = {"tool_name": "terminal", "args": {"command": command, "background": True}, "session_id": session}
+    hermes.pre_tool_call(**call, tool_call_id="2")
+    pid = subprocess.Popen(["bash", "-c", command], start_new_session=True).pid
+    hermes.post_tool_call(**call, tool_call_id="2")
+    return pid
+
+
 def terminal(command, session="chat", **more):
     """What the model gets back, once the daemon has had the reports."""
     call = {"tool_name": "terminal", "args": {"command": command, **more}, "session_id": session, "tool_call_id": "1"}
     hermes.pre_tool_call(**call)
-    done = subprocess.run(["bash", "-c", command], capture_output=True, text=True, cwd=more.get("workdir"))
+    done = subprocess.run(
+        ["bash", "-c", command], capture_output=True, text=True, cwd=more.get("workdir"), start_new_session=True
+    )
     result = json.dumps({"output": (done.stdout + done.stderr).strip(), "exit_code": done.returncode})
     hermes.post_tool_call(**call, result=result)
     result = hermes.transform_tool_result(**call, result=result) or result

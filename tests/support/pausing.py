@@ -1,0 +1,33 @@
+"""A job that wants more room than there is."""
+
+import signal
+import subprocess
+
+from hermesd_tmp.linux import process
+
+# Numbered blocks of 256 KiB, at about 40 MiB a second. It fails at the first write that does.
+WRITER = """
+import sys, time
+for number in range(int(sys.argv[1])):
+    assert sys.stdout.buffer.raw.write(b"%07d\\n" % number * 32768) == 262144
+    time.sleep(0.005)
+"""
+
+
+def start(world, path=None, blocks=320, argv=None, **options):
+    """With 60 MiB of room, it wants 80."""
+    with open(path or world.cache / "data.bin", "wb") as file:
+        world.own(file.name)
+        argv = argv or [world.program[0], "-c", WRITER]
+        options = {"env": {"TMPDIR": str(world.cache)}} | options
+        return world.spawn(*argv, blocks, stdout=file, stderr=subprocess.DEVNULL, **options)
+
+
+def is_stopped(pid):
+    """A shell whose child is stopped between vfork and exec has the signal pending instead."""
+    pending = int(process.read_proc(f"/proc/{pid}/status").partition(b"ShdPnd:")[2].split()[0], 16)
+    return bool(pending >> signal.SIGSTOP - 1 & 1) or process.find(pid).is_stopped
+
+
+def in_session(session):
+    return sorted(each.pid for each in map(process.find, process.pids()) if each and each.session == session)

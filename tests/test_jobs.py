@@ -1,0 +1,152 @@
+"""A job is stopped as a whole, whatever way it writes, and is on record for as long as it is."""
+
+import os
+import signal
+import subprocess
+
+import pytest
+from support.pausing import WRITER, in_session, is_stopped, start
+from support.world import MIB, until
+from support.writers import ENDLESS, ON_A_PTY
+
+from hermesd_tmp.hermes_plugin.environment import MARKER
+from hermesd_tmp.linux import process, signals
+
+
+@pytest.mark.parametrize(
+    "name", ["a pty", "a fallocate loop", "orphans", "xargs -P8", "empty files", "a deleted file", "bursts"]
+)
+def test_each_kind_of_endless_writer_is_paused_whole_and_stop_ends_it(world, name):
+    world.small_disk("ext4", world.home, megabytes=8192, inodes=60_000)
+    world.write(seed := world.home / "seed", bytes(2 * MIB))
+    world.fill_to(400 * MIB)
+    work = world.mkdir("work")
+    client, env = world.serve(), {MARKER: str(world.home), "SEED": str(seed)}
+    argv = [*([world.program[0], "-c", ON_A_PTY] if name == "a pty" else []), "sh", "-c", ENDLESS[name]]
+    job = world.spawn(*argv, cwd=work, env=env, stderr=subprocess.PIPE)
+    world.logged("is paused")
+    [row] = client.status({})["paused"]
+    assert sorted(row["pids"]) == in_session(job.pid) and all(map(is_stopped, row["pids"]))
+    assert row["path"].startswith(str(work)) and world.free() and os.statvfs(world.home).f_favail
+    os.set_blocking(job.stderr.fileno(), False)
+    assert not job.stderr.read() and f"Ended pid {row['pid']} " in world.cli("stop").stdout
+    job.wait(30)
+    assert in_session(job.pid) == [] and world.log().count("is paused") == 1
+    [pause] = [each for each in client.history()["incidents"] if each["kind"] == "pause"]
+    assert (pause["pid"], pause["path"], pause["end"]) == (row["pid"], row["path"], "you ended it")
+    assert f"pause of pid {row['pid']}: {row['path']}" in world.cli("history").stdout
+
+
+def test_stop_lets_a_job_tidy_up_and_ends_one_that_ignores_it(tight):
+    script = 'trap "rm data.bin; exit" TERM; (trap "" TERM; exec sleep 600) & "$0" -c "$1" 320 > data.bin & wait'
+    job = tight.spawn("sh", "-c", script, tight.program[0], WRITER, cwd=tight.cache, env={MARKER: str(tight.home)})
+    tight.logged("is paused")
+    assert "was not paused" in tight.cli("stop", os.getpid(), code=1).stderr
+    assert len(tight.client.stop(job.pid)["stopped"]) == 1 and job.wait(30) == 0
+    assert in_session(job.pid) == [] and tight.names() == [] and "Nothing is paused" in tight.cli("stop").stdout
+
+
+def test_a_shell_with_job_control_notices_nothing(tight):
+    line = f'{tight.program[0]} -c "$0" 320 > data.bin || echo failed; echo ended'
+    argv = [tight.program[0], "-c", ON_A_PTY, "bash", "--norc", "-ic", line, WRITER]
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "cwd": tight.cache}
+    shell = tight.spawn(*argv, env={MARKER: str(tight.home)}, **options)
+    tight.logged("is paused")
+    (tight.home / "download").unlink()
+    assert shell.communicate(timeout=60)[0] == b"ended\n" and (tight.cache / "data.bin").stat().st_size == 80 * MIB
+
+
+def test_it_goes_on_with_clearly_more_room_though_the_disk_stays_under_its_mark(small_disk):
+    world = small_disk
+    world.configure(min_free="100M")
+    world.write(world.home / "old", bytes(30 * MIB))
+    world.fill_to(60 * MIB)
+    world.serve()
+    writer = start(world)
+    world.logged("is paused")
+    (world.home / "old").unlink()
+    assert writer.wait(60) == 0 and world.client.status({})["pressure"]
+
+
+def test_its_files_outlast_a_pause_of_days_and_the_sweep_after_it(tight):
+    code = f"open('{tight.cache}/part', 'w').close(){WRITER}time.sleep(600)"
+    writer = start(tight, argv=[tight.program[0], "-c", code], env={MARKER: str(tight.home)})
+    tight.logged("is paused")
+    tight.next_sweep(hours=100)
+    assert "hermesd-tmp stop" in tight.cli("explain", "part").stdout
+    (tight.home / "download").unlink()
+    tight.logged("goes on")
+    tight.next_sweep(hours=2)
+    assert tight.client.explain("part")["reason"] == "active" and writer.poll() is None
+
+
+def test_a_job_that_somebody_else_has_stopped_stays_stopped(tight):
+    other = tight.spawn("sleep", "600", env={"TMPDIR": str(tight.cache)})
+    tight.freeze(other)
+    start(tight)
+    tight.logged("is paused")
+    assert is_stopped(other.pid)
+
+
+def test_in_somebody_else_s_session_only_the_agent_s_command_is_stopped(tight):
+    script = 'TMPDIR=$PWD "$0" -c "$1" 320 > data.bin & wait $!'
+    cron = tight.spawn("sh", "-c", script, tight.program[0], WRITER, cwd=tight.cache)
+    tight.logged("is paused")
+    assert [pid for pid in in_session(cron.pid) if not is_stopped(pid)] == [cron.pid]
+
+
+def test_a_process_that_has_not_reached_its_stop_does_not_count_as_resumed(world):
+    """The parent of a vfork is in state D until its child has gone on."""
+    code = "import os; os.posix_spawn('/bin/true', ['true'], {}, file_actions=[(os.POSIX_SPAWN_OPEN, 3, 'fifo', 0, 0)])"
+    os.mkfifo(world.top / "fifo", 0o644)
+    parent = world.spawn(world.program[0], "-c", code)
+    until(lambda: b") D " in process.read_proc(f"/proc/{parent.pid}/stat") and len(in_session(parent.pid)) == 2)
+    parent.send_signal(signal.SIGSTOP)
+    assert not process.find(parent.pid).is_stopped and not signals.has_gone_on(parent.pid)
+
+
+REFUSING = """
+from hermesd_tmp.state.jobs import JobFile
+JobFile.write = lambda *arguments, real=JobFile.write: (os.stat("may_write"), real(*arguments))
+"""
+
+
+def on_record(world, text):
+    return until(lambda: (path := world.state / "jobs.json").exists() and text in path.read_text())
+
+
+def test_a_record_that_could_not_be_written_is_written_later(small_disk):
+    world = small_disk
+    world.fill_to(60 * MIB)
+    world.serve(env={"TEST_PRELUDE": REFUSING})
+    writer = start(world)
+    world.logged("is paused")
+    world.write(world.top / "may_write")
+    on_record(world, "data.bin")
+    world.end(world.daemon)
+    assert world.json("status")["paused"][0]["pid"] == writer.pid
+
+
+def test_hermes_is_still_known_after_a_restart(tight):
+    code = "from hermesd_tmp.hermes_plugin import register; from unittest.mock import Mock; register(Mock()); input()\n"
+    env = {"PYTHONPATH": os.path.dirname(tight.program[1]), "TMPDIR": str(tight.cache)}
+    hermes = start(tight, argv=[tight.program[0], "-c", code + WRITER], env=env, stdin=subprocess.PIPE)
+    on_record(tight, f'"{hermes.pid}:')
+    tight.stop()
+    tight.serve()
+    hermes.communicate(b"\n", timeout=60)
+    assert hermes.returncode == 1 and "is paused" not in tight.log()
+
+
+def test_a_low_spell_is_in_the_history_with_its_cause_and_its_end(small_disk):
+    world = small_disk
+    world.serve()
+    event = world.events()
+    world.fill_to(5 * MIB)
+    event("space.low", forecast=False)
+    (world.home / "download").unlink()
+    event("space.ok")
+    world.stop()
+    [spell] = world.json("history")["incidents"]
+    assert (spell["kind"], spell["dry_run"]) == ("low", False) and spell["until"] > spell["time"]
+    assert str(world.home) in spell["cause"] and spell["end"].startswith("there is room again")
