@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 from support.pausing import WRITER, in_session, is_stopped, start
-from support.world import MIB, until
+from support.world import HOUR, MIB, until
 from support.writers import ENDLESS, ON_A_PTY
 
 from hermesd_tmp.hermes_plugin.environment import MARKER
@@ -38,7 +38,7 @@ def test_each_kind_of_endless_writer_is_paused_whole_and_stop_ends_it(world, nam
 
 
 def test_stop_lets_a_job_tidy_up_and_ends_one_that_ignores_it(tight):
-    script = 'trap "rm data.bin; exit" TERM; (trap "" TERM; exec sleep 600) & "$0" -c "$1" 320 > data.bin & wait'
+    script = 'trap "rm data.bin; exit 0" TERM; (trap "" TERM; exec sleep 600) & "$0" -c "$1" 320 > data.bin & wait'
     job = tight.spawn("sh", "-c", script, tight.program[0], WRITER, cwd=tight.cache, env={MARKER: str(tight.home)})
     tight.logged("is paused")
     assert "was not paused" in tight.cli("stop", os.getpid(), code=1).stderr
@@ -69,7 +69,7 @@ def test_it_goes_on_with_clearly_more_room_though_the_disk_stays_under_its_mark(
 
 
 def test_its_files_outlast_a_pause_of_days_and_the_sweep_after_it(tight):
-    code = f"open('{tight.cache}/part', 'w').close(){WRITER}time.sleep(600)"
+    code = f"import os; open(os.environ['{MARKER}'] + '/cache/terminal/part', 'w').close(){WRITER}time.sleep(600)"
     writer = start(tight, argv=[tight.program[0], "-c", code], env={MARKER: str(tight.home)})
     tight.logged("is paused")
     tight.next_sweep(hours=100)
@@ -77,7 +77,7 @@ def test_its_files_outlast_a_pause_of_days_and_the_sweep_after_it(tight):
     (tight.home / "download").unlink()
     tight.logged("goes on")
     tight.next_sweep(hours=2)
-    assert tight.client.explain("part")["reason"] == "active" and writer.poll() is None
+    assert tight.client.explain("part")["last_activity"] > tight.now() - 3 * HOUR and writer.poll() is None
 
 
 def test_a_job_that_somebody_else_has_stopped_stays_stopped(tight):

@@ -61,7 +61,7 @@ def evicted(world):
 
 @pytest.mark.parametrize("kind", ["tmpfs", "ext4", "btrfs", "xfs"])
 def test_the_disk_never_fills_and_the_oldest_go(world, kind):
-    world.small_disk(kind, world.home, megabytes=640)
+    world.small_disk(kind, world.home, megabytes=512)
     world.floor = shutil.disk_usage(world.home).total // 100
     world.write("notes", bytes(2 * MIB))
     world.fill_to(60 * MIB)

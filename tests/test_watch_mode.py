@@ -49,4 +49,4 @@ def test_a_disk_fills_as_it_would_with_no_daemon(small_disk, name):
 def test_a_slip_in_asking_for_it_removes_nothing(world, written):
     world.write(world.home / "config.yaml", f"hermesd_tmp:\n  {written}\n")
     world.write("hermes_old", hours=100)
-    assert "mode" in world.cli("prune", code=1).stderr and world.names() == ["hermes_old"]
+    assert "mode" in world.cli("prune", code=2).stderr and world.names() == ["hermes_old"]

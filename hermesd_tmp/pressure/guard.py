@@ -186,11 +186,11 @@ class Guard:
             self._errand((disk.device, "logs"), partial(self._prepare, watch, gauge, found, policy.room_to_trim(state)))
         if has_reserve and policy.needs_reserve(state) and self._reserve.has_most:
             self._errand("reserve", self._reserve.give_most)
-        if has_reserve and now.room < now.floor / policy.EMPTY and now.at - state.level.at > policy.FALL_ENDS:
+        if has_reserve and now.room < now.floor and before.last.at <= state.level.at + policy.FALL_ENDS < now.at:
             self._errand("reserve", self._reserve.give_after_fall)
         for session in [session for session, wanted in before.held.items() if now.room >= wanted and session in found]:
             self._mention(found[session], partial(telling.delay, disk=disk, gauge=gauge, taken=now.floor))
-        for session in policy.suspects(state) if orders.watching and now.room < now.floor else ():
+        for session in policy.suspects(state) if orders.watching else ():
             if found[session].home in orders.watching:
                 self._mention(found[session], partial(telling.would_pause, disk=disk, gauge=gauge, taken=now.floor))
 

@@ -192,8 +192,10 @@ def room_to_trim(state: State) -> int:
 
 
 def suspects(state: State) -> frozenset[int]:
-    """As far as can be told without stopping anybody."""
-    return frozenset(_writers(state.fall, state.last) if state.fall else ())
+    """Who would be paused, as far as can be told without stopping anybody."""
+    now = state.last
+    is_due = now.room < min(now.floor + state.rate * FIRST_STOP, SOONEST * now.floor)
+    return frozenset(_writers(state.fall, now) if state.fall and is_due else ())
 
 
 def room_to_go_on(room: int, floor: int) -> int:
@@ -226,8 +228,8 @@ def _follow_room(state: State, last: Sample, now: Sample) -> bool:
     """True if it has fallen, by more than a far slower writer would take."""
     change = now.room - state.level.room
     if has_moved := abs(change) >= max(min(state.rate * STANDSTILL / 4, now.room / 16), BLOCK):
-        fall = state.fall or Fall(state.still, last)
-        state.level, state.fall = now, fall._replace(risen=fall.risen + max(change, 0))
+        begun = state.fall or Fall(state.still, last)
+        state.level, state.fall = now, begun._replace(risen=begun.risen + max(change, 0))
     if now.room > state.stop_room + now.floor / 2:
         state.stop_room, state.is_outsider = now.room, False
     if state.fall and not state.fall.before.has_jobs:  # it counts from here
