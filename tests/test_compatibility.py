@@ -8,7 +8,9 @@ import types
 
 import pytest
 from support.interface import interface_of
-from support.world import DAY, DIE, HOUR, IS_ROOT, REPO, SOAK, USER, snapshot
+from support.world import DAY, DIE, HOUR, IS_ROOT, REPO, SOAK, USER, snapshot, until
+
+from hermesd_tmp.linux import process
 
 RELEASED = REPO / "tests/released"
 
@@ -19,8 +21,13 @@ def test_no_method_param_field_flag_or_signature_is_lost(world):
 
 @pytest.fixture
 def format_1(world):
-    """A root home and the profile `work`, as commit c224eef left them when it was killed."""
-    subprocess.run(["tar", "-xzf", RELEASED / "format-1.tar.gz", "--warning=no-timestamp", "-C", world.top], check=True)
+    return unpack(world, 1)
+
+
+def unpack(world, version):
+    """A root home and the profile `work`, as that format's release left them when it was killed."""
+    archive = RELEASED / f"format-{version}.tar.gz"
+    subprocess.run(["tar", "-xzf", archive, "--warning=no-timestamp", "-C", world.top], check=True)
     if IS_ROOT:
         subprocess.run(["chown", "-hR", f"{USER}:{USER}", world.home], check=True)
     about = types.SimpleNamespace(**json.loads((world.home / "about.json").read_text()))
@@ -56,10 +63,12 @@ def check_whole(world, about, profile):
 
 @pytest.mark.parametrize("daemon", [False, True])
 @pytest.mark.parametrize("profile", ["default", "work"])
-def test_format_1_opens_whole(world, format_1, profile, daemon):
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_earlier_format_opens_whole(world, version, profile, daemon):
+    about = unpack(world, version)
     if daemon:
         world.serve()
-    check_whole(world, format_1, profile)
+    check_whole(world, about, profile)
     state = world.state if profile == "default" else world.home / "profiles/work/cache/hermesd-tmp"
     assert not [path for path in state.rglob("*") if path.is_symlink() or path.name.endswith((".db", "-wal", "-shm"))]
     assert not (state / "trash").exists()
@@ -101,3 +110,26 @@ def test_nothing_is_lost_while_a_migration_is_impossible(world, format_1):
     assert (snapshot(world.state / "pins"), snapshot(world.state / "trash")) == before
     world.end(old)
     check_whole(world, format_1, "default")
+
+
+def test_format_2_is_read_and_gives_room_on_a_disk_that_is_too_full_to_migrate(world):
+    about = unpack(world, 2)
+    world.sh("rm hermesd-tmp/reserve-* hermesd-tmp/*-journal; cp -a .. ../../copy", cwd=world.home / "cache")
+    world.small_disk("tmpfs", world.home)
+    world.sh("cp -a copy/. .hermes; seq -f .hermes/%g 3000 | xargs touch 2>/dev/null || true", cwd=world.top)
+    assert len(world.json("history")["entries"]) == 4
+    world.advance(100)
+    assert world.json("prune")["kept"] == {"leased": 1, "pinned": 5, "user_owned": 1}
+    assert world.json("explain", about.sessions["default"]["leased"])["reason"] == "leased"
+
+
+def test_a_job_that_format_2_has_paused_is_still_known(world):
+    unpack(world, 2)
+    job = world.spawn("sleep", "600")
+    world.freeze(job)
+    with contextlib.closing(sqlite3.connect(world.state / "ledger.sqlite")) as db, db:
+        row = process.find(job.pid).identity, world.now(), bytes(world.cache / "data.bin")
+        db.execute("INSERT INTO paused VALUES (?, ?, ?, 0)", row)
+    assert [(each["pid"], each["path"]) for each in world.json("status")["paused"]] == [(job.pid, row[2].decode())]
+    world.serve()
+    assert "there is room again" in world.logged("goes on") and until(lambda: not process.find(job.pid).is_stopped)

@@ -257,7 +257,8 @@ def _score(state: State, fall: Fall, now: Sample) -> None:
     elif is_large and not blamed and now.has_jobs:
         state.doubt = min(state.doubt + 2, 2 * POINTS)
     elif is_large and state.doubt:
-        state.doubt, blamed = max(state.doubt - 1 - len(writers), 0), frozenset()
+        is_prompt = abs(fall.before.at - state.released_at) < LEAD / 2
+        state.doubt, blamed = max(state.doubt - 1 - bool(writers) - 2 * is_prompt, 0), frozenset()
     if is_large and not state.stopped:  # one large allocation says nothing of the next writer's speed
         state.rate, state.peak = min(state.rate, 4 * state.peak), 0.0
     if is_large:

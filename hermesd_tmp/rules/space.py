@@ -43,7 +43,9 @@ def is_short(space: Space, mark: Amount) -> bool:
 def floors(space: Space, mark: Amount) -> Amount:
     """Never above the mark, so `min_free: off` leaves none."""
     share = min(FLOOR_SHARE, FLOOR / max(space.total, 1))
-    return Amount(min(int(space.total * FLOOR_SHARE), FLOOR, mark.bytes), min(int(space.total_inodes * share), mark.inodes))
+    return Amount(
+        min(int(space.total * FLOOR_SHARE), FLOOR, mark.bytes), min(int(space.total_inodes * share), mark.inodes)
+    )
 
 
 def is_worse(space: Space, before: Space, mark: Amount) -> bool:

@@ -1,4 +1,4 @@
-"""Writes format-1.tar.gz and interface.json. Run it on commit c224eef alone: later code has to live with both.
+"""Writes format-1.tar.gz, on commit c224eef alone. Of interface.json, keep the latest release's.
 
 usage: PYTHONPATH=tests python tests/released/write_format_1.py
 """
@@ -41,7 +41,7 @@ def anonymous(member):
     return None if member.name.endswith("-shm") else member
 
 
-def main(program):
+def main(program, name="format-1.tar.gz"):
     world = World(program)
     (HERE / "interface.json").write_text(json.dumps(interface_of(world), indent=1, sort_keys=True) + "\n")
     world.close()
@@ -52,12 +52,12 @@ def main(program):
     for home in homes.values():
         world.configure(home=home, manage="[terminal, scratch]")
     world.serve()
-    sessions = {name: fill(world, home) for name, home in homes.items()}
+    sessions = {profile: fill(world, home) for profile, home in homes.items()}
     world.next_sweep(hours=1.1)
     world.connect(homes["work"]).list()
     world.daemon.kill()  # so that the ledger's newest rows are still in its write-ahead log
     world.write(world.home / "about.json", json.dumps({"written_at": world.now(), "sessions": sessions}))
-    with tarfile.open(HERE / "format-1.tar.gz", "w:gz") as archive:
+    with tarfile.open(HERE / name, "w:gz") as archive:
         archive.add(world.home, ".hermes", filter=anonymous)
     world.close()
 

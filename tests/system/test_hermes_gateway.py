@@ -135,3 +135,44 @@ def test_a_conversation_fills_the_disk_and_the_chat_and_the_model_are_told(world
     assert world.client.status({})["free_bytes"] > 250 * MIB
     failed = gateway.sh("alice", "fallocate -l 1G $TMPDIR/too-large")
     assert "No space left" in failed and "\nhermesd-tmp: " in failed
+
+
+def test_a_foreground_command_that_cannot_fit_is_explained_to_the_model(world, start):
+    world.small_disk("ext4", world.home, megabytes=1024, inodes=20_000)
+    world.fill_to(300 * MIB)
+    world.serve()
+    gateway = start()
+    for tool, arguments in (
+        ("terminal", {"command": "yes > $TMPDIR/export.bin"}),
+        ("execute_code", {"code": "import os; os.system('yes > $TMPDIR/export.bin')"}),
+    ):
+        told = json.dumps(gateway.tell("alice", tool, **arguments))
+        assert "this command was ended because it was filling the disk" in told and "export.bin" in told
+        pause = next(each for each in world.client.history()["incidents"] if each["kind"] == "pause")
+        print(f"{tool}: explained {pause['until'] - pause['time']:.1f} s after the pause")
+        assert gateway.sh("alice", "rm $TMPDIR/export.bin; echo $?") == "0" and "timed out" not in told
+
+
+def test_a_job_under_a_pty_is_paused_and_its_shell_notices_nothing(world, start):
+    world.small_disk("ext4", world.home, megabytes=1024, inodes=20_000)
+    world.fill_to(300 * MIB)
+    world.serve()
+    gateway = start()
+    line = f"head -c 400M /dev/zero > $TMPDIR/data; echo $? > {world.top}/code"
+    gateway.tell("alice", "terminal", command=line, background=True, pty=True)
+    assert "data" in world.logged("is paused") and world.free() and not (world.top / "code").exists()
+    (world.home / "download").unlink()
+    assert until(lambda: (world.top / "code").exists() and (world.top / "code").read_text()) == "0\n"
+
+
+def test_a_disk_at_zero_bytes_is_cured_by_a_chat_message(world, start):
+    world.small_disk("ext4", world.home, megabytes=1024, inodes=20_000)
+    world.serve()
+    gateway = start()
+    gateway.sh("alice", "true")
+    world.fill_to(30 * MIB)
+    for is_second in (False, True):  # it takes what was given back after the first
+        world.sh("cat /dev/zero >> download 2>/dev/null || true", cwd=world.home)
+        until(lambda: is_second or world.free() >= MIB)  # noqa: B023
+    assert world.free() < MIB / 16
+    assert gateway.sh("alice", f"rm {world.home}/download; echo $?") == "0" and world.free() > 900 * MIB
