@@ -28,7 +28,8 @@ sys.stdin.read()
 
 def bench_runaways(rig):
     script = Path(__file__).with_name("runaways.py")
-    subprocess.run(["unshare", "--mount", sys.executable, script, rig.top], check=True)
+    for part in (["idle"], []):
+        subprocess.run(["unshare", "--mount", sys.executable, script, rig.top, *part], check=True)
 
 
 def bench_churn(rig):

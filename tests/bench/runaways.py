@@ -1,7 +1,7 @@
 """How often an endless writer is stopped in time, and what a quiet job beside it notices.
 
 It mounts, so bench.py runs it in namespaces of its own. Arguments after the scratch directory choose file systems,
-loads and writers by name.
+loads and writers by name; `idle` measures the daemon at rest instead.
 """
 
 import contextlib
@@ -38,7 +38,7 @@ print(lost)
 
 
 @contextlib.contextmanager
-def disk(top, kind):
+def disk(top, kind, room=ROOM):
     """1 GiB."""
     os.mkdir(top)
     with open(image := f"{top}.img", "wb") as file:
@@ -47,7 +47,7 @@ def disk(top, kind):
     subprocess.run(["mount", "-o", "loop", image, top], check=True)
     try:
         with open(f"{top}/ballast", "wb") as file:
-            os.posix_fallocate(file.fileno(), 0, shutil.disk_usage(top).free - ROOM * MIB)
+            os.posix_fallocate(file.fileno(), 0, shutil.disk_usage(top).free - room * MIB)
         Path(top, "seed").write_bytes(os.urandom(2 * MIB))
         yield
     finally:
@@ -89,6 +89,15 @@ def one_run(rig, name):
     return in_time, left, delay
 
 
+def at_rest(top):
+    with disk(f"{top}/disk", "ext4", room=80), (rig := Rig(f"{top}/disk")).serving():
+        time.sleep(20)
+        before = rig.cpu_seconds()
+        time.sleep(60)
+        share = (rig.cpu_seconds() - before) / 60
+        print(f"idle on a disk that lives under its mark: {share:.3%} of a core, {rig.memory('VmRSS'):.1f} MB")
+
+
 def main(top, *chosen):
     def among(names):
         return [name for name in names if name in chosen] or list(names)
@@ -114,4 +123,4 @@ def main(top, *chosen):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    at_rest(sys.argv[1]) if sys.argv[2:] == ["idle"] else main(*sys.argv[1:])

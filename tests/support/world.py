@@ -204,7 +204,9 @@ class World:
         return target
 
     def small_disk(self, kind, path, megabytes=64, inodes=2048):
-        require(IS_ROOT or (CAN_MOUNT and kind == "tmpfs"), "mounting needs root; on tmpfs, a user namespace does")
+        require(
+            not os.geteuid() or (CAN_MOUNT and kind == "tmpfs"), "mounting needs root; on tmpfs, a user namespace does"
+        )
         if kind == "tmpfs":
             self.mount("-t", "tmpfs", "-o", f"size={megabytes}m,nr_inodes={inodes},mode=755", "small", path)
         elif kind == "btrfs":

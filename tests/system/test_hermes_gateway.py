@@ -129,7 +129,8 @@ def test_a_conversation_fills_the_disk_and_the_chat_and_the_model_are_told(world
     assert "hermesd-tmp: the disk under" in json.dumps(gateway.requests[-1]["messages"])
     gateway.chat.say("bob", "/tempfiles")
     assert "export.bin" in until(lambda: [text for text in gateway.chat.replies if "Temp files: " in text])[0]
-    world.run("sh", "-c", message.strip("`\n").rpartition("\n")[2])
+    command = message.strip("`\n").rpartition("\n")[2]
+    world.run("sh", "-c", f'alias hermesd-tmp="{" ".join(world.program)}"\n{command}')
     until(lambda: notices()[1:], seconds=120)
     assert len(notices()) == 2 and "has room again" in notices()[1]
     assert world.client.status({})["free_bytes"] > 250 * MIB
