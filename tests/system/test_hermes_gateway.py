@@ -143,15 +143,16 @@ def test_a_foreground_command_that_cannot_fit_is_explained_to_the_model(world, s
     world.fill_to(300 * MIB)
     world.serve()
     gateway = start()
+    line = f"yes | head -c 2G > {world.cache}/export.bin"
     for tool, arguments in (
-        ("terminal", {"command": "yes > $TMPDIR/export.bin"}),
-        ("execute_code", {"code": "import os; os.system('yes > $TMPDIR/export.bin')"}),
+        ("terminal", {"command": line}),
+        ("execute_code", {"code": f"import os; os.system({line!r})"}),
     ):
         told = json.dumps(gateway.tell("alice", tool, **arguments))
         assert "this command was ended because it was filling the disk" in told and "export.bin" in told
         pause = next(each for each in world.client.history()["incidents"] if each["kind"] == "pause")
         print(f"{tool}: explained {pause['until'] - pause['time']:.1f} s after the pause")
-        assert gateway.sh("alice", "rm $TMPDIR/export.bin; echo $?") == "0" and "timed out" not in told
+        assert gateway.sh("alice", f"rm {world.cache}/export.bin; echo $?") == "0" and "timed out" not in told
 
 
 def test_a_job_under_a_pty_is_paused_and_its_shell_notices_nothing(world, start):
@@ -159,7 +160,7 @@ def test_a_job_under_a_pty_is_paused_and_its_shell_notices_nothing(world, start)
     world.fill_to(300 * MIB)
     world.serve()
     gateway = start()
-    line = f"head -c 400M /dev/zero > $TMPDIR/data; echo $? > {world.top}/code"
+    line = f"head -c 400M /dev/zero > {world.cache}/data; echo $? > {world.top}/code"
     gateway.tell("alice", "terminal", command=line, background=True, pty=True)
     assert "data" in world.logged("is paused") and world.free() and not (world.top / "code").exists()
     (world.home / "download").unlink()
