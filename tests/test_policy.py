@@ -124,7 +124,7 @@ def test_a_disk_that_stands_still_is_read_seldom_and_its_jobs_never():
     for second in range(1, 10):
         state, actions = policy.step(state, Sample(second, 5 * MIB, 10 * MIB, has_jobs=False))
         assert not actions
-    assert policy.delay(state) == 0.1 and not policy.is_close(state, 5 * MIB)
+    assert policy.delay(state) == 0.5 and not policy.is_close(state, 5 * MIB)
 
 
 @pytest.mark.parametrize(

@@ -45,8 +45,8 @@ from hermesd_tmp.rules.units import format_size
 from hermesd_tmp.service.calls import Service
 from hermesd_tmp.settings.homes import root_of
 
-# A tick costs about half a millisecond, so at one a second it would take most of the idle CPU budget of 0.1 %.
-TICK, QUIET_TICK, QUIET_AFTER = 1.0, 3.0, 10.0
+# A tick costs up to 2 ms of CPU time, so at one a second it would be over the idle budget of 0.1 %.
+TICK, QUIET_TICK, QUIET_AFTER = 1.0, 6.0, 10.0
 # The loop gives up the GIL at each system call, and waits this long to get it back from a busy worker.
 _SWITCH_INTERVAL = 0.0001
 

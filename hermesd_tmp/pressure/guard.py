@@ -1,6 +1,8 @@
 """The thread that samples every disk, asks the policy, and stops jobs. What may wait, it leaves to a small pool."""
 
 import contextlib
+import os
+import queue
 import threading
 import time
 import traceback
@@ -44,6 +46,8 @@ class _Watch:
     reclaimer: Reclaimer
     states: dict[Gauge, State] = field(default_factory=dict)
     due: float = 0.0
+    delay: float = 0.0
+    at_rest: object = None  # its reading, while it is
     told: Space | None = None  # to the monitor
     looked_at: int = 0  # the room, when the logs were last read
 
@@ -59,7 +63,7 @@ class Guard:
         self._mentioned: set[str] = set()  # jobs that were delayed, or would have been paused
         self._is_alerted = self._is_closed = False
         self._failure = ""
-        self._wake = threading.Event()
+        self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()  # the cheapest thing to wait on
         self._thread = threading.Thread(target=self._run, name="guard", daemon=True)
         self._thread.start()
 
@@ -72,12 +76,12 @@ class Guard:
         """From any thread: something may be about to write."""
         if not self._is_alerted:
             self._is_alerted = True
-            self._wake.set()
+            self._wake.put(None)
 
     def close(self) -> None:
         """Jobs that are stopped for a moment go on. Paused ones stay, for the next daemon."""
         self._is_closed = True
-        self._wake.set()
+        self._wake.put(None)
         self._thread.join(1)
 
     def _run(self) -> None:
@@ -89,9 +93,25 @@ class Guard:
                 self._report(error)
                 self._watches, delay = {}, 1.0
                 self._hold({}, ())
-            if self._wake.wait(delay):
-                self._wake.clear()
+            self._sleep(delay)
         self._hold({}, ())
+
+    def _sleep(self, delay: float) -> None:
+        """While the disk that is due first is at rest and stays as it is, a bare statvfs stands for its samples."""
+        watches = sorted(self._watches.values(), key=lambda watch: watch.due)
+        until = watches[1].due if watches[1:] else float("inf")
+        watch = watches[0] if watches and watches[0].at_rest else None
+        seen_at = 0.0
+        while True:
+            try:
+                self._wake.get(timeout=delay)
+                break
+            except queue.Empty:
+                if not watch or (now := time.monotonic()) >= until or _reading(watch.disk) != watch.at_rest:
+                    break
+                seen_at, delay = now, min(watch.delay, until - now)
+        if watch and seen_at:
+            watch.states = {gauge: policy.unchanged(state, seen_at) for gauge, state in watch.states.items()}
 
     def _turn(self, orders: Orders, monitors: Mapping[str, Monitor]) -> float:
         """Returns the time until the next."""
@@ -135,6 +155,8 @@ class Guard:
     def _sample(self, orders: Orders, watch: _Watch, find: Callable[[], dict[int, Job]], is_alerted: bool) -> None:
         disk, delay, work = watch.disk, policy.SLOWEST_POLL, None
         try:
+            is_resting = bool(watch.states) and all(map(policy.is_resting, watch.states.values()))
+            watch.at_rest = _reading(disk) if is_resting and not is_alerted else None
             space = space_at(disk.path)
         except OSError:  # it has been unmounted, and the next orders say so
             watch.states, watch.due = {}, time.monotonic() + 1
@@ -154,7 +176,8 @@ class Guard:
                 self._act(orders, watch, gauge, find() if is_close else {}, before, actions)
             fastest = gauge.fastest / (1 if disk.roots else _OTHER_DISKS)
             delay = min(delay, 0 if actions and not is_close else policy.delay(state, fastest))
-        watch.due = time.monotonic() + delay
+        watch.due, watch.delay = time.monotonic() + delay, delay
+        watch.at_rest = watch.at_rest if delay >= policy.RESTING_POLL else None
         if watch.told != space and (watch.told is None or is_news(watch.told, space, disk.mark(space))):
             watch.told = space
             watch.monitor.nudge()
@@ -254,3 +277,11 @@ class Guard:
         if repr(error) != self._failure:
             self._failure = repr(error)
             self._top.emit(Topic.TASK_FAILED, f"Guarding the disks failed: {error}", traceback=traceback.format_exc())
+
+
+def _reading(disk: Disk) -> object:
+    """On btrfs, statvfs does not show what is not flushed yet."""
+    try:
+        return space_at(disk.path) if disk.type == "btrfs" else os.statvfs(disk.path)
+    except OSError:
+        return None

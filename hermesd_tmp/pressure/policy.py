@@ -28,7 +28,8 @@ TRIAL, ALL_TRIALS = 0.05, 0.2  # longer than LEAD; the second bounds the wait of
 LONGEST_STOP = 0.4  # of all jobs, where the room never comes to rest
 FALL_ENDS = 2.0  # a program that has met ENOSPC has given up by then, or never will
 LINGERS = 5.0  # after a change, polls stay close for this long
-FASTEST_POLL, CLOSE_POLL, IDLE_POLL, SLOWEST_POLL = 0.001, 0.01, 0.1, 15.0  # ten polls a second cost 0.03 % of a core
+FASTEST_POLL, CLOSE_POLL, IDLE_POLL, SLOWEST_POLL = 0.001, 0.01, 0.1, 15.0
+RESTS_AFTER, RESTING_POLL = 8.0, 0.5  # waking up takes 130 µs of CPU time, so ten polls a second are over the budget
 AHEAD = 16  # XFS gave a growing file 32 MiB at a stroke, after 4 MiB of writes
 # These are set by the simulated disk of tests/test_policy.py, which pauses bystanders without them.
 POINTS = 3  # make a job guilty
@@ -168,11 +169,22 @@ def delay(state: State, fastest: float = FASTEST) -> float:
     if state.stopped_at is not None:
         return CLOSE_POLL / 2
     if now.at >= state.alert_until and not (state.stopped or state.held):
-        return min(max((now.room - now.floor) / fastest, IDLE_POLL), SLOWEST_POLL)
+        return min(
+            max((now.room - now.floor) / fastest, RESTING_POLL if is_resting(state) else IDLE_POLL), SLOWEST_POLL
+        )
     to_floor = (now.room - now.floor) / fastest / 2
     to_line = (now.room - line(state)) / max(state.rate, 1) / 4
     longest = CLOSE_POLL if is_close(state, now.room) else IDLE_POLL
     return min(max(to_floor, CLOSE_POLL / 2), max(to_line, FASTEST_POLL), longest if to_floor < 1 else 1)
+
+
+def is_resting(state: State) -> bool:
+    return state.last.at > state.alert_until + RESTS_AFTER and not (state.stopped or state.held)
+
+
+def unchanged(state: State, at: float) -> State:
+    """For a resting disk, in place of samples that would all be like the last."""
+    return replace(state, rate=0.0, last=(last := state.last._replace(at=at)), rate_from=last)
 
 
 def alerted(state: State, at: float) -> State:
