@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 HERMES_VERSION := 0.19.0
-SLOW := compatibility gain leaks logs pausing shared_folders space unsaved_work warnings
+SLOW := compatibility fitting gain jobs leaks logs pausing shared_folders space unsaved_work warnings
 QUICK := $(filter-out $(SLOW:%=tests/test_%.py),$(wildcard tests/test_*.py)) \
 	tests/test_pausing.py::test_no_signal_reaches_the_next_owner_of_a_pid
 
