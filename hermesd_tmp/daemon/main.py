@@ -81,7 +81,7 @@ class Daemon:
     def __init__(self, home: str, clock: Callable[[], float], lock: DaemonLock, log: Log) -> None:
         self._loop = asyncio.get_running_loop()
         self._clock, self._lock, self._log = clock, lock, log
-        self._workers = Workers(self._loop)
+        self._workers = Workers(self._loop, lambda: self._guard.is_in_haste)
         self._notifier = Notifier()
         runtime = Runtime(clock, True, self._emit, heartbeat, run_urgent_work)
         self._homes = Homes(home, runtime)

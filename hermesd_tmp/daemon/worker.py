@@ -18,15 +18,15 @@ from hermesd_tmp.linux.locks import Locked
 
 RELIEF, EVENTS, ORDINARY, LISTING, MEASURING = _LEVELS = range(5)
 _LONG = 0.05  # work that has taken this long may have left much free memory
-_RETRY = 0.2
+_RETRY, _YIELD = 0.2, 0.02
 _thread = threading.local()
 _T = TypeVar("_T")
 _Job = tuple[Callable[[], Any], "asyncio.Future[Any]"]
 
 
 class Worker:
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._loop = loop
+    def __init__(self, loop: asyncio.AbstractEventLoop, must_yield: Callable[[], bool]) -> None:
+        self._loop, self._must_yield = loop, must_yield
         self._queues: list[collections.deque[_Job]] = [collections.deque() for _ in _LEVELS]
         self._wake = threading.Event()
         self._level = len(_LEVELS)  # of the job in hand
@@ -53,6 +53,8 @@ class Worker:
     def heartbeat(self) -> None:
         if self._last_act:
             raise Cancelled
+        if self._must_yield():  # a thread that loses the CPU while it has the GIL would hold up the guard
+            time.sleep(_YIELD)
         self._last_heartbeat = time.monotonic()
 
     def run_urgent_work(self) -> None:
@@ -101,14 +103,14 @@ class Worker:
 
 
 class Workers:
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self.main = Worker(loop)
-        self._loop, self._by_mount = loop, {"": self.main}
+    def __init__(self, loop: asyncio.AbstractEventLoop, must_yield: Callable[[], bool]) -> None:
+        self.main = Worker(loop, must_yield)
+        self._loop, self._must_yield, self._by_mount = loop, must_yield, {"": self.main}
 
     def of(self, home: Home) -> Worker:
         """On the loop."""
         if (remote := home.remote) not in self._by_mount:
-            self._by_mount[remote] = Worker(self._loop)
+            self._by_mount[remote] = Worker(self._loop, self._must_yield)
         return self._by_mount[remote]
 
     def silent_for(self, home: Home) -> float:

@@ -14,6 +14,8 @@ from hermesd_tmp.cache.disks import Disk
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Topic
+from hermesd_tmp.linux import process
+from hermesd_tmp.linux.clock import file_time
 from hermesd_tmp.linux.disk import space_at
 from hermesd_tmp.linux.pool import Pool
 from hermesd_tmp.pressure import jobs, policy, telling
@@ -24,6 +26,7 @@ from hermesd_tmp.pressure.reclaim import Monitor, Reclaimer
 from hermesd_tmp.pressure.reserve import Reserve
 from hermesd_tmp.pressure.sample import GAUGES, Gauge
 from hermesd_tmp.rules.space import Space, is_news
+from hermesd_tmp.state.jobs import Paused
 
 _OTHER_DISKS = 4  # times as slow a poll, where there is no cache
 
@@ -62,6 +65,7 @@ class Guard:
         self._errands: set[object] = set()  # that the pool has in hand
         self._mentioned: set[str] = set()  # jobs that were delayed, or would have been paused
         self._is_alerted = self._is_closed = False
+        self.is_in_haste = False  # other threads should keep off the interpreter
         self._failure = ""
         self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()  # the cheapest thing to wait on
         self._thread = threading.Thread(target=self._run, name="guard", daemon=True)
@@ -91,7 +95,7 @@ class Guard:
                 delay = self._turn(*self._orders) if self._orders else delay
             except Exception as error:
                 self._report(error)
-                self._watches, delay = {}, 1.0
+                self._watches, self.is_in_haste, delay = {}, False, 1.0
                 self._hold({}, ())
             self._sleep(delay)
         self._hold({}, ())
@@ -133,8 +137,9 @@ class Guard:
                 if is_alerted or watch.due <= time.monotonic():
                     watch.disk = disk
                     self._sample(orders, watch, find, is_alerted)
+        states = [state for watch in self._watches.values() for state in watch.states.values()]
+        self.is_in_haste = any(map(policy.is_in_haste, states))
         if found is not None or self._stopped:
-            states = [state for watch in self._watches.values() for state in watch.states.values()]
             wanted = {session for state in states for session in (*state.stopped, *state.held)}
             ran_at = {session: each.ran_at for state in states for session, each in state.records.items()}
             stoppable = {session: job for session, job in find().items() if job.home in orders.pausing}
@@ -149,7 +154,7 @@ class Guard:
             session: job
             for session, job in self._finder.find(orders.signs, stored.hermeses).items()
             if job.members and (job.home in orders.pausing or job.home in orders.watching)
-            if session not in self._errands and not any(each.identity in aside for each in job.members)
+            if not any(each.identity in aside for each in job.members)
         }
 
     def _sample(self, orders: Orders, watch: _Watch, find: Callable[[], dict[int, Job]], is_alerted: bool) -> None:
@@ -196,14 +201,10 @@ class Guard:
         for action in actions:
             match action:
                 case Reclaim():
-                    busy = [job for session, job in found.items() if session in (*state.held, *state.blamed)]
-                    since = min((job.started for job in busy or found.values()), default=float("inf"))
+                    since = min((found[each].started for each in policy.possible_makers(state)), default=float("inf"))
                     self._errand((disk.device, gauge), partial(self._reclaim, watch, gauge, action, since, has_reserve))
                 case Pause(session) if session in self._stopped:
-                    taken, members = state.records[session].taken, self._stopped.pop(session)
-                    room = policy.room_to_go_on(now.room, now.floor)
-                    record = partial(telling.pause, self._pauses, found[session], members, disk, gauge, taken, room)
-                    self._errand(session, record)
+                    self._pause(found[session], self._stopped.pop(session), disk, gauge, state)
         if not gauge.of_inodes and abs(now.room - watch.looked_at) >= max(min(now.floor, now.room), now.floor / 8) / 4:
             watch.looked_at = now.room
             self._errand((disk.device, "logs"), partial(self._prepare, watch, gauge, found, policy.room_to_trim(state)))
@@ -216,6 +217,17 @@ class Guard:
         for session in policy.suspects(state) if orders.watching else ():
             if found[session].home in orders.watching:
                 self._mention(found[session], partial(telling.would_pause, disk=disk, gauge=gauge, taken=now.floor))
+
+    def _pause(self, job: Job, stopped: list[str], disk: Disk, gauge: Gauge, state: State) -> None:
+        """It is taken over before its file is sought, so that nothing can strand it."""
+        if members := list(filter(process.pid_if_alive, stopped)):
+            room = policy.room_to_go_on(state.last.room, state.last.floor)
+            wanted = (0, room // policy.BLOCK) if gauge.of_inodes else (room, 0)
+            now, made = job.home.runtime.clock(), (job.started, file_time() + 0.1)
+            paused = Paused(members[0], members, now, disk.path, None, made, disk.path, disk.device, wanted)
+            self._pauses.add(paused)
+            taken = state.records[job.members[0].process.session].taken
+            self._errand((members[0], now), partial(telling.pause, self._pauses, paused, job, disk, gauge, taken))
 
     def _prepare(self, watch: _Watch, gauge: Gauge, found: Mapping[int, Job], under: int) -> None:
         """Ahead of the floor. No stop will win time for a log that no job writes, so that one does not wait for it."""

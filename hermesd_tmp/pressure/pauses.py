@@ -88,7 +88,7 @@ class Pauses:
             self._stands_by_until = time.monotonic() + _STANDS_BY
             self._post_sentinel()
 
-    def add(self, paused: Paused) -> Paused:
+    def add(self, paused: Paused) -> None:
         """Take over a job that the guard has stopped. People hear of it by `tell`."""
         with self._lock:
             earlier = [each for each in self.stored.paused if each.process not in paused.members]
@@ -96,7 +96,6 @@ class Pauses:
             self.stored = self.stored._replace(stopped=stopped, paused=[*earlier, paused])
             self._untold.add(paused.members[0])
             self._post_sentinel()
-        return paused
 
     def tell(self, home: Home, paused: Paused) -> None:
         """What `add` has taken over, now with its name."""

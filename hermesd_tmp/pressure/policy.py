@@ -18,7 +18,7 @@ BLOCK = 4096
 FASTEST = 4e9  # bytes a second: dd from /dev/zero into the page cache reaches 1 to 3 GB/s
 RATE_WINDOW, RATE_HALF_LIFE = 0.01, 1.0  # over less time, one write call looks like FASTEST
 FIRST_STOP = 0.04  # of the fall, ahead of the floor: three trials of a few ms each, and a late wake-up
-LAST_STOP = 0.008  # from a sample to the stop of a known job: 1 to 5 ms with all cores busy
+LAST_STOP = 0.014  # from a line to the stop: recorded samples were up to 8 ms apart, and a stop took effect by the next
 TRIM_TAKES = 0.15  # at 50 MiB/s on a disk of 256 MiB, a log that no job wrote hit ENOSPC with 0.04
 LOOK_AHEAD = 0.3  # of the fall; the first reading of /proc takes 15 ms for 300 processes
 SETTLED = 0.025  # CPU time is counted at each tick of the kernel, 10 ms at the slowest
@@ -178,6 +178,13 @@ def delay(state: State, fastest: float = FASTEST) -> float:
     return min(max(to_floor, CLOSE_POLL / 2), max(to_line, FASTEST_POLL), longest if to_floor < 1 else 1)
 
 
+def is_in_haste(state: State) -> bool:
+    """Whether a sample that comes a few ms late could let a job fill the disk."""
+    now = state.last
+    is_falling = now.at < state.level.at + LOOK_AHEAD and now.room < now.floor + state.rate * 2 * FIRST_STOP
+    return bool(now.jobs.keys() - state.held.keys()) and is_falling and not (state.stopped_at or state.is_outsider)
+
+
 def is_resting(state: State) -> bool:
     return state.last.at > state.alert_until + RESTS_AFTER and not (state.stopped or state.held)
 
@@ -208,6 +215,11 @@ def suspects(state: State) -> frozenset[int]:
     now = state.last
     is_due = now.room < min(now.floor + state.rate * FIRST_STOP, SOONEST * now.floor)
     return frozenset(_writers(state.fall, now) if state.fall and is_due else ())
+
+
+def possible_makers(state: State) -> list[int]:
+    """The jobs that may have made the members of a leak: all but those that have never been seen to write."""
+    return [job for job, work in state.last.jobs.items() if work.written or job in state.blamed or job in state.held]
 
 
 def room_to_go_on(room: int, floor: int) -> int:

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from hermesd_tmp.cache.disks import Disk
 from hermesd_tmp.events import Topic
 from hermesd_tmp.linux import mounts, process, writers
-from hermesd_tmp.linux.clock import file_time
 from hermesd_tmp.pressure import policy
 from hermesd_tmp.pressure.jobs import Job
 from hermesd_tmp.pressure.pauses import Pauses
@@ -22,18 +21,12 @@ from hermesd_tmp.survey.growth import what_grew
 _STAYS = 0.5  # of the job's life; a process that is younger is only one turn of a loop
 
 
-def pause(pauses: Pauses, job: Job, stopped: Sequence[str], disk: Disk, gauge: Gauge, taken: int, room: int) -> None:
-    """`room` lets it go on. The job is taken over before its file is sought, so that nothing can strand it."""
-    if not (members := [each for each in stopped if process.pid_if_alive(each)]):
-        return
-    made, now = (job.started, file_time() + 0.1), job.home.runtime.clock()
-    wanted = (0, room // policy.BLOCK) if gauge.of_inodes else (room, 0)
-    paused = pauses.add(Paused(members[0], members, now, disk.path, None, made, disk.path, disk.device, wanted))
+def pause(pauses: Pauses, paused: Paused, job: Job, disk: Disk, gauge: Gauge, taken: int) -> None:
     pid, path = job.members[0].process.pid, disk.path
     try:
         pid, path = _writer_and_path(job, paused.pids(), disk, gauge, taken)
     finally:
-        named = next((each for each in members if process.pid_if_alive(each) == pid), members[0])
+        named = next((each for each in paused.members if process.pid_if_alive(each) == pid), paused.process)
         pauses.tell(job.home, paused._replace(process=named, path=path, program=process.program_of(pid)))
 
 
