@@ -40,7 +40,8 @@ def test_its_size_follows_the_setting_and_status_shows_it(disk, setting, megabyt
     )
     assert held(disk) == pytest.approx(megabytes * MIB, abs=MIB)
     assert ("set aside" if megabytes else "none, because reserve is off") in disk.cli("status").stdout
-    assert "reserve" not in disk.cli("du", disk.cache).stdout
+    for path in (disk.home, disk.state, disk.state / ".cache"):
+        assert sum(row["bytes"] for row in disk.json("du", path)["entries"]) < MIB
     disk.stop()
     assert ("gave back" in disk.cli("uninstall").stdout) == bool(megabytes) and held(disk) == 0
 

@@ -11,6 +11,7 @@ from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import disk, tree
 from hermesd_tmp.rules.text import escape, shown
 from hermesd_tmp.rules.units import format_duration
+from hermesd_tmp.settings.homes import RESERVE
 
 Row = dict[str, Any]
 _TMPFILES = ("/usr/lib/tmpfiles.d", "/run/tmpfiles.d", "/etc/tmpfiles.d")  # of equal names, the last counts
@@ -49,13 +50,15 @@ def du(homes: Homes, path: str | None) -> Row:
         return "a reboot" if disk.is_ram(real) else None
 
     rows: dict[str, Row] = {}
+    reserve = os.path.realpath(f"{homes.find(homes.root).state.path}/{RESERVE}")
     for each, what in _inside(homes, path) if path else _usual_places(homes):
         with contextlib.suppress(OSError):
             homes.reach.check(each)
             real = os.path.join(os.path.realpath(os.path.dirname(each)), os.path.basename(each))
-            if real not in rows:
-                size = _measure(real)
-                rows[real] = {"path": escape(each), "bytes": size.bytes, "files": size.inodes, "what": what}
+            if real not in rows and not f"{real}/".startswith(f"{reserve}/"):
+                size, own = _measure(real), _reserve_in(real, reserve)
+                amounts = {"bytes": size.bytes - own.bytes, "files": size.inodes - own.inodes}
+                rows[real] = {"path": escape(each), **amounts, "what": what}
                 rows[real]["aged_by"] = ager(real)
     warnings = [str(problem) for problem in (*homes.problems, *homes.reach.problems())]
     return {"entries": sorted(rows.values(), key=lambda row: -row["bytes"]), "warnings": warnings}
@@ -100,6 +103,14 @@ def _measure(path: str) -> tree.Size:
         finally:
             os.close(fd)
     return size
+
+
+def _reserve_in(path: str, reserve: str) -> tree.Size:
+    """It is room, not something that takes room."""
+    with contextlib.suppress(FileNotFoundError):
+        if reserve.startswith(f"{path}/") and os.lstat(reserve).st_dev == os.lstat(path).st_dev:
+            return _measure(reserve)
+    return tree.Size()
 
 
 def _tmpfiles_ages() -> dict[str, str]:

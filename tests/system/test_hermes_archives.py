@@ -35,6 +35,7 @@ def test_backup(world):
     said = world.run("hermes", "backup", "-o", world.top / "backup.zip").stdout
     names = zipfile.ZipFile(world.top / "backup.zip").namelist()
     assert "incomplete" not in said.lower() and not [name for name in names if "hermes_trashed" in name]
+    assert world.client.status({})["reserve"]["bytes"] and not [name for name in names if "reserve.tmp" in name]
     world.stop()
     shutil.rmtree(world.home)
     world.run("hermes", "import", "--force", world.top / "backup.zip")
@@ -49,10 +50,17 @@ def test_export_and_import(world):
     assert reasons(world, "copy") == ["leased", "pinned", "pinned"]
 
 
+def test_an_export_of_the_root_home_has_no_reserve(world):
+    world.run("hermes", "profile", "export", "default", "-o", world.top / "default.tar.gz")
+    with tarfile.open(world.top / "default.tar.gz") as archive:
+        assert world.client.status({})["reserve"]["bytes"] and "reserve.tmp" not in " ".join(archive.getnames())
+
+
 def test_a_clone_of_everything_and_its_deletion(world):
     world.run("hermes", "profile", "create", "clone", "--clone-all", "--no-alias")
     assert reasons(world, "clone") == ["leased", "pinned", "pinned"]
     assert not list((world.home / "profiles/clone").rglob("hermes_trashed"))
+    assert not list((world.home / "profiles/clone").rglob("reserve.tmp"))
     world.run("hermes", "profile", "export", "clone", "-o", world.top / "clone.tar.gz")
     world.run("hermes", "profile", "import", world.top / "clone.tar.gz", "--name", "copy")
     world.run("hermes", "profile", "delete", "clone", "--yes")
