@@ -80,6 +80,8 @@ def test_describe_and_the_manual_know_every_method(world):
         "match",
         "remove",
         "adopt",
+        "stop",
+        "make_room",
         "attribute",
         "brief",
         "notify",

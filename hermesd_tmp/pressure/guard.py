@@ -21,7 +21,7 @@ from hermesd_tmp.linux.pool import Pool
 from hermesd_tmp.pressure import jobs, policy, telling
 from hermesd_tmp.pressure.jobs import Job, Jobs, Signs
 from hermesd_tmp.pressure.pauses import Pauses
-from hermesd_tmp.pressure.policy import Pause, Reclaim, Sample, State
+from hermesd_tmp.pressure.policy import Pause, Reclaim, Sample, State, Stop
 from hermesd_tmp.pressure.reclaim import Monitor, Reclaimer
 from hermesd_tmp.pressure.reserve import Reserve
 from hermesd_tmp.pressure.sample import GAUGES, Gauge
@@ -137,15 +137,22 @@ class Guard:
                 if is_alerted or watch.due <= time.monotonic():
                     watch.disk = disk
                     self._sample(orders, watch, find, is_alerted)
-        states = [state for watch in self._watches.values() for state in watch.states.values()]
-        self.is_in_haste = any(map(policy.is_in_haste, states))
+        self.is_in_haste = any(policy.is_in_haste(it) for each in self._watches.values() for it in each.states.values())
         if found is not None or self._stopped:
-            wanted = {session for state in states for session in (*state.stopped, *state.held)}
-            ran_at = {session: each.ran_at for state in states for session, each in state.records.items()}
-            stoppable = {session: job for session, job in find().items() if job.home in orders.pausing}
-            self._hold(stoppable, sorted(wanted, key=lambda session: -ran_at.get(session, 0)))
+            self._reconcile(orders, find())
+        # The first reading of /proc is the slow one, and the sentinel takes a fork.
+        elif is_alerted and any(watch.delay < policy.IDLE_POLL for watch in self._watches.values()) and find():
+            self._errand("sentinel", self._pauses.stand_by)
         soonest = min((watch.due for watch in self._watches.values()), default=float("inf"))
         return min(max(soonest - time.monotonic(), 0), policy.SLOWEST_POLL)
+
+    def _reconcile(self, orders: Orders, found: Mapping[int, Job]) -> None:
+        """Have the jobs stopped that any disk wants stopped, the likeliest writer first."""
+        states = [state for watch in self._watches.values() for state in watch.states.values()]
+        wanted = {session for state in states for session in (*state.stopped, *state.held)}
+        ranks = {session: (each.points, each.ran_at) for state in states for session, each in state.records.items()}
+        order = sorted(wanted, key=lambda session: (ranks.get(session, (0, 0)), session), reverse=True)
+        self._hold({session: job for session, job in found.items() if job.home in orders.pausing}, order)
 
     def _find(self, orders: Orders) -> dict[int, Job]:
         stored = self._pauses.stored
@@ -177,13 +184,16 @@ class Guard:
             before = state or policy.start(sample)
             state, actions = policy.step(policy.alerted(before, sample.at) if is_alerted else before, sample)
             watch.states[gauge] = state
+            if any(isinstance(action, Stop) for action in actions):
+                self._reconcile(orders, find())
             if is_close or actions:
                 self._act(orders, watch, gauge, find() if is_close else {}, before, actions)
             fastest = gauge.fastest / (1 if disk.roots else _OTHER_DISKS)
             delay = min(delay, 0 if actions and not is_close else policy.delay(state, fastest))
         watch.due, watch.delay = time.monotonic() + delay, delay
         watch.at_rest = watch.at_rest if delay >= policy.RESTING_POLL else None
-        if watch.told != space and (watch.told is None or is_news(watch.told, space, disk.mark(space))):
+        is_calm = not any(map(policy.is_in_haste, watch.states.values()))
+        if is_calm and watch.told != space and (watch.told is None or is_news(watch.told, space, disk.mark(space))):
             watch.told = space
             watch.monitor.nudge()
 
@@ -205,7 +215,8 @@ class Guard:
                     self._errand((disk.device, gauge), partial(self._reclaim, watch, gauge, action, since, has_reserve))
                 case Pause(session) if session in self._stopped:
                     self._pause(found[session], self._stopped.pop(session), disk, gauge, state)
-        if not gauge.of_inodes and abs(now.room - watch.looked_at) >= max(min(now.floor, now.room), now.floor / 8) / 4:
+        has_moved = abs(now.room - watch.looked_at) >= max(min(now.floor, now.room), now.floor / 8) / 4
+        if has_moved and not (gauge.of_inodes or policy.is_in_haste(state)):
             watch.looked_at = now.room
             self._errand((disk.device, "logs"), partial(self._prepare, watch, gauge, found, policy.room_to_trim(state)))
         if has_reserve and policy.needs_reserve(state) and self._reserve.has_most:

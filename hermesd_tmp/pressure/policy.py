@@ -19,6 +19,7 @@ FASTEST = 4e9  # bytes a second: dd from /dev/zero into the page cache reaches 1
 RATE_WINDOW, RATE_HALF_LIFE = 0.01, 1.0  # over less time, one write call looks like FASTEST
 FIRST_STOP = 0.04  # of the fall, ahead of the floor: three trials of a few ms each, and a late wake-up
 LAST_STOP = 0.014  # from a line to the stop: recorded samples were up to 8 ms apart, and a stop took effect by the next
+OVERRUNS = 2.5  # of the last stop; on a busy machine one was up to twice the one before
 TRIM_TAKES = 0.15  # at 50 MiB/s on a disk of 256 MiB, a log that no job wrote hit ENOSPC with 0.04
 LOOK_AHEAD = 0.3  # of the fall; the first reading of /proc takes 15 ms for 300 processes
 SETTLED = 0.025  # CPU time is counted at each tick of the kernel, 10 ms at the slowest
@@ -110,6 +111,8 @@ class State:
     doubt: int = 0  # so many falls earn no points, as somebody who is no job has been writing
     is_outsider: bool = False  # the last stop did not end the fall
     stops: int = 0
+    aimed_at: int = 0  # the room that the last stop was to leave
+    overrun: float = 0.0  # by how much stops have lately missed that
     stopped_at: float | None = None  # while every job is stopped
     stopped: Mapping[int, float] = field(default_factory=dict)  # with when each goes on
     released_at: float = -math.inf  # the last of those
@@ -130,6 +133,7 @@ def step(before: State, now: Sample) -> tuple[State, list[Action]]:
     if state.stopped_at is not None:
         actions += _judge(state, now, state.stopped_at, has_fallen)
     elif now.room < min(line(state), before.last.room):
+        state.aimed_at = int(min(line(state), before.last.room))
         state.stopped_at, state.stop_room = now.at, now.room
         state.alert_until, state.stops = now.at + LINGERS, state.stops + 1
         actions.append(Stop())
@@ -158,7 +162,7 @@ def line(state: State) -> float:
 
 def is_close(state: State, room: int) -> bool:
     """Whether a sample with this room has to have the jobs in it."""
-    is_near = room < CLOSE * state.last.floor + state.rate * LOOK_AHEAD
+    is_near = room - 4 * max(state.last.room - room, 0) < CLOSE * state.last.floor + state.rate * LOOK_AHEAD
     is_moving = room != state.last.room or state.last.at < state.level.at + LINGERS
     return bool(state.stopped or state.held or state.stopped_at) or (is_near and is_moving)
 
@@ -239,7 +243,7 @@ def _follow_rate(state: State, now: Sample) -> None:
 def _follow_jobs(state: State, last: Sample, now: Sample) -> None:
     records = {}
     for job, work in now.jobs.items():
-        record = state.records.get(job) or Record(now.at, now.at)
+        record = state.records.get(job) or Record(now.at, now.at, -math.inf if last.has_jobs else math.inf)
         if job in last.jobs and work.ran != last.jobs[job].ran:
             if last.at - record.ran_at >= SETTLED:
                 record = record._replace(woke_at=now.at, slept_from=record.ran_at)
@@ -275,7 +279,7 @@ def _score(state: State, fall: Fall, now: Sample) -> None:
     blamed = frozenset(writers or fall.woken if lost > 0 else ())
     is_large, is_start_seen = lost >= min(now.floor / 16, now.room / 4), fall.before is not fall.still
     if (gap := fall.before.at - state.fell_at) > LINGERS:
-        state.doubt, state.gap, state.unclaimed = 0, 0.0, 0
+        state.doubt, state.gap, state.unclaimed, state.overrun = 0, 0.0, 0, 0.0
     if not (blamed or is_start_seen) or lost < 0:
         state.unclaimed = max(state.unclaimed + lost, 0)
     elif is_large and not blamed and now.has_jobs:
@@ -315,8 +319,8 @@ def _writers(fall: Fall, now: Sample) -> dict[int, int]:
     """The jobs whose counts add up to the fall. One that wrote as fast in the standstill writes to another disk."""
     rest, took, lost = fall.before.at - fall.still.at, now.at - fall.before.at, fall.before.room - now.room
     written, allocated, lately = {}, {}, {}
-    for job in now.jobs.keys() & fall.before.jobs.keys():
-        before, work = fall.before.jobs[job], now.jobs[job]
+    for job, work in now.jobs.items() if fall.before.has_jobs else ():
+        before = fall.before.jobs.get(job, Work(0, 0))
         earlier, since = before.written - fall.still.jobs.get(job, before).written, work.written - before.written
         written[job] = since if since * rest >= 2 * earlier * took else 0
         if work.allocated is not None:
@@ -344,7 +348,9 @@ def _judge(state: State, now: Sample, since: float, has_fallen: bool) -> list[Ac
     if state.fall:
         _score(state, state.fall, now)
         state.still = now
-    limits = {job: _limit(state, job) for job in state.blamed.intersection(_guilty(state))}
+    state.overrun = max(state.aimed_at - now.room, state.overrun * 3 / 4)
+    points = 1 if now.room < min(OVERRUNS * state.overrun, SOONEST * now.floor) else POINTS  # no room for more trials
+    limits = {job: _limit(state, job) for job in state.blamed.intersection(_guilty(state, points))}
     limits = {job: limit for job, limit in limits.items() if now.room < limit * 9 / 8}  # the rate has decayed since
     if limits:
         _clear(state, but={*_guilty(state), *state.held})
@@ -374,10 +380,10 @@ def _clear(state: State, but: Collection[int] = ()) -> None:
     state.records = {job: it if job in but else it._replace(points=0, taken=0) for job, it in state.records.items()}
 
 
-def _guilty(state: State) -> list[int]:
-    suspected = {job: it for job, it in state.records.items() if it.points > 1 and job not in state.held}
+def _guilty(state: State, points: int = POINTS) -> list[int]:
+    suspected = {job: it for job, it in state.records.items() if it.points >= min(points, 2) and job not in state.held}
     least = max([min(TRIFLE, state.last.floor / MINOR), *(it.taken / MINOR for it in suspected.values())])
-    return [job for job, it in suspected.items() if it.points >= POINTS and it.taken >= least]
+    return [job for job, it in suspected.items() if it.points >= points and it.taken >= least]
 
 
 def _limit(state: State, job: int) -> int:
@@ -386,4 +392,5 @@ def _limit(state: State, job: int) -> int:
     taken = (
         state.records[job].taken + state.unclaimed + (max(state.fall.before.room - now.room, 0) if state.fall else 0)
     )
-    return int(max(min(now.floor, taken / 3), min(state.rate * LAST_STOP, SOONEST * now.floor)))
+    margin = max(state.rate * LAST_STOP, OVERRUNS * state.overrun)
+    return int(max(min(now.floor, taken / 3), min(margin, SOONEST * now.floor)))
