@@ -105,6 +105,24 @@ def test_a_process_that_has_not_reached_its_stop_does_not_count_as_resumed(world
     assert not process.find(parent.pid).is_stopped and not signals.has_gone_on(parent.pid)
 
 
+def test_a_job_in_a_trial_goes_on_at_once_if_the_daemon_is_killed(small_disk):
+    world, die = small_disk, "jobs.go_on = lambda stopped: stopped and os.kill(os.getpid(), 9)"
+    world.fill_to(60 * MIB)
+    prelude = f"from hermesd_tmp.pressure import jobs, pauses; pauses.SENTINEL_WAITS = 600; {die}"
+    world.serve(env={"TEST_PRELUDE": prelude})
+    quiet = world.spawn("sleep", "600", env={"TMPDIR": str(world.cache)})
+    writer = start(world)
+    assert world.daemon.wait(60) == -signal.SIGKILL and writer.wait(60) == 1 and not is_stopped(quiet.pid)
+
+
+@pytest.mark.parametrize("setting", [{"min_free": "off"}, {"runaway": "warn"}, {"mode": "watch"}])
+def test_a_setting_that_pauses_nobody_lets_a_paused_job_go_on(tight, setting):
+    writer = start(tight)
+    tight.logged("is paused")
+    tight.configure(**setting)
+    assert writer.wait(60) == 1 and tight.logged("goes on, as")
+
+
 REFUSING = """
 from hermesd_tmp.state.jobs import JobFile
 JobFile.write = lambda *arguments, real=JobFile.write: (os.stat("may_write"), real(*arguments))
@@ -124,7 +142,7 @@ def test_a_record_that_could_not_be_written_is_written_later(small_disk):
     world.write(world.top / "may_write")
     on_record(world, "data.bin")
     world.end(world.daemon)
-    assert world.json("status")["paused"][0]["pid"] == writer.pid
+    assert world.json("status")["paused"][0]["pid"] == writer.pid and "no daemon runs" in world.cli("status").stderr
 
 
 def test_hermes_is_still_known_after_a_restart(tight):
@@ -149,4 +167,4 @@ def test_a_low_spell_is_in_the_history_with_its_cause_and_its_end(small_disk):
     world.stop()
     [spell] = world.json("history")["incidents"]
     assert (spell["kind"], spell["dry_run"]) == ("low", False) and spell["until"] > spell["time"]
-    assert str(world.home) in spell["cause"] and spell["end"].startswith("there is room again")
+    assert str(world.home) in spell["cause"] and spell["end"].startswith("it is over the mark again")

@@ -82,10 +82,12 @@ def test_no_job_is_paused_for_what_somebody_else_writes():
     assert wrong <= len(SEEDS) // 300
 
 
-@pytest.mark.parametrize("count", [2, 5, 12])
-def test_jobs_that_fill_it_together_are_all_paused(count):
-    crowd = [Program(40 * MIB / count) for _ in range(count)]
-    simulate(1, crowd, 60 * MIB, 10 * MIB)
+@pytest.mark.parametrize(
+    ("count", "sleep", "floor"), [(2, 0.02, 5), (4, 0.02, 5), (4, 0.1, 5), (8, 0.02, 10), (12, 1, 10)]
+)
+def test_jobs_that_fill_it_together_are_all_paused(count, sleep, floor):
+    crowd = [Program(1e9, MIB, sleep, wakes_at=sleep * number / count) for number in range(count)]
+    simulate(1, crowd, 12 * floor * MIB, floor * MIB)
     assert all(each.is_paused for each in crowd)
 
 

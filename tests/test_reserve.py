@@ -54,6 +54,11 @@ def test_it_is_not_taken_from_a_disk_that_it_would_bring_near_its_mark(disk):
     until(lambda: held(disk) > 9 * MIB)
 
 
+def test_one_that_could_never_be_taken_is_off_and_says_so(disk):
+    disk.configure(reserve="10G")
+    assert "more than this disk can spare" in disk.serve().status({})["reserve"]["off"]
+
+
 def test_on_btrfs_it_is_off_and_says_so(world):
     world.small_disk("btrfs", world.home, megabytes=256)
     assert "btrfs" in world.serve().status({})["reserve"]["off"] and held(world) == 0

@@ -125,7 +125,11 @@ def _spelt(settings: Settings) -> dict[str, str]:
     spelt = {key: spell_duration(getattr(settings, key)) for key in ("max_age", "interval", "undo", "min_idle")}
     spelt["min_free"] = marks[0] if len(marks) == 1 else f"min({','.join(marks)})"
     spelt |= {key: size(getattr(settings, key)) for key in ("max_size", "log_tail")}
-    spelt |= {key: getattr(settings, key) for key in ("age_by", "leaks", "runaway")}
+    spelt |= {key: getattr(settings, key) for key in ("age_by", "leaks", "runaway", "mode")}
+    spelt["reserve"] = "auto" if settings.reserve is None else size(settings.reserve)
+    spelt["foreground_wait"] = (
+        "off" if settings.foreground_wait == math.inf else spell_duration(settings.foreground_wait)
+    )
     spelt |= {"cache_dir": settings.cache_dir} if settings.cache_dir else {}
     spelt["manage"] = "+".join(settings.manage) or "none"
     globs = {rule.glob: rule.depth for rules in settings.shared_folders.lists for rule in rules if rule.glob}

@@ -189,7 +189,7 @@ def _resume(result: Json) -> str:
 
 
 def _stop(result: Json) -> str:
-    lines = [f"Ended pid {row['pid']} ({row['command']}); {row['path']} stays." for row in result["stopped"]]
+    lines = [f"Ended pid {row['pid']} ({row['command']}). No file was removed." for row in result["stopped"]]
     return "\n".join(map(printable, lines)) or "Nothing is paused."
 
 

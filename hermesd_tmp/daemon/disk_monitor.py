@@ -268,7 +268,7 @@ class DiskMonitor:
     def _all_clear(self, space: Space) -> None:
         alerts, self.alerts, self._fall = self.alerts, {}, None
         self._announced, self._worst, self._after_relief, self._outcome = None, None, None, Outcome()
-        self._end_spell(f"there is room again: {format_size(space.free)} free")
+        self._end_spell(f"it is over the mark again, with {format_size(space.free)} free")
         self._announcer.end(escape(self._disk.path), space.free)
         for number, (home, alert) in enumerate(alerts.items()):
             message = f"The disk under {shown(self._disk.path)} has room again: {format_size(space.free)} free"

@@ -1,4 +1,4 @@
-"""A small process that outlives this one, to run a command if this one or its whole process group is killed."""
+"""A small process that outlives this one and its process group, to let stopped processes go on."""
 
 import contextlib
 import os
@@ -9,12 +9,18 @@ from collections.abc import Sequence
 class Sentinel:
     def __init__(self, command: Sequence[str], delay: int) -> None:
         # It reads until our end of the pipe is gone.
-        script = f'while read -r line; do last=$line; done; [ "$last" ] && sleep {delay} && exec "$@" $last'
+        script = (
+            'while IFS="|" read -r one two; do pids=$one last=$two; done; [ "$pids" ] && kill -CONT $pids 2>/dev/null; '
+            f'[ "$last" ] && sleep {delay} && exec "$@" $last'
+        )
         self._argv = ["/bin/sh", "-c", script, "hermesd-tmp-guard", *command]
         self._process: subprocess.Popen[bytes] | None = None
 
-    def post(self, arguments: Sequence[str]) -> None:
-        """These words follow the command from now on; with none, it is not run. Only the first call has to fork."""
+    def post(self, arguments: Sequence[str], pids: Sequence[int]) -> None:
+        """These words follow the command from now on; with none, it is not run. The pids get SIGCONT without delay.
+
+        Only the first call has to fork.
+        """
         for _ in range(2):
             with contextlib.suppress(OSError):
                 if self._process is None:
@@ -23,7 +29,7 @@ class Sentinel:
                     )
                 assert self._process.stdin
                 os.set_blocking(self._process.stdin.fileno(), False)
-                line = " ".join(arguments).encode() + b"\n"
+                line = f"{' '.join(map(str, pids))}|{' '.join(arguments)}\n".encode()
                 if self._process.stdin.write(line) == len(line):
                     return
             self.dismiss()  # it has died, or does not read

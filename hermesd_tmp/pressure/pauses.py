@@ -166,7 +166,7 @@ class Pauses:
         return [each for each in self.current if each.device == device]
 
     def problems(self) -> list[Problem]:
-        return [_problem(row) for row in self.rows()]
+        return [_problem(row, self._top.runtime.is_daemon) for row in self.rows()]
 
     def _now(self) -> float:
         return self._top.runtime.clock()
@@ -190,6 +190,8 @@ class Pauses:
             return "the settings no longer pause jobs", False
         self._top.reach.check(paused.place)
         space = disk.space_at(paused.place)
+        if not any(any(marks(space, home.settings.min_free)) for home in self._homes.discover()):
+            return "min_free is off", False
         wanted = Amount(*paused.wanted) if paused.wanted else marks(space, self._top.settings.min_free)
         return None if is_short(space, wanted) else ("there is room again", False)
 
@@ -222,10 +224,10 @@ class Pauses:
         self._top.ledger.flush_incidents()
 
     def _post_sentinel(self) -> None:
-        paused = (each for each in self.stored.paused if each.until is None)
-        stopped = [*self.stored.stopped, *(identity for each in paused for identity in each.members)]
-        if self._top.runtime.is_daemon and (stopped or time.monotonic() < self._stands_by_until):
-            self._sentinel.post(stopped)
+        paused = [identity for each in self.stored.paused if each.until is None for identity in each.members]
+        pids = [pid for _, pid in sorted(map(process.age_rank, self.stored.stopped), reverse=True)]
+        if self._top.runtime.is_daemon and (paused or pids or time.monotonic() < self._stands_by_until):
+            self._sentinel.post(paused, pids)
         else:
             self._sentinel.dismiss()
 
@@ -247,7 +249,8 @@ def _left_of(paused: Paused, sessions: Collection[int]) -> set[str]:
     return newer | set(filter(process.pid_if_alive, paused.members))
 
 
-def _problem(row: dict[str, Any]) -> Problem:
+def _problem(row: dict[str, Any], has_daemon: bool = True) -> Problem:
     message = f"process {row['pid']} ({row['program'] or '?'}) is paused, because it was filling the disk with "
-    fix = f"it goes on once there is room, or now with hermesd-tmp resume {row['pid']}; "
+    how = "it goes on once there is room, or now" if has_daemon else "no daemon runs to let it go on, so do that"
+    fix = f"{how} with hermesd-tmp resume {row['pid']}; "
     return Problem("paused", printable(message + row["path"]), f"{fix}hermesd-tmp stop {row['pid']} ends it")

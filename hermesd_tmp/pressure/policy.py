@@ -18,8 +18,9 @@ BLOCK = 4096
 FASTEST = 4e9  # bytes a second: dd from /dev/zero into the page cache reaches 1 to 3 GB/s
 RATE_WINDOW, RATE_HALF_LIFE = 0.01, 1.0  # over less time, one write call looks like FASTEST
 FIRST_STOP = 0.04  # of the fall, ahead of the floor: three trials of a few ms each, and a late wake-up
-LAST_STOP = 0.014  # from a line to the stop: recorded samples were up to 8 ms apart, and a stop took effect by the next
+LAST_STOP = 0.01  # from a line to the stop: recorded samples were up to 8 ms apart
 OVERRUNS = 2.5  # of the last stop; on a busy machine one was up to twice the one before
+SLACK = 9 / 8  # the rate decays by that while the jobs are stopped
 TRIM_TAKES = 0.15  # at 50 MiB/s on a disk of 256 MiB, a log that no job wrote hit ENOSPC with 0.04
 LOOK_AHEAD = 0.3  # of the fall; the first reading of /proc takes 15 ms for 300 processes
 SETTLED = 0.025  # CPU time is counted at each tick of the kernel, 10 ms at the slowest
@@ -151,13 +152,15 @@ def step(before: State, now: Sample) -> tuple[State, list[Action]]:
 def line(state: State) -> float:
     """The room at which every job is stopped next."""
     now, top = state.last, state.stop_room
-    if limits := [_limit(state, job) for job in _guilty(state) if state.records[job].ran_at > now.at - STANDSTILL]:
+    guilty = _guilty(state)
+    limits = [_limit(state, job) for job in guilty if state.records[job].ran_at > now.at - STANDSTILL]
+    if limits and set(_guilty(state, 1)) <= set(guilty):  # nobody is left to try
         return max(limits)
     if state.is_outsider:
         following = max(top / 2, now.floor if top > now.floor else 0)
     else:
         following = top - min(max((top - now.floor) / 4, now.floor / 8), top / 3)
-    return min(now.floor + state.rate * FIRST_STOP, following)
+    return max([min(now.floor + state.rate * FIRST_STOP, following), *limits])
 
 
 def is_close(state: State, room: int) -> bool:
@@ -349,11 +352,11 @@ def _judge(state: State, now: Sample, since: float, has_fallen: bool) -> list[Ac
         _score(state, state.fall, now)
         state.still = now
     state.overrun = max(state.aimed_at - now.room, state.overrun * 3 / 4)
-    points = 1 if now.room < min(OVERRUNS * state.overrun, SOONEST * now.floor) else POINTS  # no room for more trials
-    limits = {job: _limit(state, job) for job in state.blamed.intersection(_guilty(state, points))}
-    limits = {job: limit for job, limit in limits.items() if now.room < limit * 9 / 8}  # the rate has decayed since
+    guilty = _guilty(state, 1 if now.room < _margin(state) * SLACK else POINTS)  # or no room is left for trials
+    limits = {job: _limit(state, job) for job in guilty if state.blamed.intersection(guilty)}
+    limits = {job: limit for job, limit in limits.items() if now.room < limit * SLACK}
     if limits:
-        _clear(state, but={*_guilty(state), *state.held})
+        _clear(state, but={*_guilty(state, 1), *state.held})
     state.held = {**state.held, **{job: limit + now.floor // 2 for job, limit in limits.items()}}
     state.stopped_at, state.stop_room, state.is_outsider = None, now.room, False
     state.stopped = _trials(state, now, since)
@@ -387,10 +390,15 @@ def _guilty(state: State, points: int = POINTS) -> list[int]:
 
 
 def _limit(state: State, job: int) -> int:
-    """The floor; but a job that began under it may take three quarters of what it found."""
-    now = state.last
-    taken = (
-        state.records[job].taken + state.unclaimed + (max(state.fall.before.room - now.room, 0) if state.fall else 0)
-    )
-    margin = max(state.rate * LAST_STOP, OVERRUNS * state.overrun)
-    return int(max(min(now.floor, taken / 3), min(margin, SOONEST * now.floor)))
+    """The floor; but jobs that began under it may take three quarters of what they found."""
+    now, suspected = state.last, {job, *_guilty(state, 1), *state.held} & state.records.keys()
+    taken = sum(state.records[each].taken for each in suspected) + state.unclaimed
+    taken += max(state.fall.before.room - now.room, 0) if state.fall else 0
+    return int(max(min(now.floor, taken / 3), min(state.rate * LAST_STOP, SOONEST * now.floor), _margin(state)))
+
+
+def _margin(state: State) -> float:
+    """What a trial of each suspect could take."""
+    count, floor = len(_guilty(state, 1)), state.last.floor
+    trial = max(state.overrun, min(floor / 8, state.last.room / 3) if count > 2 else 0)
+    return min(OVERRUNS * trial * max(count, 1), SOONEST * floor)

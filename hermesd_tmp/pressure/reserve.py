@@ -87,17 +87,19 @@ class Reserve:
 
     def _plan(self, space: Space) -> Plan:
         settings, kind = self._top.settings, mounts.mount_at(self._top.path).type
-        floor = floors(space, marks(space, settings.min_free)).bytes
+        floor = floors(space, mark := marks(space, settings.min_free)).bytes
+        size = settings.reserve or floor
         reasons = {
             "reserve is off": settings.reserve == 0,
             "mode is watch": settings.mode == "watch",
             "min_free is off": not floor,
+            "reserve is more than this disk can spare": bool(settings.reserve)
+            and size + mark.bytes * RECOVERY > space.total,
             f"on {kind}, deleting a file may free no room": kind not in _REAL_ROOM,
             "under a quota, deleting a file may free no room": space.is_quota,
         }
         if why_off := next((why for why, applies in reasons.items() if applies), None):
             return Plan({}, why_off)
-        size = settings.reserve or floor
         kept = size * 4 // 9
         count = min(max(kept // _ENOUGH, 2), 4)
         piece = max(min(kept // count, 2 * _ENOUGH), 1)

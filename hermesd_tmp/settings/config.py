@@ -83,6 +83,8 @@ def _reserve(text: str) -> int | None:
 
 
 def _foreground_wait(text: str) -> float:
+    if text.isdecimal() and int(text):
+        raise _refuse(text, "has no unit", f"write {text}s")
     return math.inf if text.lower() in _OFF else parse_duration(text)
 
 

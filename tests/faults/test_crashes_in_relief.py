@@ -19,7 +19,7 @@ pauses.SENTINEL_WAITS = 2
 points = itertools.count()
 def mortal(call):
     def wrapped(*arguments):
-        is_step = bool(arguments[1])
+        is_step = any(arguments[1:])
         is_step and next(points) == {point} and os.kill(os.getpid(), 9)
         result = call(*arguments)
         is_step and next(points) == {point} and os.kill(os.getpid(), 9)
