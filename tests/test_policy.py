@@ -83,7 +83,7 @@ def test_no_job_is_paused_for_what_somebody_else_writes():
 
 
 @pytest.mark.parametrize(
-    ("count", "sleep", "floor"), [(2, 0.02, 5), (4, 0.02, 5), (4, 0.1, 5), (8, 0.02, 10), (12, 1, 10)]
+    ("count", "sleep", "floor"), [(2, 0.02, 5), (4, 0.02, 5), (4, 0.1, 5), (8, 0.02, 10), (12, 0.3, 5)]
 )
 def test_jobs_that_fill_it_together_are_all_paused(count, sleep, floor):
     crowd = [Program(1e9, MIB, sleep, wakes_at=sleep * number / count) for number in range(count)]

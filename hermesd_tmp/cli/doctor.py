@@ -106,7 +106,8 @@ def _config(current: Current) -> Iterator[Finding]:
         yield Finding("fail", "config", f"{problem.message}. Nothing is removed meanwhile", problem.hint)
     else:
         age, interval = format_duration(current.settings.max_age), format_duration(current.settings.interval)
-        yield Finding("ok", "config", f"what is idle for {age} goes; sweeps are {interval} apart")
+        fate = "is only listed in history, as mode is watch" if current.settings.mode == "watch" else "goes"
+        yield Finding("ok", "config", f"what is idle for {age} {fate}; sweeps are {interval} apart")
     yield Finding("ok", "settings", ", ".join(f"{key}={value}" for key, value in _spelt(current.settings).items()))
     for message, fix in current.warnings:
         yield Finding("warn", "config", message, fix)

@@ -13,19 +13,19 @@ from typing import NamedTuple
 
 from hermesd_tmp.rules.units import MIB
 
-# Times are in seconds. tests/bench/runaways.py measures those that are about the machine.
+# Times are in seconds. Figures are from two cores, most from samples that tests/bench/record.py wrote.
 BLOCK = 4096
-FASTEST = 4e9  # bytes a second: dd from /dev/zero into the page cache reaches 1 to 3 GB/s
+FASTEST = 4e9  # bytes a second: dd from /dev/zero into the page cache reached 3.6 GB/s
 RATE_WINDOW, RATE_HALF_LIFE = 0.01, 1.0  # over less time, one write call looks like FASTEST
 FIRST_STOP = 0.04  # of the fall, ahead of the floor: three trials of a few ms each, and a late wake-up
 LAST_STOP = 0.01  # from a line to the stop: recorded samples were up to 8 ms apart
-OVERRUNS = 2.5  # of the last stop; on a busy machine one was up to twice the one before
-SLACK = 9 / 8  # the rate decays by that while the jobs are stopped
+OVERRUNS = 2.5  # with less, the last trial of a maker of empty files used up the inodes
+SLACK = 9 / 8  # the rate decays by a twentieth or more while the jobs are stopped
 TRIM_TAKES = 0.15  # at 50 MiB/s on a disk of 256 MiB, a log that no job wrote hit ENOSPC with 0.04
-LOOK_AHEAD = 0.3  # of the fall; the first reading of /proc takes 15 ms for 300 processes
+LOOK_AHEAD = 0.3  # of the fall; the first reading of /proc took 8 ms for 140 processes
 SETTLED = 0.025  # CPU time is counted at each tick of the kernel, 10 ms at the slowest
-STANDSTILL = 0.07  # longer than the gaps of a shell loop around cp, which reach 40 ms with all cores busy
-LEAD = 0.03  # from a job's waking to its first write: a fork and an exec take up to 20 ms with all cores busy
+STANDSTILL = 0.07  # longer than the gaps of a shell loop, at two forks a turn
+LEAD = 0.03  # from a job's waking to its first write: a fork and an exec took up to 17 ms at a load of 5
 TRIAL, ALL_TRIALS = 0.05, 0.2  # longer than LEAD; the second bounds the wait of the last job
 LONGEST_STOP = 0.4  # of all jobs, where the room never comes to rest
 FALL_ENDS = 2.0  # a program that has met ENOSPC has given up by then, or never will
@@ -33,7 +33,7 @@ LINGERS = 5.0  # after a change, polls stay close for this long
 FASTEST_POLL, CLOSE_POLL, IDLE_POLL, SLOWEST_POLL = 0.001, 0.01, 0.1, 15.0
 RESTS_AFTER, RESTING_POLL = 8.0, 0.5  # waking up takes 130 µs of CPU time, so ten polls a second are over the budget
 AHEAD = 16  # XFS gave a growing file 32 MiB at a stroke, after 4 MiB of writes
-# These are set by the simulated disk of tests/test_policy.py, which pauses bystanders without them.
+# These keep bystanders from being paused, which tests/test_policy.py counts on a simulated disk.
 POINTS = 3  # make a job guilty
 TRIFLE, MINOR = 4 * MIB, 3  # unless it has taken less than this, or than this part of the floor or of another's share
 GAPS, LONGEST_GAP = 2, 1.5  # a writer in bursts shows itself within so many of its gaps
