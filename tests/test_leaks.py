@@ -2,6 +2,7 @@
 
 import os
 import random
+import select
 import shutil
 import string
 import subprocess
@@ -61,12 +62,13 @@ def evicted(world):
 
 @pytest.mark.parametrize("kind", ["tmpfs", "ext4", "btrfs", "xfs"])
 def test_the_disk_never_fills_and_the_oldest_go(world, kind):
-    world.small_disk(kind, world.home, megabytes=512)
+    world.small_disk(kind, world.home, megabytes=256, inodes=20_000)
+    world.mkdir(world.cache)
     world.floor = shutil.disk_usage(world.home).total // 100
     world.write("notes", bytes(2 * MIB))
     world.fill_to(60 * MIB)
     world.serve()
-    leak(world, "files", 60, world.floor // 4)
+    leak(world, "files", 90, world.floor // 3)
     gone = evicted(world)
     assert len(gone) > 10 and gone == [(f".{rest(number)}-00000000.so", "leak") for number in range(len(gone))]
     assert "notes" in world.names() and "one of a leak" in world.cli("explain", gone[0][0]).stdout
@@ -101,12 +103,14 @@ def test_what_was_born_in_the_life_of_a_stopped_job_stays(small_disk):
     world, loop = small_disk, f"while read n; do head -c {SIZE} /dev/zero > $(mktemp); echo; done"
     serve_near_the_floor(world)
     job = world.spawn("sh", "-c", loop, env={"TMPDIR": str(world.cache)}, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-    for _ in range(21):
+    count = 0
+    while world.free() >= world.floor and "is paused" not in world.log():
         os.write(job.stdin.fileno(), b"\n")
-        job.stdout.readline()
+        until(lambda: select.select([job.stdout], [], [], 0)[0] or "is paused" in world.log())
+        count += "is paused" not in world.log() and len(os.read(job.stdout.fileno(), 1))
         world.advance(0.3)
     behind_relief(world)
-    assert world.free() < world.floor and len(world.names()) == 21
+    assert len(world.names()) >= count > 9 and evicted(world) == []
 
 
 def test_a_leak_of_inodes(world):

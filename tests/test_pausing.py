@@ -124,7 +124,7 @@ def test_but_not_one_that_writes_as_fast_to_another_disk(tight):
 def test_writers_that_fill_it_together(tight, count, gap):
     argv = [tight.program[0], "-c", WRITER.replace("0.005", gap)]
     crowd = [start(tight, tight.cache / f"part{number}", 330 // count, argv) for number in range(count)]
-    until(lambda: len(tight.client.status({})["paused"]) == count and all(is_stopped(each.pid) for each in crowd))
+    until(lambda: "is paused" in tight.log() and all(is_stopped(each.pid) for each in crowd))
     (tight.home / "download").unlink()
     assert [each.wait() for each in crowd] == [0] * count
 
@@ -158,7 +158,7 @@ def test_a_stop_that_relief_makes_needless_is_only_a_delay(small_disk):
     world.write("hermes_idle", bytes(50 * MIB), hours=30)
     world.fill_to(60 * MIB)
     late = "import hermesd_tmp.pressure.reclaim as reclaim; reclaim._PATIENCE = 30"
-    world.serve(env={"TEST_PRELUDE": SLOWED.format(call="Relief.for_pressure", seconds=1) + late})
+    world.serve(env={"TEST_PRELUDE": SLOWED.format(call="Relief.for_pressure", seconds=4) + late})
     writer = start(world)
     assert writer.wait(60) == 0 and "hermes_idle" not in world.names()
     assert f"Process {writer.pid} " in world.logged("was stopped for a moment")

@@ -91,6 +91,12 @@ def test_jobs_that_fill_it_together_are_all_paused(count, sleep, floor):
     assert all(each.is_paused for each in crowd)
 
 
+def test_somebody_else_s_large_allocation_does_not_make_a_slow_job_look_fast():
+    job = Program(1e9, MIB, 0.15, total=8 * MIB, wakes_at=0.25)
+    simulate(1, [job, Program(2e11, total=175 * MIB, is_job=False, wakes_at=0.2)], 200 * MIB, 10 * MIB)
+    assert job.written == job.total and not job.is_paused
+
+
 @pytest.mark.parametrize(("size", "is_paused"), [(3, False), (20, False), (39, True)])
 def test_under_the_floor_a_job_may_take_most_of_what_it_finds(size, is_paused):
     job = Program(50 * MIB, total=size * MIB, wakes_at=0.5)

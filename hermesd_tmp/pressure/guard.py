@@ -52,6 +52,7 @@ class _Watch:
     delay: float = 0.0
     at_rest: object = None  # its reading, while it is
     told: Space | None = None  # to the monitor
+    giving_until: float = 0.0  # the reserve may show until then
     looked_at: int = 0  # the room, when the logs were last read
 
 
@@ -179,7 +180,7 @@ class Guard:
                 continue
             if (is_close := bool(state and policy.is_close(state, room))) and work is None:
                 work = {session: job.work(disk) for session, job in find().items()}
-            is_reclaiming = (disk.device, gauge) in self._errands
+            is_reclaiming = (disk.device, gauge) in self._errands or time.monotonic() < watch.giving_until
             sample = Sample(time.monotonic(), room, floor, (is_close and work) or {}, is_close, is_reclaiming)
             before = state or policy.start(sample)
             state, actions = policy.step(policy.alerted(before, sample.at) if is_alerted else before, sample)
@@ -207,7 +208,8 @@ class Guard:
         actions: list[policy.Action],
     ) -> None:
         disk, state = watch.disk, watch.states[gauge]
-        now, has_reserve = state.last, disk.device == orders.home_device
+        now, is_home = state.last, disk.device == orders.home_device
+        has_reserve = is_home and not gauge.of_inodes  # the most of it is one file
         for action in actions:
             match action:
                 case Reclaim():
@@ -220,8 +222,9 @@ class Guard:
             watch.looked_at = now.room
             self._errand((disk.device, "logs"), partial(self._prepare, watch, gauge, found, policy.room_to_trim(state)))
         if has_reserve and policy.needs_reserve(state) and self._reserve.has_most:
+            watch.giving_until = now.at + policy.TRIAL
             self._errand("reserve", self._reserve.give_most)
-        if has_reserve and now.room < now.floor and before.last.at <= state.level.at + policy.FALL_ENDS < now.at:
+        if is_home and now.room < now.floor and before.last.at <= state.level.at + policy.FALL_ENDS < now.at:
             self._errand("reserve", self._reserve.give_after_fall)
         for session in [session for session, wanted in before.held.items() if now.room >= wanted and session in found]:
             self._mention(found[session], partial(telling.delay, disk=disk, gauge=gauge, taken=now.floor))

@@ -91,6 +91,10 @@ class Fall(NamedTuple):
     before: Sample  # the last
     woken: frozenset[int] = frozenset()
     risen: int = 0  # on the way
+    given: int = 0  # by the guard, which says nothing of any job
+
+    def lost(self, now: Sample) -> int:
+        return self.before.room + self.given - now.room
 
 
 @dataclass(slots=True)
@@ -102,6 +106,7 @@ class State:
     stop_room: int  # at the last stop, or the most since
     rate: float = 0.0  # the highest lately
     peak: float = 0.0  # since the last fall
+    job_rate: float = 0.0  # in the last fall that was a job's: somebody else's says nothing of its speed
     alert_until: float = 0.0
     fall: Fall | None = None
     fell_at: float = -math.inf  # the end of the last large one
@@ -260,7 +265,8 @@ def _follow_room(state: State, last: Sample, now: Sample) -> bool:
     change = now.room - state.level.room
     if has_moved := abs(change) >= max(min(state.rate * STANDSTILL / 4, now.room / 16), BLOCK):
         begun = state.fall or Fall(state.still, last)
-        state.level, state.fall = now, begun._replace(risen=begun.risen + max(change, 0))
+        risen, given = (0, max(change, 0)) if now.is_reclaiming or last.is_reclaiming else (max(change, 0), 0)
+        state.level, state.fall = now, begun._replace(risen=begun.risen + risen, given=begun.given + given)
     if now.room > state.stop_room + now.floor / 2:
         state.stop_room, state.is_outsider = now.room, False
     if state.fall and not state.fall.before.has_jobs:  # it counts from here
@@ -277,7 +283,7 @@ def _follow_room(state: State, last: Sample, now: Sample) -> bool:
 
 
 def _score(state: State, fall: Fall, now: Sample) -> None:
-    lost, records, state.fall = fall.before.room - now.room, dict(state.records), None
+    lost, records, state.fall = fall.lost(now), dict(state.records), None
     writers = _writers(fall, now) if lost > 0 else {}
     blamed = frozenset(writers or fall.woken if lost > 0 else ())
     is_large, is_start_seen = lost >= min(now.floor / 16, now.room / 4), fall.before is not fall.still
@@ -290,8 +296,9 @@ def _score(state: State, fall: Fall, now: Sample) -> None:
     elif is_large and state.doubt:
         is_prompt = abs(fall.before.at - state.released_at) < LEAD / 2
         state.doubt, blamed = max(state.doubt - 1 - bool(writers) - 2 * is_prompt, 0), frozenset()
-    if is_large and not state.stopped:  # one large allocation says nothing of the next writer's speed
-        state.rate, state.peak = min(state.rate, 4 * state.peak), 0.0
+    if is_large and blamed:  # a trial is shorter than RATE_WINDOW
+        state.job_rate = min(state.rate, 4 * state.peak)
+    state.peak = 0.0
     if is_large:
         is_natural = state.released_at < state.fell_at or not blamed
         state.gap = max(gap, state.gap * 3 / 4) if is_natural and gap < LONGEST_GAP else state.gap
@@ -320,7 +327,7 @@ def _woken(state: State, fall: Fall) -> frozenset[int]:
 
 def _writers(fall: Fall, now: Sample) -> dict[int, int]:
     """The jobs whose counts add up to the fall. One that wrote as fast in the standstill writes to another disk."""
-    rest, took, lost = fall.before.at - fall.still.at, now.at - fall.before.at, fall.before.room - now.room
+    rest, took, lost = fall.before.at - fall.still.at, now.at - fall.before.at, fall.lost(now)
     written, allocated, lately = {}, {}, {}
     for job, work in now.jobs.items() if fall.before.has_jobs else ():
         before = fall.before.jobs.get(job, Work(0, 0))
@@ -351,7 +358,8 @@ def _judge(state: State, now: Sample, since: float, has_fallen: bool) -> list[Ac
     if state.fall:
         _score(state, state.fall, now)
         state.still = now
-    state.overrun = max(state.aimed_at - now.room, state.overrun * 3 / 4)
+    if state.blamed:
+        state.overrun = max(state.aimed_at - now.room, state.overrun * 3 / 4)
     guilty = _guilty(state, 1 if now.room < _margin(state) * SLACK else POINTS)  # or no room is left for trials
     limits = {job: _limit(state, job) for job in guilty if state.blamed.intersection(guilty)}
     limits = {job: limit for job, limit in limits.items() if now.room < limit * SLACK}
@@ -393,8 +401,8 @@ def _limit(state: State, job: int) -> int:
     """The floor; but jobs that began under it may take three quarters of what they found."""
     now, suspected = state.last, {job, *_guilty(state, 1), *state.held} & state.records.keys()
     taken = sum(state.records[each].taken for each in suspected) + state.unclaimed
-    taken += max(state.fall.before.room - now.room, 0) if state.fall else 0
-    return int(max(min(now.floor, taken / 3), min(state.rate * LAST_STOP, SOONEST * now.floor), _margin(state)))
+    taken += max(state.fall.lost(now), 0) if state.fall else 0
+    return int(max(min(now.floor, taken / 3), min(state.job_rate * LAST_STOP, SOONEST * now.floor), _margin(state)))
 
 
 def _margin(state: State) -> float:
