@@ -365,7 +365,7 @@ def _judge(state: State, now: Sample, since: float, has_fallen: bool) -> list[Ac
     limits = {job: limit for job, limit in limits.items() if now.room < limit * SLACK}
     if limits:
         _clear(state, but={*_guilty(state, 1), *state.held})
-    state.held = {**state.held, **{job: limit + now.floor // 2 for job, limit in limits.items()}}
+    state.held = {**state.held, **{job: limit + len(limits) * now.floor // 2 for job, limit in limits.items()}}
     state.stopped_at, state.stop_room, state.is_outsider = None, now.room, False
     state.stopped = _trials(state, now, since)
     state.released_at = max(state.stopped.values(), default=now.at)
