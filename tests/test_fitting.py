@@ -149,9 +149,9 @@ def test_ordinary_work_gives_the_same_with_the_daemon_as_without(world, expected
 
 
 @pytest.mark.parametrize("line", ["cat $0 $0 >> run.log", "for n in $(seq 40); do head -c 5M $0 >> run.log; done"])
-def test_a_fast_log_that_ends_just_over_the_floor_keeps_every_byte(world, line):
+def test_a_fast_log_that_ends_near_the_floor_keeps_every_byte(world, line):
     source = world.write(world.top / "source", b"x" * (100 * MIB))
-    env = disk_with(world, 1024, 236)
+    env = disk_with(world, 1024, 252)
     world.run("sh", "-ec", line, source, cwd=world.cache, env=env)
     world.logged("under the mark")
     world.client.list()  # behind relief, on the worker

@@ -102,7 +102,15 @@ def test_a_reader_neither_hides_a_writer_nor_counts_as_one(world, opening, is_se
 def test_of_a_log_and_data_from_one_writer_the_data_is_named(tight):
     event = tight.events()
     script = '"$0" -c "$1" 320 | tee data.jsonl run.log >/dev/null'
-    tight.spawn("sh", "-c", script, tight.program[0], WRITER, cwd=tight.cache, env={"TMPDIR": str(tight.cache)})
+    tight.spawn(
+        "sh",
+        "-c",
+        script,
+        tight.program[0],
+        WRITER.replace("0.005", "0.015"),
+        cwd=tight.cache,
+        env={"TMPDIR": str(tight.cache)},
+    )
     assert event("job.paused")["path"] == str(tight.cache / "data.jsonl")
 
 

@@ -116,7 +116,9 @@ def test_on_recorded_samples_only_the_writer_is_paused_and_in_time(name):
             after, actions = policy.step(state, sample)
             assert before in (None, state)
             state = after
-            paused += [(each.job == max(found), MIB < room < 3.5 * floor) for each in actions if isinstance(each, Pause)]
+            paused += [
+                (each.job == max(found), MIB < room < 3.5 * floor) for each in actions if isinstance(each, Pause)
+            ]
     assert paused == [(True, True)] * 3
 
 

@@ -32,7 +32,7 @@ class Growth:
 
     def causes(self, disk: Disk, room: int, floor: int) -> list[Log]:
         """Takes a reading. Returns the logs that have taken most of what went since an earlier one, largest first."""
-        logs, span = live_logs(disk), max(min(floor, room) / 2, floor / 16)
+        logs, span = live_logs(disk), floor / 2
         readings = [each for each in self._readings if each[0] > room]
         earlier = next((each for each in reversed(readings) if each[0] - room >= span), None)
         if not readings or readings[-1][0] - room >= span / 2:

@@ -147,9 +147,12 @@ def step(before: State, now: Sample) -> tuple[State, list[Action]]:
         state.stopped = dict.fromkeys(now.jobs.keys() - state.held.keys(), math.inf)
     state.stopped = {job: until for job, until in state.stopped.items() if until > now.at}
     state.held = {job: wanted for job, wanted in state.held.items() if now.room < wanted and job in now.jobs}
+    if now.room <= now.floor / EMPTY:
+        _clear(state)
+        state.held = {}
     is_settled = now.at >= state.held_until + (2 * STANDSTILL if state.fall else 0) and state.stopped_at is None
     if state.held and is_settled and not (now.is_reclaiming or actions):
-        actions += map(Pause, state.held if now.room > now.floor / EMPTY else ())
+        actions += map(Pause, state.held)
         state.held = {}
     return state, actions
 
@@ -394,7 +397,9 @@ def _clear(state: State, but: Collection[int] = ()) -> None:
 def _guilty(state: State, points: int = POINTS) -> list[int]:
     suspected = {job: it for job, it in state.records.items() if it.points >= min(points, 2) and job not in state.held}
     least = max([min(TRIFLE, state.last.floor / MINOR), *(it.taken / MINOR for it in suspected.values())])
-    return [job for job, it in suspected.items() if it.points >= points and it.taken >= least]
+    found = [job for job, it in suspected.items() if it.points >= points and it.taken >= least]
+    # Waking at the right moment once may be chance.
+    return [job for job in found if suspected[job].points > 1 or state.last.jobs.get(job, Work(0, 0)).written >= least]
 
 
 def _limit(state: State, job: int) -> int:
