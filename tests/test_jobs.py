@@ -17,7 +17,7 @@ from hermesd_tmp.linux import process, signals
     "name", ["a pty", "a fallocate loop", "orphans", "xargs -P8", "empty files", "a deleted file", "bursts"]
 )
 def test_each_kind_of_endless_writer_is_paused_whole_and_stop_ends_it(world, name):
-    world.small_disk("ext4", world.home, megabytes=8192, inodes=60_000)
+    world.small_disk("ext4", world.home, megabytes=8192, inodes=300_000)
     world.write(seed := world.home / "seed", bytes(2 * MIB))
     world.fill_to(400 * MIB)
     work = world.mkdir("work")
