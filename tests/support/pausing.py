@@ -5,12 +5,13 @@ import subprocess
 
 from hermesd_tmp.linux import process
 
-# Numbered blocks of 256 KiB, at about 40 MiB a second. It fails at the first write that does.
+# Numbered blocks of 256 KiB, at about 20 MiB a second. It fails at the first write that does.
 WRITER = """
 import sys, time
 for number in range(int(sys.argv[1])):
     assert sys.stdout.buffer.raw.write(b"%07d\\n" % number * 32768) == 262144
     time.sleep(0.005)
+    time.sleep(0.007)  # the floor of a small disk lasts it only 60 ms
 """
 
 
