@@ -149,8 +149,9 @@ def slowly(call):
 @pytest.mark.parametrize(
     ("call", "seconds"), [("Relief.for_pressure", 0.02), ("Relief.for_pressure", 3), ("JobFile.write", 3)]
 )
-def test_no_stop_waits_for_relief_or_the_ledger(small_disk, call, seconds):
-    world = small_disk
+def test_no_stop_waits_for_relief_or_the_ledger(world, call, seconds):
+    world.small_disk("tmpfs", world.home, megabytes=512)  # its floor has room to try the second writer too
+    world.mkdir(world.cache)
     world.fill_to(60 * MIB)
     world.serve(env={"TEST_PRELUDE": SLOWED.format(call=call, seconds=seconds)})
     fast = start(world, blocks=260)
