@@ -60,7 +60,8 @@ def live_logs(disk: Disk) -> list[Log]:
             with contextlib.suppress(OSError):  # it has just gone
                 if not any(root.is_managed and root.holds(path) for root in roots):
                     continue
-                found, allocated = (found := os.lstat(path)), found.st_blocks * 512
+                found = os.lstat(path)
+                allocated = found.st_blocks * 512
                 if stat.S_ISREG(found.st_mode) and now - found.st_mtime < MINUTE:
                     gain = gain_from(found.st_size, allocated, found.st_nlink, home.settings.log_tail)
                     found_open = (process.find(file.pid) for file in opened if file.path == path)

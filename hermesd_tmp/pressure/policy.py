@@ -19,7 +19,7 @@ FASTEST = 4e9  # bytes a second: dd from /dev/zero into the page cache reached 3
 RATE_WINDOW, RATE_HALF_LIFE = 0.01, 1.0  # over less time, one write call looks like FASTEST
 FIRST_STOP = 0.04  # of the fall, ahead of the floor: three trials of a few ms each, and a late wake-up
 LAST_STOP = 0.01  # from a line to the stop: recorded samples were up to 8 ms apart
-OVERRUNS = 2.5  # with less, the last trial of a maker of empty files used up the inodes
+OVERRUNS = 2.5  # with no such margin, the last trial of a maker of empty files used up the inodes
 SLACK = 9 / 8  # the rate decays by a twentieth or more while the jobs are stopped
 TRIM_TAKES = 0.15  # at 50 MiB/s on a disk of 256 MiB, a log that no job wrote hit ENOSPC with 0.04
 LOOK_AHEAD = 0.3  # of the fall; the first reading of /proc took 8 ms for 140 processes
@@ -40,7 +40,7 @@ GAPS, LONGEST_GAP = 2, 1.5  # a writer in bursts shows itself within so many of 
 EMPTY = 64  # under this part of the floor writes have failed already, and the cause may have died of it
 # In floors.
 CLOSE = 5  # from here a job can take three and the reserve before it is paused
-SOONEST = 3  # no speed gets a job paused with more room, since work that fits would lose by that
+SOONEST = 3  # times SLACK: no job is paused with more room, since work that fits would lose by that
 
 
 class Work(NamedTuple):
@@ -138,8 +138,8 @@ def step(before: State, now: Sample) -> tuple[State, list[Action]]:
     has_fallen = _follow_room(state, before.last, now)
     if state.stopped_at is not None:
         actions += _judge(state, now, state.stopped_at, has_fallen)
-    elif now.room < min(line(state), before.last.room):
-        state.aimed_at = int(min(line(state), before.last.room))
+    elif now.room < (aim := min(line(state), before.last.room)):
+        state.aimed_at = int(aim)
         state.stopped_at, state.stop_room = now.at, now.room
         state.alert_until, state.stops = now.at + LINGERS, state.stops + 1
         actions.append(Stop())
