@@ -69,6 +69,7 @@ def test_the_advice_is_the_gentlest_prune_that_is_enough(small_disk):
     world = small_disk
     for name, hours, megabytes in (("a", 7, 2), ("b", 2, 30), ("c", 0, 30)):
         world.write(f"hermes_{name}", bytes(megabytes * MIB), hours=hours)
+    world.configure(reserve="off")
     world.serve()
     event = world.events()
     world.fill_to(2 * MIB)
@@ -94,6 +95,7 @@ def test_or_it_ends_the_writer(small_disk, is_deleted, term):
 
 def test_status_has_one_current_figure(small_disk):
     world = small_disk
+    world.configure(reserve="off")  # which would come back after so steep a fall
     client, event = world.serve(), world.events()
     world.fill_to(10 * MIB)
     event("space.low")
