@@ -118,6 +118,9 @@ class Client:
     def ping(self) -> Json:
         return self.call("ping")
 
+    def sight(self) -> Json:
+        return self.call("sight")
+
     def describe(self) -> Json:
         return self.call("describe")
 

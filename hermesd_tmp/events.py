@@ -67,6 +67,9 @@ class Topic(Enum):
         "The usual causes are files of another user, an immutable attribute and a read-only file system. What is "
         "left is tried again at every sweep.",
     )
+    ENTRY_SET_ASIDE = About(
+        "5b0e7c3f21a94d68b4c9e17fa2d8063c", WARNING, "An entry's earlier contents have another name"
+    )
     ENTRY_STUCK = About(
         "9e52c7a14b8d4306a1f6d03b7c25e894",
         WARNING,

@@ -18,6 +18,8 @@ pytest.register_assert_rewrite("support")
 from support import interpreter  # noqa: E402
 from support.world import IS_ROOT, MIB, REPO, SOAK, World  # noqa: E402
 
+from hermesd_tmp.linux import process, usage  # noqa: E402
+
 CLONE_NEWNS = 0x20000
 settings.register_profile(
     "seeded",
@@ -31,7 +33,13 @@ settings.load_profile("seeded")
 
 
 def pytest_configure():
-    """Mounts made by the tests stay in a namespace of their own, and this machine's Hermes is not read."""
+    """Mounts made by the tests stay in a namespace of their own, and this machine's Hermes is not read.
+
+    Nor do the hidden processes of whoever runs the tests count, as a desktop has them.
+    """
+    hidden = [process.read_proc(f"/proc/{pid}/comm").strip() for pid in usage.scan([], lambda: None).closed]
+    usage._ALWAYS_CLOSED += tuple(hidden)
+    os.environb[b"TEST_HIDDEN"] = b"/".join(hidden)
     os.environ["HERMES_MANAGED_DIR"] = "/nonexistent"
     if IS_ROOT:
         if ctypes.CDLL(None).unshare(CLONE_NEWNS):
@@ -51,7 +59,7 @@ def pytest_runtest_makereport():
 def program():
     """The command, in a place that the unprivileged user can read wherever the clone and its Python are."""
     with tempfile.TemporaryDirectory(prefix="ht-lib", dir="/var/tmp") as top:
-        for name in ("hermesd_tmp", "sdnotify", "yaml", "watchdog", "structlog", "dotenv", "jeepney"):
+        for name in ("hermesd_tmp", "sdnotify", "yaml", "watchdog", "structlog", "dotenv", "jeepney", "dulwich"):
             shutil.copytree(importlib.import_module(name).__path__[0], f"{top}/{name}")
         shutil.copytree(REPO / "systemd", f"{top}/systemd")
         shutil.copy(REPO / "tests/support/launch.py", top)

@@ -9,7 +9,7 @@ import subprocess
 import uuid
 
 import pytest
-from support.world import MIB, until
+from support.world import MIB, require_programs, until
 
 from hermesd_tmp.rules.fall import History
 from hermesd_tmp.rules.leaks import is_series, named_like
@@ -237,3 +237,24 @@ def test_telling_a_family_and_a_series_by_their_names(form, count):
     assert len(prefixes := set(map(family_of, names))) == 1 and "" not in prefixes
     is_alike = named_like(names[-5:])
     assert all(map(is_alike, names)) and not any(is_alike(f"{names[0][:5]}{rest}") for rest in ("v2.md", "my notes"))
+
+
+def test_clones_with_commits_all_arrive_though_the_floor_is_reached(small_disk):
+    """Each step is a command of its own, so no job's life spares them."""
+    require_programs("git")
+    world, git = small_disk, "git -c user.name=t -c user.email=t@example.invalid"
+    seed = f"head -c {SIZE} /dev/urandom > data; git add data; {git} commit -qm x"
+    world.sh(f"git init -q origin; cd origin; {seed}; git clone -q --no-local . ../probe", cwd=world.top)
+    size = int(world.sh("du -sB1 probe", cwd=world.top).split()[0])
+    world.serve()
+    until(lambda: world.client.status({})["reserve"]["bytes"])
+    world.fill_to(12 * size + world.floor * 3 // 4)
+    clone = 'cd "$(mktemp -d)"; git clone -q --no-local ~/origin .; git checkout -qb fix$$; '
+    clone += f"{git} commit -qm x --allow-empty"
+    for _ in range(12):
+        world.sh(clone, env={"TMPDIR": str(world.cache)})
+        world.advance(0.3)
+        behind_relief(world)
+    assert world.client.status({})["reserve"]["bytes"] < world.floor and evicted(world) == []
+    world.sh("for each in tmp.*; do git -C $each push -q origin HEAD; done")
+    assert len(world.sh("git -C ~/origin branch --list 'fix*'").splitlines()) == 12

@@ -193,12 +193,12 @@ def test_a_stuck_entry_gets_one_notice_and_a_line_in_doctor(world, pager):
     world.cli("pin", "hermes_pinned")
     world.serve()
     notice = pager.wait("stuck")
-    assert notice["name"] == "hermes_stuck" and f"kill {holder.pid}" in notice["message"]
+    assert notice["name"] == "hermes_stuck" and f"pid {holder.pid}" in notice["message"]
     world.stop()
     world.serve()
     world.next_sweep()
     (finding,) = [each for each in world.json("doctor")["findings"] if each["check"] == "stuck"]
-    assert "hermes_stuck/data open" in finding["message"] and f"kill {holder.pid}" in finding["fix"]
+    assert "hermes_stuck/data open" in finding["message"] and "explain hermes_stuck" in finding["fix"]
     world.cli("doctor", "--notify")
     assert pager.states() == ["stuck", "test"]
 

@@ -82,6 +82,7 @@ def test_describe_and_the_manual_know_every_method(world):
         "adopt",
         "stop",
         "make_room",
+        "sight",
         "attribute",
         "brief",
         "notify",

@@ -2,43 +2,90 @@
 
 import os
 import shutil
+import signal
+from pathlib import Path
 
 import pytest
 from support.world import MIB, require_programs
 
-COMMIT = "git -c user.name=t -c user.email=t@example.invalid commit -qm x"
-CHECKOUT = (
-    f"git init -q $1; cd $1; mkdir src; echo one > src/a; head -c 8M /dev/zero > big; git add -A; {COMMIT}; sleep 0.02"
-)
-WORKTREE = f"git init -q ~/repo; git -C ~/repo {COMMIT[4:]} --allow-empty; git -C ~/repo worktree add -q $PWD/work"
+GIT = "git -c user.name=t -c user.email=t@example.invalid -c protocol.file.allow=always"
+COMMIT = f"{GIT} commit -qm x"
+# A clone of ~/origin, with everything pushed.
+CHECKOUT = f"""
+    [ -d ~/origin ] || (git init -qb main ~/origin; cd ~/origin; mkdir src; echo one > src/a; ln -s src/a link
+        head -c 8M /dev/zero > big; git add -A; {COMMIT}; {GIT} tag -am x v1; git checkout -qb side; echo s > s
+        git add s; {COMMIT}; git checkout -q --detach main; git config uploadpack.allowFilter true)
+    target=$1; shift; git clone -qb main "$@" file://$HOME/origin "$target"; cd "$target"; sleep 0.02
+"""
+WORKTREE = "checkout ~/repo; git worktree add -q ~/.hermes/cache/terminal/work"
+SUBMODULE = f"checkout work; {GIT} submodule -q add ~/origin sub; {COMMIT}; git push -q origin HEAD:with-sub"
+NEW = f"touch b; sleep 0.02; git add b; {COMMIT}"
+PUSH = "git push -q origin HEAD:refs/heads/new"
 UNSAVED = {
     "edited": "checkout work; echo two > src/a",
+    "edited with its time put back": "checkout work; cp -p src/a ~/a; echo two > src/a; touch -r ~/a src/a",
+    "edited and assumed unchanged": "checkout work; echo two > src/a; git update-index --assume-unchanged src/a",
+    "deleted": "checkout work; rm src/a",
+    "made executable": "checkout work; chmod +x src/a",
     "untracked": "checkout work; touch src/new",
+    "ignored": "checkout work; echo .env > .git/info/exclude; touch .env",
     "one level down": "checkout work/repo; echo two > src/a",
+    "staged two levels down": "checkout work/a/b; echo two > src/a; sleep 0.02; git add -A",
+    "twenty levels down": f"checkout work{'/a' * 20}; {NEW}",
+    "under a name that is no text": f"""checkout "$(printf 'work/a\\377\\nb')"; {NEW}""",
     "staged": "checkout work; echo two > src/a; sleep 0.02; git add -A",
-    "edited before another commit": f"checkout work; echo longer > src/a; touch b; sleep 0.02; git add b; {COMMIT}",
-    "untracked before another commit": f"checkout work; touch new b; sleep 0.02; git add b; {COMMIT}",
-    "same size before another commit": f"checkout work; echo two > src/a; touch b; sleep 1.1; git add b; {COMMIT}",
-    "soft reset": f"checkout work; touch b; git add b; {COMMIT}; sleep 0.02; git reset -q --soft HEAD~",
-    "stashed": "checkout work; echo two > src/a; git -c user.name=t -c user.email=t@example.invalid stash -q",
+    "no identity": "checkout work; touch b; git add b; git -c user.useConfigOnly=true commit -qm x 2>&- || :",
+    "a failing hook": f"checkout work; ln -s /bin/false .git/hooks/commit-msg; {NEW} || :",
+    "squashed": f"checkout work; {GIT} merge -q --squash origin/side",
+    "merging": f"checkout work; {GIT} merge -q --no-ff --no-commit -s ours origin/side 2>&1",
+    "edited before another commit": f"checkout work; echo longer > src/a; {NEW}; {PUSH}",
+    "untracked before another commit": f"checkout work; touch new; {NEW}; {PUSH}",
+    "same size before another commit": f"checkout work; echo two > src/a; sleep 1.1; {NEW}; {PUSH}",
+    "soft reset": f"checkout work; {NEW}; sleep 0.02; git reset -q --soft HEAD~; git status",
+    "stashed": f"checkout work; echo two > src/a; {GIT} stash -q",
+    "not pushed": f"checkout work; {NEW}",
+    "not pushed, and packed": f"checkout work; {NEW}; git gc -q",
+    "on another branch": f"checkout work; git checkout -qb other; {NEW}; git checkout -q main",
+    "on a detached head": f"checkout work; git checkout -q --detach; {NEW}",
+    "under a tag": f"checkout work; {NEW}; {GIT} tag -am x v2; git reset -q --hard origin/main",
+    "in another worktree": f"checkout work; git worktree add -q --detach ~/other; cd ~/other; {NEW}",
+    "in a shallow clone": f"checkout work --depth 1; {NEW}",
+    "in a submodule": f"{SUBMODULE}; cd sub; git checkout -qb other; {NEW}; git checkout -q -",
+    "a submodule at another commit": f"{SUBMODULE}; git -C sub checkout -q origin/side",
+    "no remote": f"git init -q work; cd work; {NEW}",
+    "a bare repository": "checkout ~/repo; git clone -q --bare . ~/.hermes/cache/terminal/work",
     "index version 4": "checkout work; echo more >> src/a; sleep 0.02; git update-index --index-version 4",
     "never committed": "git init -q work; touch work/a",
     "locked worktree": f"{WORKTREE} --lock",
-    "worktree without its repository": f"{WORKTREE}; touch work/a; rm -rf ~/repo",
+    "worktree without its repository": f"{WORKTREE}; rm -rf ~/repo",
+    "a newer index": "checkout work; printf '\\5' | dd of=.git/index bs=1 seek=7 conv=notrunc status=none",
+    "a split index": "checkout work; git update-index --split-index; echo two > src/a; git add -A",
+    "a damaged pack": "checkout work; chmod u+w .git/objects/pack/*; truncate -s 20 .git/objects/pack/*.pack",
+    "a pipe for an index": "checkout work; rm .git/index; mkfifo .git/index",
+    "reftable": "checkout work; git config core.repositoryformatversion 1; git config extensions.refStorage reftable",
+    "SHA-256": "git init -q --object-format=sha256 work",
+    "a partial clone": "checkout work --filter=blob:none",
 }
 SAVED = {
-    "committed": "checkout work",
-    "cloned": "checkout ~/repo; cd - >/dev/null; git clone -q ~/repo work; git -C work status",
+    "cloned": "checkout work",
+    "cloned deep down": "checkout work/a/b/c; git status",
+    "pushed": f"checkout work; {NEW}; {PUSH}",
+    "behind its remote": "checkout work; git checkout -q side; git reset -q --hard HEAD~; git gc -q",
+    "shallow": "checkout work --depth 1 --no-tags -b side",
+    "sparse": "checkout work --sparse",
+    "with a submodule": SUBMODULE,
+    "with a submodule that is not checked out": f"{SUBMODULE}; mv ../work ~/first; cd ..; checkout work -b with-sub",
     "worktree": WORKTREE,
     "version 4": "checkout work; git update-index --index-version 4",
-    "with other times": "checkout work; find . -exec touch -d '9 days ago' {} +",
-    "too deep": "checkout work/a/b; echo two > src/a",
+    "with other times": "checkout work; find . -exec touch -hd '9 days ago' {} +",
+    "empty": "git init -q work",
+    "a mere file named .git": "mkdir work; touch work/.git work/a",
 }
 
 
 def make(world, script):
     require_programs("git")
-    world.sh(f"checkout() {{ {CHECKOUT}; }}; {script}")
+    world.sh(f"checkout() {{ {CHECKOUT} }}; {script}")
 
 
 @pytest.mark.parametrize("case", [*UNSAVED, *SAVED])
@@ -104,3 +151,48 @@ def test_it_is_neither_evicted_nor_purged_to_make_room(world):
         assert world.names() == ["work"]
         if left:
             event("space.ok")
+
+
+def stamps(top):
+    """Reading them moves no atime."""
+    found, fd = {}, os.open(top, os.O_RDONLY | os.O_NOATIME)
+    names = os.listdir(fd)
+    os.close(fd)
+    for path in (top / name for name in names):
+        each = path.lstat()
+        found[path] = each.st_mtime_ns, each.st_ctime_ns, 0 if path.is_symlink() else each.st_atime_ns
+        found |= stamps(path) if not path.is_symlink() and path.is_dir() else {}
+    return found
+
+
+def test_reading_it_runs_nothing_and_changes_no_time(world):
+    trap = f"touch {world.top}/ran"
+    config = ("filter.x.clean", "filter.x.process", "core.fsmonitor", "diff.x.textconv", "core.sshCommand")
+    script = f"checkout work; {NEW}; {PUSH}; echo '* filter=x diff=x' > .git/info/attributes; "
+    script += "".join(f"git config {key} '{trap}'; " for key in config)
+    script += f"for each in post-index-change reference-transaction; do echo '{trap}' > .git/hooks/$each; done; "
+    script += f"""echo "open('{world.top}/ran', 'w')" > ~/json.py; chmod +x .git/hooks/*; """
+    make(world, script + "find . -depth -exec touch -hd '9 days ago' {} +")
+    before = stamps(world.cache)
+    assert not world.json("explain", "work")["unsaved"]
+    assert stamps(world.cache) == before and not (world.top / "ran").exists()
+    world.sh("git status", cwd=world.cache / "work", code=None)
+    assert (world.top / "ran").exists()
+
+
+def test_a_repository_on_a_mount_that_hangs_is_unsaved_and_holds_up_nothing(world):
+    server = world.fuse(world.top / "remote")
+    make(world, WORKTREE.replace("~/repo", "~/remote/repo"))
+    assert not world.json("explain", "work")["unsaved"]
+    world.write("other", hours=100)
+    world.freeze(server)
+    world.cleanup.callback(server.send_signal, signal.SIGCONT)
+    actions = {each["name"]: each["action"] for each in world.json("prune", "--older-than", "0")["entries"]}
+    assert actions == {"work": "trashed", "other": "deleted"}
+
+
+def test_the_daemon_keeps_neither_dulwich_nor_its_reader(world):
+    make(world, UNSAVED["not pushed"])
+    assert "commits that no remote has" in world.serve().explain("work")["message"]
+    assert "dulwich" not in (Path(f"/proc/{world.daemon.pid}/maps")).read_text()
+    assert not world.run("pgrep", "-P", world.daemon.pid, code=1).stdout

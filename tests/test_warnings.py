@@ -80,19 +80,6 @@ def test_the_advice_is_the_gentlest_prune_that_is_enough(small_disk):
     event("space.ok")
 
 
-@pytest.mark.parametrize("term", ["SIG_DFL", "SIG_IGN"])
-@pytest.mark.parametrize("is_deleted", [False, True])
-def test_or_it_ends_the_writer(small_disk, is_deleted, term):
-    world = small_disk
-    world.serve()
-    event = world.events()
-    code = f"f = open(\"it's big\", 'wb'); {is_deleted} and os.unlink(f.name)\n"
-    code += f"import signal; signal.signal(signal.SIGTERM, signal.{term})\n"
-    code += "os.posix_fallocate(f.fileno(), 0, 120 << 20)"
-    world.python(code, cwd=world.cache)
-    assert follow(world, event("space.low", forecast=False)) >= 119 * MIB
-
-
 def test_status_has_one_current_figure(small_disk):
     world = small_disk
     world.configure(reserve="off")  # which would come back after so steep a fall

@@ -149,6 +149,12 @@ class Home:
         folder = names.Folder("", key[: key.rfind("/") + 1])
         return Root(path, folder, self.live, self.trash, self.reach, [os.path.dirname(spelt)])
 
+    def command(self, name: str) -> str:
+        """The start of a command that acts on this home, whichever profile is active."""
+        if not os.path.isdir(f"{self.top.path}/profiles"):
+            return f"hermesd-tmp {name}"
+        return f"hermesd-tmp {name} --profile {'default' if self is self.top else os.path.basename(self.path)}"
+
     def path_of(self, name: str) -> str:
         return self.root_of(name).path_of(name)
 

@@ -15,15 +15,17 @@ from enum import Enum, auto
 from hermesd_tmp.cache.folders import OpenFolder
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cleanup.staging import Aside, Destination, Staging, tidy_trash
+from hermesd_tmp.events import Topic
 from hermesd_tmp.linux import disk, removal, tree
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.names import Folder
+from hermesd_tmp.rules.text import escape, printable
 from hermesd_tmp.rules.units import MIB
 from hermesd_tmp.survey.entry import Entry
 from hermesd_tmp.survey.scan import Survey
 
 _NO_TRASH = (errno.EXDEV, *disk.FULL)  # the entry is deleted instead: a copy would fill the disk
-_UNSAVED_STAYS = "it has unsaved work, and the trash cannot take it; prune --empty-trash deletes it for good"
+_STAYS = "{}, and the trash cannot take it; prune --empty-trash deletes it for good"
 _SLOW_TO_FREE = 8 * MIB  # freeing a larger file is done outside the lock
 
 
@@ -44,8 +46,8 @@ class Remover:
         while self._batches:
             self._batches.popitem()[1].close()
 
-    def remove(self, entries: list[Entry], to_trash: bool, is_unsaved: bool = False) -> list[Outcome | OSError]:
-        """The entries are of one folder. Unsaved work goes to the trash, or nowhere."""
+    def remove(self, entries: list[Entry], to_trash: bool, is_unsaved: bool, spared: str) -> list[Outcome | OSError]:
+        """The entries are of one folder. One that is `spared`, for that reason, goes to the trash or nowhere."""
         outcomes: list[Outcome | OSError | dict[str, Aside]] = []
         self._survey.add_uses(entries)
         with self._home.entry_lock():
@@ -62,7 +64,7 @@ class Remover:
                 except OSError as error:
                     outcomes.append(error)
         return [
-            self._finish(entry, outcome, to_trash, is_unsaved) if isinstance(outcome, dict) else outcome
+            self._finish(entry, outcome, to_trash, is_unsaved, spared) if isinstance(outcome, dict) else outcome
             for entry, outcome in zip(entries, outcomes, strict=True)
         ]
 
@@ -120,7 +122,9 @@ class Remover:
                     raise
         return outcome
 
-    def _finish(self, entry: Entry, aside: dict[str, Aside], to_trash: bool, is_unsaved: bool) -> Outcome | OSError:
+    def _finish(
+        self, entry: Entry, aside: dict[str, Aside], to_trash: bool, is_unsaved: bool, spared: str
+    ) -> Outcome | OSError:
         heartbeat, outcome = self._home.runtime.heartbeat, Outcome.DELETED
         directories = [where for member, where in aside.items() if stat.S_ISDIR(entry.members[member].st_mode)]
         prints: list[int] = []
@@ -138,8 +142,8 @@ class Remover:
                         if self._into_trash((entry.opened.folder, is_unsaved), where, member):
                             outcome = Outcome.TRASHED
                             del aside[member]
-                        elif is_unsaved:
-                            raise OSError(errno.EXDEV, _UNSAVED_STAYS)
+                        elif spared:
+                            raise OSError(errno.EXDEV, _STAYS.format(spared))
             except BaseException:
                 self._put_back(entry, aside)
                 raise
@@ -157,7 +161,11 @@ class Remover:
                 removal.move(*where, entry.opened.fd, member, disk.rename_noreplace)
             except FileExistsError:
                 # Its writer has made the name anew. The old contents stay in sight, beside it.
-                removal.move(*where, entry.opened.fd, f"{member[:60]}.kept-{where.name[-6:]}", disk.rename_noreplace)
+                kept = f"{member[:60]}.kept-{where.name[-6:]}"
+                removal.move(*where, entry.opened.fd, kept, disk.rename_noreplace)
+                name, path = escape(entry.facts.name), escape(f"{entry.opened.path}/{kept}")
+                message = f"{name} was made anew while it was being removed; its earlier contents are in {path}"
+                self._home.emit(Topic.ENTRY_SET_ASIDE, printable(message), name=name, path=path)
 
     def _into_trash(self, batch: tuple[Folder, bool], source: Aside, member: str, retry: bool = True) -> bool:
         try:

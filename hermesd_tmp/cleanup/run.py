@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
+from typing import NamedTuple
 
 from hermesd_tmp.cache.folders import OpenFolder
 from hermesd_tmp.cache.home import Home
@@ -24,9 +25,9 @@ from hermesd_tmp.protocol import plain
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.origins import Origin
 from hermesd_tmp.rules.relief import LOG_SHIELDS, Item
-from hermesd_tmp.rules.text import escape, printable, shown
+from hermesd_tmp.rules.text import escape, printable, shell_word, shown
 from hermesd_tmp.rules.units import MIB, format_duration, format_size
-from hermesd_tmp.rules.verdict import UNSAVED_UNDO, Reason
+from hermesd_tmp.rules.verdict import UNSAVED_UNDO, Reason, why_spared
 from hermesd_tmp.state.ledger import Action, Incident, Record
 from hermesd_tmp.survey.entry import Entry
 from hermesd_tmp.survey.scan import Scope, Survey, surveying
@@ -39,7 +40,7 @@ _SETTINGS_CHECK = 0.05
 
 
 class Actor(StrEnum):
-    TIMER = auto()  # only this one fills the trash, but for unsaved work
+    TIMER = auto()  # only this one fills the trash, but for what is spared
     PRUNE = auto()
     PRESSURE = auto()
     BUDGET = auto()
@@ -71,6 +72,12 @@ class SettingsChanged(Exception):
     """The verdicts of this run no longer follow from the settings."""
 
 
+class _Fate(NamedTuple):
+    action: Action
+    spared: str = ""
+    undo: float = 0.0
+
+
 @dataclass(slots=True)
 class Removal:
     name: str
@@ -79,6 +86,8 @@ class Removal:
     last_activity: float
     reason: Reason
     action: Action
+    spared: str = ""  # why it was not deleted for good
+    undo: float = 0.0  # for how long it can be restored
 
 
 @dataclass(slots=True)
@@ -145,7 +154,8 @@ class Cleanup:
     def remove(self, entries: list[Entry], for_good: bool = False) -> int:
         """Remove those of one folder's entries that nothing keeps. Returns how many went.
 
-        A directory comes alone. If it has unsaved work, it is never evicted, and else goes to the trash.
+        A directory comes alone. With unsaved work, or if it may be in unseen use, it is spared: it is never evicted,
+        and else goes to the trash.
         """
         survey, result, before, due = self.survey, self.result, self.result.removed, []
         for entry in entries:
@@ -157,15 +167,18 @@ class Cleanup:
             return 0
         self._check_settings()
         has_undo = survey.settings.undo > 0 and not for_good
-        is_unsaved = self._actor is not Actor.RELEASE and survey.has_unsaved_work(due[0])
-        if is_unsaved and self._actor in (Actor.PRESSURE, Actor.BUDGET, Actor.LEAK):
+        unsaved = spared = ""
+        if self._actor is not Actor.RELEASE and due[0].has_directory:
+            unsaved = survey.unsaved_work(due[0])
+            spared = why_spared(unsaved, survey.unseen_use(due[0]))
+        if spared and self._actor in (Actor.PRESSURE, Actor.BUDGET, Actor.LEAK):
             return 0
-        to_trash = has_undo and (is_unsaved or self._actor is Actor.TIMER)
+        to_trash = has_undo and (bool(spared) or self._actor is Actor.TIMER)
         shared = {entry.stem: survey.unfreeable(entry) for entry in due if not to_trash and entry.size.bytes >= MIB}
         origins = {entry.stem: survey.origins.of(entry.facts.name) for entry in due if entry.opened.folder.key}
         outcomes: Sequence[Outcome | OSError] = [Outcome.TRASHED if to_trash else Outcome.DELETED] * len(due)
         if not self._dry_run:
-            outcomes = self._remover.remove(due, to_trash, is_unsaved and to_trash)
+            outcomes = self._remover.remove(due, to_trash, bool(unsaved), spared)
         for entry, outcome in zip(due, outcomes, strict=True):
             if isinstance(outcome, OSError):
                 self._fail(entry.facts.name, [outcome.strerror or str(outcome)])
@@ -174,13 +187,16 @@ class Cleanup:
                 result.kept[verdict.reason if verdict.keep else Reason.ACTIVE] += 1
             elif outcome is not Outcome.VANISHED:
                 action = Action.TRASHED if outcome is Outcome.TRASHED else Action.DELETED
-                self._account(entry, action, is_unsaved, shared.get(entry.stem, 0), origins.get(entry.stem, Origin()))
+                fate = (
+                    _Fate(action, spared, self.undo_for(bool(unsaved))) if action is Action.TRASHED else _Fate(action)
+                )
+                self._account(entry, fate, shared.get(entry.stem, 0), origins.get(entry.stem, Origin()))
         return result.removed - before
 
     def adopt(self, entry: Entry) -> None:
         """Move an expired entry from outside the cache into the trash: a copy first, and then the usual removal."""
         home, before = self.home, self.result.freed_bytes
-        is_unsaved, action = self.survey.has_unsaved_work(entry), Action.DELETED
+        is_unsaved, action = bool(self.survey.unsaved_work(entry)), Action.DELETED
         cache = home.cache
         below = home.trash.new_batch(cache.folder, self.survey.now, is_unsaved, self._random)
         batch = f"{cache.places[0]}/{below}"
@@ -300,8 +316,8 @@ class Cleanup:
             self.home.emit(Topic.REMOVE_FAILED, message, name=escape(name))
         return bool(failures)
 
-    def _account(self, entry: Entry, action: Action, is_unsaved: bool, shared: int, origin: Origin) -> None:
-        facts, size, result = entry.facts, entry.size.bytes, self.result
+    def _account(self, entry: Entry, fate: _Fate, shared: int, origin: Origin) -> None:
+        facts, size, result, action = entry.facts, entry.size.bytes, self.result, fate.action
         name, idle = escape(facts.name), result.time - max(facts.modified, facts.arrived, facts.held)
         reason = Reason.EXPIRED
         if self._actor in _REGARDLESS_OF_AGE or (self._actor in _REASONS and idle < self.survey.settings.max_age):
@@ -313,7 +329,7 @@ class Cleanup:
         else:
             result.freed_bytes += max(entry.size.freed(self._names_left) - shared, 0)
         if result.removed <= LISTED:
-            result.entries.append(Removal(name, facts.kind, size, result.time - idle, reason, action))
+            result.entries.append(Removal(name, facts.kind, size, result.time - idle, reason, *fate))
         if self.is_watching and result.removed <= LISTED:
             self._would_remove(facts.name, size, f"idle for {format_duration(idle)}{_WHY.get(reason, '')}")
         if self._dry_run or not entry.opened.folder.key:
@@ -325,8 +341,9 @@ class Cleanup:
             message = f"Removed {printable(name)} ({facts.kind}, {format_size(size)}), idle for {format_duration(idle)}"
             message += _WHY.get(reason, "")
             if action is Action.TRASHED:
-                undo = format_duration(self.undo_for(is_unsaved))
-                message += f"; it {'has unsaved work, and ' * is_unsaved}can be restored for {undo}"
+                message += f"; {fate.spared}" if fate.spared else ""
+                message += f"; it can be restored for {format_duration(fate.undo)}: "
+                message += f"{self.home.command('restore')} {shell_word(name)}"
         fields = {"name": name, "kind": facts.kind, "reason": reason, "action": action, "actor": self._actor}
         self.home.emit(
             Topic.ENTRY_REMOVED,

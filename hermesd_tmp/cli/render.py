@@ -116,9 +116,13 @@ def _prune(result: Json) -> str:
     if kept := ", ".join(f"{count:,} {reason}" for reason, count in result["kept"].items()):
         summary += f" Kept {kept}."
     prose = [*(row["message"] for row in result.get("held", ())), *_failures(result), summary]
-    for entry in (e for e in result["entries"] if e.get("action") == "trashed"):
-        fate = f"{entry['name']} has unsaved work, so it {'would go' if dry else 'went'} to the trash for 30 days"
-        prose.append(f"{fate}." if dry else f"{fate}: hermesd-tmp restore {shell_word(entry['name'])}")
+    trashed = [entry for entry in result["entries"] if entry.get("spared")]
+    for entry in trashed[:_PRUNE_ROWS]:
+        fate = f"{entry['name']} {'would go' if dry else 'went'} to the trash for {format_duration(entry['undo'])}"
+        undo = "" if dry else f" To get it back: hermesd-tmp restore {shell_word(entry['name'])}"
+        prose.append(f"{fate}, as {entry['spared']}.{undo}")
+    if trashed[_PRUNE_ROWS:]:
+        prose.append(f"{format_size(result['trashed_bytes'])} {'would go' if dry else 'went'} to the trash in all.")
     if "arrived" in result["kept"]:
         prose.append("What has arrived is new here but has old mtimes; --age-by mtime removes it too.")
     return "\n".join([*lines, _prose(*prose)])

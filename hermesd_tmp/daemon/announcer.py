@@ -56,7 +56,7 @@ class HomeAnnouncer:
         self._home, self._outbox = home, outbox
         self._config, self._budget = Told(), Told()
         self._flawed_since: float | None = None
-        self._evicted: list[int] = []
+        self._evicted: list[tuple[str, int]] = []
         self._stuck: list[dict[str, Any]] = []
 
     @staticmethod
@@ -70,7 +70,7 @@ class HomeAnnouncer:
         if topic is Topic.ENTRY_STUCK:
             self._stuck.append(dict(fields))
         else:
-            self._evicted.append(fields["bytes"])
+            self._evicted.append((fields["name"], fields["bytes"]))
 
     def tick(self, condition: Condition) -> None:
         home, now, problem = self._home, self._home.runtime.clock(), condition.current.problem

@@ -180,10 +180,13 @@ def program_of(pid: int) -> str | None:
 
 
 def python_calling(module: str, function: str) -> list[str]:
-    """A command that calls a function of this very installation, with the arguments that follow it."""
+    """A command that calls a function of this very installation, with the arguments that follow it.
+
+    It imports nothing from its working directory.
+    """
     top = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
     code = f"import sys; sys.path.insert(0, sys.argv[1]); from {module} import {function}; {function}(*sys.argv[2:])"
-    return [sys.executable, "-c", code, top]
+    return [sys.executable, "-P", "-c", code, top]
 
 
 def age_rank(identity: str) -> tuple[int, int]:

@@ -5,7 +5,6 @@ import os
 import re
 import signal
 import time
-from collections.abc import Collection
 
 from hermesd_tmp.linux import process, syscalls
 
@@ -47,12 +46,6 @@ def wait_until_stopped(pid: int, patience: float) -> None:
     deadline = time.monotonic() + patience
     while (found := process.find(pid)) and not found.is_stopped and time.monotonic() < deadline:
         time.sleep(0.0002)
-
-
-def kill_command(pids: Collection[int]) -> str:
-    """The one that ends them. An interactive shell, as Hermes runs a background job in, ignores a plain `kill`."""
-    is_ignored = any(_has(pid, rb"SigIgn", signal.SIGTERM) for pid in pids)
-    return " ".join(["kill", *(["-KILL"] if is_ignored else []), *map(str, sorted(pids))])
 
 
 def _has(pid: int, field: bytes, number: int) -> bool:

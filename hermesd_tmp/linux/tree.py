@@ -33,13 +33,17 @@ def open_directory(parent: int | None, name: str) -> int:
         return os.open(name, DIRECTORY, dir_fd=parent)
 
 
-def spell(trail: Trail | None) -> str:
-    """A trail as a path for a message. The middle of a very deep one is left out."""
-    parts = []
+def names_in(trail: Trail | None) -> list[str]:
+    names = []
     while trail:
         trail, name = trail
-        parts.append(name)
-    parts.reverse()
+        names.append(name)
+    return names[::-1]
+
+
+def spell(trail: Trail | None) -> str:
+    """A trail as a path for a message. The middle of a very deep one is left out."""
+    parts = names_in(trail)
     return "/".join(parts if len(parts) <= 12 else [*parts[:5], "...", *parts[-5:]])
 
 

@@ -21,7 +21,8 @@ _WORD_END = re.compile(rb"""[\s'";:,&|<>()]""")
 _PATH_ARGUMENT = re.compile(rb"\0(?:[-\w]+=)?(/[^\0]{1,4095})")
 _MOST_NAMES = 256  # of one process
 _TEMP_VARIABLE = re.compile(rb"(?:^|\0)(?:TMPDIR|TMP|TEMP)=([^\0]*)")
-_ALWAYS_CLOSED = (b"(sd-pam)\n", b"systemd\n")  # of each user, and they use no temp file
+# Most users have one of these, and none works in a temp directory.
+_ALWAYS_CLOSED = (b"(sd-pam)", b"systemd", b"sshd", b"sshd-session", b"ssh-agent", b"gpg-agent")
 _KCMP = {"x86_64": 312, "aarch64": 272, "riscv64": 272}.get(os.uname().machine) if sys.maxsize > 1 << 32 else None
 _KCMP_FILES = 2
 _syscall = ctypes.CDLL(None).syscall
@@ -98,7 +99,7 @@ def _part_of(pid: int, own: int, prefixes: tuple[str, ...], needles: list[bytes]
     except PermissionError:
         with contextlib.suppress(*_UNSEEN):
             if _is_ours(pid) and read_proc(f"/proc/{pid}/cmdline"):
-                part.closed += [] if read_proc(f"/proc/{pid}/comm") in _ALWAYS_CLOSED else [pid]
+                part.closed += [] if read_proc(f"/proc/{pid}/comm").strip() in _ALWAYS_CLOSED else [pid]
     except GONE:
         pass
     return part

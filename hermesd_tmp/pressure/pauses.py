@@ -56,7 +56,11 @@ class Pauses:
             if self._saved is not None:
                 return
             self._top.migrate()
-            self._saved = found = self._top.jobs.read()
+            try:
+                found = self._top.jobs.read()
+            except OSError:  # the guard has to work all the same, and a survey says so
+                found = Stored()
+            self._saved = found
             with self._lock:
                 self.stored = found._replace(hermeses=[*found.hermeses, *self.stored.hermeses])
         if self._top.runtime.is_daemon:  # the last one has died in a trial

@@ -23,7 +23,7 @@ from hermesd_tmp.rules import relief as rules
 from hermesd_tmp.rules.fall import Fall
 from hermesd_tmp.rules.relief import Item, Outcome, Step
 from hermesd_tmp.rules.space import Amount, floors, is_short, marks, shortfall, target
-from hermesd_tmp.rules.text import counted
+from hermesd_tmp.rules.text import NAMED, counted, escape, some_of
 from hermesd_tmp.rules.units import MINUTE, format_size
 from hermesd_tmp.survey import leaks
 from hermesd_tmp.survey.growth import bytes_made
@@ -83,8 +83,9 @@ class Relief:
                 self._evict_leak(share, gain, fall, floor)
         for share in shares:
             _report_purged(share.run.home, share.taken[Step.PURGE], Actor.PRESSURE)
-        evicted, leaked = (sum(len(share.taken[step]) for share in shares) for step in (Step.EVICT, Step.LEAK))
-        return Outcome(gain.freed, shared, bool(leaked), evicted + leaked)
+        evicted = [item.name for share in shares for step in (Step.EVICT, Step.LEAK) for item in share.taken[step]]
+        was_leak = any(share.taken[Step.LEAK] for share in shares)
+        return Outcome(gain.freed, shared, was_leak, len(evicted), first_evicted=tuple(evicted[:NAMED]))
 
     def for_budget(self, home: Home, over: int) -> int:
         """Free this much of the cache and its trash. Returns how much of it could not be."""
@@ -212,4 +213,5 @@ def _report_purged(home: Home, purged: list[Item], actor: Actor) -> None:
     if purged:
         size = rules.total(purged).bytes
         message = f"Deleted {counted(len(purged), 'entry')} ({format_size(size)}) from the trash early, to make room"
+        message += f". Gone for good: {some_of([escape(item.name) for item in purged[:NAMED]], len(purged))}"
         home.emit(Topic.TRASH_PURGED, message, reason=actor, bytes=size)

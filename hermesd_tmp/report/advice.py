@@ -1,11 +1,9 @@
-"""The one command that would free space now, and how much."""
+"""The one command that would free space now, and how much. It is always our own, which looks again before it acts."""
 
 import collections
 import contextlib
 import fnmatch
 import math
-import os
-import re
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +12,6 @@ from typing import NamedTuple
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.roots import Root
 from hermesd_tmp.errors import Error
-from hermesd_tmp.linux.signals import kill_command
 from hermesd_tmp.linux.writers import OpenFile
 from hermesd_tmp.pressure.offers import unheld
 from hermesd_tmp.rules.relief import Item, total
@@ -40,6 +37,8 @@ class Advice:
 
     @property
     def promise(self) -> str:
+        if not (self.bytes or self.inodes):
+            return f"To end {self.loses}, and keep its files,"
         amounts = [format_size(self.bytes)] * (self.bytes >= MIB)
         amount = " and ".join(amounts + [counted(self.inodes, "inode")] * (not amounts or self.inodes >= _MANY))
         return f"To free {amount}, at the cost of {self.loses},"
@@ -49,7 +48,7 @@ class Advice:
 
 
 class Blame(NamedTuple):
-    files: Sequence[OpenFile] = ()
+    deleted: Sequence[OpenFile] = ()  # and still open
     since: float = math.inf  # an entry that was written after this may be the cause
     leak: Leak | None = None
     paused: Mapping[int, Paused] = {}  # by the pid that people know
@@ -57,6 +56,12 @@ class Blame(NamedTuple):
 
 def advise(home: Home | None, roots: Sequence[Root], blame: Blame, need: Amount) -> Advice | None:
     """The first that meets the need, or else the one that frees most. What is to blame goes before anything else."""
+    return _freeing(home, roots, blame, need) or (
+        Advice(_stop(blame.paused), 0, 0, "the paused job") if blame.paused else None
+    )
+
+
+def _freeing(home: Home | None, roots: Sequence[Root], blame: Blame, need: Amount) -> Advice | None:
     endings = list(_endings(blame))
     if home is None or home.live.current().problem:
         return _best(endings, need)
@@ -72,7 +77,7 @@ def advise(home: Home | None, roots: Sequence[Root], blame: Blame, need: Amount)
     prunes = list(_prunes(home, spare, blame))
     largest = _of_the_largest(home, roots, spare, blame, need)
     gentle = [*_of_the_cause(home, spare, blame), *prunes[:_GENTLE]]
-    return _best([*first, *gentle, *endings, *largest, *prunes[_GENTLE:]], need)
+    return _best([*first, *gentle, *largest, *prunes[_GENTLE:]], need)
 
 
 def _best(options: list[Advice], need: Amount) -> Advice | None:
@@ -83,13 +88,6 @@ def _best(options: list[Advice], need: Amount) -> Advice | None:
 
 def _meets(advice: Advice, need: Amount) -> bool:
     return advice.bytes >= need.bytes and advice.inodes >= need.inodes
-
-
-def command_for(home: Home, name: str) -> str:
-    """The start of a command that acts on this home, whichever profile is active."""
-    has_profiles = os.path.isdir(f"{home.top.path}/profiles")
-    profile = f" --profile {'default' if home is home.top else os.path.basename(home.path)}" * has_profiles
-    return f"hermesd-tmp {name}{profile}"
 
 
 def _unheld(home: Home, roots: Sequence[Root], wanted: Callable[[str], bool] | None) -> list[Item]:
@@ -116,7 +114,7 @@ def _stop(pids: Iterable[int]) -> str:
 
 def _rm(home: Home, items: Sequence[Item], blame: Blame, loses: str = "", glob: str = "") -> Advice:
     words = shlex.quote(glob) if glob else " ".join(shell_word(escape(item.name)) for item in items)
-    return _taking(items, f"{command_for(home, 'rm')} {words}", loses or named(escape(items[0].name)), blame)
+    return _taking(items, f"{home.command('rm')} {words}", loses or named(escape(items[0].name)), blame)
 
 
 def _of_the_paused(home: Home, blame: Blame) -> Iterator[Advice]:
@@ -128,7 +126,7 @@ def _of_the_paused(home: Home, blame: Blame) -> Iterator[Advice]:
     for name, pids in writers.items():
         with contextlib.suppress(OSError):
             if (record := home.inventory.records.get(name)) and pids and not home.pins.get(name):
-                command = f"{_stop(pids)}; {command_for(home, 'rm')} {shell_word(escape(name))}"
+                command = f"{_stop(pids)}; {home.command('rm')} {shell_word(escape(name))}"
                 yield Advice(command, record.all_bytes, record.inodes, f"the paused job and {named(escape(name))}")
 
 
@@ -164,9 +162,7 @@ def _of_the_largest(
         with contextlib.suppress(OSError):
             if (pin := home.pins.get(line.name)) and pin.reason is Reason.PINNED and line.bytes > total(spare).bytes:
                 word, loses = shell_word(escape(line.name)), f"{named(escape(line.name))}, which is pinned"
-                yield Advice(
-                    f"{command_for(home, 'unpin')} {word}; {command_for(home, 'rm')} {word}", line.bytes, 1, loses
-                )
+                yield Advice(f"{home.command('unpin')} {word}; {home.command('rm')} {word}", line.bytes, 1, loses)
     if spare:
         yield _rm(home, [max(spare, key=lambda item: item.inodes if need.inodes else item.bytes)], blame)
 
@@ -177,23 +173,13 @@ def _prunes(home: Home, spare: list[Item], blame: Blame) -> Iterator[Advice]:
         items = [item for item in spare if now - item.since >= seconds]
         which = f"has been idle for {age}" if seconds else "is not in use, however new"
         loses = f"all that {which} ({counted(len(items), 'entry')}, for good)"
-        yield _taking(items, f"{command_for(home, 'prune')} --older-than {age}", loses, blame)
+        yield _taking(items, f"{home.command('prune')} --older-than {age}", loses, blame)
 
 
-def _endings(blame: Blame) -> Iterable[Advice]:
-    for file in {file.key: file for file in blame.files}.values():
-        pids = {each.pid for each in blame.files if each.key == file.key}
-        jobs = {pid: job.pids() for pid, job in blame.paused.items() if job.path == file.path or pids & set(job.pids())}
-        pids = pids.difference(*jobs.values())
-        command = "; ".join([*([_stop(jobs)] if jobs else []), *([kill_command(pids)] if pids else [])])
-        if file.is_deleted:
-            yield Advice(command, file.bytes, 1, "the process that holds a deleted file")
-        elif not file.path.endswith("\n"):  # a shell would drop that from what printf gives
-            yield Advice(f"{command}; rm {_for_a_shell(file.path)}", file.bytes, 1, "that job and its file")
-
-
-def _for_a_shell(path: str) -> str:
-    if is_plain(escape(path)):
-        return shlex.quote(path)
-    spelt = re.sub(rb"[^\w/. -]", lambda match: b"\\%03o" % match[0][0], os.fsencode(path))
-    return f"\"$(printf '{spelt.decode()}')\""
+def _endings(blame: Blame) -> Iterator[Advice]:
+    """Ending a job frees the deleted files that only paused jobs have open."""
+    for file in {file.key: file for file in blame.deleted}.values():
+        pids = {each.pid for each in blame.deleted if each.key == file.key}
+        jobs = {pid: job.pids() for pid, job in blame.paused.items() if pids.intersection(job.pids())}
+        if not pids.difference(*jobs.values()):
+            yield Advice(_stop(jobs), file.bytes, 1, "the paused job, which holds a deleted file")

@@ -13,7 +13,7 @@ from hermesd_tmp.report.advice import Advice
 from hermesd_tmp.rules.origins import Origin
 from hermesd_tmp.rules.placement import way_to
 from hermesd_tmp.rules.space import Space
-from hermesd_tmp.rules.text import counted, escape, is_plain, named, printable, shown
+from hermesd_tmp.rules.text import counted, escape, is_plain, named, printable, shown, some_of
 from hermesd_tmp.rules.units import MIB, format_duration, format_size
 
 
@@ -77,6 +77,7 @@ class Alert:
     trimmed: Sequence[Suspect]
     evicted: int
     since: float  # when the episode began
+    evicted_names: Sequence[str] = ()  # the first few
     free_bytes: int = 0
     free_inodes: int = 0
     quota: bool = False
@@ -197,7 +198,11 @@ def _done(alert: Alert) -> list[str]:
     lines = [line for each in alert.paused[:1] for line in each.lines("Paused until there is room, the writer of")]
     lines += [line for each in alert.trimmed[:1] for line in each.lines("Freed the middle of the log")]
     early = f", and deleted {counted(alert.evicted, 'entry')} early (hermesd-tmp history)" * bool(alert.evicted)
-    return lines + [f"Relief freed {format_size(alert.freed_bytes)}{early}."] * bool(alert.freed_bytes or early)
+    if alert.freed_bytes or early:
+        lines.append(f"Relief freed {format_size(alert.freed_bytes)}{early}.")
+    if alert.evicted:
+        lines.append(f"Gone for good: {some_of(alert.evicted_names, alert.evicted)}.")
+    return lines
 
 
 def _with_origin(line: str, origin: Origin) -> list[str]:

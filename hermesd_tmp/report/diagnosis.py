@@ -17,7 +17,6 @@ from hermesd_tmp.report.advice import Blame, advise
 from hermesd_tmp.report.alerts import Alert, GrownFolder
 from hermesd_tmp.report.suspects import Suspects
 from hermesd_tmp.rules.fall import Fall
-from hermesd_tmp.rules.hermes import is_hermes
 from hermesd_tmp.rules.relief import Outcome, total
 from hermesd_tmp.rules.space import RECOVERY, Amount, Space, cache_is_cause, shortfall
 from hermesd_tmp.rules.text import escape
@@ -92,9 +91,8 @@ def diagnose(where: Disk, situation: Situation) -> Alert:
     growing, largest, family = suspects.in_cache(home, leaking.get(home)) if home else ([], [], None)
     jobs = {pid: row for row in paused if (pid := process.pid_if_alive(row.process))}
     stopped = {row.path: pid for pid, row in jobs.items()}
-    blamed = [file for file in files if file.is_deleted or file.path in stopped or (is_cause and file in in_cache)]
     began = fall.since if fall and is_cause else math.inf
-    blame = Blame(_endable(blamed), began, leaking.get(home) if home else None, jobs)
+    blame = Blame([file for file in files if file.is_deleted], began, leaking.get(home) if home else None, jobs)
     need = shortfall(space_at(where.path), Amount(int(mark.bytes * RECOVERY), int(mark.inodes * RECOVERY)))
     need = need if any(need) else shortfall(space, mark) if is_low else Amount(mark.bytes, 0)
     alert = Alert(
@@ -119,6 +117,7 @@ def diagnose(where: Disk, situation: Situation) -> Alert:
         paused=[suspects.at(path, pid) for path, pid in stopped.items()],
         trimmed=[suspects.at(path, next((f.pid for f in files if f.path == path), None)) for path in relief.trimmed],
         evicted=relief.evicted,
+        evicted_names=[escape(name) for name in relief.first_evicted],
         since=since,
     )
     return alert.at(space)
@@ -164,13 +163,3 @@ def _nameless(files: list[OpenFile], fall: Fall) -> int:
 
 def _weight(grown: Grown, fall: Fall) -> int:
     return grown.files if fall.of_inodes else grown.bytes
-
-
-def _endable(files: list[OpenFile]) -> list[OpenFile]:
-    """No advice ends Hermes."""
-    spared = set()
-    for file in files:
-        with contextlib.suppress(OSError):
-            if is_hermes(process.argv_of(file.pid)):
-                spared.add(file.key)
-    return [file for file in files if file.key not in spared]

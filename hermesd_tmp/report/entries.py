@@ -15,7 +15,7 @@ from hermesd_tmp.rules import names
 from hermesd_tmp.rules.origins import Origin
 from hermesd_tmp.rules.text import counted, escape, printable, shown
 from hermesd_tmp.rules.units import format_duration
-from hermesd_tmp.rules.verdict import Verdict, describe
+from hermesd_tmp.rules.verdict import Verdict, describe, why_spared
 from hermesd_tmp.state.ledger import Action, Record
 from hermesd_tmp.survey.entry import Entry
 from hermesd_tmp.survey.scan import Scope, Survey, surveying
@@ -61,7 +61,7 @@ def explain(home: Home, path: str, scope: Scope) -> Row:
         if (opened := survey.folders.at(f"{name}/")) and (whole := survey.whole(opened)):
             return _explain_folder(survey, opened, whole)
         entry, is_managed = survey.entry(name), survey.folders.at(home.root_of(name).prefix) is not None
-        is_unsaved = entry is not None and survey.has_unsaved_work(entry)
+        unsaved, unseen = (survey.unsaved_work(entry), survey.unseen_use(entry)) if entry else ("", "")
     if entry is None:
         home.reach.check(home.path_of(name))
     if entry is None and os.path.lexists(home.path_of(name)):
@@ -78,11 +78,11 @@ def explain(home: Home, path: str, scope: Scope) -> Row:
     message = describe(entry.facts, verdict, survey.max_age, survey.now)
     if origin := survey.origins.of(name):
         message += f" It was made {origin.phrase()}."
-    if is_unsaved:
-        message += " It has a git checkout with unsaved work, so it is never evicted early, and expires into the trash."
+    if unsaved or unseen:
+        message += f" It is never evicted early, and expires into the trash, as {why_spared(unsaved, unseen)}."
     if not verdict.keep and home.live.current().problem:
         message += " Sweeps are paused until the config is fixed."
-    return answer(entry, verdict, origin, is_unsaved, message)
+    return answer(entry, verdict, origin, bool(unsaved), message)
 
 
 def _explain_folder(survey: Survey, opened: OpenFolder, whole: Entry) -> Row:

@@ -8,11 +8,10 @@ from typing import Any
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.errors import Error
 from hermesd_tmp.protocol import plain
-from hermesd_tmp.report.advice import command_for
 from hermesd_tmp.report.alerts import Alert
 from hermesd_tmp.report.stuck import problem_of
 from hermesd_tmp.rules.notices import Notice, State
-from hermesd_tmp.rules.text import counted, escape, named, printable
+from hermesd_tmp.rules.text import counted, escape, named, printable, some_of
 from hermesd_tmp.rules.units import format_size
 
 _TITLES = {
@@ -47,13 +46,16 @@ def of_config(home: Home, problem: Error | None) -> Notice:
         return Notice(State.OK, "Temp files are pruned again", f"The config of {named(escape(home.path))} is good.")
     cause = re.sub('".*"', '"..."', printable(problem.message))
     message = f"{cause}.\nNothing is removed until that is fixed, even from a full disk. For the fix, run:"
-    return Notice(State.CONFIG, "A bad config has paused pruning", message, command_for(home, "doctor"))
+    return Notice(State.CONFIG, "A bad config has paused pruning", message, home.command("doctor"))
 
 
-def of_budget(home: Home, sizes: Sequence[int]) -> Notice:
+def of_budget(home: Home, evicted: Sequence[tuple[str, int]]) -> Notice:
+    """Names and bytes."""
+    names, sizes = zip(*evicted, strict=True)
     what = f"{counted(len(sizes), 'entry')} ({format_size(sum(sizes))})"
-    message = f"{named(escape(home.cache.path))} was over max_size, so {what} went. To see which, run:"
-    return Notice(State.EVICTED, _TITLES[State.EVICTED], message, command_for(home, "history"))
+    message = f"{named(escape(home.cache.path))} was over max_size, so {what} went."
+    message += f"\nGone for good: {some_of(names, len(names))}. For the whole list, run:"
+    return Notice(State.EVICTED, _TITLES[State.EVICTED], message, home.command("history"))
 
 
 def of_stuck(home: Home, rows: Sequence[dict[str, Any]]) -> Notice:
@@ -62,7 +64,7 @@ def of_stuck(home: Home, rows: Sequence[dict[str, Any]]) -> Notice:
     lines.append(
         f"To end this: {rows[0]['fix']}.\nFor all the details, run:" if len(rows) == 1 else "For the fixes, run:"
     )
-    return Notice(State.STUCK, "Old temp files do not go", "\n".join(lines), command_for(home, "doctor"), rows[0])
+    return Notice(State.STUCK, "Old temp files do not go", "\n".join(lines), home.command("doctor"), rows[0])
 
 
 def on_the_wire(notice: Notice, home: Home, now: float) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shlex
 import stat
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -13,15 +12,12 @@ from hermesd_tmp.cleanup.run import FAILURES
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Topic
 from hermesd_tmp.linux import process, tree
-from hermesd_tmp.linux.signals import kill_command
 from hermesd_tmp.protocol import plain
-from hermesd_tmp.report.advice import command_for
 from hermesd_tmp.rules import names
-from hermesd_tmp.rules.hermes import is_hermes
 from hermesd_tmp.rules.notices import STUCK_AFTER, STUCK_SIZE
 from hermesd_tmp.rules.origins import Origin
 from hermesd_tmp.rules.problems import Problem
-from hermesd_tmp.rules.text import escape, is_plain, named, printable, shell_word, unescape
+from hermesd_tmp.rules.text import escape, named, printable, shell_word, unescape
 from hermesd_tmp.rules.units import format_duration, format_size
 from hermesd_tmp.rules.verdict import Evidence, Reason
 from hermesd_tmp.survey.entry import Entry
@@ -84,14 +80,12 @@ def _why(home: Home, survey: Survey, entry: Entry, failures: dict[str, str]) -> 
     if reason in (Reason.PINNED, Reason.USER_OWNED) or hold.until:
         return None
     word = shell_word(escape(name))
-    keep = f"{command_for(home, 'pin')} {word} keeps it"
+    keep = f"{home.command('pin')} {word} keeps it"
     if reason is Reason.MOUNT:
         return hold.detail, f"unmount or delete that, and it goes; or {keep}"
     if reason is Reason.LEASED:
-        return _without_command(hold), f"{command_for(home, 'release')} {word} lets it go, and {keep}"
-    if hold.pid and not is_hermes(hold.command.split() if hold.command else []):
-        return _without_command(hold), f"{kill_command([hold.pid])} lets it go, and {keep}"
-    return _without_command(hold), f"{command_for(home, 'explain')} {word} says more, and {keep}"
+        return _without_command(hold), f"{home.command('release')} {word} lets it go, and {keep}"
+    return _without_command(hold), f"{home.command('explain')} {word} says more, and {keep}"
 
 
 def _without_command(hold: Evidence) -> str:
@@ -124,9 +118,8 @@ def _remains(home: Home, cutoff: float, failures: dict[str, str]) -> Iterator[Ro
 
 
 def _undeletable(path: str, failure: str) -> tuple[str, str]:
-    where = shlex.quote(path) if is_plain(escape(path)) else "PATH"
     cause = f"it cannot be removed ({failure.split('; ')[0].rpartition(': ')[2]})"
-    return cause, f"look for another owner or an immutable attribute: sudo chattr -R -i {where}; sudo rm -r {where}"
+    return cause, f"look in {named(escape(path))} for another owner or an immutable attribute; each sweep tries again"
 
 
 def _row(name: str, path: str, size: int, idle: float, why: tuple[str, str], origin: Origin) -> Row:

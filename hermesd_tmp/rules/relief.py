@@ -6,6 +6,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from hermesd_tmp.rules.space import Amount, Space
+from hermesd_tmp.rules.text import NAMED
 from hermesd_tmp.rules.units import MIB
 from hermesd_tmp.rules.verdict import Reason
 
@@ -38,10 +39,12 @@ class Outcome(NamedTuple):
     was_cause: bool = False  # a log was trimmed, or a leak evicted
     evicted: int = 0  # entries that went before their time
     trimmed: frozenset[str] = frozenset()  # the paths of logs
+    first_evicted: tuple[str, ...] = ()
 
     def then(self, later: "Outcome") -> "Outcome":
         was_cause, trimmed = self.was_cause or later.was_cause, self.trimmed | later.trimmed
-        return Outcome(total([self.freed, later.freed]), later.shared, was_cause, self.evicted + later.evicted, trimmed)
+        freed, first = total([self.freed, later.freed]), (self.first_evicted + later.first_evicted)[:NAMED]
+        return Outcome(freed, later.shared, was_cause, self.evicted + later.evicted, trimmed, first)
 
 
 class Item(NamedTuple):

@@ -7,6 +7,9 @@ Text for people uses it for unprintable characters too, so a name can be pasted 
 
 import os
 import re
+from collections.abc import Sequence
+
+NAMED = 3  # of a list, in a notice
 
 
 def escape(name: str) -> str:
@@ -56,6 +59,12 @@ def named(escaped: str) -> str:
     """A name among sentences for a person. It has quotes only if it needs them."""
     text = cut(printable(escaped), 100)
     return text if re.fullmatch(r"[\w./*?@+:=%~-]+", text) else '"' + text.replace('"', r"\x22") + '"'
+
+
+def some_of(escaped: Sequence[str], count: int) -> str:
+    """The first few of so many names."""
+    first = [named(name) for name in escaped[:NAMED]]
+    return ", ".join(first) + (f" and {count - len(first):,} more" if count > len(first) else "")
 
 
 def inert(text: str) -> str:

@@ -116,3 +116,10 @@ def describe(facts: Facts, verdict: Verdict, max_age: float, now: float) -> str:
         return f"{name}: kept. {how} {idle} ago; it expires in {left}."
     written = "Last written" if facts.name.endswith(facts.newest) else f"{shown(facts.newest)} was written"
     return f"{name}: kept. {written} {idle} ago; it expires in {left}."
+
+
+def why_spared(unsaved: str, unseen: str) -> str:
+    """Why an entry goes only by way of the trash, from what a survey says of it; or nothing."""
+    if unsaved:
+        return f"a git checkout in it has unsaved work ({unsaved})"
+    return unseen and f"{unseen} cannot be read, and may be working in it"

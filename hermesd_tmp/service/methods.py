@@ -15,7 +15,7 @@ from hermesd_tmp.delivery import handoff
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Topic
 from hermesd_tmp.hermes_plugin.programs import program_of
-from hermesd_tmp.linux import disk, process
+from hermesd_tmp.linux import disk, process, usage
 from hermesd_tmp.linux.clock import file_time
 from hermesd_tmp.linux.waiting import may_wait, once_measured
 from hermesd_tmp.report import briefs, entries, naming, notices, status, stuck
@@ -53,6 +53,13 @@ def _ping(call: Call) -> Json:
     """Say who is answering."""
     who = {"version": __version__, "protocol": protocol.VERSION, "pid": os.getpid(), "home": escape(call.home.path)}
     return who | {"stalled_for": round(call.service.stalled_for(call.home), 1)}
+
+
+@method("sight", needs_cache=False)
+def _sight(call: Call) -> Json:
+    """List the user's processes whose working directory the daemon cannot see."""
+    closed = [pid for pid in usage.scan([], lambda: None).closed if pid != call.asker]
+    return {"hidden": [{"pid": pid, "program": process.program_of(pid)} for pid in closed]}
 
 
 @method("describe", needs_cache=False)

@@ -79,7 +79,7 @@ def _meant(home: Home, pattern: str, present: Callable[[], list[str]]) -> list[s
         return found
     if (name := home.name_at(path)) in present():
         message = f"{shown(pattern)} is only a part of the entry {shown(name)}"
-        raise Error("invalid_params", message, "name the entry to remove all of it, or use the ordinary rm")
+        raise Error("invalid_params", message, "name the entry itself, if all of it is to go")
     raise Error("not_found", f"{shown(pattern)} matches no entry", "see hermesd-tmp ls")
 
 

@@ -73,8 +73,10 @@ class Uses:
 
     def add(self, names: Iterable[str], now: float) -> None:
         if new := dict.fromkeys(names, now):
-            before = self.all()
-            self._lines.append(new.items())
+            try:
+                before = self.all()
+            finally:
+                self._lines.append(new.items())
             self._known = self._lines.signature(), before | new
 
     def tidy(self, gone: set[str]) -> None:
@@ -107,12 +109,19 @@ class CommandLog:
             found += self._stored()
         return Commands(found)
 
-    def tidy(self, size_limit: int, worth_keeping: Callable[[Commands], Iterable[Command]]) -> None:
-        """Once it has grown by that much."""
+    def tidy(
+        self,
+        size_limit: int,
+        worth_keeping: Callable[[Commands], Iterable[Command]],
+        lock: Callable[[], contextlib.AbstractContextManager[object]],
+    ) -> None:
+        """Once it has grown by that much. The choice takes long, so only the rewrite holds the writers' `lock`."""
         if self._lines.signature()[0] > self._size_when_tidied + size_limit:
             before = self._stored()
-            kept = {*worth_keeping(Commands(before)), *self._stored()[len(before) :]}
-            self._lines.replace(sorted(kept, key=lambda each: each.since))
+            kept = set(worth_keeping(Commands(before)))
+            with lock():
+                kept.update(self._stored()[len(before) :])
+                self._lines.replace(sorted(kept, key=lambda each: each.since))
             self._size_when_tidied = self._lines.signature()[0]
 
     def _stored(self) -> list[Command]:

@@ -3,7 +3,6 @@
 The next daemon, the sweep and the plugin all read it. It names only live processes, so it need not outlast a power cut.
 """
 
-import contextlib
 import json
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -39,14 +38,23 @@ class Stored(NamedTuple):
 class JobFile:
     def __init__(self, state: StateDirectory) -> None:
         self._state, self._path = state, f"{state.path}/{JOBS_FILE}"
+        self._unwritten: Stored | None = None
 
     def read(self) -> Stored:
-        with contextlib.suppress(OSError, ValueError, TypeError, KeyError), open_regular(self._path) as file:
-            found = json.load(file)
+        """Raises OSError if that cannot be told. Only a power cut tears the file, and no job outlives one."""
+        if unwritten := self._unwritten:
+            return unwritten
+        try:
+            with open_regular(self._path) as file:
+                found = json.load(file)
             return Stored(found["hermeses"], found["stopped"], [Paused(**each) for each in found["paused"]])
-        return Stored()
+        except (FileNotFoundError, NotADirectoryError, ValueError, TypeError, KeyError):
+            return Stored()
 
     def write(self, stored: Stored) -> None:
+        """If this raises, `read` still gives it."""
         data = stored._asdict() | {"paused": [each._asdict() for each in stored.paused]}
+        self._unwritten = stored
         self._state.ensure()
         self._state.write(self._path, json.dumps(data).encode(), is_durable=False)
+        self._unwritten = None

@@ -16,6 +16,7 @@ from hermesd_tmp.survey.processes import Processes
 from hermesd_tmp.survey.times import Times
 
 _NO_LEASE = (errno.EACCES, errno.EPERM, errno.EINVAL, errno.ENOSYS)  # not our file, or not on this file system
+_BARE_REPOSITORY = {"HEAD", "objects", "refs"}
 
 
 class _Decided(Exception):
@@ -108,8 +109,8 @@ class Contents:
             for children in tree.children(directory, self._heartbeat):
                 entry.size.add(children.values())
                 entry.fingerprint += tree.fingerprint_of(children.values())
-                if GIT in children and (trail[0] is None or trail[0][0] is None):
-                    entry.checkouts += (spell(trail),)
+                if GIT in children or (children.keys() >= _BARE_REPOSITORY and trail[1] != GIT):
+                    entry.checkouts += (trail,)
                 if KEEP_MARKER in children:  # at any depth, since other shared_folders make other directories the top
                     marker = escape(spell((trail, KEEP_MARKER)).partition("/")[2])
                     facts.holds.setdefault(Reason.PINNED, Evidence(f"it holds {marker}", marker))

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 
 from hermesd_tmp.cache.folders import OpenFolder
-from hermesd_tmp.linux.tree import Size
+from hermesd_tmp.linux.tree import Size, Trail
 from hermesd_tmp.linux.usage import Use
 from hermesd_tmp.rules.text import escape
 from hermesd_tmp.rules.verdict import Evidence, Facts, Reason
@@ -22,7 +22,7 @@ class Entry:
     has_directory: bool = False
     fingerprint: int = 0  # of everything below its directories
     may_hold_secrets: bool = False
-    checkouts: tuple[str, ...] = ()  # of git, at its top or one level down
+    checkouts: tuple[Trail, ...] = ()  # of git, and its bare repositories
 
     def in_use(self, use: Use) -> None:
         if Reason.IN_USE not in self.facts.holds:

@@ -46,11 +46,12 @@ def _marker_over(opened: OpenFolder) -> Evidence | None:
 class Holds:
     def __init__(self, home: Home, now: float, times: Times, heeds_pauses: bool) -> None:
         self._home, self._now, self._times = home, now, times
-        self._max_age, self._paused = (
-            home.settings.max_age,
-            PausedWork(home.top.jobs.read().paused if heeds_pauses else ()),
-        )
+        self._max_age, self._paused = home.settings.max_age, PausedWork(())
         self._pins_failure = self._ledger_failure = ""
+        try:
+            self._paused = PausedWork(home.top.jobs.read().paused if heeds_pauses else ())
+        except OSError as error:
+            self._pins_failure = f"the paused jobs could not be checked ({error})"
         self.pins: dict[str, Pin] = {}  # empty until `read_pins`; until then each is looked up on disk
         self._has_pins = False
         self.sessions: dict[str, Lease] = {}

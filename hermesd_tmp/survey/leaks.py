@@ -66,6 +66,7 @@ def _by_program(home: Home, families: dict[str, list[str]]) -> list[tuple[str, l
 
 
 def member_of(home: Home, name: str) -> Member | None:
+    """None if it is gone, or cannot be read whole: then nobody can tell that it was not used."""
     size, times = tree.Size(), [float("inf"), 0.0, 0.0, 0.0]
 
     def add(stats: Iterable[os.stat_result]) -> None:
@@ -79,13 +80,15 @@ def member_of(home: Home, name: str) -> Member | None:
 
     for path, top in (tops := _tops(home, name)):
         add([top])
-        with contextlib.suppress(OSError):
-            if stat.S_ISDIR(top.st_mode):
+        if stat.S_ISDIR(top.st_mode):
+            try:
                 fd = tree.open_directory(None, path)
                 try:
                     tree.stats_below(fd, ".", add, home.runtime.heartbeat)
                 finally:
                     os.close(fd)
+            except OSError:
+                return None
     return Member(size.bytes, size.inodes, *times) if tops else None
 
 

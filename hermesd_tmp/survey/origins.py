@@ -7,7 +7,7 @@ import os
 
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.errors import Error
-from hermesd_tmp.linux import mounts, process
+from hermesd_tmp.linux import disk, mounts, process
 from hermesd_tmp.linux.clock import birth_time
 from hermesd_tmp.rules import names
 from hermesd_tmp.rules.origins import Command, Commands, Origin
@@ -74,7 +74,14 @@ def tidy(home: Home) -> None:
     with contextlib.suppress(OSError, Error):
         for root in home.managed_roots():
             home.reach.check(root.path)
-        gone = [name for name in home.uses.all() if home.is_swept(name) and not birth_of(home, name)]
+        gone = [name for name in home.uses.all() if home.is_swept(name) and _is_gone(home, name)]
         with home.entry_lock():
-            home.uses.tidy(set(gone))
-        home.commands.tidy(_TIDY_EVERY, worth_keeping)
+            home.uses.tidy({name for name in gone if _is_gone(home, name)})
+        home.commands.tidy(_TIDY_EVERY, worth_keeping, home.entry_lock)
+
+
+def _is_gone(home: Home, name: str) -> bool:
+    """Raises OSError if that cannot be told."""
+    directory, stem = os.path.split(home.path_of(name))
+    members = names.possible_members(stem)
+    return not any(each in mounts.table().remote_names or disk.exists(None, f"{directory}/{each}") for each in members)

@@ -50,11 +50,17 @@ def _is_no_use(use: Use, folder: str) -> bool:
 
 class Processes:
     def __init__(
-        self, roots: Iterable[Root], runtime: Runtime, askers: Collection[int] = (), owners: bool = False
+        self,
+        roots: Iterable[Root],
+        runtime: Runtime,
+        askers: Collection[int] = (),
+        owners: bool = False,
+        client: int = 0,
     ) -> None:
         """Whoever asks about an entry, and the shell that started them, names it as an argument: that is no use.
 
-        Where the askers are its `owners`, none of their uses counts.
+        Where the askers are its `owners`, none of their uses counts. The `client` is our own command among them,
+        which cannot be read once it has given up being root.
         """
         self.view = Usage()
         self.uses: dict[str, Use] = {}  # by entry; a use of a shared folder's own directory is under that one's name
@@ -64,7 +70,7 @@ class Processes:
         self.failure = ""  # why there is no view
         self.has_leases = True
         self._spellings, self._askers, self._owners = Spellings(roots), askers, owners
-        self._heartbeat = runtime.heartbeat
+        self._client, self._heartbeat = client, runtime.heartbeat
         self._daemon = process.own_pid() if runtime.is_daemon else None  # it may have cut into a walk of its own
         self._stale_at = self._whole_at = 0.0
         self._real: dict[str, str | None] = {}
@@ -92,6 +98,12 @@ class Processes:
                 self._whole_at = end + 10 * (end - start)
             self._stale_at = max(start + min(1.0, 40 * (end - start)), end + 0.1 * (end - start))
         return self
+
+    def hidden(self) -> str:
+        """A process of the user's whose working directory cannot be seen, in words; or nothing."""
+        for pid in (pid for pid in self.view.closed if pid != self._client):
+            return f"process {pid} ({process.program_of(pid) or '?'})"
+        return "a process that hidepid hides" if self.view.hidepid else ""
 
     def use_of(self, folder: Folder) -> Use | None:
         """A use of the directory itself, or of one above it in a shared folder."""

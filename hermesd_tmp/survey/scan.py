@@ -23,7 +23,7 @@ from hermesd_tmp.rules.names import Kind
 from hermesd_tmp.rules.policy import Settings
 from hermesd_tmp.rules.text import escape
 from hermesd_tmp.rules.verdict import WARM_AFTER, Evidence, Facts, Reason, Verdict, judge
-from hermesd_tmp.survey import checkouts
+from hermesd_tmp.survey.checkouts import Checkouts
 from hermesd_tmp.survey.contents import Contents
 from hermesd_tmp.survey.entry import Entry
 from hermesd_tmp.survey.holds import KEEP_MARKER_EVIDENCE, Holds
@@ -65,7 +65,9 @@ def surveying(home: Home, scope: Scope) -> Iterator["Survey"]:
         roots = home.managed_roots() if scope.roots is None else scope.roots
         settings = home.settings
         with open_folders(roots, settings.shared_folders) as folders:
-            yield Survey(home, scope, settings, roots, folders)
+            survey = Survey(home, scope, settings, roots, folders)
+            with contextlib.closing(survey.checkouts):
+                yield survey
 
 
 class Survey:
@@ -75,11 +77,12 @@ class Survey:
         self.times = Times(home.ledger.notes(), self.now)
         self.holds = Holds(home, self.now, self.times, scope.heeds_pauses)
         askers = process.lineage(scope.asker)
-        self.processes = Processes(roots, home.runtime, askers, scope.is_owner)
+        self.processes = Processes(roots, home.runtime, askers, scope.is_owner, scope.asker)
         self.origins = Origins(home)
+        self.checkouts = Checkouts(home.runtime.heartbeat)
         self.plainly_active = 0
         self._runtime, self._age_by, self._thorough = home.runtime, scope.age_by or self.settings.age_by, scope.thorough
-        self._reach, self._can_share = home.reach, dict[str, bool]()
+        self._can_share: dict[str, bool] = {}
         self._boot_time = home.boot_time()
         self._cutoff = self.now - max_age
         self._warm = self.now - WARM_AFTER
@@ -109,10 +112,14 @@ class Survey:
         """The facts about a directory of a shared folder, as if it were one entry. It must not be removed as one."""
         return self._one(opened.parent, opened.name) if opened.parent else None
 
-    def has_unsaved_work(self, entry: Entry) -> bool:
-        """Of an entry that has been read to its end."""
-        paths = (f"{entry.opened.path}/{path}" for path in entry.checkouts)
-        return any(checkouts.has_unsaved_work(path, self._reach.check, self._runtime.heartbeat) for path in paths)
+    def unsaved_work(self, entry: Entry) -> str:
+        """What a checkout in it has that is nowhere else, or nothing. The entry has been read to its end."""
+        paths = ("/".join([entry.opened.path, *tree.names_in(trail)]) for trail in entry.checkouts)
+        return next(filter(None, map(self.checkouts.unsaved_work, paths)), "")
+
+    def unseen_use(self, entry: Entry) -> str:
+        """Who may be working in it unseen, or nothing. A file's use is seen whoever has it."""
+        return self.processes.fresh().hidden() if entry.has_directory else ""
 
     def unfreeable(self, entry: Entry) -> int:
         """Of an entry that nothing holds: the bytes that deleting it would not give back."""

@@ -14,5 +14,9 @@ def clock():
         return time.time()
 
 
+if hidden := os.environb.get(b"TEST_HIDDEN"):
+    from hermesd_tmp.linux import usage
+
+    usage._ALWAYS_CLOSED += tuple(hidden.split(b"/"))
 exec(os.environ.get("TEST_PRELUDE", ""))
 sys.exit(main(clock=clock))

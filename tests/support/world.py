@@ -19,7 +19,9 @@ from hermesd_tmp import Client, Error
 HOUR, DAY, MIB = 3600, 86400, 1 << 20
 IS_ROOT = os.geteuid() == 0
 CAN_MOUNT = IS_ROOT or bool(os.environ.get("IN_USER_NAMESPACE"))
-USER, OTHER_USER = 61001, 61002  # used when the tests run as root
+# Used when the tests run as root. A hidden process bears on every removal of its user, so each worker has its own.
+USER = 61001 + 10 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
+OTHER_USER = USER + 1
 REPO = Path(__file__).parents[2]
 HERMES_BIN = REPO / ".venv-hermes/bin"
 MARKERS = {".gitignore", "CACHEDIR.TAG"}
@@ -134,6 +136,7 @@ class World:
             "HERMES_MANAGED_DIR": str(self.top / "managed"),
             "DBUS_SESSION_BUS_ADDRESS": f"unix:path={self.top}/bus",
             "TEST_CLOCK": str(self.top / "clock"),
+            "TEST_HIDDEN": os.environ.get("TEST_HIDDEN", ""),
         }
         self.own(self.top)
         self.top.chmod(0o755)

@@ -1,0 +1,83 @@
+"""Whatever is advised is one of our own commands, and running it leaves the user's files whole."""
+
+import ast
+import re
+import shlex
+import sqlite3
+
+import pytest
+from support import pausing
+from support.world import MIB, REPO, until
+
+from hermesd_tmp.linux import process
+
+APPENDING = ["sh", "-c", 'exec "$0" -c "$1" 320 >> "$2"']
+
+
+def advised(world, alert):
+    """Every command in the warning, in doctor's fixes, in a model's notes and in the hint of an error."""
+    texts = [alert["message"], *(each["fix"] for each in world.json("doctor", code=None)["findings"])]
+    texts += [note["text"] for note in world.client.call("brief")["notes"]]
+    texts.append(world.json("new", "--need", "1G", code=1)["error"]["hint"])
+    assert not [text for text in texts if re.search(r"(?<!hermesd-tmp )\b(rm|kill)\b", text)]
+    return list(dict.fromkeys(found[1] for text in texts if (found := re.search(r"run: (.*)$", text))))
+
+
+def follow(world, commands):
+    for command in commands:
+        assert all(each.startswith("hermesd-tmp ") for each in command.split("; "))
+        world.run("sh", "-c", command.replace("hermesd-tmp", shlex.join(world.program)), code=None)
+
+
+@pytest.fixture
+def database(small_disk):
+    path = small_disk.home / "customers.db"
+    with sqlite3.connect(path) as db:
+        db.execute("CREATE TABLE t AS SELECT zeroblob(?) AS row", [60 * MIB])
+    db.close()
+    small_disk.own(path)
+    return path, path.read_bytes()
+
+
+def test_a_job_that_appends_to_the_users_file_is_stopped_and_the_file_stays(small_disk, database):
+    world, (path, before) = small_disk, database
+    client = world.serve()
+    job = world.spawn(*APPENDING, world.program[0], pausing.WRITER, path, env={"TMPDIR": str(world.cache)})
+    (alert,) = until(lambda: [each for each in client.status({})["alerts"] if each["paused"]])
+    assert alert["advice"]["command"] == f"hermesd-tmp stop {job.pid}" and "keep its files" in alert["message"]
+    follow(world, advised(world, alert))
+    assert job.wait(30) and path.read_bytes().startswith(before)
+
+
+def test_ending_a_paused_job_frees_its_deleted_file(tight):
+    world = tight
+    argv = ["sh", "-c", 'rm "$3"; exec "$0" -c "$1" "$2"', world.program[0], pausing.WRITER, 320]
+    job = pausing.start(world, argv=argv, blocks=world.cache / "data.bin")
+    (alert,) = until(lambda: [each for each in world.client.status({})["alerts"] if each["paused"]])
+    assert alert["advice"]["bytes"] > 50 * MIB
+    follow(world, advised(world, alert))
+    assert job.wait(30) and world.free() > 50 * MIB
+
+
+@pytest.mark.parametrize("where", ["the cache", "the home", "a deleted file"])
+def test_a_program_that_is_no_job_is_named_and_nothing_ends_it(small_disk, database, where):
+    world, (path, before) = small_disk, database
+    world.serve()
+    event = world.events()
+    code = f"f = open(\"it's big\", 'wb'); {where == 'a deleted file'} and os.unlink(f.name)\n"
+    code += f"os.posix_fallocate(f.fileno(), 0, {world.free() - 6 * MIB})"
+    writer = world.python(code, cwd=world.home if where == "the home" else world.cache)
+    alert, free = event("space.low", forecast=False), world.free()
+    assert "it's big" in alert["message"]
+    follow(world, advised(world, alert))
+    assert process.find(writer.pid) and path.read_bytes() == before and world.free() < free + 2 * MIB
+
+
+def test_no_text_of_the_product_has_a_raw_command():
+    raw, found = re.compile(r"(?:[;:`]|sudo|run|use|ordinary) +(?:rm|kill|pkill)\b|^(?:rm|kill) "), []
+    for path in (REPO / "hermesd_tmp").rglob("*.py"):
+        tree = ast.parse(path.read_text())
+        docstrings = {node.value for node in ast.walk(tree) if isinstance(node, ast.Expr)}
+        texts = (node.value for node in ast.walk(tree) if isinstance(node, ast.Constant) and node not in docstrings)
+        found += [(path.name, text) for text in texts if isinstance(text, str) and raw.search(text)]
+    assert found == []
