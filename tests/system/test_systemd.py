@@ -129,6 +129,38 @@ def test_it_sees_other_processes_from_inside_the_sandbox(box, unit):
     assert not box.json("hermesd-tmp status --json")["proc_hidden"]
 
 
+def test_a_process_with_a_capability_loses_nothing(box, unit):
+    box.sh(f"mkdir -p {CACHE}/work; echo mine > {CACHE}/work/notes")
+    ids = "--reuid=agent --regid=agent --clear-groups --inh-caps=+wake_alarm --ambient-caps=+wake_alarm"
+    pid = box.sh(f"cd {CACHE}/work; setpriv {ids} sleep 600 >/dev/null 2>&1 & echo $!", "root").strip()
+    until(lambda: box.sh(f"cat /proc/{pid}/comm") == "sleep\n")
+    (sight,) = [each for each in box.json("hermesd-tmp doctor --json || :")["findings"] if each["check"] == "/proc"]
+    pruned = box.json("hermesd-tmp prune --json --older-than 0")
+    if unit.is_template:
+        assert pruned["kept"] == {"in_use": 1} and sight["level"] == "ok"
+    else:
+        assert f"process {pid} " in pruned["entries"][0]["spared"] and f"{pid} (sleep)" in sight["message"]
+        box.sh("hermesd-tmp restore work")
+    assert box.sh(f"cat {CACHE}/work/notes") == "mine\n"
+
+
+def test_roots_instance_sees_roots_processes(box, deb):
+    box.sh(f"dpkg -i {deb} && systemctl enable --now hermesd-tmp@root", "root")
+    box.sh("mkdir -p ~/.hermes/cache/terminal/{work,dead}", "root")
+    box.sh("cd ~/.hermes/cache/terminal/work; sleep 600 >/dev/null 2>&1 &", "root")
+    assert json.loads(box.sh("hermesd-tmp status --json", "root"))["daemon"]
+    pruned = json.loads(box.sh("hermesd-tmp prune --json --older-than 0", "root"))
+    assert pruned["kept"] == {"in_use": 1} and [each["action"] for each in pruned["entries"]] == ["deleted"]
+
+
+def test_it_reads_a_checkout_from_inside_the_sandbox(box, unit):
+    commit = "git -c user.name=t -c user.email=t@example.invalid commit -qm x --allow-empty"
+    box.sh(f"git init -q ~/origin; cd ~/origin; touch a; git add a; {commit}; mkdir -p {CACHE}; cd {CACHE}")
+    box.sh(f"cd {CACHE}; git clone -q ~/origin clean; git clone -q ~/origin work; cd work; {commit}")
+    spared = {each["name"]: each["spared"] for each in box.json("hermesd-tmp prune --json --older-than 0")["entries"]}
+    assert spared["clean"] == "" and "commits that no remote has" in spared["work"]
+
+
 @pytest.mark.parametrize("fate", ["restarted", "upgraded", "stopped", "killed for good"])
 def test_a_paused_job_outlasts_a_restart_but_not_the_unit(box, unit, fate):
     box.sh(f"mount -t tmpfs -o size=64m,uid=2001,mode=700 small {CACHE}", "root")
