@@ -18,7 +18,7 @@ from hermesd_tmp.cli.findings import Finding
 from hermesd_tmp.cli.install import lingering
 from hermesd_tmp.client import Client
 from hermesd_tmp.errors import Error
-from hermesd_tmp.linux import disk, process, usage
+from hermesd_tmp.linux import disk
 from hermesd_tmp.linux.reach import Reach
 from hermesd_tmp.rules.placement import way_to
 from hermesd_tmp.rules.policy import Settings
@@ -33,6 +33,7 @@ from hermesd_tmp.survey import leftovers
 Json = dict[str, Any]
 _NETWORKED = ("nfs", "nfs4", "cifs", "smb3", "fuse.sshfs")
 _MOVE = "hermes config set hermesd_tmp.cache_dir /a/new/directory"
+_SPARED = "So a directory goes only by way of the trash, and is not evicted early"
 _ORIGINS = {
     "config": "terminal.temp_dir says so",
     "default": "nothing else is set",
@@ -85,6 +86,7 @@ def _examine(home: str, args: Namespace, is_meant: bool) -> Iterator[Finding]:
             version = (pong := client.ping())["version"]
             status = asking.status(client)  # first, as it has what the plugin last reported
             placement = client.place() if version == __version__ and is_meant else None
+            hidden = client.sight()["hidden"] if version == __version__ and is_meant else None
             yield from _notices(client, status, args.notify and is_meant)
     except Error as error:
         yield Finding("fail", "daemon", error.message, error.hint)
@@ -94,7 +96,7 @@ def _examine(home: str, args: Namespace, is_meant: bool) -> Iterator[Finding]:
     yield from _disk(status)
     if is_meant:
         yield from _daemon(status, version)
-        yield from _sight(status)
+        yield from _sight(status, hidden)
     if pong.get("stalled_for", 0) > PATIENCE:
         message = f"its work has shown no progress for {format_duration(pong['stalled_for'])}, so nothing is pruned"
         yield Finding("fail", "daemon", message, "look for a mount that hangs, and restart it")
@@ -248,7 +250,7 @@ def _daemon(status: Json, version: str) -> Iterator[Finding]:
         yield Finding("note", "units", "no systemd user manager answers", start)
 
 
-def _sight(status: Json) -> Iterator[Finding]:
+def _sight(status: Json, hidden: list[Json] | None) -> Iterator[Finding]:
     if error := status["watcher"].get("error"):
         fix = "raise fs.inotify.max_user_instances and fs.inotify.max_user_watches with sysctl"
         yield Finding("warn", "inotify", f"not available ({error}), so the daemon scans", fix)
@@ -256,18 +258,20 @@ def _sight(status: Json) -> Iterator[Finding]:
         yield Finding("ok", "inotify", "the cache is being watched")
     else:
         yield Finding("note", "inotify", "not checked, as only the daemon uses it")
+    reader = "the daemon" if status["daemon"] else "this command"
     if status["proc_hidden"]:
         message = "a user namespace hides the processes outside it: open files are seen, working directories are not"
         yield Finding("warn", "/proc", message, "remove PrivateUsers= and Protect*= from the user unit's drop-ins")
     elif status.get("hidepid"):
-        message = "hidepid hides your non-dumpable processes: their open files are found, their directories are not"
+        message = f"hidepid hides your non-dumpable processes, and where they work. {_SPARED}"
         yield Finding("warn", "/proc", message, "pin what such a process works in, or mount /proc without hidepid")
-    elif closed := usage.scan([], lambda: None).closed:
-        listed = ", ".join(f"{pid} ({process.command_of(pid)[:30]})" for pid in closed[:3])
-        message = f"only the open files are seen of processes that are non-dumpable or of another group: {listed}"
+    elif hidden:
+        listed = ", ".join(f"{each['pid']} ({each['program'] or '?'})" for each in hidden[:3])
+        message = f"{reader} cannot see where these work, as they are non-dumpable or have other rights: {listed}"
+        message += f". {_SPARED} while one runs"
         yield Finding("note", "/proc", message, "pin what such a process works in")
-    else:
-        yield Finding("ok", "/proc", "your processes' open files and working directories can be seen")
+    elif hidden is not None:
+        yield Finding("ok", "/proc", f"{reader} sees your processes' open files and working directories")
 
 
 def _hermes(home: str, current: Current, status: Json) -> Iterator[Finding]:
@@ -288,6 +292,7 @@ def _hermes(home: str, current: Current, status: Json) -> Iterator[Finding]:
         message = f'Hermes alone would ignore terminal.temp_dir "{written}": it takes only an existing absolute path'
         fix = f"write {status['path']} instead" if status["source"] == "config" else "name such a directory"
         yield Finding("note" if is_active else "warn", "hermes", message, fix)
+    yield from plugin.other_cleaners(home)
     yield from _pruners(home, current, status)
 
 

@@ -31,6 +31,7 @@ def install(home: str, args: Namespace) -> Iterator[Finding]:
             yield Finding("ok", "plugin", f"upgraded {plugin.directory(each)}")
     if args.hermes:
         yield plugin.add(home)
+    yield from plugin.other_cleaners(home)
     yield from user_files.add()
     if instance := units.template_instance():
         yield Finding("ok", "units", f"{instance} looks after this user, so no user unit is needed")

@@ -11,6 +11,7 @@ from hermesd_tmp.cli.findings import Finding
 from hermesd_tmp.cli.plugin_lists import UnprovenError, Values, listed, section
 from hermesd_tmp.cli.rewrite import rewrite
 from hermesd_tmp.errors import Error
+from hermesd_tmp.hermes_plugin import disk_cleanup
 from hermesd_tmp.settings.document import Flaw, encoding_of
 from hermesd_tmp.settings.live import LiveSettings
 from hermesd_tmp.settings.references import expand
@@ -37,14 +38,24 @@ def is_current(home: str) -> bool:
         return False
 
 
-def is_enabled(home: str) -> bool:
+def is_enabled(home: str, name: str = NAME) -> bool:
     """Whether Hermes would load it."""
     live = LiveSettings(home)
     try:
         _, data, own = _own(live)
     except Error:
         data, own = b"", {}
-    return not _missing_steps(live, (own if _is_utf8(data) else {}) | _managed(live)[1])
+    return not _missing_steps(live, (own if _is_utf8(data) else {}) | _managed(live)[1], name)
+
+
+def other_cleaners(home: str) -> Iterator[Finding]:
+    if not is_enabled(home, disk_cleanup.NAME):
+        return
+    message = f"Hermes's {disk_cleanup.NAME} plugin is on, and deletes temp files after a week, pinned or in use"
+    if is_enabled(home) and is_current(home):
+        yield Finding("note", "cleaners", f"{message}. Once Hermes has loaded our plugin, that keeps it out of them")
+    else:
+        yield Finding("warn", "cleaners", f"{message}. Our plugin would keep it out", "hermesd-tmp install --hermes")
 
 
 def check_config(home: str) -> None:
@@ -125,7 +136,7 @@ def _is_utf8(data: bytes) -> bool:
     return encoding_of(data)[1] == "utf-8"
 
 
-def _missing_steps(live: LiveSettings, plugins: Values) -> dict[str, str]:
+def _missing_steps(live: LiveSettings, plugins: Values, name: str = NAME) -> dict[str, str]:
     """What has to change before Hermes loads the plugin, by list."""
     env = {**os.environ, **live.current().envfile.values(os.environ)}
 
@@ -136,10 +147,10 @@ def _missing_steps(live: LiveSettings, plugins: Values) -> dict[str, str]:
         return [expand(str(item), env)[0] for item in items]
 
     steps = {}
-    if NAME not in names("enabled"):
-        steps["enabled"] = f"add {NAME} to the list plugins.enabled (plugins: {{enabled: [{NAME}]}})"
-    if NAME in names("disabled"):
-        steps["disabled"] = f"remove {NAME} from plugins.disabled"
+    if name not in names("enabled"):
+        steps["enabled"] = f"add {name} to the list plugins.enabled (plugins: {{enabled: [{name}]}})"
+    if name in names("disabled"):
+        steps["disabled"] = f"remove {name} from plugins.disabled"
     return steps
 
 

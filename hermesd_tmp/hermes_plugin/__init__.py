@@ -15,7 +15,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from . import tool
+from . import disk_cleanup, tool
 from .daemon import Daemon, Json, Refused, escape, unescape
 from .environment import Environment, Placement
 from .foreground import Foreground, stranded
@@ -51,6 +51,12 @@ class Plugin:
             handler=self.use_tool,
             check_fn=lambda: has_tool,
         )
+
+    def spare_temp_files(self) -> None:
+        """Also with the daemon down, since what is pinned is still there."""
+        ours = [each.path for each in list(self._placements.values()) if each.is_changed or each.is_managed]
+        with contextlib.suppress(Exception):  # another plugin's
+            disk_cleanup.keep_out([f"{_home()}/cache/terminal", *ours])
 
     def on_message(self, **_: object) -> None:
         """Under a gateway, before the conversation's tools are chosen, and before the message is stored."""
@@ -101,6 +107,7 @@ class Plugin:
         """Another profile's turn, or .env, may have changed the variables since this turn began."""
         self._environment.point_at(self._placements.get(home := _home()))
         self._environment.update_shells()
+        self.spare_temp_files()
         if self._has_answered:
             self._reporter.begin(home, session_id or task_id, tool_call_id, tool_name, args, task_id)
             self._foreground.begin(home, (session_id or task_id, tool_call_id), tool_name, args)
@@ -195,6 +202,7 @@ def register(ctx: Any) -> None:
     foreground = shared.setdefault("foreground", Foreground())
     plugin = Plugin(ctx, shared.setdefault("environment", Environment()), Reporter(), foreground)
     _quietly(plugin.follow)()
+    plugin.spare_temp_files()
     plugin.offer_tool()
     ctx.register_hook("pre_gateway_dispatch", _quietly(plugin.on_message))
     ctx.register_hook("pre_llm_call", _quietly(plugin.on_turn))

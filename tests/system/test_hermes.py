@@ -134,3 +134,27 @@ print(job.id)
     assert event("job.exited", name=name)["code"] == 4
     world.next_sweep(hours=73)
     assert not list(world.cache.glob("hermes_bg_*"))
+
+
+def test_hermess_disk_cleanup_plugin_leaves_temp_files_alone(world):
+    """It goes by a list of its own, which is dated back here. A turn that has made a test file sets it off."""
+    config, listed = "plugins: {enabled: [disk-cleanup]}\n", world.home / "disk-cleanup/tracked.json"
+    world.serve()
+    folder, earlier = world.write("site/index.html").parent, world.write("earlier")
+    other = world.write(world.home / "cache/web/page")
+    world.cli("pin", folder)
+    world.spawn("sleep", "600", cwd=folder)
+    world.write(world.home / "config.yaml", config)
+    (finding,) = [each for each in world.json("doctor", code=None)["findings"] if each["check"] == "cleaners"]
+    assert (finding["level"], finding["fix"]) == ("warn", "hermesd-tmp install --hermes")
+
+    chat(world, [("terminal", {"command": f"ls {folder} {world.cache} {world.home}/cache {other}"})], config)
+    items = json.loads(listed.read_text())
+    assert [each["path"] for each in items] == [str(other)]
+    items.append(items[0] | {"path": str(earlier)})  # as from before our plugin was installed
+    listed.write_text(json.dumps([each | {"timestamp": "2020-01-01T00:00:00+00:00"} for each in items]))
+    chat(world, [("terminal", {"command": f"touch {world.home}/test_it.py"})], config)
+    assert not other.exists() and (folder / "index.html").exists() and earlier.exists()
+    for command in (["install", "--hermes"], ["doctor"]):
+        (finding,) = [each for each in world.json(*command, code=None)["findings"] if each["check"] == "cleaners"]
+        assert finding["level"] == "note" and "keeps it out" in finding["message"]
