@@ -62,6 +62,7 @@ class Guard:
         self._orders: tuple[Orders, Mapping[str, Monitor]] | None = None
         self._watches: dict[str, _Watch] = {}
         self._finder, self._pool = Jobs(), Pool("pressure", 4)
+        self._found: dict[int, Job] = {}  # at the last reading
         self._stopped: dict[int, list[str]] = {}  # identities, by session
         self._errands: set[object] = set()  # that the pool has in hand
         self._mentioned: set[str] = set()  # jobs that were delayed, or would have been paused
@@ -138,8 +139,9 @@ class Guard:
                 if is_alerted or watch.due <= time.monotonic():
                     watch.disk = disk
                     self._sample(orders, watch, find, is_alerted)
-        self.is_in_haste = any(policy.is_in_haste(it) for each in self._watches.values() for it in each.states.values())
-        if found is not None or self._stopped:
+        states = [state for watch in self._watches.values() for state in watch.states.values()]
+        self.is_in_haste = any(policy.is_in_haste(state) or policy.is_trying(state) for state in states)
+        if found is not None or (self._stopped and not self.is_in_haste):
             self._reconcile(orders, find())
         # The first reading of /proc is the slow one, and the sentinel takes a fork.
         elif is_alerted and any(watch.delay < policy.IDLE_POLL for watch in self._watches.values()) and find():
@@ -147,10 +149,11 @@ class Guard:
         soonest = min((watch.due for watch in self._watches.values()), default=float("inf"))
         return min(max(soonest - time.monotonic(), 0), policy.SLOWEST_POLL)
 
-    def _reconcile(self, orders: Orders, found: Mapping[int, Job]) -> None:
+    def _reconcile(self, orders: Orders, found: Mapping[int, Job], more: Iterable[int] = ()) -> None:
         """Have the jobs stopped that any disk wants stopped, the likeliest writer first."""
         states = [state for watch in self._watches.values() for state in watch.states.values()]
         wanted = {session for state in states for session in (*state.stopped, *state.held)}
+        wanted.update(more)
         ranks = {session: (each.points, each.ran_at) for state in states for session, each in state.records.items()}
         order = sorted(wanted, key=lambda session: (ranks.get(session, (0, 0)), session), reverse=True)
         self._hold({session: job for session, job in found.items() if job.home in orders.pausing}, order)
@@ -158,12 +161,13 @@ class Guard:
     def _find(self, orders: Orders) -> dict[int, Job]:
         stored = self._pauses.stored
         aside = {key for each in stored.paused if each.until is None or each.is_exempt for key in each.members}
-        return {
+        self._found = {
             session: job
             for session, job in self._finder.find(orders.signs, stored.hermeses).items()
             if job.members and (job.home in orders.pausing or job.home in orders.watching)
             if not any(each.identity in aside for each in job.members)
         }
+        return self._found
 
     def _sample(self, orders: Orders, watch: _Watch, find: Callable[[], dict[int, Job]], is_alerted: bool) -> None:
         disk, delay, work = watch.disk, policy.SLOWEST_POLL, None
@@ -173,6 +177,13 @@ class Guard:
             space = space_at(disk.path)
         except OSError:  # it has been unmounted, and the next orders say so
             watch.states, watch.due = {}, time.monotonic() + 1
+            return
+        rooms = {gauge: gauge.of(disk, space)[0] for gauge in watch.states}
+        if any(policy.is_under_line(watch.states[gauge], room) for gauge, room in rooms.items()):
+            # Reading the jobs anew takes too long. One that sleeps is left for now, as a signal would wake it.
+            self._reconcile(orders, self._found, [session for session, job in self._found.items() if job.has_run()])
+        elif any(policy.can_wait(state, time.monotonic()) for state in watch.states.values()):
+            watch.due = time.monotonic() + policy.FASTEST_POLL
             return
         for gauge in GAUGES:
             (room, floor), state = gauge.of(disk, space), watch.states.pop(gauge, None)

@@ -16,6 +16,7 @@ from hermesd_tmp.pressure.policy import Work
 from hermesd_tmp.rules.hermes import is_hermes
 
 _SHELL_STOPS = 0.02
+_SETTLES, _TRUSTED = 1.0, 0.25  # a process of this age that is in no job seldom joins one
 _variables = re.compile(rb"(?:^|\0)(TMPDIR|%s)=(/[^\0]*)" % MARKER.encode()).findall
 
 
@@ -26,6 +27,7 @@ class Member(NamedTuple):
     home: Home | None  # that its environment names
     has_marker: bool
     is_hermes: bool
+    good_until: float = 0.0  # since boot; it is not looked at again before
 
 
 class Job(NamedTuple):
@@ -35,6 +37,10 @@ class Job(NamedTuple):
     @property
     def started(self) -> float:
         return self.members[0].process.started
+
+    def has_run(self) -> bool:
+        """Since it was read."""
+        return any(process.cpu_time(each.process.pid) != each.ran for each in self.members)
 
     def work(self, disk: Disk) -> Work:
         pids = [each.process.pid for each in self.members]
@@ -68,9 +74,13 @@ class Jobs:
         """By session."""
         before, self._members, self._signs = self._members if signs == self._signs else {}, {}, signs
         sessions: dict[int, list[Member]] = {}
+        now = process.uptime()
         for pid in process.pids():
-            ran, member = process.cpu_time(pid), before.get(pid)
-            if member := member if member and ran and member.ran == ran else _read(pid, ran, signs):
+            member = before.get(pid)
+            if not (member and now < member.good_until):
+                ran = process.cpu_time(pid)
+                member = member if member and ran and member.ran == ran else _read(pid, ran, signs)
+            if member:
                 self._members[pid] = member
                 sessions.setdefault(member.process.session, []).append(member)
         own, jobs = process.own_pid(), {}
@@ -79,6 +89,10 @@ class Jobs:
             job = None if is_hermes_s else _job(session, members)
             if job and not any(own in (each.process.pid, each.process.parent) for each in job.members):
                 jobs[session] = job
+            else:
+                for each in members:
+                    if each.good_until <= now and each.process.started_after_boot < now - _SETTLES:
+                        self._members[each.process.pid] = each._replace(good_until=now + _TRUSTED)
         return jobs
 
 

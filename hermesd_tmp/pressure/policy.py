@@ -31,6 +31,7 @@ LONGEST_STOP = 0.4  # of all jobs, where the room never comes to rest
 FALL_ENDS = 2.0  # a program that has met ENOSPC has given up by then, or never will
 LINGERS = 5.0  # after a change, polls stay close for this long
 FASTEST_POLL, CLOSE_POLL, IDLE_POLL, SLOWEST_POLL = 0.001, 0.01, 0.1, 15.0
+UNREAD = 0.02  # jobs, in a fast fall: reading them takes 2 to 4 ms, and five times that on a busy machine
 RESTS_AFTER, RESTING_POLL = 8.0, 0.5  # waking up takes 130 µs of CPU time, so ten polls a second are over the budget
 AHEAD = 16  # XFS gave a growing file 32 MiB at a stroke, after 4 MiB of writes
 # These keep bystanders from being paused, which tests/test_policy.py counts on a simulated disk.
@@ -138,7 +139,7 @@ def step(before: State, now: Sample) -> tuple[State, list[Action]]:
     has_fallen = _follow_room(state, before.last, now)
     if state.stopped_at is not None:
         actions += _judge(state, now, state.stopped_at, has_fallen)
-    elif now.room < (aim := min(line(state), before.last.room)):
+    elif now.room < (aim := min(max(line(state), line(before)), before.last.room)):
         state.aimed_at = int(aim)
         state.stopped_at, state.stop_room = now.at, now.room
         state.alert_until, state.stops = now.at + LINGERS, state.stops + 1
@@ -169,6 +170,20 @@ def line(state: State) -> float:
     else:
         following = top - min(max((top - now.floor) / 4, now.floor / 8), top / 3)
     return max([min(now.floor + state.rate * FIRST_STOP, following), *limits])
+
+
+def is_under_line(state: State, room: int) -> bool:
+    """Whether the next sample is sure to stop every job, if it has this room."""
+    return state.stopped_at is None and room < min(line(state), state.last.room)
+
+
+def can_wait(state: State, at: float) -> bool:
+    """Whether watching the room alone will do. A thread that takes little CPU time gets it promptly."""
+    return is_in_haste(state) and at < min([state.last.at + UNREAD, *state.stopped.values()])
+
+
+def is_trying(state: State) -> bool:
+    return bool(state.stopped_at or state.stopped) and not state.last.is_reclaiming
 
 
 def is_close(state: State, room: int) -> bool:
@@ -257,7 +272,7 @@ def _follow_jobs(state: State, last: Sample, now: Sample) -> None:
         record = state.records.get(job) or Record(now.at, now.at, -math.inf if last.has_jobs else math.inf)
         if job in last.jobs and work.ran != last.jobs[job].ran:
             if last.at - record.ran_at >= SETTLED:
-                record = record._replace(woke_at=now.at, slept_from=record.ran_at)
+                record = record._replace(woke_at=last.at, slept_from=record.ran_at)
             record = record._replace(ran_at=now.at)
         records[job] = record
     state.records = records
@@ -380,7 +395,7 @@ def _judge(state: State, now: Sample, since: float, has_fallen: bool) -> list[Ac
 def _trials(state: State, now: Sample, since: float) -> dict[int, float]:
     """When each goes on: the least suspected first, and at once if nothing speaks against it and it was asleep."""
     records = {job: record for job, record in state.records.items() if job not in state.held}
-    asleep = {job for job, it in records.items() if it.slept_from + STANDSTILL < since < it.woke_at and not it.points}
+    asleep = {job for job, it in records.items() if it.slept_from + STANDSTILL < since <= it.woke_at and not it.points}
     tried = list(records.keys() - asleep)
     tried.sort(key=lambda job: (records[job].points, records[job].taken, records[job].woke_at))
     gap = min(TRIAL, ALL_TRIALS / max(len(tried), 1))

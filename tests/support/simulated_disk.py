@@ -54,7 +54,7 @@ class Program:
         return 0 if self.is_elsewhere else min(size - freed, room)
 
 
-def simulate(seed, programs, room, floor, seconds=60):
+def simulate(seed, programs, room, floor, seconds=60, lateness=0.0005):
     """Until all that write to the disk have ended or are paused. Returns the room, and how often it was reclaimed."""
     chance, state, due, reclaims, stopped = random.Random(seed), None, 0, 0, set()
     jobs = {number: each for number, each in enumerate(programs) if each.is_job}
@@ -73,7 +73,7 @@ def simulate(seed, programs, room, floor, seconds=60):
             before, stopped = stopped, {*state.stopped, *state.held}
             for job in before ^ stopped:
                 jobs[job].ran += 1  # taking a signal is running too
-            due = now + (0 if actions and not is_close else policy.delay(state)) + chance.expovariate(2000)
+            due = now + (0 if actions and not is_close else policy.delay(state)) + chance.expovariate(1 / lateness)
         for number, each in enumerate(programs):
             if number in stopped:
                 each.delay += STEP
