@@ -13,7 +13,7 @@ COMMIT = f"{GIT} commit -qm x"
 # A clone of ~/origin, with everything pushed.
 CHECKOUT = f"""
     [ -d ~/origin ] || (git init -qb main ~/origin; cd ~/origin; mkdir src; echo one > src/a; ln -s src/a link
-        head -c 8M /dev/zero > big; git add -A; {COMMIT}; {GIT} tag -am x v1; git checkout -qb side; echo s > s
+        yes | head -c 8M > big; git add -A; {COMMIT}; {GIT} tag -am x v1; git checkout -qb side; echo s > s
         git add s; {COMMIT}; git checkout -q --detach main; git config uploadpack.allowFilter true)
     target=$1; shift; git clone -qb main "$@" file://$HOME/origin "$target"; cd "$target"; sleep 0.02
 """
@@ -48,12 +48,14 @@ UNSAVED = {
     "on another branch": f"checkout work; git checkout -qb other; {NEW}; git checkout -q main",
     "on a detached head": f"checkout work; git checkout -q --detach; {NEW}",
     "under a tag": f"checkout work; {NEW}; {GIT} tag -am x v2; git reset -q --hard origin/main",
-    "in another worktree": f"checkout work; git worktree add -q --detach ~/other; cd ~/other; {NEW}",
+    "in another worktree": f"checkout work; git worktree add -q --detach ~/o; cd ~/o; {NEW}; rm -r ~/o",
     "in a shallow clone": f"checkout work --depth 1; {NEW}",
     "in a submodule": f"{SUBMODULE}; cd sub; git checkout -qb other; {NEW}; git checkout -q -",
     "a submodule at another commit": f"{SUBMODULE}; git -C sub checkout -q origin/side",
     "no remote": f"git init -q work; cd work; {NEW}",
     "a bare repository": "checkout ~/repo; git clone -q --bare . ~/.hermes/cache/terminal/work",
+    "a bare repository that was pushed to": "git init -q --bare work; checkout ~/repo; git push -q $OLDPWD/work main",
+    "with a worktree elsewhere": "checkout work; git worktree add -q --detach ~/other",
     "index version 4": "checkout work; echo more >> src/a; sleep 0.02; git update-index --index-version 4",
     "never committed": "git init -q work; touch work/a",
     "locked worktree": f"{WORKTREE} --lock",
@@ -146,7 +148,7 @@ def test_it_is_neither_evicted_nor_purged_to_make_room(world):
     for left in (5 * MIB, 0):
         with open(world.home / f"download{left}", "wb") as file:
             os.posix_fallocate(file.fileno(), 0, shutil.disk_usage(world.home).free - left)
-        event("space.low")
+        assert "most in\nexpired. Once" in event("space.low")["message"]
         assert {e["name"] for e in client.history()["entries"] if e["restorable"]} == {"expired"}
         assert world.names() == ["work"]
         if left:
@@ -196,3 +198,19 @@ def test_the_daemon_keeps_neither_dulwich_nor_its_reader(world):
     assert "commits that no remote has" in world.serve().explain("work")["message"]
     assert "dulwich" not in (Path(f"/proc/{world.daemon.pid}/maps")).read_text()
     assert not world.run("pgrep", "-P", world.daemon.pid, code=1).stdout
+
+
+@pytest.mark.parametrize(
+    "inside", ["checkout work/closed/repo", "mkdir -p work/closed; touch work/closed/.hermes-keep"]
+)
+def test_what_a_closed_directory_hides_is_not_lost(world, inside):
+    make(world, f"{inside}; chmod 0 {world.cache}/work/closed")
+    assert "a closed directory in it holds a ." in world.json("rm", "work", code=1)["errors"][0]["error"]
+    assert world.names() == ["work"] and not (world.cache / "work/closed").stat().st_mode & 0o777
+
+
+def test_emptying_the_trash_names_it(world):
+    make(world, UNSAVED["not pushed"])
+    world.cli("rm", "work")
+    assert "would leave the trash for good: work." in world.cli("prune", "--empty-trash", "--dry-run").stdout
+    assert world.json("prune", "--empty-trash")["purged_unsaved"] == ["work"]

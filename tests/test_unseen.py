@@ -59,6 +59,24 @@ def test_a_full_disk_takes_the_files_and_leaves_the_directory(small_disk):
     assert world.names() == ["hermes_work"]
 
 
+@pytest.mark.parametrize("command", [["prune", "--older-than", "0"], ["rm", "work"]], ids=["prune", "rm"])
+def test_a_full_disk_takes_it_from_the_trash_only_if_it_was_named(small_disk, command):
+    world = small_disk
+    world.write("work/data", bytes(20 * MIB))
+    hide_in(world, world.cache / "work")
+    assert ("takes it from the trash sooner" in world.json(*command)["entries"][0]["spared"]) == ("rm" in command)
+    client, event = world.serve(), world.events()
+    world.fill_to(5 * MIB)
+    event("space.low", forecast=False)
+    assert client.explain("work")["restorable"] == ("prune" in command)
+
+
+def test_an_emptied_list_of_leases_is_damage(world):
+    world.cli("new", "--ttl", "5d")
+    (world.state / "leases").write_text("")
+    assert world.json("prune", "--older-than", "0")["removed"] == 0
+
+
 def test_doctor_says_what_the_daemon_sees(world):
     def finding(**options):
         return next(each for each in world.json("doctor", code=None, **options)["findings"] if each["check"] == "/proc")

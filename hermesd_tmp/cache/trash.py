@@ -10,6 +10,7 @@ import contextlib
 import os
 import re
 from collections.abc import Iterator
+from enum import StrEnum
 from typing import NamedTuple
 
 from hermesd_tmp.cache.runtime import Runtime
@@ -23,16 +24,23 @@ from hermesd_tmp.rules.units import MINUTE
 from hermesd_tmp.settings.resolve import make_private
 from hermesd_tmp.state.directory import StateDirectory
 
-_UNSAVED = "unsaved-"  # before the random part
 _SLACK = 10 * MINUTE
 _is_batch = re.compile(r"([0-9]{1,20})\.([a-z0-9-]+)(?:\.([^.]*)(?:\.([0-9]{1,20}))?)?").fullmatch
+
+
+class Mark(StrEnum):
+    """Before the random part of a batch's name. One that has a mark is never purged to make room."""
+
+    UNSAVED = "unsaved-"  # checkouts with unsaved work
+    UNSEEN = "unseen-"  # directories that a hidden process may be working in
+    NONE = ""
 
 
 class Batch(NamedTuple):
     time: float
     folder: Folder
     path: str
-    is_unsaved: bool = False  # it holds checkouts with unsaved work
+    mark: Mark = Mark.NONE
 
     def entries(self) -> dict[str, int]:
         return entries_in(self.path)
@@ -69,8 +77,8 @@ class Trash:
                 for match in map(_is_batch, [] if fd is None else os.listdir(fd)):
                     if match and (stored := names.stored_as(match[2])):
                         stamp = int(match[4] if match[4] and int(match[1]) > limit * 1000 else match[1]) / 1000
-                        is_unsaved = (match[3] or "").startswith(_UNSAVED)
-                        found.append((Batch(stamp, stored[0], f"{place}/trash/{match[0]}", is_unsaved), stored[1]))
+                        mark = next(each for each in Mark if (match[3] or "").startswith(each))
+                        found.append((Batch(stamp, stored[0], f"{place}/trash/{match[0]}", mark), stored[1]))
         return found
 
     def can_take_from(self, path: str, places: list[str]) -> bool:
@@ -93,9 +101,9 @@ class Trash:
                     os.rename(batch.path, f"{directory}/{'.'.join([*name.split('.'), '0'][:3])}.{seen}")
 
     @staticmethod
-    def new_batch(folder: Folder, now: float, is_unsaved: bool, random: str) -> str:
+    def new_batch(folder: Folder, now: float, mark: Mark, random: str) -> str:
         """Its path below a place."""
-        top = f"trash/{int(now * 1000)}.{folder.key}.{_UNSAVED * is_unsaved}{random}"
+        top = f"trash/{int(now * 1000)}.{folder.key}.{mark}{random}"
         return "/".join([top, *folder.below_key])
 
     def items(self) -> list[Item]:
@@ -108,6 +116,12 @@ class Trash:
                 measured[batch.path] = old if old and old[0] == stamp else (stamp, self.items_in(batch, InodeMap()))
         self._measured = measured
         return [item for _, items in measured.values() for item in items]
+
+    def spared(self) -> list[Item]:
+        """What is not purged to make room, the largest first."""
+        marked = {batch.path for batch in self.batches(with_orphans=True) if batch.mark}
+        items = [item for item in self.items() if item.batch in marked] if marked else []
+        return sorted(items, key=lambda item: -item.bytes)
 
     def items_in(self, batch: Batch, names_left: InodeMap) -> list[Item]:
         """The entries of a batch, each with the bytes that deleting it after the earlier ones would free."""

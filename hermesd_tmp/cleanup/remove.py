@@ -14,6 +14,7 @@ from enum import Enum, auto
 
 from hermesd_tmp.cache.folders import OpenFolder
 from hermesd_tmp.cache.home import Home
+from hermesd_tmp.cache.trash import Mark
 from hermesd_tmp.cleanup.staging import Aside, Destination, Staging, tidy_trash
 from hermesd_tmp.events import Topic
 from hermesd_tmp.linux import disk, removal, tree
@@ -26,6 +27,7 @@ from hermesd_tmp.survey.scan import Survey
 
 _NO_TRASH = (errno.EXDEV, *disk.FULL)  # the entry is deleted instead: a copy would fill the disk
 _STAYS = "{}, and the trash cannot take it; prune --empty-trash deletes it for good"
+_CLOSED = "a closed directory in it holds a {}; make that readable, so that it can be judged"
 _SLOW_TO_FREE = 8 * MIB  # freeing a larger file is done outside the lock
 
 
@@ -39,14 +41,14 @@ class Outcome(Enum):
 class Remover:
     def __init__(self, home: Home, survey: Survey, staging: Staging) -> None:
         self._home, self._survey, self._staging = home, survey, staging
-        self._batches: dict[tuple[Folder, bool], Destination] = {}
+        self._batches: dict[tuple[Folder, Mark], Destination] = {}
         self._random = os.urandom(2).hex()
 
     def close(self) -> None:
         while self._batches:
             self._batches.popitem()[1].close()
 
-    def remove(self, entries: list[Entry], to_trash: bool, is_unsaved: bool, spared: str) -> list[Outcome | OSError]:
+    def remove(self, entries: list[Entry], to_trash: bool, mark: Mark, spared: str) -> list[Outcome | OSError]:
         """The entries are of one folder. One that is `spared`, for that reason, goes to the trash or nowhere."""
         outcomes: list[Outcome | OSError | dict[str, Aside]] = []
         self._survey.add_uses(entries)
@@ -64,7 +66,7 @@ class Remover:
                 except OSError as error:
                     outcomes.append(error)
         return [
-            self._finish(entry, outcome, to_trash, is_unsaved, spared) if isinstance(outcome, dict) else outcome
+            self._finish(entry, outcome, to_trash, mark, spared) if isinstance(outcome, dict) else outcome
             for entry, outcome in zip(entries, outcomes, strict=True)
         ]
 
@@ -113,7 +115,7 @@ class Remover:
         fd, outcome = entry.opened.fd, Outcome.DELETED
         for member in entry.members:
             try:
-                if to_trash and self._into_trash((entry.opened.folder, False), Aside(fd, member), member):
+                if to_trash and self._into_trash((entry.opened.folder, Mark.NONE), Aside(fd, member), member):
                     outcome = Outcome.TRASHED
                 else:
                     os.unlink(member, dir_fd=fd)
@@ -123,7 +125,7 @@ class Remover:
         return outcome
 
     def _finish(
-        self, entry: Entry, aside: dict[str, Aside], to_trash: bool, is_unsaved: bool, spared: str
+        self, entry: Entry, aside: dict[str, Aside], to_trash: bool, mark: Mark, spared: str
     ) -> Outcome | OSError:
         heartbeat, outcome = self._home.runtime.heartbeat, Outcome.DELETED
         directories = [where for member, where in aside.items() if stat.S_ISDIR(entry.members[member].st_mode)]
@@ -135,11 +137,14 @@ class Remover:
                 if sum(prints) != entry.fingerprint:
                     self._put_back(entry, aside)
                     return Outcome.KEPT
+                for where in directories if entry.has_closed else ():
+                    if found := removal.hidden_among(*where, (names.GIT, names.KEEP_MARKER), heartbeat):
+                        raise OSError(errno.EACCES, _CLOSED.format(min(found)))
                 if to_trash and directories:
                     for where in directories if entry.may_hold_secrets else ():
                         removal.remove_matching(*where, names.SECRET_PREFIX, heartbeat)
                     for member, where in list(aside.items()):
-                        if self._into_trash((entry.opened.folder, is_unsaved), where, member):
+                        if self._into_trash((entry.opened.folder, mark), where, member):
                             outcome = Outcome.TRASHED
                             del aside[member]
                         elif spared:
@@ -167,7 +172,7 @@ class Remover:
                 message = f"{name} was made anew while it was being removed; its earlier contents are in {path}"
                 self._home.emit(Topic.ENTRY_SET_ASIDE, printable(message), name=name, path=path)
 
-    def _into_trash(self, batch: tuple[Folder, bool], source: Aside, member: str, retry: bool = True) -> bool:
+    def _into_trash(self, batch: tuple[Folder, Mark], source: Aside, member: str, retry: bool = True) -> bool:
         try:
             if batch not in self._batches:
                 if any(folder != batch[0] for folder, _ in self._batches):

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from hermesd_tmp.cache.folders import OpenFolder
 from hermesd_tmp.cache.home import Home
-from hermesd_tmp.cache.trash import Batch
+from hermesd_tmp.cache.trash import Batch, Mark
 from hermesd_tmp.cleanup.remove import Outcome, Remover
 from hermesd_tmp.cleanup.staging import Staging
 from hermesd_tmp.cleanup.trim import trim
@@ -110,6 +110,7 @@ class Result:
     seconds: float = 0.0
     kept: collections.Counter[Reason] = field(default_factory=collections.Counter)
     entries: list[Removal] = field(default_factory=list)
+    purged_unsaved: list[str] = field(default_factory=list)  # from the trash
     errors: list[Failure] = field(default_factory=list)
 
 
@@ -167,10 +168,7 @@ class Cleanup:
             return 0
         self._check_settings()
         has_undo = survey.settings.undo > 0 and not for_good
-        unsaved = spared = ""
-        if self._actor is not Actor.RELEASE and due[0].has_directory:
-            unsaved = survey.unsaved_work(due[0])
-            spared = why_spared(unsaved, survey.unseen_use(due[0]))
+        mark, spared = self._sparing(due[0])
         if spared and self._actor in (Actor.PRESSURE, Actor.BUDGET, Actor.LEAK):
             return 0
         to_trash = has_undo and (bool(spared) or self._actor is Actor.TIMER)
@@ -178,7 +176,7 @@ class Cleanup:
         origins = {entry.stem: survey.origins.of(entry.facts.name) for entry in due if entry.opened.folder.key}
         outcomes: Sequence[Outcome | OSError] = [Outcome.TRASHED if to_trash else Outcome.DELETED] * len(due)
         if not self._dry_run:
-            outcomes = self._remover.remove(due, to_trash, bool(unsaved), spared)
+            outcomes = self._remover.remove(due, to_trash, mark, spared)
         for entry, outcome in zip(due, outcomes, strict=True):
             if isinstance(outcome, OSError):
                 self._fail(entry.facts.name, [outcome.strerror or str(outcome)])
@@ -187,18 +185,16 @@ class Cleanup:
                 result.kept[verdict.reason if verdict.keep else Reason.ACTIVE] += 1
             elif outcome is not Outcome.VANISHED:
                 action = Action.TRASHED if outcome is Outcome.TRASHED else Action.DELETED
-                fate = (
-                    _Fate(action, spared, self.undo_for(bool(unsaved))) if action is Action.TRASHED else _Fate(action)
-                )
+                fate = _Fate(action, spared, self.undo_for(mark)) if action is Action.TRASHED else _Fate(action)
                 self._account(entry, fate, shared.get(entry.stem, 0), origins.get(entry.stem, Origin()))
         return result.removed - before
 
     def adopt(self, entry: Entry) -> None:
         """Move an expired entry from outside the cache into the trash: a copy first, and then the usual removal."""
         home, before = self.home, self.result.freed_bytes
-        is_unsaved, action = bool(self.survey.unsaved_work(entry)), Action.DELETED
+        mark, action = self._sparing(entry)[0], Action.DELETED
         cache = home.cache
-        below = home.trash.new_batch(cache.folder, self.survey.now, is_unsaved, self._random)
+        below = home.trash.new_batch(cache.folder, self.survey.now, mark, self._random)
         batch = f"{cache.places[0]}/{below}"
         try:
             if self.survey.settings.undo and self._staging.copy(entry, cache.places[0], below):
@@ -232,9 +228,9 @@ class Cleanup:
                 self._remover.remove_empty(opened, entry)
         return None
 
-    def undo_for(self, is_unsaved: bool) -> float:
+    def undo_for(self, mark: Mark) -> float:
         undo = self.survey.settings.undo
-        return max(undo, UNSAVED_UNDO) if is_unsaved and undo else undo
+        return max(undo, UNSAVED_UNDO) if mark is Mark.UNSAVED and undo else undo
 
     def trim(self, item: Item) -> bool:
         """Free the middle of a log, unless something shields it. Raises OSError where that cannot be done."""
@@ -252,9 +248,10 @@ class Cleanup:
 
     def purge_batch(self, batch: Batch) -> None:
         self._check_settings()
-        size = sum(item.bytes for item in self.home.trash.items_in(batch, self._names_left))
+        items = self.home.trash.items_in(batch, self._names_left)
         if self._dry_run or not self._fail(batch.path, self._staging.discard(batch.path)):
-            self.result.freed_bytes += size
+            self.result.freed_bytes += sum(item.bytes for item in items)
+            self.result.purged_unsaved += [escape(item.name) for item in items if batch.mark is Mark.UNSAVED]
 
     def purge_item(self, item: Item) -> bool:
         """Delete one entry from the trash ahead of its time."""
@@ -285,6 +282,15 @@ class Cleanup:
         reason = _REASONS[self._actor]
         origin = self.survey.origins.of(item.name) if action is Action.TRIMMED else Origin()
         self._write_down(Record(self.survey.now, item.name, kind, action, reason, self._actor, item.bytes, 0, origin))
+
+    def _sparing(self, entry: Entry) -> tuple[Mark, str]:
+        """Its mark for the trash, and why it is spared. Whoever names an entry wants its room, so that gets no mark."""
+        if self._actor is Actor.RELEASE or not entry.has_directory:
+            return Mark.NONE, ""
+        unsaved, unseen = self.survey.unsaved_work(entry), self.survey.unseen_use(entry)
+        mark = Mark.UNSAVED if unsaved else Mark.UNSEEN if unseen and self._actor is not Actor.RM else Mark.NONE
+        why = why_spared(unsaved, unseen)
+        return mark, f"{why} (a low disk takes it from the trash sooner)" if why and not mark else why
 
     def _would_remove(self, name: str, size: int, cause: str) -> None:
         now, end = self.survey.now, "it would have been removed"

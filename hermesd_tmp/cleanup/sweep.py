@@ -13,7 +13,7 @@ from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Topic
 from hermesd_tmp.linux import disk, usage
 from hermesd_tmp.protocol import plain
-from hermesd_tmp.rules.text import counted
+from hermesd_tmp.rules.text import counted, some_of
 from hermesd_tmp.rules.units import format_size
 from hermesd_tmp.rules.verdict import KEPT_WARM, Reason
 from hermesd_tmp.survey import origins
@@ -38,7 +38,7 @@ def sweep(
             home.trash.date_future_batches()
         run.finish_interrupted()
         for batch in home.trash.batches(with_orphans=True):
-            if empty_trash or run.survey.now - batch.time >= run.undo_for(batch.is_unsaved):
+            if empty_trash or run.survey.now - batch.time >= run.undo_for(batch.mark):
                 run.purge_batch(batch)
                 home.runtime.run_urgent_work()
         _sweep_folders(run, actor, empty_trash, progress)
@@ -48,6 +48,7 @@ def sweep(
     result.seconds = round(time.monotonic() - start, 4)
     if run.is_watching:  # what would have gone is among the incidents
         result.removed = result.freed_bytes = result.trashed_bytes = 0
+        result.purged_unsaved = []
     if not dry_run:
         summary = {key: plain(getattr(result, key)) for key in _SUMMARY}
         if os.path.isdir(os.path.dirname(home.default.path)):
@@ -141,6 +142,8 @@ def _announce(home: Home, actor: Actor, result: Result, summary: dict[str, objec
         f"Swept: removed {counted(result.removed, 'entry')}, freed {format_size(result.freed_bytes)}, "
         f"moved {format_size(result.trashed_bytes)} to the trash, kept {kept}"
     )
+    if lost := result.purged_unsaved:
+        message += f"; unsaved work has left the trash for good: {some_of(lost, len(lost))}"
     if result.failed:
         message += f"; {counted(result.failed, 'removal')} failed"
     home.emit(Topic.SWEEP_FINISHED, message, actor=actor, **summary)

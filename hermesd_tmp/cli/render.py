@@ -123,6 +123,8 @@ def _prune(result: Json) -> str:
         prose.append(f"{fate}, as {entry['spared']}.{undo}")
     if trashed[_PRUNE_ROWS:]:
         prose.append(f"{format_size(result['trashed_bytes'])} {'would go' if dry else 'went'} to the trash in all.")
+    if lost := result.get("purged_unsaved"):
+        prose.append(f"Unsaved work {'would leave' if dry else 'has left'} the trash for good: {', '.join(lost)}.")
     if "arrived" in result["kept"]:
         prose.append("What has arrived is new here but has old mtimes; --age-by mtime removes it too.")
     return "\n".join([*lines, _prose(*prose)])

@@ -56,7 +56,7 @@ class Plugin:
         """Also with the daemon down, since what is pinned is still there."""
         ours = [each.path for each in list(self._placements.values()) if each.is_changed or each.is_managed]
         with contextlib.suppress(Exception):  # another plugin's
-            disk_cleanup.keep_out([f"{_home()}/cache/terminal", *ours])
+            disk_cleanup.keep_out(_home(), ours)
 
     def on_message(self, **_: object) -> None:
         """Under a gateway, before the conversation's tools are chosen, and before the message is stored."""

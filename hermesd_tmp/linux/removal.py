@@ -4,7 +4,7 @@ import contextlib
 import errno
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from hermesd_tmp.linux.tree import HEARTBEAT_EVERY, Trail, open_directory, spell, walk
 
@@ -106,28 +106,53 @@ def remove(parent: int, name: str, heartbeat: Callable[[], None]) -> list[str]:
 
 
 def remove_matching(parent: int, name: str, prefix: str, heartbeat: Callable[[], None]) -> None:
-    """Delete the files in a tree whose names start with `prefix`. Modes are left as they were found."""
+    """Delete the files in a tree whose names start with `prefix`."""
+
+    def see(directory: int, child: os.DirEntry[str], _: bool) -> None:
+        if child.name.startswith(prefix) and not child.is_dir(follow_symlinks=False):
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(child.name, dir_fd=directory)
+
+    _walk_opened(parent, name, see, heartbeat)
+
+
+def hidden_among(parent: int, name: str, wanted: Collection[str], heartbeat: Callable[[], None]) -> set[str]:
+    """Which of these names lie below a closed directory of a tree."""
+    found: set[str] = set()
+
+    def see(_: int, child: os.DirEntry[str], is_closed: bool) -> None:
+        if is_closed and child.name in wanted:
+            found.add(child.name)
+
+    _walk_opened(parent, name, see, heartbeat)
+    return found
+
+
+def _walk_opened(
+    parent: int, name: str, see: Callable[[int, os.DirEntry[str], bool], None], heartbeat: Callable[[], None]
+) -> None:
+    """`see` hears whether a directory above was closed. Modes are left as they were found."""
     device = os.fstat(parent).st_dev
-    modes: list[int | None] = []
+    levels: list[tuple[int | None, bool]] = [(None, False)]
 
     def enter(directory: int, trail: Trail) -> int | None:
         if os.lstat(trail[1], dir_fd=directory).st_dev != device:
             return None
-        modes.append(open_up(directory, trail[1]))
+        mode = open_up(directory, trail[1])
+        levels.append((mode, levels[-1][1] or (mode is not None and mode & 0o500 != 0o500)))
         return open_directory(directory, trail[1])
 
     def visit(directory: int, _: Trail) -> list[str]:
         heartbeat()
         with os.scandir(directory) as found:
-            children = [(child.name, child.is_dir(follow_symlinks=False)) for child in found]
-        for child, is_directory in children:
-            if not is_directory and child.startswith(prefix):
-                with contextlib.suppress(FileNotFoundError):
-                    os.unlink(child, dir_fd=directory)
-        return [child for child, is_directory in children if is_directory]
+            children = list(found)
+        subdirectories = [child.name for child in children if child.is_dir(follow_symlinks=False)]
+        for child in children:
+            see(directory, child, levels[-1][1])
+        return subdirectories
 
     def leave(directory: int, trail: Trail) -> None:
-        if (mode := modes.pop()) is not None:
+        if (mode := levels.pop()[0]) is not None:
             set_mode(directory, trail[1], mode)
 
     walk(parent, name, enter, visit, leave)

@@ -29,27 +29,25 @@ class Offers:
             return list(_in_trash(home, path))
         start = time.monotonic()
         if start >= self._idle.get(key := (home, path), (0.0,))[0]:
-            items = list(unheld(survey, measure_sharing=bool(path), is_unasked=True))
+            items = [item for item in unheld(survey, measure_sharing=bool(path)) if not item.is_unseen]
             self._idle[key] = start + _REUSE * (time.monotonic() - start), items
         cutoff = survey.now - survey.settings.max_age
         return [item for item in self._idle[key][1] if (item.since <= cutoff) == (step is Step.EXPIRE)]
 
 
-def unheld(
-    survey: Survey, measure_sharing: bool, wanted: Callable[[str], bool] | None = None, is_unasked: bool = False
-) -> Iterator[Item]:
-    """What nothing holds. Unsaved work is left to the sweep and the trash; unasked, so is what may be in unseen use."""
+def unheld(survey: Survey, measure_sharing: bool, wanted: Callable[[str], bool] | None = None) -> Iterator[Item]:
+    """What nothing holds. Unsaved work is left to the sweep, which puts it into the trash."""
     names_left = InodeMap()
     for entry in survey.entries(wanted=wanted):
-        verdict = survey.judge(entry)
-        if not (verdict.keep or (is_unasked and survey.unseen_use(entry)) or survey.unsaved_work(entry)):
+        if not (verdict := survey.judge(entry)).keep and not survey.unsaved_work(entry):
             size, shared = entry.size.freed(names_left), survey.unfreeable(entry) if measure_sharing else 0
-            yield Item(entry.facts.name, verdict.last_activity, max(size - shared, 0), entry.size.inodes, "", shared)
+            item = Item(entry.facts.name, verdict.last_activity, max(size - shared, 0), entry.size.inodes, "", shared)
+            yield item._replace(is_unseen=True) if survey.unseen_use(entry) else item
 
 
 def _in_trash(home: Home, path: str | None) -> Iterator[Item]:
     here = mounts.mount_at(path) if path else None
-    batches = {batch.path for batch in home.trash.batches(with_orphans=True) if not batch.is_unsaved}
+    batches = {batch.path for batch in home.trash.batches(with_orphans=True) if not batch.mark}
     batches = {each for each in batches if here is None or mounts.mount_at(each).device == here.device}
     for item in home.trash.items():
         if item.batch not in batches:

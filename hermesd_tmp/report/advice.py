@@ -170,7 +170,7 @@ def _of_the_largest(
 def _prunes(home: Home, spare: list[Item], blame: Blame) -> Iterator[Advice]:
     now = home.runtime.clock()
     for age, seconds in _AGES.items():
-        items = [item for item in spare if now - item.since >= seconds]
+        items = [item for item in spare if now - item.since >= seconds and not item.is_unseen]
         which = f"has been idle for {age}" if seconds else "is not in use, however new"
         loses = f"all that {which} ({counted(len(items), 'entry')}, for good)"
         yield _taking(items, f"{home.command('prune')} --older-than {age}", loses, blame)

@@ -78,6 +78,8 @@ class Alert:
     evicted: int
     since: float  # when the episode began
     evicted_names: Sequence[str] = ()  # the first few
+    spared: Sequence[str] = ()  # the first few in the trash that do not go to make room
+    spared_bytes: int = 0
     free_bytes: int = 0
     free_inodes: int = 0
     quota: bool = False
@@ -188,6 +190,9 @@ def _blame(alert: Alert) -> list[str]:
     if alert.shared_bytes:
         lines.append(f"{format_size(alert.shared_bytes)} of old entries stay, as deleting them frees next to nothing:")
         lines.append("a snapshot or a reflink shares their blocks, or they are compressed.")
+    if alert.spared_bytes >= MIB:
+        lines.append(f"The trash keeps {format_size(alert.spared_bytes)} that may be unsaved or in use, most in")
+        lines.append(f"{some_of(alert.spared, 0)}. Once that is restored or not needed, prune --empty-trash frees it.")
     if alert.chosen:
         lines.append(f"You chose {named(alert.chosen)} for temp files, so nothing in it is ever removed.")
     lines += first("Being written", alert.writers if alert.cause != "cache" else ())

@@ -19,7 +19,7 @@ from hermesd_tmp.report.suspects import Suspects
 from hermesd_tmp.rules.fall import Fall
 from hermesd_tmp.rules.relief import Outcome, total
 from hermesd_tmp.rules.space import RECOVERY, Amount, Space, cache_is_cause, shortfall
-from hermesd_tmp.rules.text import escape
+from hermesd_tmp.rules.text import NAMED, escape
 from hermesd_tmp.rules.units import DAY, MIB
 from hermesd_tmp.state.jobs import Paused
 from hermesd_tmp.survey import leaks
@@ -95,6 +95,8 @@ def diagnose(where: Disk, situation: Situation) -> Alert:
     blame = Blame([file for file in files if file.is_deleted], began, leaking.get(home) if home else None, jobs)
     need = shortfall(space_at(where.path), Amount(int(mark.bytes * RECOVERY), int(mark.inodes * RECOVERY)))
     need = need if any(need) else shortfall(space, mark) if is_low else Amount(mark.bytes, 0)
+    spared = home.trash.spared() if home else []
+    spared = [item for item in spared if mounts.mount_at(item.batch).device == where.device]
     alert = Alert(
         path=escape(where.paths[home] if home else where.path),
         managed=bool(summaries),
@@ -118,6 +120,8 @@ def diagnose(where: Disk, situation: Situation) -> Alert:
         trimmed=[suspects.at(path, next((f.pid for f in files if f.path == path), None)) for path in relief.trimmed],
         evicted=relief.evicted,
         evicted_names=[escape(name) for name in relief.first_evicted],
+        spared=[escape(item.name) for item in spared[:NAMED]],
+        spared_bytes=total(spared).bytes,
         since=since,
     )
     return alert.at(space)

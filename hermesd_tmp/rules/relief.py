@@ -57,6 +57,7 @@ class Item(NamedTuple):
     batch: str = ""  # where it lies in the trash
     shared: int = 0  # bytes that it does not: a snapshot or a reflink has them too, or they are compressed away
     file: str = ""  # the path of a log
+    is_unseen: bool = False  # a hidden process may be working in it
 
 
 def hole_in(size: int, log_tail: float) -> tuple[int, int]:

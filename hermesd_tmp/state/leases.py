@@ -136,7 +136,7 @@ class Leases:
             self._seen, self._header, self._is_behind = None, b"", self.born is not None
             return
         before, born = self._leases, self.born
-        if start != self._offset or header != self._header:
+        if start != self._offset or header != self._header or not header:
             self._leases, self._header, self._lines, self._is_behind = {}, header, 0, False
             try:
                 self.born = float(json.loads(header)["born"])

@@ -5,7 +5,7 @@ import os
 import stat
 from collections.abc import Callable
 
-from hermesd_tmp.linux import probes, tree
+from hermesd_tmp.linux import disk, probes, tree
 from hermesd_tmp.linux.tree import Trail, spell
 from hermesd_tmp.linux.usage import Use
 from hermesd_tmp.rules.names import GIT, KEEP_MARKER, SECRET_PREFIX
@@ -16,7 +16,6 @@ from hermesd_tmp.survey.processes import Processes
 from hermesd_tmp.survey.times import Times
 
 _NO_LEASE = (errno.EACCES, errno.EPERM, errno.EINVAL, errno.ENOSYS)  # not our file, or not on this file system
-_BARE_REPOSITORY = {"HEAD", "objects", "refs"}
 
 
 class _Decided(Exception):
@@ -79,6 +78,7 @@ class Contents:
         if found.st_uid == self._uid:
             closed = found.st_mode & 0o500 != 0o500 and self._uid != 0
             entry.may_hold_secrets |= closed
+            entry.has_closed |= closed
             return not closed  # its mtime stands for it until removal opens it up
         is_sticky = found.st_mode & stat.S_ISVTX and self._uid != 0
         if is_sticky or not os.access(trail[1], os.R_OK | os.W_OK | os.X_OK, dir_fd=parent):
@@ -109,7 +109,7 @@ class Contents:
             for children in tree.children(directory, self._heartbeat):
                 entry.size.add(children.values())
                 entry.fingerprint += tree.fingerprint_of(children.values())
-                if GIT in children or (children.keys() >= _BARE_REPOSITORY and trail[1] != GIT):
+                if GIT in children or ("HEAD" in children and trail[1] != GIT and _is_repository(directory)):
                     entry.checkouts += (trail,)
                 if KEEP_MARKER in children:  # at any depth, since other shared_folders make other directories the top
                     marker = escape(spell((trail, KEEP_MARKER)).partition("/")[2])
@@ -142,3 +142,7 @@ class Contents:
         finally:
             if newest:
                 facts.newest = spell(newest)
+
+
+def _is_repository(directory: int) -> bool:
+    return disk.exists(directory, "objects") and disk.exists(directory, "refs")

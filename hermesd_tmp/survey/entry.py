@@ -22,6 +22,7 @@ class Entry:
     has_directory: bool = False
     fingerprint: int = 0  # of everything below its directories
     may_hold_secrets: bool = False
+    has_closed: bool = False  # directories, which have not been read
     checkouts: tuple[Trail, ...] = ()  # of git, and its bare repositories
 
     def in_use(self, use: Use) -> None:

@@ -55,6 +55,8 @@ def unsaved_work(path: Path) -> str:
         version = ConfigFile.from_file(file).get("core", "repositoryformatversion")
     if version != b"0":
         return "it could not be read, as it uses reftable, SHA-256, a partial clone or another extension"
+    if git == common and any(_is_checked_out(each) for each in _worktrees(common)):
+        return "another worktree depends on it"
     with contextlib.closing(DiskObjectStore(common / "objects")) as objects:
         if not is_bare:
             index = dict(Index(git / "index").items())
@@ -62,7 +64,7 @@ def unsaved_work(path: Path) -> str:
             if staged != _committed(objects, _head(git)):
                 return "it has staged changes"
             if _differs(path, git, {name: it for name, it in index.items() if isinstance(it, IndexEntry)}):
-                return "it has changed, untracked or ignored files"
+                return "it has files that its index lacks or knows otherwise"
         return "it has commits that no remote has" if _has_own_commits(objects, git, common) else ""
 
 
@@ -79,9 +81,21 @@ def _git_directory(checkout: Path) -> Path | None:
 
 def _common_directory(git: Path) -> Path:
     """A linked worktree has the objects and refs of another."""
-    if not os.path.lexists(git / "commondir"):
-        return git
-    with open(git / "commondir", "rb") as file:
+    return _named_in(git, "commondir") if os.path.lexists(git / "commondir") else git
+
+
+def _worktrees(common: Path) -> list[Path]:
+    """The git directories of the linked ones."""
+    top = common / "worktrees"
+    return [top / name for name in os.listdir(top)] if os.path.lexists(top) else []
+
+
+def _is_checked_out(worktree: Path) -> bool:
+    return os.path.lexists(_named_in(worktree, "gitdir"))
+
+
+def _named_in(git: Path, name: str) -> Path:
+    with open(git / name, "rb") as file:
         return git / os.fsdecode(file.read().rstrip(b"\r\n"))
 
 
@@ -156,8 +170,7 @@ def _has_own_commits(objects: DiskObjectStore, git: Path, common: Path) -> bool:
     loose = (Ref(b"refs/" + name) for each in directories for name, _ in _files(os.fsencode(each)))
     names = {*loose, *refs.get_packed_refs()}
     remote = {name for name in names if name.startswith(b"refs/remotes/")}
-    worktrees = os.listdir(common / "worktrees") if os.path.lexists(common / "worktrees") else []
-    heads = map(_head, [common, *(common / "worktrees" / name for name in worktrees)])
+    heads = map(_head, [common, *_worktrees(common)])
     own = {peel_sha(objects, tip)[1].id for tip in [*heads, *(refs[name] for name in names - remote)] if tip}
     pending = [tip for name in remote if (tip := refs.follow(name)[1])]
     seen = set(pending)

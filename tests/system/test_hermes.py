@@ -158,3 +158,12 @@ def test_hermess_disk_cleanup_plugin_leaves_temp_files_alone(world):
     for command in (["install", "--hermes"], ["doctor"]):
         (finding,) = [each for each in world.json(*command, code=None)["findings"] if each["check"] == "cleaners"]
         assert finding["level"] == "note" and "keeps it out" in finding["message"]
+
+
+def test_nor_does_it_tidy_a_cache_dir_in_the_home_while_the_daemon_is_down(world):
+    config = f"plugins: {{enabled: [disk-cleanup]}}\nhermesd_tmp: {{cache_dir: {world.home}/fast}}\n"
+    world.write(world.home / "config.yaml", config)
+    empty, work = (Path(world.json("new")["path"]) for _ in range(2))
+    command = f"touch {work}/test_a.py {world.home}/test_b.py"
+    chat(world, [("terminal", {"command": command})], config)
+    assert not (world.home / "test_b.py").exists() and (work / "test_a.py").exists() and empty.exists()
