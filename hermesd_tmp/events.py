@@ -68,7 +68,11 @@ class Topic(Enum):
         "left is tried again at every sweep.",
     )
     ENTRY_SET_ASIDE = About(
-        "5b0e7c3f21a94d68b4c9e17fa2d8063c", WARNING, "An entry's earlier contents have another name"
+        "5b0e7c3f21a94d68b4c9e17fa2d8063c",
+        WARNING,
+        "An entry's earlier contents have another name",
+        "It was written to while it was being removed, so it stays, but its name had been taken again. Nothing is "
+        "lost: PATH has what was in it.",
     )
     ENTRY_STUCK = About(
         "9e52c7a14b8d4306a1f6d03b7c25e894",

@@ -37,14 +37,14 @@ def pytest_configure():
 
     Nor do the hidden processes of whoever runs the tests count, as a desktop has them.
     """
-    hidden = [process.read_proc(f"/proc/{pid}/comm").strip() for pid in usage.scan([], lambda: None).closed]
-    usage._ALWAYS_CLOSED += tuple(hidden)
-    os.environb[b"TEST_HIDDEN"] = b"/".join(hidden)
     os.environ["HERMES_MANAGED_DIR"] = "/nonexistent"
     if IS_ROOT:
         if ctypes.CDLL(None).unshare(CLONE_NEWNS):
             pytest.exit("as root, the tests need a mount namespace of their own; run them as an ordinary user here")
         subprocess.run(["mount", "--make-rprivate", "/"], check=True)
+    hidden = [process.read_proc(f"/proc/{pid}/comm").strip() for pid in usage.scan([], lambda: None).closed]
+    usage._ALWAYS_CLOSED += tuple(hidden)
+    os.environb[b"TEST_HIDDEN"] = b"/".join(hidden)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -21,7 +21,7 @@ def pager(world):
 
 
 def follow(world, notice):
-    world.run("sh", "-c", notice["command"].replace("hermesd-tmp", shlex.join(world.program), 1))
+    world.run("sh", "-c", notice["command"].replace("hermesd-tmp", shlex.join(world.program)))
 
 
 def test_one_notice_its_command_and_the_all_clear(small_disk, pager):
@@ -210,7 +210,7 @@ def test_so_does_one_that_cannot_be_removed(world):
     subprocess.run(["chattr", "+i", path], check=True)
     world.serve()
     until(lambda: world.client.status({})["stuck"])
-    assert f"chattr -R -i {path}" in world.cli("doctor").stdout
+    assert f"look in {path} for another owner or an immutable attribute" in world.cli("doctor").stdout
 
 
 def test_a_profile_has_the_channels_of_the_root(world, pager):

@@ -98,7 +98,7 @@ def test_a_directory_that_goes_back_never_replaces_a_new_one(world, home, monkey
     assert sweep(home, Actor.PRUNE, Scope()).kept == {"active": 1}
     assert os.listdir(world.cache / "hermes_d") == []
     assert [path.read_text() for path in world.cache.glob("hermes_d.kept-*/file")] == ["old and more"]
-    (told,) = [each for each in world.emitted if each.topic == "entry.set_aside"]
+    (told,) = [each for each in world.emitted if str(each.topic) == "entry.set.aside"]
     assert told.fields["name"] == "hermes_d" and str(next(world.cache.glob("hermes_d.kept-*"))) in told.message
 
 
