@@ -6,8 +6,8 @@ import os
 import sys
 
 from hermesd_tmp.client import Client
-from hermesd_tmp.rules.text import unescape
 from hermesd_tmp.settings.homes import active_home
+from hermesd_tmp.text import unescape
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,7 +33,8 @@ def resolve_temp_dir(env: Mapping[str, str] | None = None, home: str | os.PathLi
         current = LiveSettings(home).current()
         named = candidates(current, os.environ if env is None else env)
         path, _, _, warnings = resolve(home, current, named, lambda _: False)
-        warnings += [str(current.problem)] if current.problem else []
+        if current.problem:
+            warnings.append(str(current.problem))
     for warning in warnings:
         logging.getLogger("hermesd_tmp").warning("%s", warning)
     return path

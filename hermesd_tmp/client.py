@@ -13,8 +13,8 @@ import time
 
 from hermesd_tmp import protocol
 from hermesd_tmp.errors import Error
-from hermesd_tmp.rules.text import escape, shown
 from hermesd_tmp.settings.homes import active_home, socket_paths
+from hermesd_tmp.text import escape, shown
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -4,6 +4,7 @@ The journal catalog is generated from this table. A MESSAGE_ID is public: people
 """
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
@@ -241,3 +242,15 @@ PUBLISHED = {Topic.SPACE_FILLING: "space.low"} | {
         "ENTRY_STUCK",
     )
 }
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """A warning that stands until its cause is gone."""
+
+    code: str  # for programs, and the name of doctor's check
+    message: str
+    fix: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.message}; {self.fix}" if self.fix else self.message

@@ -18,7 +18,7 @@ pytest.register_assert_rewrite("support")
 from support import interpreter  # noqa: E402
 from support.world import IS_ROOT, MIB, REPO, SOAK, World  # noqa: E402
 
-from hermesd_tmp.linux import process, usage  # noqa: E402
+from hermesd_tmp.linux import process, uses  # noqa: E402
 
 CLONE_NEWNS = 0x20000
 settings.register_profile(
@@ -42,8 +42,8 @@ def pytest_configure():
         if ctypes.CDLL(None).unshare(CLONE_NEWNS):
             pytest.exit("as root, the tests need a mount namespace of their own; run them as an ordinary user here")
         subprocess.run(["mount", "--make-rprivate", "/"], check=True)
-    hidden = [process.read_proc(f"/proc/{pid}/comm").strip() for pid in usage.scan([], lambda: None).closed]
-    usage._ALWAYS_CLOSED += tuple(hidden)
+    hidden = [process.read_proc(f"/proc/{pid}/comm").strip() for pid in uses.scan([], lambda: None).closed]
+    uses._ALWAYS_CLOSED += tuple(hidden)
     os.environb[b"TEST_HIDDEN"] = b"/".join(hidden)
 
 

@@ -1,6 +1,7 @@
 """The rules of the house."""
 
 import ast
+import graphlib
 import re
 import sys
 
@@ -9,20 +10,36 @@ from support.world import REPO
 from hermesd_tmp import __version__
 
 LAYERS = [
-    "errors hermes_plugin",
-    "events rules",
-    "linux protocol",
+    "errors hermes_plugin text",
+    "events names protocol quantities",
+    "linux",
     "settings",
-    "state delivery",
+    "state",
     "cache",
-    "survey",
-    "cleanup",
+    "prune",
+    "usage",
     "pressure",
     "report",
+    "notify",
     "service",
     "client",
     "api daemon mcp",
     "cli __main__",
+]
+# The files that decide, and what they may import from outside the package.
+RULES = [
+    "cache/marks",
+    "names",
+    "notify/episodes",
+    "pressure/policy",
+    "pressure/relief_rules",
+    "prune/verdict",
+    "quantities",
+    "settings/values",
+    "text",
+    "usage/fall",
+    "usage/forecast",
+    "usage/leak_rules",
 ]
 PURE = ("bisect", "collections", "dataclasses", "enum", "itertools", "math", "operator", "re", "typing", "zlib")
 
@@ -44,8 +61,17 @@ def test_imports_only_go_down():
                 assert top in sys.stdlib_module_names
             elif top == "hermesd_tmp" and part != "__init__":
                 assert rank[rest.partition(".")[0]] <= rank[part], (path, rest)
-            elif part in ("rules", "protocol"):
+            elif part == "protocol":
                 assert top not in ("time", "datetime", "socket", "asyncio", "pathlib"), path
+
+
+def test_no_imports_go_round_in_a_circle():
+    files = {".".join(path.relative_to(REPO).with_suffix("").parts): path for path in sources("")}
+    needs = {
+        module: {each for name in imports_of(path) for each in (name, name.rpartition(".")[0]) if each in files}
+        for module, path in files.items()
+    }
+    assert set(graphlib.TopologicalSorter(needs).static_order()) == set(files)
 
 
 def sources(*folders):
@@ -57,7 +83,7 @@ def calls_in(path):
 
 
 def test_the_rules_touch_no_disk():
-    for path in sources("rules"):
+    for path in (REPO / f"hermesd_tmp/{name}.py" for name in RULES):
         modules = {name.partition(".")[0] for name in imports_of(path)}
         assert modules <= {*PURE, "hermesd_tmp", "os"}, path
         assert not [name for name in imports_of(path) if name.startswith("os.")] and "open" not in calls_in(path)
@@ -68,13 +94,13 @@ def test_only_the_door_deletes():
     for path in sources(""):
         name = str(path.relative_to(REPO / "hermesd_tmp"))
         if calls_in(path) & {"Remover", "Staging", "Cleanup", "trim"}:
-            assert name == "cleanup/run.py"
+            assert name == "prune/cleanup.py"
         if "hermesd_tmp.linux.removal" in imports_of(path) or "disk.punch_hole" in calls_in(path):
-            assert name.startswith("cleanup/")
+            assert name.startswith("prune/")
 
 
 def test_only_a_root_builds_a_path_into_a_cache():
-    for path in sources("cache", "survey", "cleanup", "report", "service", "daemon", "cli", "state"):
+    for path in sources("cache", "prune", "usage", "notify", "report", "service", "daemon", "cli", "state"):
         strings = [node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.JoinedStr | ast.Call)]
         assert not [node for node in strings if re.search(r"\}/cache/|'cache/", ast.unparse(node))], path
 

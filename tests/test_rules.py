@@ -7,23 +7,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.world import DAY, HOUR, MIB
 
-from hermesd_tmp import Error
-from hermesd_tmp.rules import names, space
-from hermesd_tmp.rules.policy import MinFree, Settings
-from hermesd_tmp.rules.relief import (
-    Item,
-    Step,
-    gain_from,
-    has_filled_the_disk,
-    helps,
-    hole_in,
-    is_enough_to_matter,
-    restores_the_mark,
-)
-from hermesd_tmp.rules.space import Amount, Episode, Space
-from hermesd_tmp.rules.text import escape, shown, unescape
-from hermesd_tmp.rules.units import GIB, format_duration, format_size, parse_duration, parse_size
-from hermesd_tmp.rules.verdict import HOLDS, Facts, judge
+from hermesd_tmp import Error, names
+from hermesd_tmp.cache.marks import marks, worse_of
+from hermesd_tmp.cache.trash import Item
+from hermesd_tmp.linux.space import Amount, Space
+from hermesd_tmp.pressure.relief_rules import Step, has_filled_the_disk, helps, is_enough_to_matter, restores_the_mark
+from hermesd_tmp.prune.trim import gain_from, hole_in
+from hermesd_tmp.prune.verdict import HOLDS, Facts, judge
+from hermesd_tmp.quantities import GIB, format_duration, format_size, parse_duration, parse_size
+from hermesd_tmp.settings.values import MinFree, Settings
+from hermesd_tmp.text import escape, shown, unescape
+from hermesd_tmp.usage.forecast import Episode, advance, fill_rate
 
 
 @pytest.mark.parametrize(
@@ -159,31 +153,31 @@ def test_a_hole_leaves_head_and_tail():
 
 def test_marks():
     default = Settings().min_free
-    assert space.marks(Space(0, 1000 * GIB, 0, 1000), default) == (2 * GIB, 20)
-    assert space.marks(Space(0, 10 * GIB, 0, 0), default) == (GIB, 0)
-    assert space.marks(Space(0, 10 * GIB, 0, 1000), MinFree(0, 0)) == (0, 0)
+    assert marks(Space(0, 1000 * GIB, 0, 1000), default) == (2 * GIB, 20)
+    assert marks(Space(0, 10 * GIB, 0, 0), default) == (GIB, 0)
+    assert marks(Space(0, 10 * GIB, 0, 1000), MinFree(0, 0)) == (0, 0)
 
 
 def test_an_episode_does_not_flap_around_the_mark():
     episode, states = Episode(), []
     for second, free in enumerate([101, 99, 101, 99, 110, 110, 110, 110, 110, 200, 200, 200, 200, 101]):
-        episode = space.advance(episode, Space(free, 1000, 0, 0), Amount(100, 0), second)
+        episode = advance(episode, Space(free, 1000, 0, 0), Amount(100, 0), second)
         states.append(episode.low)
     assert states == [False] + [True] * 11 + [False] * 2
 
 
 def test_the_worse_of_two_readings_goes_by_what_is_short():
     few_inodes, few_bytes = Space(900, 1000, 5, 1000), Space(800, 1000, 15, 1000)
-    assert space.worse_of(few_inodes, few_bytes, Amount(100, 20)) == few_inodes
-    assert space.worse_of(few_inodes, few_bytes, Amount(850, 20)) == few_bytes
+    assert worse_of(few_inodes, few_bytes, Amount(100, 20)) == few_inodes
+    assert worse_of(few_inodes, few_bytes, Amount(850, 20)) == few_bytes
 
 
 def test_a_fall_that_began_between_two_polls_is_not_understated():
     samples = [(0, 200 * MIB), (15, 197 * MIB), (16, 167 * MIB)]
-    assert space.fill_rate(samples) == 30 * MIB
+    assert fill_rate(samples) == 30 * MIB
 
 
 def test_a_burst_is_no_trend():
     steady = [(second, 80 * GIB - second * 100 * MIB) for second in range(60)]
     burst = [(second, 80 * GIB - max(second - 54, 0) * 100 * MIB) for second in range(60)]
-    assert (space.fill_rate(steady), space.fill_rate(burst)) == (100 * MIB, 0)
+    assert (fill_rate(steady), fill_rate(burst)) == (100 * MIB, 0)

@@ -13,19 +13,19 @@ import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from hermesd_tmp import names
 from hermesd_tmp.errors import Error
+from hermesd_tmp.events import Problem
 from hermesd_tmp.linux import locks, mounts
-from hermesd_tmp.linux.clock import birth_time
-from hermesd_tmp.linux.disk import FULL, space_at
+from hermesd_tmp.linux.disk import FULL, birth_time
 from hermesd_tmp.linux.reach import Reach
+from hermesd_tmp.linux.space import space_at
 from hermesd_tmp.linux.waiting import may_wait
-from hermesd_tmp.rules import names
-from hermesd_tmp.rules.problems import Problem
-from hermesd_tmp.rules.text import shown
 from hermesd_tmp.settings.homes import area_path
 from hermesd_tmp.settings.resolve import unusable
 from hermesd_tmp.state import markers
 from hermesd_tmp.state.directory import StateDirectory, open_regular, sync
+from hermesd_tmp.text import shown
 
 TOP, PROFILE = "default", "profile-"
 _LIST, _MARK = "cache-dirs", f"{names.PRIVATE}/mark"

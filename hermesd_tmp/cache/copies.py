@@ -8,12 +8,12 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from hermesd_tmp import names
 from hermesd_tmp.cache.folders import can_divide
 from hermesd_tmp.cache.roots import Root
 from hermesd_tmp.cache.trash import entries_in
-from hermesd_tmp.rules import names
-from hermesd_tmp.rules.names import Folder
-from hermesd_tmp.rules.shared import SharedFolders
+from hermesd_tmp.names import Folder
+from hermesd_tmp.settings.shared_folders import SharedFolders
 
 
 class Copy(NamedTuple):

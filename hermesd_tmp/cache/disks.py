@@ -5,10 +5,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from hermesd_tmp.cache.home import Home
+from hermesd_tmp.cache.marks import marks
 from hermesd_tmp.cache.roots import Root
 from hermesd_tmp.linux import mounts
-from hermesd_tmp.rules.policy import MinFree
-from hermesd_tmp.rules.space import Amount, Space, marks
+from hermesd_tmp.linux.space import Amount, Space
+from hermesd_tmp.settings.values import MinFree
 
 ALWAYS_WATCHED = "/tmp"  # programs write there whatever TMPDIR says
 
@@ -47,10 +48,12 @@ def disks_of(served: Iterable[Home]) -> dict[str, Disk]:
 
     for home in homes:
         min_free = home.settings.min_free
-        for root in dict.fromkeys([home.cache, *home.managed_roots()]):
+        for root in dict.fromkeys([home.caches.current, *home.caches.managed()]):
             with contextlib.suppress(OSError):
                 add(home, root.path).roots.setdefault(home, []).append(root)
-        for path in (*home.chosen, home.path, ALWAYS_WATCHED):
+        for path in (*home.health.chosen, home.path, ALWAYS_WATCHED):
             with contextlib.suppress(OSError):
-                add(home, path).chosen.extend([path] * (path in home.chosen))
+                disk = add(home, path)
+                if path in home.health.chosen:
+                    disk.chosen.append(path)
     return disks

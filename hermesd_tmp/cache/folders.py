@@ -12,10 +12,10 @@ import stat
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from hermesd_tmp import names
 from hermesd_tmp.linux import mounts, tree
-from hermesd_tmp.rules import names
-from hermesd_tmp.rules.names import Folder
-from hermesd_tmp.rules.shared import MAX_DEPTH, SharedFolders
+from hermesd_tmp.names import Folder
+from hermesd_tmp.settings.shared_folders import MAX_DEPTH, SharedFolders
 
 _MOST_OPEN = 4 * MAX_DEPTH  # for one root; work on one entry touches the folders above it, and no others
 _NO_FOLDER = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES)

@@ -5,18 +5,17 @@ import os
 import re
 import time
 
-from hermesd_tmp.cache.home import Env, Home
+from hermesd_tmp.cache.home import Env, Home, open_home
 from hermesd_tmp.cache.roots import Spellings, ways_to
 from hermesd_tmp.cache.runtime import Runtime
 from hermesd_tmp.errors import Error
-from hermesd_tmp.events import Event, Topic
+from hermesd_tmp.events import Event, Problem, Topic
 from hermesd_tmp.linux.reach import Reach
-from hermesd_tmp.rules.names import AREAS
-from hermesd_tmp.rules.problems import Problem
-from hermesd_tmp.rules.text import shown
+from hermesd_tmp.names import AREAS
 from hermesd_tmp.settings.homes import area_path, profile_paths, root_of
 from hermesd_tmp.settings.live import Current, Signature
 from hermesd_tmp.settings.resolve import Candidate, candidates
+from hermesd_tmp.text import shown
 
 _MANY, _REUSE = 8, 50
 _is_below_a_root = re.compile(rf"/({'|'.join(AREAS)}|profiles/[^/]+\.tmp)/").search
@@ -58,9 +57,11 @@ class Homes:
                     os.lstat(area_path(path))
                 if path == self.root or os.path.isdir(path):
                     found[home := self.find(path)] = None
-                    home.follow_cache_dir()
-                    paths_in_use = (root.path for root in home.roots.values() if root is home.default or root.place)
-                    home.remote = max(map(self.reach.remote_under, paths_in_use))
+                    home.caches.follow_cache_dir()
+                    paths_in_use = (
+                        root.path for root in home.caches.roots.values() if root is home.caches.default or root.place
+                    )
+                    home.health.remote = max(map(self.reach.remote_under, paths_in_use))
             except OSError as error:
                 failures[path] = error
             except Error:  # it went in this very moment
@@ -89,7 +90,7 @@ class Homes:
         paths, homes = self._paths(), self.discover()
         known = {home: home.live.current() for home in homes}
         self.claim([each for current in known.values() for each in candidates(current, env)], homes)
-        is_plain = not self.problems and not any(home.remote for home in homes)
+        is_plain = not self.problems and not any(home.health.remote for home in homes)
         lasts = min(_REUSE * (time.monotonic() - start), 1.0) if is_plain and len(homes) > _MANY else 0
         self._recorded = start + lasts, paths, known, dict(env) if lasts else {}
 
@@ -99,8 +100,8 @@ class Homes:
             return
         ways = {each: [f"{way}/" for way in ways_to(each.path, self.reach)] for each in named}
         for home in self.discover() if homes is None else homes:
-            tops = tuple(f"{top}/" for top in Spellings(home.roots.values()).roots)
-            home.claim(each for each in named if any(way.startswith(tops) for way in ways[each]))
+            tops = tuple(f"{top}/" for top in Spellings(home.caches.roots.values()).roots)
+            home.caches.claim(each for each in named if any(way.startswith(tops) for way in ways[each]))
 
     def bad_configs(self, but: Home) -> list[Problem]:
         flawed = ((home, home.live.last_problem) for home in list(self._served.values()) if home is not but)
@@ -117,7 +118,7 @@ class Homes:
     def _serve(self, path: str) -> Home:
         if path not in self._served:
             top = None if path == self.root else self._serve(self.root)
-            self._served.setdefault(path, Home(path, top, self._runtime, self.reach, self.record_locations))
+            self._served.setdefault(path, open_home(path, top, self._runtime, self.reach, self.record_locations))
         return self._served[path]
 
     def _paths(self, failures: dict[str, OSError] | None = None) -> list[str]:
@@ -135,7 +136,7 @@ class Homes:
             self.reach.check(path)
         except OSError:
             return True
-        others = tuple(f"{each.path}/" for each in self._serve(self.root).cache_dirs.load())
+        others = tuple(f"{each.path}/" for each in self._serve(self.root).store.cache_dirs.load())
         ways = os.path.normpath(path), os.path.realpath(path)
         return any(_is_below_a_root(way) or f"{way}/".startswith(others) for way in ways)
 
@@ -144,11 +145,11 @@ def _find_guests(homes: list[Home]) -> list[Problem]:
     """Where a symlink gives two homes one cache, only one of them prunes it: the one that it lies in, or the first."""
     hosts: dict[str, Home] = {}
     problems = []
-    real = {home: home.default.real_path for home in homes} if len(homes) > 1 else {}
+    real = {home: home.caches.default.real_path for home in homes} if len(homes) > 1 else {}
     for home in sorted(real, key=lambda home: (real[home] != area_path(home.real_path), home.path)):
         host = hosts.setdefault(real[home], home)
-        home.guest_of = None if host is home else host.path
-        if home.guest_of:
+        home.health.guest_of = None if host is home else host.path
+        if home.health.guest_of:
             message = f"{shown(home.path)} shares the cache of {shown(host.path)}, whose settings say what goes"
             problems.append(Problem("profile", message, "give it a cache directory of its own"))
     return problems

@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from hermesd_tmp import names
 from hermesd_tmp.cache.folders import Folders, OpenFolder
 from hermesd_tmp.cache.roots import Root, open_folders
 from hermesd_tmp.cache.runtime import Runtime
@@ -24,10 +25,9 @@ from hermesd_tmp.events import Topic
 from hermesd_tmp.linux import tree
 from hermesd_tmp.linux.mounts import remote_among
 from hermesd_tmp.linux.probes import read_number
-from hermesd_tmp.rules import names
-from hermesd_tmp.rules.names import Folder, Kind
-from hermesd_tmp.rules.origins import Origin
-from hermesd_tmp.rules.text import escape
+from hermesd_tmp.names import Folder, Kind
+from hermesd_tmp.state.origins import Origin
+from hermesd_tmp.text import escape
 
 FAMILY_MIN = 5  # this many names with one prefix show as one line
 _LARGEST = 10

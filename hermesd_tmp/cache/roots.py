@@ -6,16 +6,16 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from hermesd_tmp import names
 from hermesd_tmp.cache.folders import Folders, OpenFolder, can_divide
 from hermesd_tmp.cache.trash import Trash
 from hermesd_tmp.linux import mounts
 from hermesd_tmp.linux.reach import Reach
 from hermesd_tmp.linux.tree import DIRECTORY
-from hermesd_tmp.rules import names
-from hermesd_tmp.rules.names import Folder
-from hermesd_tmp.rules.shared import SharedFolders
+from hermesd_tmp.names import Folder
 from hermesd_tmp.settings.live import LiveSettings
 from hermesd_tmp.settings.resolve import make_private
+from hermesd_tmp.settings.shared_folders import SharedFolders
 from hermesd_tmp.state import markers
 
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ETIMEDOUT)  # a symlink is the user's; a hung mount is named

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from hermesd_tmp.linux.inodes import InodeMap
-from hermesd_tmp.rules.names import Kind
+from hermesd_tmp.names import Kind
 
 _HOLDERS, _ROW = 20, 8  # bits; the blocks have the rest
 

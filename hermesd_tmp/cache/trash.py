@@ -9,23 +9,43 @@ the future gets one more part, `.<unix ms>`, which counts for as long as the fir
 import contextlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
+from hermesd_tmp import names
 from hermesd_tmp.cache.runtime import Runtime
 from hermesd_tmp.linux import tree
 from hermesd_tmp.linux.inodes import InodeMap
 from hermesd_tmp.linux.mounts import Mount, mount_at
-from hermesd_tmp.rules import names
-from hermesd_tmp.rules.names import Folder
-from hermesd_tmp.rules.relief import Item
-from hermesd_tmp.rules.units import MINUTE
+from hermesd_tmp.linux.space import Amount
+from hermesd_tmp.names import Folder
+from hermesd_tmp.quantities import MINUTE
 from hermesd_tmp.settings.resolve import make_private
 from hermesd_tmp.state.directory import StateDirectory
 
 _SLACK = 10 * MINUTE
 _is_batch = re.compile(r"([0-9]{1,20})\.([a-z0-9-]+)(?:\.([^.]*)(?:\.([0-9]{1,20}))?)?").fullmatch
+
+
+class Item(NamedTuple):
+    """Something that could go: an entry that nothing holds, or one in the trash."""
+
+    name: str
+    since: float  # last activity, or when it was trashed
+    bytes: int  # that deleting it frees
+    inodes: int
+    batch: str = ""  # where it lies in the trash
+    shared: int = 0  # bytes that it does not: a snapshot or a reflink has them too, or they are compressed away
+    file: str = ""  # the path of a log
+    is_unseen: bool = False  # a hidden process may be working in it
+
+
+def total(items: Iterable[Item | Amount]) -> Amount:
+    size = inodes = 0
+    for item in items:
+        size, inodes = size + item.bytes, inodes + item.inodes
+    return Amount(size, inodes)
 
 
 class Mark(StrEnum):

@@ -8,8 +8,8 @@ import sys
 from hermesd_tmp.cli import output
 from hermesd_tmp.cli.commands import NAMES_AMONG
 from hermesd_tmp.errors import Error
-from hermesd_tmp.rules.text import escape, printable, shown, unescape
 from hermesd_tmp.settings.homes import area_path
+from hermesd_tmp.text import escape, printable, shown, unescape
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,7 +30,8 @@ def ask(client: Client, args: Namespace) -> int:
     if args.command in for_each:
         return _for_each(client, args, for_each[args.command])
     if args.command == "complete":
-        for among in {NAMES_AMONG[args.topic], *["sessions"] * (NAMES_AMONG[args.topic] == "cache")}:
+        place = NAMES_AMONG[args.topic]
+        for among in (place, "sessions") if place == "cache" else (place,):
             print("".join(f"{printable(name)}\n" for name in client.match("*", among)["names"]), end="")
         return 0
     return present(args, _call(client, args))
@@ -141,7 +142,7 @@ def _path(client: Client, text: str, is_name_ok: bool = True) -> str:
 
 
 def _is_in_a_cache(directory: str, default: str) -> bool:
-    from hermesd_tmp.rules.names import PRIVATE
+    from hermesd_tmp.names import PRIVATE
 
     above = (directory.rsplit("/", up)[0] for up in range(directory.count("/")))
     is_in_home = f"{directory}/".startswith(os.path.realpath(os.path.dirname(default)) + "/")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from hermesd_tmp.errors import Error
-from hermesd_tmp.rules.text import quoted
+from hermesd_tmp.text import quoted
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

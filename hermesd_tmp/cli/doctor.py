@@ -20,15 +20,15 @@ from hermesd_tmp.client import Client
 from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import disk
 from hermesd_tmp.linux.reach import Reach
-from hermesd_tmp.rules.placement import way_to
-from hermesd_tmp.rules.policy import Settings
-from hermesd_tmp.rules.text import counted, unescape
-from hermesd_tmp.rules.units import HOUR, format_duration, format_size, spell_duration
+from hermesd_tmp.prune import leftovers
+from hermesd_tmp.quantities import HOUR, format_duration, format_size, spell_duration
 from hermesd_tmp.service.locations import reachable
 from hermesd_tmp.settings.homes import area_path, profile_paths, root_of
 from hermesd_tmp.settings.live import Current, LiveSettings
+from hermesd_tmp.settings.placement import way_to
 from hermesd_tmp.settings.resolve import candidates, unusable
-from hermesd_tmp.survey import leftovers
+from hermesd_tmp.settings.values import Settings
+from hermesd_tmp.text import counted, unescape
 
 Json = dict[str, Any]
 _NETWORKED = ("nfs", "nfs4", "cifs", "smb3", "fuse.sshfs")
@@ -124,7 +124,9 @@ def _spelt(settings: Settings) -> dict[str, str]:
         return format_size(value).replace(" ", "") if 0 < value < math.inf else "off"
 
     share, limit = settings.min_free.share, settings.min_free.size
-    marks = [size(limit)] * (limit < math.inf) + [f"{share * 100:g}%"] * (0 < share < 1)
+    marks = [size(limit)] if limit < math.inf else []
+    if 0 < share < 1:
+        marks.append(f"{share * 100:g}%")
     spelt = {key: spell_duration(getattr(settings, key)) for key in ("max_age", "interval", "undo", "min_idle")}
     spelt["min_free"] = marks[0] if len(marks) == 1 else f"min({','.join(marks)})"
     spelt |= {key: size(getattr(settings, key)) for key in ("max_size", "log_tail")}
@@ -152,7 +154,7 @@ def _notices(client: Client, status: Json, is_tested: bool) -> Iterator[Finding]
             if client.notify(channel)["delivered"]:
                 yield Finding("ok", "notify", f"a test notice has gone to {channel}")
             else:
-                fix = "for a chat: hermes config set hermesd_tmp.notify hermes:telegram" * (len(channels) == 1)
+                fix = "for a chat: hermes config set hermesd_tmp.notify hermes:telegram" if len(channels) == 1 else ""
                 yield Finding("warn" if fix else "note", "notify", "there is no desktop here to show a notice", fix)
         except Error as error:
             yield Finding("fail", "notify", f"{channel}: {error.message}", error.hint)

@@ -10,16 +10,15 @@ import shlex
 import sys
 from argparse import Namespace
 
+from hermesd_tmp import names
 from hermesd_tmp.cli import output, variables
 from hermesd_tmp.client import Client
 from hermesd_tmp.hermes_plugin.environment import CEILING, TEMP
 from hermesd_tmp.linux import probes
-from hermesd_tmp.linux.disk import directory_at
 from hermesd_tmp.linux.reach import Reach
-from hermesd_tmp.rules import names
-from hermesd_tmp.rules.placement import drawback
-from hermesd_tmp.rules.text import escape, printable, shown, unescape
+from hermesd_tmp.settings.placement import directory_at, drawback
 from hermesd_tmp.settings.resolve import unusable
+from hermesd_tmp.text import escape, printable, shown, unescape
 
 _PATIENCE = 3.0  # a login waits for this; systemd may only now be starting the daemon
 _NAMES = (*TEMP, *variables.OF_AGENTS, CEILING, variables.RECORD)

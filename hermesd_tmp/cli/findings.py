@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from hermesd_tmp.cli import layout
 from hermesd_tmp.cli.output import print_json
-from hermesd_tmp.rules.text import printable
+from hermesd_tmp.text import printable
 
 _COLOURS = {"ok": layout.GREEN, "note": layout.CYAN, "warn": layout.YELLOW, "fail": layout.RED}
 

@@ -11,11 +11,11 @@ from hermesd_tmp.cli import plugin, units, user_files
 from hermesd_tmp.cli.findings import Finding
 from hermesd_tmp.cli.units import SERVICE, SOCKET
 from hermesd_tmp.client import Client
-from hermesd_tmp.delivery.channels import remember_hermes
 from hermesd_tmp.errors import Error
+from hermesd_tmp.notify.channels import remember_hermes
 from hermesd_tmp.pressure.reserve import give_all
-from hermesd_tmp.rules import notices
-from hermesd_tmp.rules.units import format_size
+from hermesd_tmp.quantities import format_size
+from hermesd_tmp.settings.channels import CHAT, channels_of
 from hermesd_tmp.settings.homes import profiles_of, root_of, user_name
 from hermesd_tmp.settings.live import LiveSettings
 from hermesd_tmp.state.directory import StateDirectory
@@ -51,10 +51,10 @@ def install(home: str, args: Namespace) -> Iterator[Finding]:
 
 
 def _chat_notices(home: str) -> Finding:
-    channels = notices.channels_of(*(LiveSettings(each).current().settings for each in (home, root_of(home))))
-    if chats := [each for each in channels if each.startswith(notices.CHAT)]:
+    channels = channels_of(*(LiveSettings(each).current().settings for each in (home, root_of(home))))
+    if chats := [each for each in channels if each.startswith(CHAT)]:
         return Finding("ok", "notices", f"they go to {', '.join(chats)}; hermesd-tmp doctor --notify sends a test")
-    profile = f" --profile {os.path.basename(home)}" * (home != root_of(home))
+    profile = f" --profile {os.path.basename(home)}" if home != root_of(home) else ""
     fix = f"hermes{profile} config set hermesd_tmp.notify desktop,hermes:telegram"
     return Finding("note", "notices", "to hear of a full disk in a chat, name any target of hermes send", fix)
 

@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Sequence
 from typing import TextIO
 
-from hermesd_tmp.rules.text import printable
+from hermesd_tmp.text import printable
 
 BOLD, DIM, RED, GREEN, YELLOW, CYAN = "1", "2", "1;31", "32", "33", "36"
 UNLIMITED = 1 << 30
@@ -43,7 +43,7 @@ def wrap(text: str, first: str = "", indent: int | None = None, stream: TextIO |
     margin, most = width_of(first) if indent is None else indent, min(most, _WIDEST_PROSE)
     is_command = text.startswith("run: ")  # it has to stay fit for pasting
     words = re.findall(r"""(?:"[^"]*"|'[^']*'|[^ ])+""", text) if is_command else text.split(" ")
-    lines, ending = [first + words[0]], " \\" * is_command
+    lines, ending = [first + words[0]], " \\" if is_command else ""
     if first.strip() and width_of(lines[0]) > most:
         lines = [first.rstrip(), " " * min(margin, max(most - width_of(words[0]), 0)) + words[0]]
     for word in words[1:]:
@@ -85,7 +85,7 @@ def table(
         fits = width_of(line + row[-1]) <= room
         parts = [line + row[-1]] if fits else [line.rstrip(), " " * max(min(4, room - width_of(row[-1])), 0) + row[-1]]
         lines += [paint(part.rstrip(), BOLD if head and not number else None) for part in parts]
-    return lines + [paint(_CUT, DIM)] * is_cut
+    return [*lines, paint(_CUT, DIM)] if is_cut else lines
 
 
 def _fit(widths: dict[int, int], room: int, optional: Sequence[int], flexible: Sequence[int]) -> bool:

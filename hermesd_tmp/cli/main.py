@@ -82,7 +82,7 @@ def _dispatch(args: Namespace) -> int:
     if args.command == "serve":
         return _serve(active_home(args.profile) if args.profile else configured_home(), args.clock)
     if args.command == "deliver":
-        from hermesd_tmp.delivery import handoff
+        from hermesd_tmp.notify import handoff
 
         handoff.serve()
         return 0
@@ -121,7 +121,7 @@ def _dispatch(args: Namespace) -> int:
 def _du(home: str, args: Namespace) -> Json:
     from hermesd_tmp.cache.homes import Homes
     from hermesd_tmp.cache.runtime import Runtime
-    from hermesd_tmp.report.du import du
+    from hermesd_tmp.usage.du import du
 
     return du(Homes(home, Runtime(args.clock)), args.path and os.path.abspath(args.path))
 

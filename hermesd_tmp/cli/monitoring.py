@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from hermesd_tmp.rules.text import counted, printable
-from hermesd_tmp.rules.units import format_size
+from hermesd_tmp.quantities import format_size
+from hermesd_tmp.text import counted, printable
 
 Json = dict[str, Any]
 OK, WARNING, CRITICAL, UNKNOWN = range(4)
@@ -22,7 +22,8 @@ _GAUGES = {
 
 def line(code: int, text: str, figures: str = "") -> str:
     """A bar would start the performance data."""
-    return f"HERMESD-TMP {_WORDS[code]} - {printable(text).replace('|', '/')}" + f" | {figures}" * bool(figures)
+    words = f"HERMESD-TMP {_WORDS[code]} - {printable(text).replace('|', '/')}"
+    return f"{words} | {figures}" if figures else words
 
 
 def check(status: Json) -> tuple[int, str]:
@@ -33,13 +34,15 @@ def check(status: Json) -> tuple[int, str]:
         (WARNING if each["forecast"] else CRITICAL, each["message"].partition("\n")[0].rstrip("."))
         for each in status["alerts"]
     ]
-    if (status["pressure"] or not free or (there["total_bytes"] and not there["free_bytes"])) and CRITICAL not in dict(
-        found
-    ):
+    is_full = status["pressure"] or not free or (there["total_bytes"] and not there["free_bytes"])
+    if is_full and CRITICAL not in dict(found):
         found.append((CRITICAL, "a disk for temp files is nearly full"))
-    found += [(CRITICAL, f"{counted(len(status['paused']), 'job')} paused")] * bool(status["paused"])
-    found += [(WARNING, "a bad config pauses removal")] * bool(status["config_error"])
-    found += [(WARNING, "no daemon is running")] * (not status["daemon"])
+    if status["paused"]:
+        found.append((CRITICAL, f"{counted(len(status['paused']), 'job')} paused"))
+    if status["config_error"]:
+        found.append((WARNING, "a bad config pauses removal"))
+    if not status["daemon"]:
+        found.append((WARNING, "no daemon is running"))
     if codes := sorted({problem["code"] for problem in status["problems"]} - {"paused"}):
         found.append((WARNING, f"see hermesd-tmp doctor ({', '.join(codes)})"))
     found.sort(key=lambda each: -each[0])

@@ -7,7 +7,7 @@ import os
 import sys
 
 from hermesd_tmp.errors import Error
-from hermesd_tmp.rules.text import printable, shown, unescape
+from hermesd_tmp.text import printable, shown, unescape
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

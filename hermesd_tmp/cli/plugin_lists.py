@@ -67,11 +67,13 @@ def withdrawing(data: bytes, name: str) -> bytes:
 
 
 def _without(data: bytes, key: str, name: str) -> bytes:
-    while name in (items := list(listed(section(values := load(data)), key))):
+    while True:
+        values = load(data)
+        if name not in (items := list(listed(section(values), key))):
+            return data
         items.remove(name)
         proposals = yaml_edits.removals(decode(data), parse(data), ("plugins", key), name, with_keys=key == "enabled")
         data = _proven(data, proposals, [_with(values, key, items), *([] if items else _lacking(values, key))])
-    return data
 
 
 def _with(values: Values, key: str, items: list[Any]) -> Values:

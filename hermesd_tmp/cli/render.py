@@ -9,9 +9,9 @@ from typing import Any
 from hermesd_tmp.cli import layout
 from hermesd_tmp.cli.layout import table, wrap
 from hermesd_tmp.cli.render_status import REASONS, bar, status
-from hermesd_tmp.rules.origins import Origin
-from hermesd_tmp.rules.text import counted, printable, shell_word
-from hermesd_tmp.rules.units import format_duration, format_size
+from hermesd_tmp.quantities import format_duration, format_size
+from hermesd_tmp.state.origins import Origin
+from hermesd_tmp.text import counted, printable, shell_word
 
 Json = dict[str, Any]
 _DU_ROWS = 25
@@ -45,7 +45,8 @@ def event_line(event: Json) -> str:
 
 def _owner(row: Json) -> tuple[str, str]:
     origin = Origin.of(row)
-    return "?" * origin.owner_uncertain + (origin.title or origin.owner or "-"), origin.program or "-"
+    owner = origin.title or origin.owner or "-"
+    return f"?{owner}" if origin.owner_uncertain else owner, origin.program or "-"
 
 
 def _entries(result: Json, head: Sequence[str], cells: Callable[[Json], Sequence[str]], **options: Any) -> list[str]:
@@ -53,8 +54,9 @@ def _entries(result: Json, head: Sequence[str], cells: Callable[[Json], Sequence
     rows = [(*cells(entry), *_owner(entry), entry["name"]) for entry in result["entries"]]
     flexible = len(head), len(head) + 1
     lines = table(rows, head=(*head, "OWNER", "PROGRAM", "NAME"), flexible=flexible, colours=REASONS, **options)
-    is_uncertain = any(entry.get("owner_uncertain") for entry in result["entries"])
-    return lines + ["An owner with ? is uncertain: another's command was running too."] * is_uncertain
+    if any(entry.get("owner_uncertain") for entry in result["entries"]):
+        lines.append("An owner with ? is uncertain: another's command was running too.")
+    return lines
 
 
 def _span(seconds: float) -> str:
@@ -89,7 +91,9 @@ def _history(result: Json) -> str:
     lines = _entries(result, head, cells, right=(3,), optional=(1, 3)) if result["entries"] else []
     if incidents := [line for row in result.get("incidents", ()) for line in _incident(row)]:
         lines += ["", *incidents] if lines else incidents
-    return "\n".join(lines + ["There are older ones; a higher --limit shows them."] * bool(result.get("more")))
+    if result.get("more"):
+        lines.append("There are older ones; a higher --limit shows them.")
+    return "\n".join(lines)
 
 
 def _incident(row: Json) -> list[str]:
@@ -171,7 +175,7 @@ def _du(result: Json) -> str:
         (format_size(e["bytes"]), e["aged_by"] or "nobody", e["what"], re.sub(f"^{re.escape(home)}", "~/", e["path"]))
         for e in entries[:_DU_ROWS]
     ]
-    head = "SIZE", "AGED BY", "WHAT" * any(row[2] for row in rows), "PATH"
+    head = "SIZE", "AGED BY", "WHAT" if any(row[2] for row in rows) else "", "PATH"
     lines = table(rows, right=(0,), head=head, optional=(2,), colours={"nobody": layout.YELLOW})
     if rest := entries[_DU_ROWS:]:
         lines.append(f"and {len(rest):,} more, with {format_size(sum(e['bytes'] for e in rest))}; --json lists them")

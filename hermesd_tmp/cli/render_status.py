@@ -5,10 +5,10 @@ from typing import Any
 
 from hermesd_tmp.cli import layout
 from hermesd_tmp.cli.layout import table, wrap
-from hermesd_tmp.rules.origins import Origin
-from hermesd_tmp.rules.text import counted, printable
-from hermesd_tmp.rules.units import format_duration, format_size
-from hermesd_tmp.rules.verdict import HOLDS
+from hermesd_tmp.prune.verdict import HOLDS
+from hermesd_tmp.quantities import format_duration, format_size
+from hermesd_tmp.state.origins import Origin
+from hermesd_tmp.text import counted, printable
 
 Json = dict[str, Any]
 _BAR = 16
@@ -55,7 +55,8 @@ def status(result: Json) -> str:
     for title, parts in sections.items():
         laid_out = _largest(result) if title == "Largest" else None
         for number, part in enumerate(laid_out or parts):
-            label = layout.paint(title if not number else "", layout.BOLD) + " " * (_TITLE - len(title) * (not number))
+            heading = "" if number else title
+            label = layout.paint(heading, layout.BOLD) + " " * (_TITLE - len(heading))
             is_laid_out = laid_out or (title == "Cache" and number)
             lines.append(
                 label + part
@@ -99,7 +100,7 @@ def _largest(result: Json) -> list[str]:
         # One of many alike is shown on its own only if it stands out.
         family = next((f for f in result["families"] if fnmatch.fnmatchcase(row["name"], f"{f['prefix']}*")), None)
         if row["growth"] or not family or row["bytes"] > 3 * family["bytes"] / family["entries"]:
-            growth = [f"growing by {format_size(row['growth'])}/s"] * bool(row["growth"])
+            growth = [f"growing by {format_size(row['growth'])}/s"] if row["growth"] else []
             made = [f"made {origin.phrase()}"] if (origin := Origin.of(row)) else []
             rows.append((row["bytes"], row["reason"] or "-", row["name"], ", ".join(growth + made)))
     lines, rows = [], sorted(rows, reverse=True)[:10]
@@ -111,7 +112,7 @@ def _largest(result: Json) -> list[str]:
         label = (
             f"{format_size(size):>{_TITLE + widths[0]}}  {layout.paint(f'{reason:{widths[1]}}', REASONS.get(reason))}  "
         )
-        lines.append(wrap(printable(name + f" ({note})" * bool(note)), label)[_TITLE:])
+        lines.append(wrap(printable(f"{name} ({note})" if note else name), label)[_TITLE:])
     if result["entries"] > len(result["largest"]):
         lines.append(f"hermesd-tmp ls lists all {result['entries']:,}")
     return lines

@@ -13,7 +13,7 @@ from hermesd_tmp.client import Client
 from hermesd_tmp.errors import Error
 from hermesd_tmp.hermes_plugin.programs import program_of
 from hermesd_tmp.linux.handover import handing_over
-from hermesd_tmp.rules.text import escape, shown, unescape
+from hermesd_tmp.text import escape, shown, unescape
 
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 _STOPPING = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}

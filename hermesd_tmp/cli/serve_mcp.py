@@ -43,7 +43,9 @@ def _install_command() -> str:
         revision = f"@{vcs['requested_revision']}" if "requested_revision" in vcs else ""
         source = [f"hermesd-tmp[mcp] @ {vcs['vcs']}+{origin['url']}{revision}"]
     elif url.scheme == "file" and os.path.exists(path := urllib.parse.unquote(url.path)):
-        source = [*["--editable"] * bool(origin.get("dir_info", {}).get("editable")), f"{path}[mcp]"]
+        source = [f"{path}[mcp]"]
+        if origin.get("dir_info", {}).get("editable"):
+            source.insert(0, "--editable")
     # A system package has no venv to add to, and a venv of pipx has no pip of its own.
     has_pip = sys.prefix != sys.base_prefix and os.path.exists(f"{sys.prefix}/bin/pip")
     return shlex.join([*([f"{sys.prefix}/bin/pip", "install"] if has_pip else ["pipx", "install", "--force"]), *source])

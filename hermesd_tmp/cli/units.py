@@ -7,9 +7,9 @@ import sys
 from pathlib import Path
 
 from hermesd_tmp.errors import Error
-from hermesd_tmp.rules.text import shown
 from hermesd_tmp.settings.homes import user_name
 from hermesd_tmp.settings.live import MANAGED_VARIABLE
+from hermesd_tmp.text import shown
 
 SERVICE, SOCKET = "hermesd-tmp.service", "hermesd-tmp.socket"
 ALL = (SOCKET, SERVICE, "hermesd-tmp-notify.socket", "hermesd-tmp-notify.service")

@@ -8,9 +8,9 @@ import os
 import zlib
 from collections.abc import Mapping
 
+from hermesd_tmp import names
 from hermesd_tmp.hermes_plugin import links
 from hermesd_tmp.hermes_plugin.environment import CEILING, LONGEST_PATH, TEMP, needs_quotes
-from hermesd_tmp.rules import names
 
 # Claude Code's, and that of Bun, which opencode runs on. Both go before TMPDIR.
 OF_AGENTS = ("CLAUDE_CODE_TMPDIR", "BUN_TMPDIR")

@@ -1,40 +1,73 @@
-"""One client. Its requests are answered in order, and it is not read from while it is not reading."""
+"""The connected clients. Each one's requests are answered in order, and it is not read from while it is not reading."""
 
 import asyncio
 import select
 import time
 import traceback
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from hermesd_tmp import protocol
-from hermesd_tmp.daemon.aside import run_aside
+from hermesd_tmp.daemon.threads import on_loop, run_in_pool
+from hermesd_tmp.daemon.worker import Workers
 from hermesd_tmp.errors import Cancelled, Error
-from hermesd_tmp.events import Event, Topic
-from hermesd_tmp.linux import memory
+from hermesd_tmp.events import Emit, Event, Topic
+from hermesd_tmp.linux.syscalls import trim_heap
 from hermesd_tmp.linux.waiting import WouldWait
-from hermesd_tmp.rules.text import escape
-from hermesd_tmp.rules.units import MIB
-from hermesd_tmp.service.calls import Call, Json
+from hermesd_tmp.quantities import MIB
+from hermesd_tmp.service.calls import Call, Json, Service
 from hermesd_tmp.service.methods import prepare
-
-if TYPE_CHECKING:
-    from hermesd_tmp.daemon.server import Server
+from hermesd_tmp.text import escape
 
 MOST_UNREAD = MIB  # of notifications; answers are bounded by not reading further requests
 _MANY_PIECES = 20
+_QUIET = 10.0  # between two log messages about refused clients
 _TURN = 16  # requests, before other clients get theirs
 _BUFFER = memoryview(bytearray(64 * 1024))  # shared: it is emptied before the loop reads again
+
+
+class Clients:
+    def __init__(self, service: Service, workers: Workers, emit: Emit) -> None:
+        self.service, self.workers, self.emit = service, workers, emit
+        self.connected: dict[Connection, asyncio.Task[None]] = {}  # to the task that sets it up
+        self.subscribers: dict[Connection, str | None] = {}  # to the home that it follows, or None for all
+        self.last_heard = time.monotonic()
+        self._loop = asyncio.get_running_loop()
+        self._refused_at = float("-inf")
+
+    def publish(self, fields: dict[str, object]) -> None:
+        """From any thread."""
+        line = protocol.encode(protocol.notification("event", fields))
+        on_loop(self._loop, self._deliver, fields.get("home"), line)
+
+    def tick(self) -> None:
+        """A subscriber that has only closed its sending side stays. Drop those who have really gone."""
+        for connection in [each for each in self.subscribers if each.has_hung_up and each.has_left()]:
+            connection.transport.abort()
+
+    def forget(self, connection: "Connection") -> None:
+        self.connected.pop(connection, None)
+        self.subscribers.pop(connection, None)
+
+    def refuse(self, message: str) -> None:
+        if time.monotonic() - self._refused_at >= _QUIET:
+            self._refused_at = time.monotonic()
+            self.emit(Event(Topic.CLIENT_REFUSED, message))
+
+    def _deliver(self, home: object, line: bytes) -> None:
+        for connection, wanted in list(self.subscribers.items()):
+            if wanted in (None, home):
+                connection.notify(line)
 
 
 class Connection(asyncio.BufferedProtocol):
     transport: asyncio.Transport
 
-    def __init__(self, server: "Server", pid: int) -> None:
+    def __init__(self, clients: Clients, pid: int) -> None:
         self.last_heard = time.monotonic()
         self.has_hung_up = False
         self.is_gone = False
-        self._server, self._pid = server, pid
+        self._clients, self._pid = clients, pid
         self._loop = asyncio.get_running_loop()
         self._lines = protocol.Lines()
         self._task: asyncio.Task[None] | None = None
@@ -61,13 +94,13 @@ class Connection(asyncio.BufferedProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self.is_gone = True
         self._is_writable.set()
-        self._server.forget(self)
+        self._clients.forget(self)
 
     def get_buffer(self, sizehint: int) -> memoryview:
         return _BUFFER
 
     def buffer_updated(self, nbytes: int) -> None:
-        self.last_heard = self._server.last_heard = time.monotonic()
+        self.last_heard = self._clients.last_heard = time.monotonic()
         self._lines.feed(bytes(_BUFFER[:nbytes]))
         self._pump()
 
@@ -88,7 +121,7 @@ class Connection(asyncio.BufferedProtocol):
         if self.transport.is_closing():
             return
         if self.transport.get_write_buffer_size() + len(self._held_back or b"") > MOST_UNREAD:
-            self._server.refuse(f"Dropped pid {self._pid}, which is not reading its events")
+            self._clients.refuse(f"Dropped pid {self._pid}, which is not reading its events")
             self.transport.abort()
         elif self._held_back is None:
             self.transport.write(line)
@@ -104,7 +137,7 @@ class Connection(asyncio.BufferedProtocol):
                 if line is None:
                     if not self.has_hung_up:
                         self.transport.resume_reading()
-                    elif self not in self._server.subscribers:
+                    elif self not in self._clients.subscribers:
                         self.transport.close()
                     return
                 if line.strip():
@@ -130,7 +163,7 @@ class Connection(asyncio.BufferedProtocol):
             return protocol.failure(protocol.id_of(request), error)
         try:
             call = prepare(
-                self._server.service, request["method"], request.get("params"), self._pid, self._send_progress
+                self._clients.service, request["method"], request.get("params"), self._pid, self._send_progress
             )
             return call if call.needs_worker else self._success(request, call, call.run())
         except WouldWait:
@@ -148,18 +181,18 @@ class Connection(asyncio.BufferedProtocol):
 
         try:
             if not step.needs_worker:
-                return self._success(request, step, await run_aside(work, step.method.deadline))
+                return self._success(request, step, await run_in_pool(work, step.method.deadline))
             try:
                 home = step.find_home()
             except WouldWait:
-                home = await run_aside(step.find_home)
-            return self._success(request, step, await self._server.workers.of(home).run(work))
+                home = await run_in_pool(step.find_home)
+            return self._success(request, step, await self._clients.workers.of(home).run(work))
         except Exception as error:
             return self._failure(request, error)
 
     def _success(self, request: Json, call: Call, result: Json) -> Json | None:
         if request["method"] == "subscribe" and not self.is_gone:
-            self._server.subscribers[self] = escape(call.home.path) if "home" in call.params else None
+            self._clients.subscribers[self] = escape(call.home.path) if "home" in call.params else None
         return protocol.success(request["id"], result) if "id" in request else None
 
     async def _answer_later(self, message: Any, step: Call | list[Any]) -> None:
@@ -186,7 +219,7 @@ class Connection(asyncio.BufferedProtocol):
         if not isinstance(error, Error):
             message = f"{request['method']} failed unexpectedly: {error!r}"
             trace = "".join(traceback.format_exception(error))
-            self._server.emit(Event(Topic.TASK_FAILED, message, {"traceback": trace}))
+            self._clients.emit(Event(Topic.TASK_FAILED, message, {"traceback": trace}))
             error = Error("internal", message, "this is a bug; the daemon's log has the traceback")
         return protocol.failure(request["id"], error) if "id" in request else None
 
@@ -206,7 +239,7 @@ class Connection(asyncio.BufferedProtocol):
         events, self._held_back = self._held_back, None
         self.notify(bytes(events))
         if count > _MANY_PIECES:
-            self._loop.call_later(0.1, run_aside, memory.give_back)
+            self._loop.call_later(0.1, run_in_pool, trim_heap)
 
     def _send_progress(self, report: Json) -> None:
         """On the worker. Whoever was watching the progress and has gone, pressed Ctrl-C."""

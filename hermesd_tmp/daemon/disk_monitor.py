@@ -12,29 +12,29 @@ from collections.abc import Callable, Collection
 
 from hermesd_tmp.cache.disks import Disk
 from hermesd_tmp.cache.home import Home
-from hermesd_tmp.daemon.announcer import DiskAnnouncer
-from hermesd_tmp.daemon.aside import on_loop, run_aside
-from hermesd_tmp.daemon.jobs import Job
+from hermesd_tmp.cache.marks import floors, is_short, is_worse, marks, worse_of
 from hermesd_tmp.daemon.outbox import Outbox
+from hermesd_tmp.daemon.tasks import Task
+from hermesd_tmp.daemon.threads import on_loop, run_in_pool
 from hermesd_tmp.daemon.worker import EVENTS, RELIEF, Worker
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Topic
-from hermesd_tmp.linux.clock import file_time
-from hermesd_tmp.linux.disk import space_at
+from hermesd_tmp.linux.disk import file_time
+from hermesd_tmp.linux.space import Amount, Space, space_at
+from hermesd_tmp.notify.announcer import DiskAnnouncer
+from hermesd_tmp.notify.episodes import State, is_forecast_news
 from hermesd_tmp.pressure.pauses import Pauses
 from hermesd_tmp.pressure.relief import AtFloor, Relief
+from hermesd_tmp.pressure.relief_rules import Outcome
 from hermesd_tmp.protocol import plain
+from hermesd_tmp.quantities import MINUTE, format_size
 from hermesd_tmp.report.alerts import Alert
 from hermesd_tmp.report.diagnosis import Situation, diagnose, measure_growth
-from hermesd_tmp.rules import space as rules
-from hermesd_tmp.rules.fall import Fall, History
-from hermesd_tmp.rules.notices import State, is_forecast_news
-from hermesd_tmp.rules.relief import Outcome
-from hermesd_tmp.rules.space import Amount, Episode, Space
-from hermesd_tmp.rules.text import escape, shown
-from hermesd_tmp.rules.units import MINUTE, format_size
 from hermesd_tmp.state.jobs import Paused
 from hermesd_tmp.state.ledger import Incident
+from hermesd_tmp.text import escape, shown
+from hermesd_tmp.usage.fall import Fall, History
+from hermesd_tmp.usage.forecast import FORECAST, Episode, advance, fill_rate
 
 _REMIND = 15 * MINUTE
 _SAMPLE_GAP = 0.5
@@ -49,13 +49,14 @@ _SHORTEST_REST, _LONGEST_REST = 2.0, 5 * MINUTE  # each such round doubles it
 
 class DiskMonitor:
     def __init__(self, disk: Disk, worker: Worker, pauses: Pauses, top: Home, outbox: Outbox) -> None:
-        self._pauses, self._announcer, self._clock = pauses, DiskAnnouncer(outbox, top.runtime.clock), top.runtime.clock
+        self._pauses, self._clock = pauses, top.runtime.clock
+        self._announcer = DiskAnnouncer(outbox.post, self._clock)
         self._began = self._falling_since = 0.0
         self.alerts: dict[Home, Alert] = {}  # replaced, never changed
         self._relief, self._loop = Relief(), asyncio.get_running_loop()
-        self._relieving = Job("Freeing space", worker, RELIEF, top.emit)
-        self._diagnosis = Job("Finding what fills the disk", worker, EVENTS, top.emit)
-        self._ledger = top.ledger
+        self._relieving = Task("Freeing space", worker, RELIEF, top.emit)
+        self._diagnosis = Task("Finding what fills the disk", worker, EVENTS, top.emit)
+        self._ledger = top.store.ledger
         self._spell: Incident | None = None
         self._disk, self._history = disk, History()
         self._fall: Fall | None = None  # that brought the disk to its worst
@@ -126,7 +127,7 @@ class DiskMonitor:
         if disk.is_prompt:
             self._after_poll(lambda: space_at(disk.path))
         else:
-            run_aside(read).add_done_callback(lambda future: self._after_poll(future.result))
+            run_in_pool(read).add_done_callback(lambda future: self._after_poll(future.result))
 
     def _after_poll(self, reading: Callable[[], Space]) -> None:
         self._timer.cancel()
@@ -141,10 +142,10 @@ class DiskMonitor:
 
     def _observe(self, space: Space) -> float:
         now, mark = time.monotonic(), self._disk.mark(space)
-        self._episode = rules.advance(self._episode, space, mark, now)
+        self._episode = advance(self._episode, space, mark, now)
         delay = self._follow_trend(now, space, mark)
         self._history.add(file_time(), space, mark)
-        if rules.is_short(space, mark):
+        if is_short(space, mark):
             if self._announced is not Topic.SPACE_LOW:
                 self._worst = self._worst or space
             self._fall = self._history.fall(space, mark) or self._fall
@@ -153,8 +154,8 @@ class DiskMonitor:
         if self._announced is Topic.SPACE_LOW and state is Topic.SPACE_FILLING:
             state, self._forecast_until = None, 0.0  # that forecast was about the episode that has just ended
         worst = self._worst or space
-        marks = {home: rules.marks(worst, min_free) for home, min_free in self._disk.min_free.items()}
-        concerned = {h for h, m in marks.items() if (rules.is_short(worst, m) if self._episode.low else m.bytes)}
+        own_marks = {home: marks(worst, min_free) for home, min_free in self._disk.min_free.items()}
+        concerned = {h for h, m in own_marks.items() if (is_short(worst, m) if self._episode.low else m.bytes)}
         is_due = state is not self._announced or now - self._announced_at >= _REMIND or concerned - self.alerts.keys()
         untold = self._announcer.due(self._states(space, mark, now))
         if self._diagnosis.is_running:
@@ -162,13 +163,13 @@ class DiskMonitor:
         if state and is_due and not (self._diagnosis.failure and now - self._announced_at < MINUTE):
             self._began = self._began if self._announced else self._clock()
             self._announced, self._announced_at = state, now
-            self._diagnose(worst, concerned | (self.alerts.keys() & marks.keys()), state)
+            self._diagnose(worst, concerned | (self.alerts.keys() & own_marks.keys()), state)
         elif untold and self.alerts and not self._diagnosis.failure:
-            self._diagnose(space, self.alerts.keys() & marks.keys(), None, untold)
+            self._diagnose(space, self.alerts.keys() & own_marks.keys(), None, untold)
         elif self._announced and not state:
             self._all_clear(space)
         elif self.alerts and self._paused() != self._diagnosed_with:
-            self._diagnose(space, self.alerts.keys() & marks.keys(), None, set())
+            self._diagnose(space, self.alerts.keys() & own_marks.keys(), None, set())
         return (
             _SOON if self._announcer.is_gathering or self._episode.calm_since or state is Topic.SPACE_FILLING else delay
         )
@@ -180,7 +181,7 @@ class DiskMonitor:
         is_falling = bool(self._falling_since) and not self._episode.low
         facts = {
             State.PAUSED: self._paused(),
-            State.LOW: rules.is_short(space, mark),
+            State.LOW: is_short(space, mark),
             State.EVICTED: self._outcome.evicted,
             State.TRIMMED: self._outcome.trimmed,
             State.FILLING: is_falling and is_forecast_news(space, mark, self._rate, now - self._falling_since),
@@ -192,27 +193,27 @@ class DiskMonitor:
         samples = self._samples
         if not samples or now - samples[-1][0] >= _SAMPLE_GAP:
             samples.append((now, space.free))
-            self._rate = rules.fill_rate(samples)
-            if mark.bytes and self._rate * rules.FORECAST > space.free:
+            self._rate = fill_rate(samples)
+            if mark.bytes and self._rate * FORECAST > space.free:
                 self._forecast_until, self._falling_since = now + _FORECAST_LINGERS, self._falling_since or now
             elif now > self._forecast_until - _FORECAST_LINGERS + _LULL:
                 self._falling_since = 0.0
         if len(samples) < 2:
             return _LATER
         (then, before), (last, free) = samples[-2], samples[-1]
-        return _SOON if (before - free) / (last - then) * rules.FORECAST > free else _LATER
+        return _SOON if (before - free) / (last - then) * FORECAST > free else _LATER
 
     def _call_for_relief(self, space: Space, mark: Amount) -> None:
         disk, before, fall = self._disk, self._after_relief, self._history.fall(space, mark)
         if self._relieving.is_running:
             return
         requests, self._requests = self._requests, []
-        if not (requests or rules.is_short(space, rules.floors(space, mark))):
+        if not (requests or is_short(space, floors(space, mark))):
             self._floor = None
-        is_worse = before is None or rules.is_worse(space, before, mark)
+        has_worsened = before is None or is_worse(space, before, mark)
         # While nothing changes there is little new to find, and looking costs a survey.
         is_rested = abs(self._clock() - self._relieved_at) >= self._rest and self._relieving.is_rested(_IN_VAIN)
-        if not (disk.roots and rules.is_short(space, mark) and (requests or is_worse or is_rested)):
+        if not (disk.roots and is_short(space, mark) and (requests or has_worsened or is_rested)):
             for each in requests:
                 each.set()
             return
@@ -220,7 +221,7 @@ class DiskMonitor:
         def then(outcome: tuple[Outcome, Space] | None) -> None:
             latest, after = outcome or (Outcome(), space)
             self._outcome, self._after_relief = self._outcome.then(latest), None if any(latest.freed) else after
-            self._rest = _SHORTEST_REST if is_worse else min(2 * self._rest, _LONGEST_REST)
+            self._rest = _SHORTEST_REST if has_worsened else min(2 * self._rest, _LONGEST_REST)
             self._relieved_at = self._clock()
             for each in requests:
                 each.set()
@@ -246,7 +247,7 @@ class DiskMonitor:
         def then(alert: Alert | None) -> None:
             if alert is None:
                 return
-            now = rules.worse_of(space, self.space, mark)  # finding out takes a while, and the disk may be worse by now
+            now = worse_of(space, self.space, mark)  # finding out takes a while, and the disk may be worse by now
             alert = alert.at(now)
             self.alerts = {home: alert.at(now, escape(disk.paths[home])) for home in homes}
             self._worst = None

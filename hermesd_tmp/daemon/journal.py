@@ -17,7 +17,7 @@ from typing import Any
 import structlog
 
 from hermesd_tmp.events import ERROR, INFO, LOGGED, NOTICE, WARNING, WITH_LINES, Event, Topic
-from hermesd_tmp.rules.text import printable
+from hermesd_tmp.text import printable
 
 JOURNAL_SOCKET = "/run/systemd/journal/socket"
 _QUEUE = 5000

@@ -9,9 +9,9 @@ from hermesd_tmp.client import Client, at_address
 from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import locks, probes
 from hermesd_tmp.linux.disk import FULL
-from hermesd_tmp.rules.text import shown
 from hermesd_tmp.settings.homes import UNSAVED, socket_paths
 from hermesd_tmp.state.directory import StateDirectory
+from hermesd_tmp.text import shown
 
 BACKLOG = 1024
 ACTIVATED_FD = 3

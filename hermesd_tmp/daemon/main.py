@@ -16,10 +16,8 @@ from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.homes import Homes
 from hermesd_tmp.cache.runtime import Runtime
 from hermesd_tmp.daemon import standby
-from hermesd_tmp.daemon.announcer import HomeAnnouncer
-from hermesd_tmp.daemon.aside import on_loop, run_aside
+from hermesd_tmp.daemon.connection import Clients
 from hermesd_tmp.daemon.disk_monitor import DiskMonitor
-from hermesd_tmp.daemon.jobs import Job
 from hermesd_tmp.daemon.journal import Log, journal_socket
 from hermesd_tmp.daemon.listener import DaemonLock, Listener
 from hermesd_tmp.daemon.observer import Condition, Observation, Observer
@@ -27,23 +25,26 @@ from hermesd_tmp.daemon.outbox import Outbox
 from hermesd_tmp.daemon.schedule import Schedule
 from hermesd_tmp.daemon.server import Server, raise_descriptor_limit
 from hermesd_tmp.daemon.systemd import Notifier
+from hermesd_tmp.daemon.tasks import Task
+from hermesd_tmp.daemon.threads import on_loop, run_in_pool
 from hermesd_tmp.daemon.watcher import Watcher
 from hermesd_tmp.daemon.worker import ORDINARY, Workers, heartbeat, run_urgent_work
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import PUBLISHED, Event, Topic
 from hermesd_tmp.linux import probes
 from hermesd_tmp.linux.waiting import forbid_waiting
+from hermesd_tmp.notify.announcer import HomeAnnouncer
 from hermesd_tmp.pressure.guard import Guard
 from hermesd_tmp.pressure.pauses import Pauses
 from hermesd_tmp.pressure.reserve import Reserve
+from hermesd_tmp.quantities import format_size
 from hermesd_tmp.report.alerts import Alert
 from hermesd_tmp.report.status import Upkeep
-from hermesd_tmp.rules.notices import channels_of
-from hermesd_tmp.rules.policy import Settings
-from hermesd_tmp.rules.text import counted, printable, shown
-from hermesd_tmp.rules.units import format_size
 from hermesd_tmp.service.calls import Service
+from hermesd_tmp.settings.channels import channels_of
 from hermesd_tmp.settings.homes import root_of
+from hermesd_tmp.settings.values import Settings
+from hermesd_tmp.text import counted, printable, shown
 
 # A tick costs up to 2 ms of CPU time, so at one a second it would be over the idle budget of 0.1 %.
 TICK, QUIET_TICK, QUIET_AFTER = 1.0, 6.0, 10.0
@@ -93,9 +94,10 @@ class Daemon:
         self._outbox = Outbox()
         self._schedules: dict[Home, Schedule] = {}
         self._monitors: dict[str, DiskMonitor] = {}
-        self._listener = Listener(self._top.state)
+        self._listener = Listener(self._top.store.state)
         live = self._upkeep, self._workers.silent_for, self._afterwards, self._alerts, self._guard.alert
-        self._server = Server(Service(self._homes, self._pauses, reserve, *live), self._workers, self._emit)
+        self._clients = Clients(Service(self._homes, self._pauses, reserve, *live), self._workers, self._emit)
+        self._server = Server(self._clients)
         self._stopped: asyncio.Future[None] = self._loop.create_future()
         self._timer: asyncio.Handle | None = None
         self._is_ready = False  # as far as systemd has been told
@@ -131,7 +133,7 @@ class Daemon:
             self._guard.close()
             self._follow({}, {})
             with contextlib.suppress(OSError, Error):
-                await run_aside(self._pauses.settle)
+                await run_in_pool(self._pauses.sync)
             self._server.listen(None)
             self._listener.close()
             self._workers.stop(self._homes.close, 0.4)
@@ -163,12 +165,14 @@ class Daemon:
             is_lost = self._listener.is_lost()
             return self._observer.observe(reload, is_lost and self._listener.is_in_home), is_lost
 
-        run_aside(observe).add_done_callback(self._act)
+        run_in_pool(observe).add_done_callback(self._act)
 
     def _act(self, observed: "asyncio.Future[tuple[Observation, bool]]") -> None:
         self._is_observing = False
         self._observed.set()
-        delay = TICK if self._pauses.current or time.monotonic() - self._server.last_heard < QUIET_AFTER else QUIET_TICK
+        delay = (
+            TICK if self._pauses.current or time.monotonic() - self._clients.last_heard < QUIET_AFTER else QUIET_TICK
+        )
         try:
             observation, socket_is_lost = observed.result()
             if self._stopped.done():
@@ -190,7 +194,7 @@ class Daemon:
                 trace = None if isinstance(error, Error | OSError) else traceback.format_exc()
                 self._emit(Event(Topic.TASK_FAILED, f"Upkeep failed: {error}", {"traceback": trace}))
             self._failure = str(error)
-        self._server.tick()
+        self._clients.tick()
         if self._is_open and not self._must_reload:
             self._tell_systemd()
         self._timer = self._loop.call_later(0 if self._must_reload else delay, self._tick)
@@ -238,7 +242,7 @@ class Daemon:
     def _afterwards(self, home: Home, work: Callable[[], None]) -> None:
         """From any thread."""
         on_loop(
-            self._loop, lambda: Job("Work after a request", self._workers.of(home), ORDINARY, home.emit).start(work)
+            self._loop, lambda: Task("Work after a request", self._workers.of(home), ORDINARY, home.emit).start(work)
         )
 
     def _tell_systemd(self) -> None:
@@ -272,5 +276,5 @@ class Daemon:
         self._log.write(event)
         if HomeAnnouncer.is_news(event):
             on_loop(self._loop, self._announce, event)
-        if self._server.subscribers and (name := PUBLISHED.get(event.topic)):
-            self._server.publish({"event": name, "time": self._clock(), "message": event.message, **event.fields})
+        if self._clients.subscribers and (name := PUBLISHED.get(event.topic)):
+            self._clients.publish({"event": name, "time": self._clock(), "message": event.message, **event.fields})

@@ -8,19 +8,18 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from hermesd_tmp import names
 from hermesd_tmp.cache.home import Home
-from hermesd_tmp.daemon.jobs import Job
 from hermesd_tmp.daemon.observer import Condition
+from hermesd_tmp.daemon.tasks import Task
 from hermesd_tmp.daemon.watcher import Watcher
 from hermesd_tmp.daemon.worker import EVENTS, LISTING, MEASURING, Worker
-from hermesd_tmp.events import Topic
+from hermesd_tmp.events import Problem, Topic
+from hermesd_tmp.names import Folder
 from hermesd_tmp.pressure.relief import Relief
+from hermesd_tmp.quantities import format_size
 from hermesd_tmp.report import status
-from hermesd_tmp.rules import names
-from hermesd_tmp.rules.names import Folder
-from hermesd_tmp.rules.problems import Problem
-from hermesd_tmp.rules.shared import SharedFolders
-from hermesd_tmp.rules.units import format_size
+from hermesd_tmp.settings.shared_folders import SharedFolders
 
 _GATHER = 0.02  # events are gathered for this long
 # Beyond this many events in a second, our own removals included, the watch is muted, and a listing takes their place.
@@ -39,9 +38,9 @@ class Measuring:
         self.over_budget: Problem | None = None
         self._home, self._watcher, self._relief = home, watcher, Relief()
         self._loop = asyncio.get_running_loop()
-        self._updating = Job("Following the cache", worker, EVENTS, home.emit)
-        self._listing = Job("Reading the cache", worker, LISTING, home.emit)
-        self._measuring = Job("Measuring the cache", worker, MEASURING, home.emit)
+        self._updating = Task("Following the cache", worker, EVENTS, home.emit)
+        self._listing = Task("Reading the cache", worker, LISTING, home.emit)
+        self._measuring = Task("Measuring the cache", worker, MEASURING, home.emit)
         self._areas: tuple[str, ...] = ()
         self._shared = SharedFolders()
         self._folders: dict[Folder, str] = {}  # those below the roots that are to be watched, and their paths
@@ -60,7 +59,7 @@ class Measuring:
             self._areas, self._shared, self._must_rescan = settings.manage, settings.shared_folders, True
         if len(self._home.inventory.summary.folders) > _MOST_FOLDERS and self._listing.is_rested(*_UNWATCHED):
             self._must_rescan = True
-        self._must_rescan |= bool(self._home.remote)  # the loop cannot risk setting a watch there
+        self._must_rescan |= bool(self._home.health.remote)  # the loop cannot risk setting a watch there
         is_rested = self._listing.is_rested(*_WANTED)
         self._watch(muted=self._is_muted and not is_rested)
         if self._must_rescan and is_rested:
@@ -120,17 +119,23 @@ class Measuring:
 
     def _watch(self, muted: bool) -> None:
         self._is_muted = muted
-        home, roots = self._home, self._home.roots
-        self._folders = {folder: home.path_of(folder.prefix) for folder in self._to_watch()}
+        home, roots = self._home, self._home.caches.roots
+        self._folders = {folder: home.caches.path_of(folder.prefix) for folder in self._to_watch()}
         wanted = {root.folder: root.path for root in roots.values()} | self._folders
         for path in self._watched.difference(wanted.values()):
             self._must_rescan |= self._watcher.release(path)
         self._watched = set(wanted.values())
         for folder, path in wanted.items():
-            root = roots.get(folder.root, home.default)
+            root = roots.get(folder.root, home.caches.default)
             # Only below a watched directory, since that is known to be neither a symlink nor a remote mount.
             is_in_reach = not folder.below or self._watcher.is_watching(os.path.dirname(path))
-            if root.area not in self._areas or muted or home.remote or not is_in_reach or root.is_remote_mount(folder):
+            if (
+                root.area not in self._areas
+                or muted
+                or home.health.remote
+                or not is_in_reach
+                or root.is_remote_mount(folder)
+            ):
                 self._watcher.release(path)
             elif self._watcher.ensure(path, functools.partial(self._on_change, folder)):
                 self._must_rescan = True
@@ -149,7 +154,7 @@ class Measuring:
             self._must_rescan = True
         else:
             self._changed.add(folder.prefix + names.stem_of(child))
-            self._home.recent.append(folder.prefix + child)
+            self._home.health.recent.append(folder.prefix + child)
         self._schedule()
 
     def _schedule(self) -> None:

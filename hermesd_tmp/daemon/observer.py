@@ -7,22 +7,20 @@ from typing import NamedTuple
 from hermesd_tmp.cache.disks import disks_of
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.homes import Homes
-from hermesd_tmp.cleanup.warming import hold_off_hermes
 from hermesd_tmp.daemon.repair import Repair
 from hermesd_tmp.errors import Error
-from hermesd_tmp.events import Emit, Event, Topic
-from hermesd_tmp.linux.disk import space_at
+from hermesd_tmp.events import Emit, Event, Problem, Topic
 from hermesd_tmp.linux.mounts import mount_at
+from hermesd_tmp.linux.space import Space, space_at
 from hermesd_tmp.pressure.guard import Orders
 from hermesd_tmp.pressure.jobs import Signs
 from hermesd_tmp.pressure.pauses import Pauses
 from hermesd_tmp.pressure.reserve import Reserve
-from hermesd_tmp.rules.problems import Problem
-from hermesd_tmp.rules.space import Space
-from hermesd_tmp.rules.text import shown
-from hermesd_tmp.rules.units import format_duration
+from hermesd_tmp.prune.warming import hold_off_hermes
+from hermesd_tmp.quantities import format_duration
 from hermesd_tmp.service import locations
 from hermesd_tmp.settings.live import Current
+from hermesd_tmp.text import shown
 
 
 class Condition(NamedTuple):
@@ -46,7 +44,7 @@ class Observer:
 
     def observe(self, reload: bool, socket_is_lost: bool) -> Observation:
         conditions, known = {}, {}
-        for home in [home for home in self._homes.discover() if not home.guest_of]:
+        for home in [home for home in self._homes.discover() if not home.health.guest_of]:
             with contextlib.suppress(OSError):  # the next `discover` names it
                 previous, repair = self._known.get(home) or (None, Repair(home))
                 is_left_alone = repair.has_to_wait(socket_is_lost and home.path == self._homes.root)
@@ -57,7 +55,7 @@ class Observer:
                 if home is home.top and not (is_left_alone or current.problem):
                     self._reserve.tend()
                 known[home] = current, repair
-                conditions[home] = Condition(current, space_at(home.cache.path), is_left_alone)
+                conditions[home] = Condition(current, space_at(home.caches.current.path), is_left_alone)
         self._known = known
         self._pauses.review()
         for problem in self._homes.problems:
@@ -85,15 +83,15 @@ class Observer:
         for warning in said[bool(current.problem) :]:
             home.emit(Topic.CONFIG_WARNING, warning)
         if previous and previous.settings.temp_dir != settings.temp_dir:
-            home.chosen = ()
+            home.health.chosen = ()
         if is_left_alone:
             return
         if settings.cache_dir:
-            home.follow_cache_dir(may_create=True)
+            home.caches.follow_cache_dir(may_create=True)
         if settings.temp_dir or settings.cache_dir or home is self._homes.find():
             with contextlib.suppress(Error):
                 found = locations.locate(self._homes, home, None, create=previous is None)
                 for warning in found.warnings[len(said) :] + locations.too_long(found.path):
-                    if warning != str(home.cache_dir_trouble):  # that one is logged as it arises
+                    if warning != str(home.caches.trouble):  # that one is logged as it arises
                         home.emit(Topic.LOCATION_WARNING, warning)
         home.live.remember()

@@ -9,14 +9,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from hermesd_tmp.cache.home import Home
-from hermesd_tmp.daemon.aside import run_aside
-from hermesd_tmp.delivery import handoff
+from hermesd_tmp.daemon.threads import run_in_pool
 from hermesd_tmp.errors import Error
-from hermesd_tmp.events import Topic
-from hermesd_tmp.report.notices import on_the_wire
-from hermesd_tmp.rules.notices import Notice
-from hermesd_tmp.rules.problems import Problem
-from hermesd_tmp.rules.units import HOUR, MINUTE
+from hermesd_tmp.events import Problem, Topic
+from hermesd_tmp.notify import handoff
+from hermesd_tmp.notify.episodes import Notice
+from hermesd_tmp.notify.wording import on_the_wire
+from hermesd_tmp.quantities import HOUR, MINUTE
 
 _RETRIES = (5, 15, MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 2 * HOUR, 4 * HOUR)
 _MOST_WAITING = 20
@@ -75,7 +74,7 @@ class Outbox:
             send = functools.partial(
                 handoff.send, letter.home.path, channel, on_the_wire(letter.notice, letter.home, letter.time)
             )
-            run_aside(send, handoff.DEADLINE).add_done_callback(functools.partial(self._sent, channel, letter))
+            run_in_pool(send, handoff.DEADLINE).add_done_callback(functools.partial(self._sent, channel, letter))
 
     def _sent(self, channel: str, letter: _Letter, outcome: "asyncio.Future[bool]") -> None:
         queue, home, title = self._queues[channel], letter.home, letter.notice.title

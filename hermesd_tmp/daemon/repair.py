@@ -9,8 +9,8 @@ import os
 import time
 
 from hermesd_tmp.cache.home import Home
-from hermesd_tmp.linux import mounts, process, usage
-from hermesd_tmp.rules.names import MARKERS
+from hermesd_tmp.linux import mounts, process, uses
+from hermesd_tmp.names import MARKERS
 from hermesd_tmp.settings.homes import root_of
 from hermesd_tmp.state import markers
 
@@ -21,12 +21,14 @@ _LONGEST_WAIT = 600.0  # for a process that only keeps a directory open
 class Repair:
     def __init__(self, home: Home) -> None:
         self._home = home
-        self._roots = [root for root in home.roots.values() if root.area == home.cache.area and not root.place]
+        self._roots = [
+            root for root in home.caches.roots.values() if root.area == home.caches.current.area and not root.place
+        ]
         paths = [
             *(root.path for root in self._roots),
-            home.state.path,
-            f"{home.state.path}/{markers.GIT}",
-            home.ledger.path,
+            home.store.state.path,
+            f"{home.store.state.path}/{markers.GIT}",
+            home.store.ledger.path,
         ]
         self._paths = paths + [root.path_of(name) for root in self._roots for name in MARKERS]
         self._had: set[str] = set()
@@ -37,7 +39,7 @@ class Repair:
         """Repairs if it is time to. True while the home has to be left alone."""
         home, now = self._home, time.monotonic()
         present = {path for path in self._paths if os.access(path, os.F_OK, follow_symlinks=False)}
-        others = {"pins": home.pins.is_lost, "leases": home.leases.is_lost, "socket": socket_is_lost}
+        others = {"pins": home.store.pins.is_lost, "leases": home.store.leases.is_lost, "socket": socket_is_lost}
         others["cache_dir"] = self._has_lost_cache_dir()
         losses = (self._had - present) | {name for name, is_lost in others.items() if is_lost}
         self._had |= present
@@ -49,7 +51,7 @@ class Repair:
             return True
         if not losses:
             return False
-        quiet = _QUIET if os.path.isdir(os.path.dirname(home.default.path)) else _QUIET_WITHOUT_CACHE
+        quiet = _QUIET if os.path.isdir(os.path.dirname(home.caches.default.path)) else _QUIET_WITHOUT_CACHE
         if now - self._last_loss < quiet or (now - self._last_loss < _LONGEST_WAIT and self._is_being_walked()):
             return True
         self._repair()
@@ -59,9 +61,9 @@ class Repair:
         """It is named and has been used, and could be used again once it is made or marked anew."""
         home = self._home
         return (
-            bool(home.settings.cache_dir and home.cache_dirs.known)
-            and not (home.cache.place or home.cache_dir_trouble)
-            and home.settings.cache_dir != home.default.path
+            bool(home.settings.cache_dir and home.store.cache_dirs.known)
+            and not (home.caches.current.place or home.caches.trouble)
+            and home.settings.cache_dir != home.caches.default.path
         )
 
     def _repair(self) -> None:
@@ -70,19 +72,19 @@ class Repair:
             for root in self._roots:
                 if root.path in self._had:  # running programs have it as their TMPDIR
                     root.create()
-            if home.state.is_lost:
-                home.state.ensure(insist=True)
-            home.follow_cache_dir(may_create=True)
-            markers.mark(home.state.path, [markers.GIT])
-            home.pins.repair()
-            if home.leases.is_lost:
-                home.leases.tidy()
+            if home.store.state.is_lost:
+                home.store.state.ensure(insist=True)
+            home.caches.follow_cache_dir(may_create=True)
+            markers.mark(home.store.state.path, [markers.GIT])
+            home.store.pins.repair()
+            if home.store.leases.is_lost:
+                home.store.leases.tidy()
             self._had = set()
 
     def _is_being_walked(self) -> bool:
         top, table, own = os.path.realpath(root_of(self._home.path)), mounts.table(), process.own_pid()
         with contextlib.suppress(OSError):
-            for use in usage.scan([os.path.dirname(top)], lambda: None).uses:
+            for use in uses.scan([os.path.dirname(top)], lambda: None).uses:
                 is_inside = use.how == "open" and use.pid != own and f"{use.path}/".startswith(f"{top}/")
                 if is_inside and self._home.reach.is_prompt(table.holding(use.path)) and os.path.isdir(use.path):
                     return True

@@ -5,31 +5,31 @@ import os
 from collections.abc import Callable
 
 from hermesd_tmp.cache.home import Home
-from hermesd_tmp.cleanup.run import Actor
-from hermesd_tmp.cleanup.sweep import sweep
-from hermesd_tmp.daemon.announcer import HomeAnnouncer
-from hermesd_tmp.daemon.aside import on_loop
-from hermesd_tmp.daemon.jobs import Job
 from hermesd_tmp.daemon.measuring import Measuring
 from hermesd_tmp.daemon.observer import Condition
 from hermesd_tmp.daemon.outbox import Outbox
+from hermesd_tmp.daemon.tasks import Task
+from hermesd_tmp.daemon.threads import on_loop
 from hermesd_tmp.daemon.watcher import Watcher
 from hermesd_tmp.daemon.worker import ORDINARY, Worker
+from hermesd_tmp.events import Problem
+from hermesd_tmp.notify.announcer import HomeAnnouncer
+from hermesd_tmp.prune.cleanup import Actor
+from hermesd_tmp.prune.scan import Scope
+from hermesd_tmp.prune.sweep import sweep
 from hermesd_tmp.report import status, stuck
 from hermesd_tmp.report.alerts import Alert
-from hermesd_tmp.rules.problems import Problem
-from hermesd_tmp.survey.scan import Scope
 
 _WHILE_LEFT_ALONE = 1.0  # between ticks
 
 
 class Schedule:
     def __init__(self, home: Home, condition: Condition, worker: Worker, watcher: Watcher, outbox: Outbox) -> None:
-        self.announcer = HomeAnnouncer(home, outbox)
+        self.announcer = HomeAnnouncer(home, outbox.post)
         self.measuring = Measuring(home, worker, watcher)
         self.condition, self.worker = condition, worker
         self._home, self._loop = home, asyncio.get_running_loop()
-        self._sweep = Job("The sweep", worker, ORDINARY, home.emit)
+        self._sweep = Task("The sweep", worker, ORDINARY, home.emit)
         self._swept_at: float | None = None
 
     def tick(self, condition: Condition) -> float:
@@ -42,7 +42,7 @@ class Schedule:
             self._swept_at = now
             self._sweep.start(self._sweep_now, self._after_sweep)
         self.measuring.tick(condition)
-        self.announcer.tick(condition)
+        self.announcer.tick(condition.current.problem)
         if condition.is_left_alone:
             return _WHILE_LEFT_ALONE
         return condition.current.settings.interval if due is None or due <= now else due - now
@@ -67,7 +67,7 @@ class Schedule:
         return self._home.runtime.clock() - 1 if self._swept_at is None else self._swept_at + current.settings.interval
 
     def _sweep_now(self) -> bool:
-        if not os.path.isdir(os.path.dirname(self._home.default.path)):
+        if not os.path.isdir(os.path.dirname(self._home.caches.default.path)):
             return True
         result = sweep(self._home, Actor.TIMER, Scope())
         status.measure_trash(self._home)

@@ -10,27 +10,28 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from hermesd_tmp.cache.home import CLEANUP_PATIENCE, Home
-from hermesd_tmp.daemon.aside import on_loop, run_for
+from hermesd_tmp.cache.home import Home
+from hermesd_tmp.cache.store import CLEANUP_PATIENCE
+from hermesd_tmp.daemon.threads import on_loop, run_for
 from hermesd_tmp.errors import Cancelled
-from hermesd_tmp.linux import memory
 from hermesd_tmp.linux.locks import Locked
+from hermesd_tmp.linux.syscalls import trim_heap
 
 RELIEF, EVENTS, ORDINARY, LISTING, MEASURING = _LEVELS = range(5)
 _LONG = 0.05  # work that has taken this long may have left much free memory
 _RETRY, _YIELD = 0.2, 0.02
 _thread = threading.local()
 _T = TypeVar("_T")
-_Job = tuple[Callable[[], Any], "asyncio.Future[Any]"]
+_Work = tuple[Callable[[], Any], "asyncio.Future[Any]"]
 
 
 class Worker:
     def __init__(self, loop: asyncio.AbstractEventLoop, must_yield: Callable[[], bool]) -> None:
         self._loop, self._must_yield = loop, must_yield
-        self._queues: list[collections.deque[_Job]] = [collections.deque() for _ in _LEVELS]
+        self._queues: list[collections.deque[_Work]] = [collections.deque() for _ in _LEVELS]
         self._wake = threading.Event()
-        self._level = len(_LEVELS)  # of the job in hand
-        self.worked = 0.0  # seconds, in jobs that have ended
+        self._level = len(_LEVELS)  # of the work in hand
+        self.worked = 0.0  # seconds, in work that has ended
         self._last_heartbeat: float | None = None  # None while idle
         self._last_act: Callable[[], None] | None = None
         self._thread = threading.Thread(target=self._run, name="worker", daemon=True)
@@ -81,7 +82,7 @@ class Worker:
             while not self._last_act and self._run_one():
                 pass
             if self.worked - before > _LONG:
-                memory.give_back()
+                trim_heap()
             self._last_heartbeat = None
         self._last_act()
 
@@ -109,12 +110,12 @@ class Workers:
 
     def of(self, home: Home) -> Worker:
         """On the loop."""
-        if (remote := home.remote) not in self._by_mount:
+        if (remote := home.health.remote) not in self._by_mount:
             self._by_mount[remote] = Worker(self._loop, self._must_yield)
         return self._by_mount[remote]
 
     def silent_for(self, home: Home) -> float:
-        return worker.silent_for() if (worker := self._by_mount.get(home.remote)) else 0.0
+        return worker.silent_for() if (worker := self._by_mount.get(home.health.remote)) else 0.0
 
     def stop(self, last_act: Callable[[], None], patience: float) -> None:
         for worker in reversed(self._by_mount.values()):

@@ -68,7 +68,9 @@ class Reporter:
 
     def end(self, conversation: str, call_id: str, longest: float = math.inf) -> ToolCall | None:
         if call := self._running.pop((conversation, call_id), None):
-            until = min(time.time(), call.since + longest) + _BACKGROUND_SETS_UP * bool(call.args.get("background"))
+            until = min(time.time(), call.since + longest)
+            if call.args.get("background"):
+                until += _BACKGROUND_SETS_UP
             self._later(lambda: self._report(call, until=until))
         return call
 

@@ -44,7 +44,8 @@ def copy(source: int, name: str, target: int, leave_out: str, room: int, heartbe
         subdirectories = []
         for children in tree.children(directory, heartbeat):
             for child, found in children.items():
-                subdirectories += [child] * stat.S_ISDIR(found.st_mode)
+                if stat.S_ISDIR(found.st_mode):
+                    subdirectories.append(child)
                 copy_file(directory, child, found)
         return subdirectories
 

@@ -1,13 +1,12 @@
-"""File systems: free space, and the calls that the os module lacks."""
+"""What the os module lacks for files and file systems."""
 
 import ctypes
 import errno
 import os
+import struct
 
-from hermesd_tmp.linux.room import magic_of, room_at
+from hermesd_tmp.linux.space import magic_of
 from hermesd_tmp.linux.syscalls import last_error
-from hermesd_tmp.rules.placement import Directory
-from hermesd_tmp.rules.space import Space
 
 FULL = (errno.ENOSPC, errno.EDQUOT)
 
@@ -17,19 +16,9 @@ _fallocate.argtypes = [ctypes.c_int, ctypes.c_int, ctypes.c_int64, ctypes.c_int6
 _PUNCH_HOLE_KEEP_SIZE = 0x02 | 0x01
 _RENAME_NOREPLACE = 1
 _RAM_MAGIC = (0x01021994, 0x858458F6)  # tmpfs, ramfs
-
-
-def space_at(path: str) -> Space:
-    """What this user can still take of the file system that holds `path`, or will hold it."""
-    return room_at(path).space
-
-
-def directory_at(path: str) -> Directory:
-    try:
-        found = os.statvfs(path)
-    except OSError:
-        return Directory(path, 0, False)
-    return Directory(path, found.f_blocks * found.f_frsize, not found.f_flag & os.ST_NOEXEC)
+_statx = getattr(ctypes.CDLL(None), "statx", None)
+_STATX = struct.Struct("=I76xqI")  # of struct statx: the mask, and stx_btime
+_AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _STATX_BTIME = -100, 0x100, 0x800
 
 
 def refusal_at(directory: str, size: int = 65536) -> int:
@@ -83,3 +72,23 @@ def exists(directory: int | None, name: str) -> bool:
     except (FileNotFoundError, NotADirectoryError):
         return False
     return True
+
+
+def file_time() -> float:
+    """What a file that is written now gets as its ctime. The kernel takes that from a coarser clock than `time`."""
+    reader, writer = os.pipe()
+    try:
+        return os.fstat(reader).st_ctime
+    finally:
+        os.close(reader)
+        os.close(writer)
+
+
+def birth_time(directory: int | None, name: str) -> float | None:
+    """When a file was made, which no rename, write or `touch` changes. None if it is gone, or that is not recorded."""
+    found = ctypes.create_string_buffer(256)
+    at = _AT_FDCWD if directory is None else directory
+    if _statx is None or _statx(at, os.fsencode(name), _AT_SYMLINK_NOFOLLOW, _STATX_BTIME, found):
+        return None
+    mask, seconds, nanoseconds = _STATX.unpack_from(found)
+    return float(seconds + nanoseconds / 1e9) if mask & _STATX_BTIME and seconds else None

@@ -15,7 +15,7 @@ from enum import IntEnum
 from hermesd_tmp.errors import Error
 from hermesd_tmp.linux.process import read_proc
 from hermesd_tmp.linux.waiting import may_wait
-from hermesd_tmp.rules.text import shown
+from hermesd_tmp.text import shown
 
 _RANGE = struct.Struct("hhqqi0q")  # struct flock
 

@@ -6,6 +6,7 @@ import os
 import stat
 import sys
 import time
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from hermesd_tmp.hermes_plugin import programs
@@ -14,6 +15,8 @@ GONE = (FileNotFoundError, ProcessLookupError)
 OUTERMOST = 0xEFFFFFFC  # the inode of the first pid namespace
 _TICKS = os.sysconf("SC_CLK_TCK")
 _KERNEL_THREAD = 0x00200000
+_HERMES_PROGRAMS = ("hermes", "hermes-agent", "hermes-acp", "hermes-gateway")
+_HERMES_MODULES = ("hermes_cli", "gateway", "tui_gateway", "acp_adapter", "run_agent")
 
 
 class Process(NamedTuple):
@@ -240,3 +243,14 @@ def uptime() -> float:
 def boot_time() -> float:
     """When the machine booted, by the wall clock as it is set now. Stepping the clock moves this too."""
     return time.time() - uptime()
+
+
+def is_hermes(argv: Sequence[str]) -> bool:
+    """Telling Hermes from what it runs, by how it was started. One that has loaded the plugin is also known by that."""
+    words = [word for word in argv[:4] if word == "-m" or not word.startswith("-")]
+    if len(words) > 2 and words[1] == "-m":
+        return words[2].partition(".")[0] in _HERMES_MODULES
+    is_python = bool(words) and words[0].rpartition("/")[2].startswith("python")
+    program = "".join(words[is_python : is_python + 1])
+    is_script = program.endswith(("hermes_cli/main.py", "gateway/run.py", "/run_agent.py"))
+    return is_script or program.rpartition("/")[2].partition(" ")[0] in _HERMES_PROGRAMS

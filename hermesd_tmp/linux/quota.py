@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from hermesd_tmp.linux import mounts
 from hermesd_tmp.linux.process import read_proc
-from hermesd_tmp.rules.units import HOUR
+from hermesd_tmp.quantities import HOUR
 
 NOTICE = 24 * HOUR  # a soft limit counts from this long before its grace ends
 

@@ -11,11 +11,11 @@ import threading
 import time
 from collections.abc import Callable, Generator
 
+from hermesd_tmp.events import Problem
 from hermesd_tmp.linux import mounts
 from hermesd_tmp.linux.mounts import Mount
 from hermesd_tmp.linux.waiting import may_wait
-from hermesd_tmp.rules.problems import Problem
-from hermesd_tmp.rules.text import shown
+from hermesd_tmp.text import shown
 
 _PATIENCE = 1.0
 _MOST_LINKS = 40
@@ -96,7 +96,8 @@ def _mounts_on_the_way(path: str) -> Generator[Mount, None, str]:
         if (part := parts.pop()) in ("", ".", ".."):
             here = here.rpartition("/")[0] if part == ".." else here
             continue
-        if mount := points.get(below := f"{here}/{part}"):
+        below = f"{here}/{part}"
+        if mount := points.get(below):
             yield mount
         try:
             target = os.readlink(below)

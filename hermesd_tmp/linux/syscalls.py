@@ -1,4 +1,4 @@
-"""System calls that `os` and `signal` lack in a Python built against an old glibc, such as conda's."""
+"""Calls that the standard library lacks, at least in a Python built against an old glibc, such as conda's."""
 
 import ctypes
 import os
@@ -6,6 +6,7 @@ import os
 _PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434  # the same on every architecture but Alpha and MIPS
 _MFD_CLOEXEC = 1
 _libc = ctypes.CDLL(None, use_errno=True)
+_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
 
 
 def pidfd_open(pid: int) -> int:
@@ -29,3 +30,9 @@ def _checked(result: int) -> int:
     if result < 0:
         raise last_error()
     return result
+
+
+def trim_heap() -> None:
+    """Hand freed memory back to the kernel, which glibc does not do for the middle of its heap."""
+    if _trim:
+        _trim(0)

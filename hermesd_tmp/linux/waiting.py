@@ -11,11 +11,10 @@ import time
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-
-    from hermesd_tmp.protocol import Json
+    from typing import Any
 
 _FRESH_FIGURES = 0.5
-ASIDE_DEADLINE = 15.0  # after this, the call is given up
+POOL_DEADLINE = 15.0  # after this, the call is given up
 _thread = threading.local()
 
 
@@ -33,7 +32,7 @@ def may_wait() -> None:
         raise WouldWait
 
 
-def once_measured(status: Callable[[], Json]) -> Json:
+def once_measured(status: Callable[[], dict[str, Any]]) -> dict[str, Any]:
     """The method never waits for a scan. A person would rather wait a moment than read old figures."""
     result = status()
     measured_at, deadline = result["measured_at"], time.monotonic() + _FRESH_FIGURES

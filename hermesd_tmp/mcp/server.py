@@ -12,7 +12,7 @@ from mcp.server.stdio import stdio_server
 from hermesd_tmp import __version__
 from hermesd_tmp.errors import Error
 from hermesd_tmp.mcp.tools import TOOLS, Tool, Tools
-from hermesd_tmp.rules.text import quoted
+from hermesd_tmp.text import quoted
 
 
 def serve(tools: Tools) -> None:

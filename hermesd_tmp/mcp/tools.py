@@ -12,7 +12,7 @@ from hermesd_tmp.errors import Error
 from hermesd_tmp.hermes_plugin.daemon import Json
 from hermesd_tmp.hermes_plugin.tool import expanded, explanation, space
 from hermesd_tmp.linux.waiting import once_measured
-from hermesd_tmp.rules.text import quoted, unescape
+from hermesd_tmp.text import quoted, unescape
 
 _PAUSES = (0.1, 0.5, 2.0)  # before each new try: a daemon that is dying may still accept a connection
 _PATIENCE_AT_EXIT = 1.0  # the agent is waiting, and the lease ends with this process anyway

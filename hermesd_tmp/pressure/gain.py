@@ -7,12 +7,12 @@ its next commit, up to 30 s on) or never (a snapshot has them). There the file s
 import time
 from collections.abc import Callable
 
+from hermesd_tmp.cache.trash import total
 from hermesd_tmp.linux import disk, mounts
-from hermesd_tmp.linux.clock import file_time
-from hermesd_tmp.linux.room import room_at
-from hermesd_tmp.rules.relief import is_fruitless, total
-from hermesd_tmp.rules.space import Amount, Space
-from hermesd_tmp.rules.units import MIB
+from hermesd_tmp.linux.disk import file_time
+from hermesd_tmp.linux.space import Amount, Space, balance_at, space_at
+from hermesd_tmp.pressure.relief_rules import is_fruitless
+from hermesd_tmp.quantities import MIB
 
 _PROMPT = mounts.IN_RAM | {"ext2", "ext3", "ext4"}
 _POLL = 0.01
@@ -28,18 +28,18 @@ class Gain:
         self._path, self._is_prompt, self._is_xfs = path, kind in _PROMPT, kind == "xfs"
         self._expected = 0  # bytes that have been removed since the last measurement
         self._before: int | None = None  # a balance, so that gain shows beyond a quota too
-        room = room_at(path)
-        if room.unflushed > max(room.space.free / 10, MIB):  # it may take less in the end: lose nothing over that
+        free = balance_at(path)
+        if free.unflushed > max(free.space.free / 10, MIB):  # it may take less in the end: lose nothing over that
             self._sync()
 
     def space(self) -> Space:
         """With what has been removed counted as free, until `confirm` knows better."""
-        space = disk.space_at(self._path)
+        space = space_at(self._path)
         return space._replace(free=max((self._before or 0) + self._expected, 0)) if self._expected else space
 
     def overdrawn(self) -> int:
         """Bytes that have to go before any is free, as beyond a quota."""
-        return room_at(self._path).overdrawn
+        return balance_at(self._path).overdrawn
 
     def prepare(self) -> None:
         """Before each act."""
@@ -64,13 +64,13 @@ class Gain:
             before -= self._made_since(since)
         if is_in_vain := is_fruitless(expected, after - before):
             self._sync()
-            if (later := self._balance()) < after:  # a writer takes the room as it comes
+            if (later := self._balance()) < after:  # a writer takes free space as it comes
                 self._before, is_in_vain, after = later, False, before + expected
         self.freed = total([self.freed, Amount(min(max(after - before, 0), expected), 0)])
         return not is_in_vain
 
     def _balance(self) -> int:
-        return room_at(self._path).balance
+        return balance_at(self._path).bytes
 
     def _balance_once_freed(self, hoped_for: int) -> int:
         """XFS frees a deleted file in the background, and a sync does not wait for that."""

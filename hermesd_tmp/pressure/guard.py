@@ -12,12 +12,13 @@ from functools import partial
 
 from hermesd_tmp.cache.disks import Disk
 from hermesd_tmp.cache.home import Home
+from hermesd_tmp.cache.marks import is_news
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Topic
 from hermesd_tmp.linux import process
-from hermesd_tmp.linux.clock import file_time
-from hermesd_tmp.linux.disk import space_at
+from hermesd_tmp.linux.disk import file_time
 from hermesd_tmp.linux.pool import Pool
+from hermesd_tmp.linux.space import Space, space_at
 from hermesd_tmp.pressure import jobs, policy, telling
 from hermesd_tmp.pressure.jobs import Job, Jobs, Signs
 from hermesd_tmp.pressure.pauses import Pauses
@@ -25,7 +26,6 @@ from hermesd_tmp.pressure.policy import Pause, Reclaim, Sample, State, Stop
 from hermesd_tmp.pressure.reclaim import Monitor, Reclaimer
 from hermesd_tmp.pressure.reserve import Reserve
 from hermesd_tmp.pressure.sample import GAUGES, Gauge
-from hermesd_tmp.rules.space import Space, is_news
 from hermesd_tmp.state.jobs import Paused
 
 _OTHER_DISKS = 4  # times as slow a poll, where there is no cache
@@ -53,7 +53,7 @@ class _Watch:
     at_rest: object = None  # its reading, while it is
     told: Space | None = None  # to the monitor
     giving_until: float = 0.0  # the reserve may show until then
-    looked_at: int = 0  # the room, when the logs were last read
+    logs_read_at: int = 0  # free space, when the logs were last read
 
 
 class Guard:
@@ -64,7 +64,7 @@ class Guard:
         self._finder, self._pool = Jobs(), Pool("pressure", 4)
         self._found: dict[int, Job] = {}  # at the last reading
         self._stopped: dict[int, list[str]] = {}  # identities, by session
-        self._errands: set[object] = set()  # that the pool has in hand
+        self._delegated: set[object] = set()  # that the pool has in hand
         self._mentioned: set[str] = set()  # jobs that were delayed, or would have been paused
         self._is_alerted = self._is_closed = False
         self.is_in_haste = False  # other threads should keep off the interpreter
@@ -145,7 +145,7 @@ class Guard:
             self._reconcile(orders, find())
         # The first reading of /proc is the slow one, and the sentinel takes a fork.
         elif is_alerted and any(watch.delay < policy.IDLE_POLL for watch in self._watches.values()) and find():
-            self._errand("sentinel", self._pauses.stand_by)
+            self._delegate("sentinel", self._pauses.stand_by)
         soonest = min((watch.due for watch in self._watches.values()), default=float("inf"))
         return min(max(soonest - time.monotonic(), 0), policy.SLOWEST_POLL)
 
@@ -160,12 +160,12 @@ class Guard:
 
     def _find(self, orders: Orders) -> dict[int, Job]:
         stored = self._pauses.stored
-        aside = {key for each in stored.paused if each.until is None or each.is_exempt for key in each.members}
+        exempt = {key for each in stored.paused if each.until is None or each.is_exempt for key in each.members}
         self._found = {
             session: job
             for session, job in self._finder.find(orders.signs, stored.hermeses).items()
             if job.members and (job.home in orders.pausing or job.home in orders.watching)
-            if not any(each.identity in aside for each in job.members)
+            if not any(each.identity in exempt for each in job.members)
         }
         return self._found
 
@@ -178,21 +178,21 @@ class Guard:
         except OSError:  # it has been unmounted, and the next orders say so
             watch.states, watch.due = {}, time.monotonic() + 1
             return
-        rooms = {gauge: gauge.of(disk, space)[0] for gauge in watch.states}
-        if any(policy.is_under_line(watch.states[gauge], room) for gauge, room in rooms.items()):
+        amounts = {gauge: gauge.of(disk, space)[0] for gauge in watch.states}
+        if any(policy.is_under_line(watch.states[gauge], free) for gauge, free in amounts.items()):
             # Reading the jobs anew takes too long. One that sleeps is left for now, as a signal would wake it.
             self._reconcile(orders, self._found, [session for session, job in self._found.items() if job.has_run()])
         elif any(policy.can_wait(state, time.monotonic()) for state in watch.states.values()):
             watch.due = time.monotonic() + policy.FASTEST_POLL
             return
         for gauge in GAUGES:
-            (room, floor), state = gauge.of(disk, space), watch.states.pop(gauge, None)
+            (free, floor), state = gauge.of(disk, space), watch.states.pop(gauge, None)
             if not floor:
                 continue
-            if (is_close := bool(state and policy.is_close(state, room))) and work is None:
+            if (is_close := bool(state and policy.is_close(state, free))) and work is None:
                 work = {session: job.work(disk) for session, job in find().items()}
-            is_reclaiming = (disk.device, gauge) in self._errands or time.monotonic() < watch.giving_until
-            sample = Sample(time.monotonic(), room, floor, (is_close and work) or {}, is_close, is_reclaiming)
+            is_reclaiming = (disk.device, gauge) in self._delegated or time.monotonic() < watch.giving_until
+            sample = Sample(time.monotonic(), free, floor, (is_close and work) or {}, is_close, is_reclaiming)
             before = state or policy.start(sample)
             state, actions = policy.step(policy.alerted(before, sample.at) if is_alerted else before, sample)
             watch.states[gauge] = state
@@ -225,19 +225,21 @@ class Guard:
             match action:
                 case Reclaim():
                     since = min((found[each].started for each in policy.possible_makers(state)), default=float("inf"))
-                    self._errand((disk.device, gauge), partial(self._reclaim, watch, gauge, action, since, has_reserve))
+                    self._delegate(
+                        (disk.device, gauge), partial(self._reclaim, watch, gauge, action, since, has_reserve)
+                    )
                 case Pause(session) if session in self._stopped:
                     self._pause(found[session], self._stopped.pop(session), disk, gauge, state)
-        has_moved = abs(now.room - watch.looked_at) >= max(min(now.floor, now.room), now.floor / 8) / 4
+        has_moved = abs(now.free - watch.logs_read_at) >= max(min(now.floor, now.free), now.floor / 8) / 4
         if has_moved and not (gauge.of_inodes or policy.is_in_haste(state)):
-            watch.looked_at = now.room
-            self._errand((disk.device, "logs"), partial(self._prepare, watch, gauge, found, policy.room_to_trim(state)))
+            watch.logs_read_at = now.free
+            self._delegate((disk.device, "logs"), partial(self._prepare, watch, gauge, found, policy.trim_line(state)))
         if has_reserve and policy.needs_reserve(state) and self._reserve.has_most:
             watch.giving_until = now.at + policy.TRIAL
-            self._errand("reserve", self._reserve.give_most)
-        if is_home and now.room < now.floor and before.last.at <= state.level.at + policy.FALL_ENDS < now.at:
-            self._errand("reserve", self._reserve.give_after_fall)
-        for session in [session for session, wanted in before.held.items() if now.room >= wanted and session in found]:
+            self._delegate("reserve", self._reserve.give_most)
+        if is_home and now.free < now.floor and before.last.at <= state.level.at + policy.FALL_ENDS < now.at:
+            self._delegate("reserve", self._reserve.give_after_fall)
+        for session in [session for session, wanted in before.held.items() if now.free >= wanted and session in found]:
             self._mention(found[session], partial(telling.delay, disk=disk, gauge=gauge, taken=now.floor))
         for session in policy.suspects(state) if orders.watching else ():
             if found[session].home in orders.watching:
@@ -246,19 +248,19 @@ class Guard:
     def _pause(self, job: Job, stopped: list[str], disk: Disk, gauge: Gauge, state: State) -> None:
         """It is taken over before its file is sought, so that nothing can strand it."""
         if members := list(filter(process.pid_if_alive, stopped)):
-            room = policy.room_to_go_on(state.last.room, state.last.floor)
-            wanted = (0, room // policy.BLOCK) if gauge.of_inodes else (room, 0)
+            free = policy.resume_line(state.last.free, state.last.floor)
+            wanted = (0, free // policy.BLOCK) if gauge.of_inodes else (free, 0)
             now, made = job.home.runtime.clock(), (job.started, file_time() + 0.1)
             paused = Paused(members[0], members, now, disk.path, None, made, disk.path, disk.device, wanted)
             self._pauses.add(paused)
             taken = state.records[job.members[0].process.session].taken
-            self._errand((members[0], now), partial(telling.pause, self._pauses, paused, job, disk, gauge, taken))
+            self._delegate((members[0], now), partial(telling.pause, self._pauses, paused, job, disk, gauge, taken))
 
     def _prepare(self, watch: _Watch, gauge: Gauge, found: Mapping[int, Job], under: int) -> None:
         """Ahead of the floor. No stop will win time for a log that no job writes, so that one does not wait for it."""
         if found:
             self._pauses.stand_by()
-        logs = watch.reclaimer.look(watch.disk, gauge)
+        logs = watch.reclaimer.growing_logs(watch.disk, gauge)
         if logs and not any(found.keys() & (log.sessions or found) for log in logs):
             watch.reclaimer.reclaim(watch.disk, gauge, Reclaim(0, under), 0)
 
@@ -270,7 +272,7 @@ class Guard:
     def _mention(self, job: Job, tell: Callable[[Job], None]) -> None:
         if (oldest := job.members[0].identity) not in self._mentioned:
             self._mentioned = {oldest, *list(self._mentioned)[:1000]}
-            self._errand(oldest, partial(tell, job))
+            self._delegate(oldest, partial(tell, job))
 
     def _hold(self, found: Mapping[int, Job], wanted: Iterable[int]) -> None:
         """Have just these jobs stopped. The sentinel hears of a process before it gets the signal."""
@@ -289,12 +291,12 @@ class Guard:
             self._stopped[session] = [*self._stopped.get(session, ()), *identities]
         if released or any(new.values()):
             self._note_stopped(())
-            self._errand("record", self._pauses.save)
+            self._delegate("record", self._pauses.save)
 
     def _note_stopped(self, more: Iterable[str]) -> None:
         self._pauses.note_stopped([*(each for known in self._stopped.values() for each in known), *more])
 
-    def _errand(self, key: object, work: Callable[[], object]) -> None:
+    def _delegate(self, key: object, work: Callable[[], object]) -> None:
         """One of a kind at a time."""
 
         def run() -> None:
@@ -304,10 +306,10 @@ class Guard:
             except Exception as error:
                 self._report(error)
             finally:
-                self._errands.discard(key)
+                self._delegated.discard(key)
 
-        if key not in self._errands:
-            self._errands.add(key)
+        if key not in self._delegated:
+            self._delegated.add(key)
             self._pool.submit(run)
 
     def _report(self, error: Exception) -> None:

@@ -11,12 +11,11 @@ from hermesd_tmp.cache.disks import Disk
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.hermes_plugin.environment import MARKER
 from hermesd_tmp.linux import mounts, process, signals, writers
-from hermesd_tmp.linux.process import Process
+from hermesd_tmp.linux.process import Process, is_hermes
 from hermesd_tmp.pressure.policy import Work
-from hermesd_tmp.rules.hermes import is_hermes
 
 _SHELL_STOPS = 0.02
-_SETTLES, _TRUSTED = 1.0, 0.25  # a process of this age that is in no job seldom joins one
+_NEW_FOR, _TRUSTED = 1.0, 0.25  # a process of this age that is in no job seldom joins one
 _variables = re.compile(rb"(?:^|\0)(TMPDIR|%s)=(/[^\0]*)" % MARKER.encode()).findall
 
 
@@ -59,7 +58,7 @@ class Signs(NamedTuple):
 
     @classmethod
     def of(cls, top: Home, homes: Iterable[Home]) -> "Signs":
-        roots = [(root, home) for home in homes for root in home.managed_roots()]
+        roots = [(root, home) for home in homes for root in home.caches.managed()]
         return cls(top, {f"{path}/": home for root, home in roots for path in (root.path, root.real_path)})
 
 
@@ -91,7 +90,7 @@ class Jobs:
                 jobs[session] = job
             else:
                 for each in members:
-                    if each.good_until <= now and each.process.started_after_boot < now - _SETTLES:
+                    if each.good_until <= now and each.process.started_after_boot < now - _NEW_FOR:
                         self._members[each.process.pid] = each._replace(good_until=now + _TRUSTED)
         return jobs
 

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 from hermesd_tmp.cache.disks import Disk
 from hermesd_tmp.cache.home import Home
+from hermesd_tmp.cache.trash import Item
 from hermesd_tmp.linux import process, writers
-from hermesd_tmp.linux.clock import file_time
-from hermesd_tmp.rules.relief import Item, gain_from, is_job_log, is_log
-from hermesd_tmp.rules.units import MINUTE
+from hermesd_tmp.linux.disk import file_time
+from hermesd_tmp.prune.trim import gain_from, is_job_log, is_log
+from hermesd_tmp.quantities import MINUTE
 
 _MOMENT = 0.015
 
@@ -25,22 +26,22 @@ class Log(NamedTuple):
 
 
 class Growth:
-    """The sizes of the logs at a few levels of the room. Comparing the two needs no clock."""
+    """The sizes of the logs at a few levels of free space. Comparing the two needs no clock."""
 
     def __init__(self) -> None:
         self._readings: list[tuple[int, dict[str, int]]] = []
 
-    def causes(self, disk: Disk, room: int, floor: int) -> list[Log]:
+    def causes(self, disk: Disk, free: int, floor: int) -> list[Log]:
         """Takes a reading. Returns the logs that have taken most of what went since an earlier one, largest first."""
         logs, span = live_logs(disk), floor / 2
-        readings = [each for each in self._readings if each[0] > room]
-        earlier = next((each for each in reversed(readings) if each[0] - room >= span), None)
-        if not readings or readings[-1][0] - room >= span / 2:
-            readings.append((room, {log.item.file: log.allocated for log in logs}))
+        readings = [each for each in self._readings if each[0] > free]
+        earlier = next((each for each in reversed(readings) if each[0] - free >= span), None)
+        if not readings or readings[-1][0] - free >= span / 2:
+            readings.append((free, {log.item.file: log.allocated for log in logs}))
         self._readings = readings[-8:]
         then, sizes = earlier or readings[0]
         grown = {log.item.file: log.allocated - sizes.get(log.item.file, log.allocated) for log in logs}
-        if then == room or sum(grown.values()) < (then - room) / 2:
+        if then == free or sum(grown.values()) < (then - free) / 2:
             return []
         causes = [log for log in logs if grown[log.item.file] >= max(grown.values()) / 4]
         return sorted(causes, key=lambda log: -log.item.bytes)
@@ -66,7 +67,7 @@ def live_logs(disk: Disk) -> list[Log]:
                     gain = gain_from(found.st_size, allocated, found.st_nlink, home.settings.log_tail)
                     found_open = (process.find(file.pid) for file in opened if file.path == path)
                     sessions = {each.session for each in found_open if each}
-                    for name in home.entries_at(path)[:1]:
+                    for name in home.caches.entries_at(path)[:1]:
                         logs[path] = Log(home, Item(name, now, gain, 0, file=path), allocated, sessions)
     return list(logs.values())
 
@@ -80,6 +81,6 @@ def still_growing(logs: list[Log]) -> list[Log]:
 
 def _job_logs(home: Home) -> Iterator[str]:
     """A job may open its log anew for each line, and then /proc does not show it."""
-    largest = (os.path.realpath(home.path_of(line.name)) for line in home.inventory.summary.largest)
+    largest = (os.path.realpath(home.caches.path_of(line.name)) for line in home.inventory.summary.largest)
     for path in (*home.recent_paths(), *largest):
         yield from (each for each in (path, f"{path}.log") if is_job_log(os.path.basename(each)))

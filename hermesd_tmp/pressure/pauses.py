@@ -14,18 +14,18 @@ from typing import Any
 
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.homes import Homes
+from hermesd_tmp.cache.marks import is_short, marks
 from hermesd_tmp.cache.runtime import Runtime
 from hermesd_tmp.errors import Error
-from hermesd_tmp.events import Topic
-from hermesd_tmp.linux import disk, locks, process, signals
+from hermesd_tmp.events import Problem, Topic
+from hermesd_tmp.linux import locks, process, signals
 from hermesd_tmp.linux.sentinel import Sentinel
+from hermesd_tmp.linux.space import Amount, space_at
 from hermesd_tmp.linux.waiting import may_wait
 from hermesd_tmp.pressure import jobs
-from hermesd_tmp.rules.problems import Problem
-from hermesd_tmp.rules.space import Amount, is_short, marks
-from hermesd_tmp.rules.text import escape, printable
 from hermesd_tmp.state.jobs import Paused, Stored
 from hermesd_tmp.state.ledger import Incident
+from hermesd_tmp.text import escape, printable
 
 SENTINEL_WAITS = 15  # seconds, for the next daemon
 _STANDS_BY = 10.0
@@ -55,9 +55,9 @@ class Pauses:
         with self._file_lock:
             if self._saved is not None:
                 return
-            self._top.migrate()
+            self._top.store.migrate()
             try:
-                found = self._top.jobs.read()
+                found = self._top.store.jobs.read()
             except OSError:  # the guard has to work all the same, and a survey says so
                 found = Stored()
             self._saved = found
@@ -71,7 +71,7 @@ class Pauses:
         """What cannot be written is tried again at the next review."""
         with self._file_lock, contextlib.suppress(OSError):
             if self._saved is not None and (stored := self.stored) != self._saved:
-                self._top.jobs.write(stored)
+                self._top.store.jobs.write(stored)
                 self._saved = stored
 
     def note_hermes(self, pid: int) -> None:
@@ -128,16 +128,16 @@ class Pauses:
             is_whole = bool(sessions & set(each.pids())) or not any(map(process.find, sessions))
             for identity in each.members:
                 signals.send(identity, signal.SIGTERM)
-            least, deadline = disk.space_at(each.place).free / 2, time.monotonic() + _GRACE
+            least, deadline = space_at(each.place).free / 2, time.monotonic() + _GRACE
             jobs.go_on(each.members)
-            while each.pids() and time.monotonic() < deadline and disk.space_at(each.place).free >= least:
+            while each.pids() and time.monotonic() < deadline and space_at(each.place).free >= least:
                 time.sleep(0.002)
             while time.monotonic() < deadline + _GRACE and (left := _left_of(each, sessions if is_whole else set())):
                 for identity in left:
                     signals.send(identity, signal.SIGKILL)
                 time.sleep(0.01)
             self._write_down(each, why)
-        self.settle()
+        self.sync()
         return rows
 
     def review(self) -> None:
@@ -150,13 +150,13 @@ class Pauses:
                         self._write_down(each, "it has ended")
                 elif each in self.current and (verdict := self._reason_to_go_on(each, pids)):
                     self._let_go(each, *verdict)
-        self.settle()
+        self.sync()
 
-    def settle(self) -> None:
+    def sync(self) -> None:
         with self._lock:
             self._post_sentinel()
         self.save()
-        self._top.ledger.flush_incidents()
+        self._top.store.ledger.flush_incidents()
 
     def rows(self, among: Iterable[Paused] | None = None) -> list[dict[str, Any]]:
         return [
@@ -193,7 +193,7 @@ class Pauses:
         if not any(home.settings.may_pause for home in self._homes.discover()):
             return "the settings no longer pause jobs", False
         self._top.reach.check(paused.place)
-        space = disk.space_at(paused.place)
+        space = space_at(paused.place)
         if not any(any(marks(space, home.settings.min_free)) for home in self._homes.discover()):
             return "min_free is off", False
         wanted = Amount(*paused.wanted) if paused.wanted else marks(space, self._top.settings.min_free)
@@ -211,7 +211,7 @@ class Pauses:
                 Topic.JOB_RESUMED, f"Process {row['pid']} ({row['program'] or '?'}) goes on, as {why}", **row
             )
         self._write_down(paused, why)
-        self.settle()
+        self.sync()
 
     def _replace(self, old: Paused, new: Paused | None) -> bool:
         """False if another thread has been first."""
@@ -224,8 +224,10 @@ class Pauses:
     def _write_down(self, paused: Paused, end: str | None) -> None:
         pid, until = process.age_rank(paused.process)[1], self._now() if end else None
         cause = f"{paused.program or 'a job'} was filling the disk"
-        self._top.ledger.note(Incident("pause", paused.since, paused.path, cause, until, end, pid, paused.program))
-        self._top.ledger.flush_incidents()
+        self._top.store.ledger.note(
+            Incident("pause", paused.since, paused.path, cause, until, end, pid, paused.program)
+        )
+        self._top.store.ledger.flush_incidents()
 
     def _post_sentinel(self) -> None:
         paused = [identity for each in self.stored.paused if each.until is None for identity in each.members]

@@ -1,9 +1,9 @@
 """Which jobs are stopped when, as a pure function from a state and a sample to the next state and actions.
 
-A fall is a change of the room with a standstill on both sides. Stopping every job ends one, and letting the guilty job
-go begins the next, so each is an experiment. A job earns a point for waking as a fall begins, and one for writing
-about as much as it takes. A guilty job is paused only if the room then stands still while all the others run.
-Room is in bytes; an inode counts as a block.
+A fall is a change of free space with a standstill on both sides. Stopping every job ends one, and letting the guilty
+job go begins the next, so each is an experiment. A job earns a point for waking as a fall begins, and one for writing
+about as much as it takes. A guilty job is paused only if free space then stands still while all the others run.
+Free space is in bytes; an inode counts as a block.
 """
 
 import math
@@ -11,7 +11,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from hermesd_tmp.rules.units import MIB
+from hermesd_tmp.quantities import MIB
 
 # Times are in seconds. Figures are from two cores, most from samples that tests/bench/record.py wrote.
 BLOCK = 4096
@@ -23,25 +23,25 @@ OVERRUNS = 2.5  # with no such margin, the last trial of a maker of empty files 
 SLACK = 9 / 8  # the rate decays by a twentieth or more while the jobs are stopped
 TRIM_TAKES = 0.15  # at 50 MiB/s on a disk of 256 MiB, a log that no job wrote hit ENOSPC with 0.04
 LOOK_AHEAD = 0.3  # of the fall; the first reading of /proc took 8 ms for 140 processes
-SETTLED = 0.025  # CPU time is counted at each tick of the kernel, 10 ms at the slowest
+ASLEEP = 0.025  # CPU time is counted at each tick of the kernel, 10 ms at the slowest
 STANDSTILL = 0.07  # longer than the gaps of a shell loop, at two forks a turn
 LEAD = 0.03  # from a job's waking to its first write: a fork and an exec took up to 17 ms at a load of 5
 TRIAL, ALL_TRIALS = 0.05, 0.2  # longer than LEAD; the second bounds the wait of the last job
-LONGEST_STOP = 0.4  # of all jobs, where the room never comes to rest
+LONGEST_STOP = 0.4  # of all jobs, where free space never comes to rest
 FALL_ENDS = 2.0  # a program that has met ENOSPC has given up by then, or never will
 LINGERS = 5.0  # after a change, polls stay close for this long
 FASTEST_POLL, CLOSE_POLL, IDLE_POLL, SLOWEST_POLL = 0.001, 0.01, 0.1, 15.0
 UNREAD = 0.02  # jobs, in a fast fall: reading them takes 2 to 4 ms, and five times that on a busy machine
 RESTS_AFTER, RESTING_POLL = 8.0, 0.5  # waking up takes 130 µs of CPU time, so ten polls a second are over the budget
 AHEAD = 16  # XFS gave a growing file 32 MiB at a stroke, after 4 MiB of writes
-# These keep bystanders from being paused, which tests/test_policy.py counts on a simulated disk.
+# These keep bystanders from being paused, which tests/pressure/test_policy.py counts on a simulated disk.
 POINTS = 3  # make a job guilty
 TRIFLE, MINOR = 4 * MIB, 3  # unless it has taken less than this, or than this part of the floor or of another's share
 GAPS, LONGEST_GAP = 2, 1.5  # a writer in bursts shows itself within so many of its gaps
 EMPTY = 64  # under this part of the floor writes have failed already, and the cause may have died of it
 # In floors.
 CLOSE = 5  # from here a job can take three and the reserve before it is paused
-SOONEST = 3  # times SLACK: no job is paused with more room, since work that fits would lose by that
+SOONEST = 3  # times SLACK: no job is paused with more free space, since work that fits would lose by that
 
 
 class Work(NamedTuple):
@@ -54,7 +54,7 @@ class Work(NamedTuple):
 
 class Sample(NamedTuple):
     at: float
-    room: int
+    free: int
     floor: int
     jobs: Mapping[int, Work] = {}  # by session
     has_jobs: bool = True  # they are read only while `is_close`
@@ -66,7 +66,7 @@ class Stop(NamedTuple):
 
 
 class Reclaim(NamedTuple):
-    under: int  # only if the room is still less than this
+    under: int  # only if free space is still less than this
     trim_under: int = 0  # or than this, for a log that goes on growing
 
 
@@ -95,16 +95,16 @@ class Fall(NamedTuple):
     given: int = 0  # by the guard, which says nothing of any job
 
     def lost(self, now: Sample) -> int:
-        return self.before.room + self.given - now.room
+        return self.before.free + self.given - now.free
 
 
 @dataclass(slots=True)
 class State:
     last: Sample
-    level: Sample  # at the last change of the room
+    level: Sample  # at the last change of free space
     still: Sample  # at the end of the last fall
     rate_from: Sample
-    stop_room: int  # at the last stop, or the most since
+    free_at_stop: int  # at the last stop, or the most since
     rate: float = 0.0  # the highest lately
     peak: float = 0.0  # since the last fall
     job_rate: float = 0.0  # in the last fall that was a job's: somebody else's says nothing of its speed
@@ -118,17 +118,17 @@ class State:
     doubt: int = 0  # so many falls earn no points, as somebody who is no job has been writing
     is_outsider: bool = False  # the last stop did not end the fall
     stops: int = 0
-    aimed_at: int = 0  # the room that the last stop was to leave
+    aimed_at: int = 0  # free space that the last stop was to leave
     overrun: float = 0.0  # by how much stops have lately missed that
     stopped_at: float | None = None  # while every job is stopped
     stopped: Mapping[int, float] = field(default_factory=dict)  # with when each goes on
     released_at: float = -math.inf  # the last of those
-    held: Mapping[int, int] = field(default_factory=dict)  # guilty and stopped, with the room that lets each go on
-    held_until: float = 0.0  # they are paused if the room stands still until then
+    held: Mapping[int, int] = field(default_factory=dict)  # guilty and stopped, with free space that lets each go on
+    held_until: float = 0.0  # they are paused if free space stands still until then
 
 
 def start(sample: Sample) -> State:
-    return State(sample, sample, sample, sample, sample.room)
+    return State(sample, sample, sample, sample, sample.free)
 
 
 def step(before: State, now: Sample) -> tuple[State, list[Action]]:
@@ -139,28 +139,28 @@ def step(before: State, now: Sample) -> tuple[State, list[Action]]:
     has_fallen = _follow_room(state, before.last, now)
     if state.stopped_at is not None:
         actions += _judge(state, now, state.stopped_at, has_fallen)
-    elif now.room < (aim := min(max(line(state), line(before)), before.last.room)):
+    elif now.free < (aim := min(max(line(state), line(before)), before.last.free)):
         state.aimed_at = int(aim)
-        state.stopped_at, state.stop_room = now.at, now.room
+        state.stopped_at, state.free_at_stop = now.at, now.free
         state.alert_until, state.stops = now.at + LINGERS, state.stops + 1
         actions.append(Stop())
     if state.stopped_at is not None:
         state.stopped = dict.fromkeys(now.jobs.keys() - state.held.keys(), math.inf)
     state.stopped = {job: until for job, until in state.stopped.items() if until > now.at}
-    state.held = {job: wanted for job, wanted in state.held.items() if now.room < wanted and job in now.jobs}
-    if now.room <= now.floor / EMPTY:
+    state.held = {job: wanted for job, wanted in state.held.items() if now.free < wanted and job in now.jobs}
+    if now.free <= now.floor / EMPTY:
         _clear(state)
         state.held = {}
-    is_settled = now.at >= state.held_until + (2 * STANDSTILL if state.fall else 0) and state.stopped_at is None
-    if state.held and is_settled and not (now.is_reclaiming or actions):
+    is_decided = now.at >= state.held_until + (2 * STANDSTILL if state.fall else 0) and state.stopped_at is None
+    if state.held and is_decided and not (now.is_reclaiming or actions):
         actions += map(Pause, state.held)
         state.held = {}
     return state, actions
 
 
 def line(state: State) -> float:
-    """The room at which every job is stopped next."""
-    now, top = state.last, state.stop_room
+    """The free space at which every job is stopped next."""
+    now, top = state.last, state.free_at_stop
     guilty = _guilty(state)
     limits = [_limit(state, job) for job in guilty if state.records[job].ran_at > now.at - STANDSTILL]
     if limits and set(_guilty(state, 1)) <= set(guilty):  # nobody is left to try
@@ -172,13 +172,13 @@ def line(state: State) -> float:
     return max([min(now.floor + state.rate * FIRST_STOP, following), *limits])
 
 
-def is_under_line(state: State, room: int) -> bool:
-    """Whether the next sample is sure to stop every job, if it has this room."""
-    return state.stopped_at is None and room < min(line(state), state.last.room)
+def is_under_line(state: State, free: int) -> bool:
+    """Whether the next sample is sure to stop every job, if it has this free space."""
+    return state.stopped_at is None and free < min(line(state), state.last.free)
 
 
 def can_wait(state: State, at: float) -> bool:
-    """Whether watching the room alone will do. A thread that takes little CPU time gets it promptly."""
+    """Whether watching free space alone will do. A thread that takes little CPU time gets it promptly."""
     return is_in_haste(state) and at < min([state.last.at + UNREAD, *state.stopped.values()])
 
 
@@ -186,10 +186,10 @@ def is_trying(state: State) -> bool:
     return bool(state.stopped_at or state.stopped) and not state.last.is_reclaiming
 
 
-def is_close(state: State, room: int) -> bool:
-    """Whether a sample with this room has to have the jobs in it."""
-    is_near = room - 4 * max(state.last.room - room, 0) < CLOSE * state.last.floor + state.rate * LOOK_AHEAD
-    is_moving = room != state.last.room or state.last.at < state.level.at + LINGERS
+def is_close(state: State, free: int) -> bool:
+    """Whether a sample with this free space has to have the jobs in it."""
+    is_near = free - 4 * max(state.last.free - free, 0) < CLOSE * state.last.floor + state.rate * LOOK_AHEAD
+    is_moving = free != state.last.free or state.last.at < state.level.at + LINGERS
     return bool(state.stopped or state.held or state.stopped_at) or (is_near and is_moving)
 
 
@@ -200,18 +200,18 @@ def delay(state: State, fastest: float = FASTEST) -> float:
         return CLOSE_POLL / 2
     if now.at >= state.alert_until and not (state.stopped or state.held):
         return min(
-            max((now.room - now.floor) / fastest, RESTING_POLL if is_resting(state) else IDLE_POLL), SLOWEST_POLL
+            max((now.free - now.floor) / fastest, RESTING_POLL if is_resting(state) else IDLE_POLL), SLOWEST_POLL
         )
-    to_floor = (now.room - now.floor) / fastest / 2
-    to_line = (now.room - line(state)) / max(state.rate, 1) / 4
-    longest = CLOSE_POLL if is_close(state, now.room) else IDLE_POLL
+    to_floor = (now.free - now.floor) / fastest / 2
+    to_line = (now.free - line(state)) / max(state.rate, 1) / 4
+    longest = CLOSE_POLL if is_close(state, now.free) else IDLE_POLL
     return min(max(to_floor, CLOSE_POLL / 2), max(to_line, FASTEST_POLL), longest if to_floor < 1 else 1)
 
 
 def is_in_haste(state: State) -> bool:
     """Whether a sample that comes a few ms late could let a job fill the disk."""
     now = state.last
-    is_falling = now.at < state.level.at + LOOK_AHEAD and now.room < now.floor + state.rate * 2 * FIRST_STOP
+    is_falling = now.at < state.level.at + LOOK_AHEAD and now.free < now.floor + state.rate * 2 * FIRST_STOP
     return bool(now.jobs.keys() - state.held.keys()) and is_falling and not (state.stopped_at or state.is_outsider)
 
 
@@ -232,10 +232,10 @@ def alerted(state: State, at: float) -> State:
 def needs_reserve(state: State) -> bool:
     """Before the first job would be paused, and while a writer that is no job can still profit by it."""
     now = state.last
-    return now.room < min(now.floor + 2 * state.rate * LAST_STOP, SOONEST * now.floor) and state.fall is not None
+    return now.free < min(now.floor + 2 * state.rate * LAST_STOP, SOONEST * now.floor) and state.fall is not None
 
 
-def room_to_trim(state: State) -> int:
+def trim_line(state: State) -> int:
     """For a log whose writer cannot be stopped."""
     return int(min(state.last.floor + state.rate * TRIM_TAKES, CLOSE * state.last.floor))
 
@@ -243,7 +243,7 @@ def room_to_trim(state: State) -> int:
 def suspects(state: State) -> frozenset[int]:
     """Who would be paused, as far as can be told without stopping anybody."""
     now = state.last
-    is_due = now.room < min(now.floor + state.rate * FIRST_STOP, SOONEST * now.floor)
+    is_due = now.free < min(now.floor + state.rate * FIRST_STOP, SOONEST * now.floor)
     return frozenset(_writers(state.fall, now) if state.fall and is_due else ())
 
 
@@ -252,17 +252,17 @@ def possible_makers(state: State) -> list[int]:
     return [job for job, work in state.last.jobs.items() if work.written or job in state.blamed or job in state.held]
 
 
-def room_to_go_on(room: int, floor: int) -> int:
-    """For a job that was paused with this room: clearly more."""
-    return max(room, floor) + floor
+def resume_line(free: int, floor: int) -> int:
+    """For a job that was paused with this free space: clearly more."""
+    return max(free, floor) + floor
 
 
 def _follow_rate(state: State, now: Sample) -> None:
     if (seconds := now.at - state.rate_from.at) >= RATE_WINDOW:
-        latest = min((state.rate_from.room - now.room) / seconds, FASTEST)
+        latest = min((state.rate_from.free - now.free) / seconds, FASTEST)
         state.rate, state.rate_from = max(latest, state.rate * 0.5 ** (seconds / RATE_HALF_LIFE)), now
         state.peak = max(latest, state.peak)
-        if latest * LINGERS > max(now.room - now.floor, now.floor) / 16:
+        if latest * LINGERS > max(now.free - now.floor, now.floor) / 16:
             state.alert_until = now.at + LINGERS
 
 
@@ -271,7 +271,7 @@ def _follow_jobs(state: State, last: Sample, now: Sample) -> None:
     for job, work in now.jobs.items():
         record = state.records.get(job) or Record(now.at, now.at, -math.inf if last.has_jobs else math.inf)
         if job in last.jobs and work.ran != last.jobs[job].ran:
-            if last.at - record.ran_at >= SETTLED:
+            if last.at - record.ran_at >= ASLEEP:
                 record = record._replace(woke_at=last.at, slept_from=record.ran_at)
             record = record._replace(ran_at=now.at)
         records[job] = record
@@ -280,23 +280,23 @@ def _follow_jobs(state: State, last: Sample, now: Sample) -> None:
 
 def _follow_room(state: State, last: Sample, now: Sample) -> bool:
     """True if it has fallen, by more than a far slower writer would take."""
-    change = now.room - state.level.room
-    if has_moved := abs(change) >= max(min(state.rate * STANDSTILL / 4, now.room / 16), BLOCK):
+    change = now.free - state.level.free
+    if has_moved := abs(change) >= max(min(state.rate * STANDSTILL / 4, now.free / 16), BLOCK):
         begun = state.fall or Fall(state.still, last)
         risen, given = (0, max(change, 0)) if now.is_reclaiming or last.is_reclaiming else (max(change, 0), 0)
         state.level, state.fall = now, begun._replace(risen=begun.risen + risen, given=begun.given + given)
-    if now.room > state.stop_room + now.floor / 2:
-        state.stop_room, state.is_outsider = now.room, False
+    if now.free > state.free_at_stop + now.floor / 2:
+        state.free_at_stop, state.is_outsider = now.free, False
     if state.fall and not state.fall.before.has_jobs:  # it counts from here
         state.fall = Fall(now, now)
     if fall := state.fall:
-        if last.at < fall.before.at + SETTLED and fall.before is not fall.still:
+        if last.at < fall.before.at + ASLEEP and fall.before is not fall.still:
             state.fall = fall = fall._replace(woken=_woken(state, fall))
         is_next_trial = any(until <= now.at for until in state.stopped.values())
         if is_next_trial or now.at - state.level.at >= STANDSTILL:
             _score(state, fall, now)
             state.still = state.level
-            state.fall = Fall(now, now) if now.at - state.level.at < SETTLED else None
+            state.fall = Fall(now, now) if now.at - state.level.at < ASLEEP else None
     return has_moved and change < 0
 
 
@@ -304,7 +304,7 @@ def _score(state: State, fall: Fall, now: Sample) -> None:
     lost, records, state.fall = fall.lost(now), dict(state.records), None
     writers = _writers(fall, now) if lost > 0 else {}
     blamed = frozenset(writers or fall.woken if lost > 0 else ())
-    is_large, is_start_seen = lost >= min(now.floor / 16, now.room / 4), fall.before is not fall.still
+    is_large, is_start_seen = lost >= min(now.floor / 16, now.free / 4), fall.before is not fall.still
     if (gap := fall.before.at - state.fell_at) > LINGERS:
         state.doubt, state.gap, state.unclaimed, state.overrun = 0, 0.0, 0, 0.0
     if not (blamed or is_start_seen) or lost < 0:
@@ -313,7 +313,8 @@ def _score(state: State, fall: Fall, now: Sample) -> None:
         state.doubt = min(state.doubt + 2, 2 * POINTS)
     elif is_large and state.doubt:
         is_prompt = abs(fall.before.at - state.released_at) < LEAD / 2
-        state.doubt, blamed = max(state.doubt - 1 - bool(writers) - 2 * is_prompt, 0), frozenset()
+        evidence = 1 + (1 if writers else 0) + (2 if is_prompt else 0)
+        state.doubt, blamed = max(state.doubt - evidence, 0), frozenset()
     if is_large and blamed:  # a trial is shorter than RATE_WINDOW
         state.job_rate = min(state.rate, 4 * state.peak)
     state.peak = 0.0
@@ -365,31 +366,31 @@ def _writers(fall: Fall, now: Sample) -> dict[int, int]:
 
 def _judge(state: State, now: Sample, since: float, has_fallen: bool) -> list[Action]:
     """While every job is stopped."""
-    is_idle = all(record.ran_at <= now.at - SETTLED for record in state.records.values())
-    if not now.jobs or (has_fallen and is_idle and now.at - since >= SETTLED):
+    is_idle = all(record.ran_at <= now.at - ASLEEP for record in state.records.values())
+    if not now.jobs or (has_fallen and is_idle and now.at - since >= ASLEEP):
         _clear(state)
-        state.stopped_at, state.stopped, state.stop_room, state.is_outsider = None, {}, now.room, True
+        state.stopped_at, state.stopped, state.free_at_stop, state.is_outsider = None, {}, now.free, True
         state.fall, state.unclaimed, state.peak = Fall(now, now), 0, 0.0
-        return [Reclaim(now.floor, room_to_trim(state))]
+        return [Reclaim(now.floor, trim_line(state))]
     if now.at - since < (LONGEST_STOP if state.fall else STANDSTILL):
         return []
     if state.fall:
         _score(state, state.fall, now)
         state.still = now
     if state.blamed:
-        state.overrun = max(state.aimed_at - now.room, state.overrun * 3 / 4)
-    guilty = _guilty(state, 1 if now.room < _margin(state) * SLACK else POINTS)  # or no room is left for trials
+        state.overrun = max(state.aimed_at - now.free, state.overrun * 3 / 4)
+    guilty = _guilty(state, 1 if now.free < _margin(state) * SLACK else POINTS)  # or no room is left for trials
     limits = {job: _limit(state, job) for job in guilty if state.blamed.intersection(guilty)}
-    limits = {job: limit for job, limit in limits.items() if now.room < limit * SLACK}
+    limits = {job: limit for job, limit in limits.items() if now.free < limit * SLACK}
     if limits:
         _clear(state, but={*_guilty(state, 1), *state.held})
     state.held = {**state.held, **{job: limit + len(limits) * now.floor // 2 for job, limit in limits.items()}}
-    state.stopped_at, state.stop_room, state.is_outsider = None, now.room, False
+    state.stopped_at, state.free_at_stop, state.is_outsider = None, now.free, False
     state.stopped = _trials(state, now, since)
     state.released_at = max(state.stopped.values(), default=now.at)
     if limits:
         state.held_until = state.released_at + GAPS * state.gap + (STANDSTILL + LEAD if state.stopped else 0)
-    return [Reclaim(max([now.floor, *state.held.values()]))] if limits or now.room < now.floor else []
+    return [Reclaim(max([now.floor, *state.held.values()]))] if limits or now.free < now.floor else []
 
 
 def _trials(state: State, now: Sample, since: float) -> dict[int, float]:
@@ -428,5 +429,5 @@ def _limit(state: State, job: int) -> int:
 def _margin(state: State) -> float:
     """What a trial of each suspect could take."""
     count, floor = len(_guilty(state, 1)), state.last.floor
-    trial = max(state.overrun, min(floor / 8, state.last.room / 3) if count > 2 else 0)
+    trial = max(state.overrun, min(floor / 8, state.last.free / 3) if count > 2 else 0)
     return min(OVERRUNS * trial * max(count, 1), SOONEST * floor)

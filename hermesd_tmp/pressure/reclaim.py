@@ -7,20 +7,20 @@ import time
 from typing import Protocol
 
 from hermesd_tmp.cache.disks import Disk
-from hermesd_tmp.cleanup.run import Actor, Cleanup, cleaning
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Topic
 from hermesd_tmp.linux.disk import sync_file_system
+from hermesd_tmp.linux.space import Amount
 from hermesd_tmp.pressure.logs import Growth, Log, still_growing
 from hermesd_tmp.pressure.policy import Reclaim
 from hermesd_tmp.pressure.relief import AtFloor
+from hermesd_tmp.pressure.relief_rules import Outcome
 from hermesd_tmp.pressure.sample import Gauge
-from hermesd_tmp.rules.relief import Outcome
-from hermesd_tmp.rules.space import Amount
-from hermesd_tmp.rules.text import escape, shown
-from hermesd_tmp.rules.units import MINUTE, format_size
+from hermesd_tmp.prune.cleanup import Actor, Cleanup, cleaning
+from hermesd_tmp.prune.scan import Scope
+from hermesd_tmp.quantities import MINUTE, format_size
 from hermesd_tmp.state.ledger import Action, Incident
-from hermesd_tmp.survey.scan import Scope
+from hermesd_tmp.text import escape, shown
 
 _PATIENCE = 2.0  # with the worker. After that the job is paused, and goes on when the worker has made room.
 _REPORT_EVERY = 10 * MINUTE  # for one log, which may be trimmed ten times a second
@@ -41,30 +41,26 @@ class Reclaimer:
         self._monitor, self._growth, self._lock = monitor, Growth(), threading.Lock()
         self._reported: dict[tuple[str, bool], float] = {}
 
-    def look(self, disk: Disk, gauge: Gauge) -> list[Log]:
+    def growing_logs(self, disk: Disk, gauge: Gauge) -> list[Log]:
         """Also ahead of the floor, so that there is something to compare with."""
         with self._lock:
             return [] if gauge.of_inodes else self._growth.causes(disk, *gauge.read(disk))
 
     def reclaim(self, disk: Disk, gauge: Gauge, order: Reclaim, spared_since: float) -> None:
         """`spared_since` is when the oldest of the jobs that may be the cause was started."""
-        (room, floor), logs, enough = gauge.read(disk), self.look(disk, gauge), max(order)
-        if (
-            room >= (enough if logs else order.under)
-            or not disk.roots
-            or self._has_made_room(disk, gauge, enough, None)
-        ):
+        (free, floor), logs, enough = gauge.read(disk), self.growing_logs(disk, gauge), max(order)
+        if free >= (enough if logs else order.under) or not disk.roots or self._has_freed(disk, gauge, enough, None):
             return
-        logs = [log for log in self.look(disk, gauge) or logs if log.item.bytes]
+        logs = [log for log in self.growing_logs(disk, gauge) or logs if log.item.bytes]
         if gauge.read(disk)[0] >= order.under:
             logs = still_growing(logs)
         if sum(log.item.bytes for log in logs) >= floor / 2 and self._trim(disk, logs, gauge, enough + floor):
             return
         if gauge.read(disk)[0] < order.under:
-            self._has_made_room(disk, gauge, order.under, AtFloor(spared_since))
+            self._has_freed(disk, gauge, order.under, AtFloor(spared_since))
 
-    def _has_made_room(self, disk: Disk, gauge: Gauge, under: int, floor: AtFloor | None) -> bool:
-        """It waits for the worker only while the room holds, as it does when the cause is stopped."""
+    def _has_freed(self, disk: Disk, gauge: Gauge, under: int, floor: AtFloor | None) -> bool:
+        """It waits for the worker only while free space holds, as it does when the cause is stopped."""
         done, deadline, first = self._monitor.relieve(floor), time.monotonic() + _PATIENCE, gauge.read(disk)[0]
         while not done.wait(0.002) and time.monotonic() < deadline and first * 3 / 4 <= gauge.read(disk)[0] < under:
             pass
@@ -75,7 +71,8 @@ class Reclaimer:
         for log in logs:
             scope = Scope(roots=[root for root in disk.roots[log.home] if root.is_managed], is_beside=True)
             with contextlib.suppress(Error, OSError), cleaning(log.home, Actor.PRESSURE, scope) as run:
-                trimmed += [log] if self._trim_one(run, log) else []
+                if self._trim_one(run, log):
+                    trimmed.append(log)
             if first + sum(each.item.bytes for each in trimmed) >= enough:
                 break
         if not trimmed:
@@ -85,7 +82,7 @@ class Reclaimer:
             sync_file_system(disk.path)
             freed = min(freed, max(gauge.read(disk)[0] - first, 0))
         self._growth.forget()
-        self.look(disk, gauge)
+        self.growing_logs(disk, gauge)
         self._monitor.note(Outcome(Amount(freed, 0), 0, True, 0, frozenset(each.item.file for each in trimmed)))
         return True
 
@@ -105,7 +102,9 @@ class Reclaimer:
         if self._is_news(item.file, True):
             now, cause = home.runtime.clock(), "this log was filling the disk"
             end = f"{format_size(item.bytes)} of its middle {'would have been' if is_dry else 'were'} freed"
-            home.top.ledger.note(Incident("trim", now, item.file, cause, now, end, bytes=item.bytes, dry_run=is_dry))
+            home.top.store.ledger.note(
+                Incident("trim", now, item.file, cause, now, end, bytes=item.bytes, dry_run=is_dry)
+            )
             if not is_dry:
                 message = (
                     f"Freed {format_size(item.bytes)} from the middle of {shown(item.file)}, which is filling the "

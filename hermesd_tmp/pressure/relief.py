@@ -10,28 +10,29 @@ from typing import NamedTuple
 
 from hermesd_tmp.cache.disks import Disk
 from hermesd_tmp.cache.home import Home
+from hermesd_tmp.cache.marks import floors, is_short, marks, shortfall, target
 from hermesd_tmp.cache.roots import Root
-from hermesd_tmp.cleanup.run import Actor, Cleanup, cleaning
+from hermesd_tmp.cache.trash import Item, total
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Topic
 from hermesd_tmp.linux.inodes import InodeMap
+from hermesd_tmp.linux.space import Amount
+from hermesd_tmp.pressure import relief_rules as rules
 from hermesd_tmp.pressure.gain import Gain
 from hermesd_tmp.pressure.logs import live_logs
-from hermesd_tmp.pressure.offers import Offers
-from hermesd_tmp.rules import leaks as leak_rules
-from hermesd_tmp.rules import relief as rules
-from hermesd_tmp.rules.fall import Fall
-from hermesd_tmp.rules.relief import Item, Outcome, Step
-from hermesd_tmp.rules.space import Amount, floors, is_short, marks, shortfall, target
-from hermesd_tmp.rules.text import NAMED, counted, escape, some_of
-from hermesd_tmp.rules.units import MINUTE, format_size
-from hermesd_tmp.survey import leaks
-from hermesd_tmp.survey.growth import bytes_made
-from hermesd_tmp.survey.scan import Scope
+from hermesd_tmp.pressure.relief_rules import Outcome, Step
+from hermesd_tmp.prune.cleanup import Actor, Cleanup, cleaning
+from hermesd_tmp.prune.scan import Scope
+from hermesd_tmp.quantities import MINUTE, format_size
+from hermesd_tmp.text import NAMED, counted, escape, some_of
+from hermesd_tmp.usage import leak_rules, leaks
+from hermesd_tmp.usage.fall import Fall
+from hermesd_tmp.usage.growth import bytes_made
+from hermesd_tmp.usage.offers import Offers, purgeable
 
 _SMALL_PER_SYNC = 100
 _GIVEN_UP_FOR = 60 * MINUTE  # a step that has gained nothing
-_FLOORS = 4  # the room that evicting a leak aims for
+_FLOORS = 4  # free space that evicting a leak aims for
 _AT_MARK = (Step.PURGE, Step.EXPIRE, Step.EVICT)
 
 
@@ -92,13 +93,21 @@ class Relief:
         purged = []
         with cleaning(home, Actor.BUDGET, _scope(home, None)) as run:
             for step in _AT_MARK:
-                items = self._offers.of(step, home, run.survey, None) if over > 0 else []
+                items = self._on_offer(step, run, None) if over > 0 else []
                 for item in sorted(items, key=lambda item: item.since):
                     if rules.helps(step, item, Amount(over, 0)) and self._carry_out(step, run, item):
                         over -= item.bytes
-                        purged += [item] if step is Step.PURGE and not run.result.dry_run else []
+                        if step is Step.PURGE and not run.result.dry_run:
+                            purged.append(item)
         _report_purged(home, purged, Actor.BUDGET)
         return max(over, 0)
+
+    def _on_offer(self, step: Step, run: Cleanup, path: str | None) -> list[Item]:
+        if step is Step.PURGE:
+            return list(purgeable(run.home, path))
+        cutoff = run.survey.now - run.survey.settings.max_age
+        idle = self._offers.idle(run.home, run.survey, path)
+        return [item for item in idle if (item.since <= cutoff) == (step is Step.EXPIRE)]
 
     def _take_step(self, step: Step, shares: list[_Share], gain: Gain, path: str) -> int:
         """Returns the bytes that stay because deleting them would free nothing."""
@@ -110,9 +119,7 @@ class Relief:
         if time.monotonic() < until:
             return left
         needy = [share for share in shares if any(need(share))]
-        offers = [
-            (each, item) for each in needy for item in self._offers.of(step, each.run.home, each.run.survey, path)
-        ]
+        offers = [(each, item) for each in needy for item in self._on_offer(step, each.run, path)]
         offers.sort(key=lambda offer: offer[1].since)
         shared = sum(item.shared for _, item in offers if rules.is_shared(item))
         if step is Step.EVICT and not _is_worth_it(offers, gain, need):
@@ -178,7 +185,7 @@ def _may_be_a_log(disk: Disk, fall: Fall | None) -> bool:
 
 
 def _scope(home: Home, roots: Sequence[Root] | None) -> Scope:
-    managed = [root for root in home.managed_roots() if roots is None or root in roots]
+    managed = [root for root in home.caches.managed() if roots is None or root in roots]
     return Scope(max_age=min(home.settings.min_idle, home.settings.max_age), roots=managed)
 
 
@@ -191,14 +198,14 @@ def _is_worth_it(offers: list[_Offer], gain: Gain, need: Callable[[_Share], Amou
         return False
     share = max((share for share, _ in offers), key=lambda share: share.mark)
     wanted, space = need(share), gain.space()
-    on_offer = rules.total(item for _, item in offers if rules.helps(Step.EVICT, item, wanted))
+    on_offer = total(item for _, item in offers if rules.helps(Step.EVICT, item, wanted))
 
     def is_cause() -> bool:
         homes = {share.run.home: share.roots for share, _ in offers}
         for home in homes:
             home.inventory.rescan(measure=True)
         summaries = [home.inventory.summary.within(roots) for home, roots in homes.items()]
-        held = rules.total(Amount(each.total.bytes, each.total.inodes) for each in summaries)
+        held = total(Amount(each.total.bytes, each.total.inodes) for each in summaries)
         calm = [each for summary in summaries for each in summary.calm.values()]
         then = (sum(each.cache for each in calm), min(each.free for each in calm)) if calm else None
         return rules.has_filled_the_disk(held, space, wanted, then)
@@ -211,7 +218,7 @@ def _is_worth_it(offers: list[_Offer], gain: Gain, need: Callable[[_Share], Amou
 
 def _report_purged(home: Home, purged: list[Item], actor: Actor) -> None:
     if purged:
-        size = rules.total(purged).bytes
+        size = total(purged).bytes
         message = f"Deleted {counted(len(purged), 'entry')} ({format_size(size)}) from the trash early, to make room"
         message += f". Gone for good: {some_of([escape(item.name) for item in purged[:NAMED]], len(purged))}"
         home.emit(Topic.TRASH_PURGED, message, reason=actor, bytes=size)

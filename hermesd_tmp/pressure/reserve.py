@@ -1,4 +1,4 @@
-"""Room that is set aside on the disk of the Hermes home, so that a full disk can still be put right from a chat."""
+"""Space that is reserved on the disk of the Hermes home, so that a full disk can still be put right from a chat."""
 
 import contextlib
 import os
@@ -6,15 +6,16 @@ import threading
 from typing import NamedTuple
 
 from hermesd_tmp.cache.home import Home
+from hermesd_tmp.cache.marks import RECOVERY, floors, is_short, marks
 from hermesd_tmp.linux import disk, mounts
-from hermesd_tmp.rules.space import RECOVERY, Amount, Space, floors, is_short, marks
-from hermesd_tmp.rules.units import MIB
+from hermesd_tmp.linux.space import Amount, Space, space_at
+from hermesd_tmp.quantities import MIB
 from hermesd_tmp.settings.homes import RESERVE
 from hermesd_tmp.state import markers
 from hermesd_tmp.state.directory import StateDirectory
 
 # Here allocated blocks are taken at once, and deleting them frees them even on a full disk.
-_REAL_ROOM = {"ext2", "ext3", "ext4", "xfs", "f2fs", "tmpfs", "overlay"}
+_FREES_AT_ONCE = {"ext2", "ext3", "ext4", "xfs", "f2fs", "tmpfs", "overlay"}
 _MOST, _LAST = "most", "last-"
 _INODES = 24  # with each of the last pieces
 _ENOUGH = MIB  # for Hermes to answer a message and run a command
@@ -27,14 +28,14 @@ class Plan(NamedTuple):
 
 class Reserve:
     def __init__(self, top: Home) -> None:
-        self._top, self._path = top, f"{top.state.path}/{RESERVE}"
+        self._top, self._path = top, f"{top.store.state.path}/{RESERVE}"
         self._lock = threading.Lock()
         self._tended: tuple[Plan, int] | None = None  # with the directory's mtime, while it is whole
         self._has_met_zero = False
         self.has_most = True  # for all that is known without looking
 
     def status(self) -> dict[str, object]:
-        plan = self._plan(disk.space_at(self._top.path))
+        plan = self._plan(space_at(self._top.path))
         return {
             "bytes": sum(_held(self._path).values()),
             "wanted_bytes": sum(plan.pieces.values()),
@@ -43,7 +44,7 @@ class Reserve:
 
     def tend(self) -> None:
         """Bring it to its size, as far as that leaves the disk well over its mark."""
-        space = disk.space_at(self._top.path)
+        space = space_at(self._top.path)
         plan, mark = self._plan(space), marks(space, self._top.settings.min_free)
         with self._lock, contextlib.suppress(OSError):  # the next tick tries again
             if self._tended == (plan, _mtime(self._path)):
@@ -74,9 +75,9 @@ class Reserve:
 
     def give_if_full(self) -> int:
         """Returns the bytes of the piece that went."""
-        space = disk.space_at(self._top.path)
+        space = space_at(self._top.path)
         # Root may still write where none are available, so only trying tells.
-        lacks_bytes = space.free < _ENOUGH and disk.refusal_at(self._top.state.path, _ENOUGH // 2)
+        lacks_bytes = space.free < _ENOUGH and disk.refusal_at(self._top.store.state.path, _ENOUGH // 2)
         if not (lacks_bytes or space.free_inodes < min(_INODES // 2, space.total_inodes)):
             return 0
         with self._lock:
@@ -95,7 +96,7 @@ class Reserve:
             "min_free is off": not floor,
             "reserve is more than this disk can spare": bool(settings.reserve)
             and size + mark.bytes * RECOVERY > space.total,
-            f"on {kind}, deleting a file may free no room": kind not in _REAL_ROOM,
+            f"on {kind}, deleting a file may free no room": kind not in _FREES_AT_ONCE,
             "under a quota, deleting a file may free no room": space.is_quota,
         }
         if why_off := next((why for why, applies in reasons.items() if applies), None):
@@ -106,7 +107,7 @@ class Reserve:
         return Plan({f"{_LAST}{number}": piece for number in range(count)} | {_MOST: size - count * piece})
 
     def _take(self, name: str, size: int) -> None:
-        directory = self._top.state.open(self._path)
+        directory = self._top.store.state.open(self._path)
         try:
             markers.mark(self._path, [markers.BACKUP])
             for each in reversed(_files_of(name)):

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from hermesd_tmp.cache.disks import Disk
-from hermesd_tmp.linux.disk import space_at
+from hermesd_tmp.cache.marks import floors
+from hermesd_tmp.linux.space import Space, space_at
 from hermesd_tmp.pressure.policy import BLOCK, FASTEST
-from hermesd_tmp.rules.space import Space, floors
 
 _FASTEST_FILES = 1e5  # a second
 
@@ -18,7 +18,7 @@ class Gauge(NamedTuple):
         return _FASTEST_FILES * BLOCK if self.of_inodes else FASTEST
 
     def of(self, disk: Disk, space: Space) -> tuple[int, int]:
-        """The room, and the floor."""
+        """Free space, and the floor."""
         floor = floors(space, disk.mark(space))
         return (space.free_inodes * BLOCK, floor.inodes * BLOCK) if self.of_inodes else (space.free, floor.bytes)
 

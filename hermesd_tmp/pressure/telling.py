@@ -11,12 +11,12 @@ from hermesd_tmp.pressure import policy
 from hermesd_tmp.pressure.jobs import Job
 from hermesd_tmp.pressure.pauses import Pauses
 from hermesd_tmp.pressure.sample import Gauge
-from hermesd_tmp.rules.fall import Fall
-from hermesd_tmp.rules.relief import is_log
-from hermesd_tmp.rules.text import escape, printable
+from hermesd_tmp.prune.trim import is_log
 from hermesd_tmp.state.jobs import Paused
 from hermesd_tmp.state.ledger import Incident
-from hermesd_tmp.survey.growth import what_grew
+from hermesd_tmp.text import escape, printable
+from hermesd_tmp.usage.fall import Fall
+from hermesd_tmp.usage.growth import what_grew
 
 _STAYS = 0.5  # of the job's life; a process that is younger is only one turn of a loop
 
@@ -44,7 +44,7 @@ def would_pause(job: Job, disk: Disk, gauge: Gauge, taken: int) -> None:
     pid, path = _writer_and_path(job, pids, disk, gauge, taken)
     cause = f"{programs[pid] or 'a job'} was filling the disk"
     now, end = job.home.runtime.clock(), "it would have been paused"
-    job.home.top.ledger.note(Incident("pause", now, path, cause, now, end, pid, programs[pid], dry_run=True))
+    job.home.top.store.ledger.note(Incident("pause", now, path, cause, now, end, pid, programs[pid], dry_run=True))
     job.home.emit(Topic.WOULD_ACT, printable(f"Would pause process {pid}: {cause} with {path}"), path=escape(path))
 
 
@@ -60,7 +60,7 @@ def _writer_and_path(job: Job, pids: Sequence[int], disk: Disk, gauge: Gauge, ta
     if large:
         return pid, files[0].path
     tops = [os.path.dirname(file.path) for file in files[:2]]
-    tops += [root.real_path for home in disk.homes for root in home.managed_roots()]
+    tops += [root.real_path for home in disk.homes for root in home.caches.managed()]
     with contextlib.suppress(OSError):
         tops.append(os.readlink(f"/proc/{pid}/cwd"))
     tops += [job.home.top.real_path, os.path.realpath("/tmp")]

@@ -11,17 +11,16 @@ from typing import NamedTuple
 
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.roots import Root
+from hermesd_tmp.cache.trash import Item, total
 from hermesd_tmp.errors import Error
+from hermesd_tmp.linux.space import Amount
 from hermesd_tmp.linux.writers import OpenFile
-from hermesd_tmp.pressure.offers import unheld
-from hermesd_tmp.rules.relief import Item, total
-from hermesd_tmp.rules.space import Amount
-from hermesd_tmp.rules.text import counted, escape, is_plain, named, shell_word
-from hermesd_tmp.rules.units import HOUR, MIB, MINUTE, format_size
-from hermesd_tmp.rules.verdict import Reason
+from hermesd_tmp.prune.scan import Scope, surveying
+from hermesd_tmp.quantities import HOUR, MIB, MINUTE, format_size
 from hermesd_tmp.state.jobs import Paused
-from hermesd_tmp.survey.leaks import Leak
-from hermesd_tmp.survey.scan import Scope, surveying
+from hermesd_tmp.text import counted, escape, is_plain, named, shell_word
+from hermesd_tmp.usage.leaks import Leak
+from hermesd_tmp.usage.offers import unheld
 
 _AGES = {"24h": 24 * HOUR, "6h": 6 * HOUR, "1h": HOUR, "10min": 10 * MINUTE, "1min": MINUTE, "0": 0}
 _MANY, _MOST_NAMED = 1000, 20
@@ -39,9 +38,10 @@ class Advice:
     def promise(self) -> str:
         if not (self.bytes or self.inodes):
             return f"To end {self.loses}, and keep its files,"
-        amounts = [format_size(self.bytes)] * (self.bytes >= MIB)
-        amount = " and ".join(amounts + [counted(self.inodes, "inode")] * (not amounts or self.inodes >= _MANY))
-        return f"To free {amount}, at the cost of {self.loses},"
+        amounts = [format_size(self.bytes)] if self.bytes >= MIB else []
+        if not amounts or self.inodes >= _MANY:
+            amounts.append(counted(self.inodes, "inode"))
+        return f"To free {' and '.join(amounts)}, at the cost of {self.loses},"
 
     def __str__(self) -> str:
         return f"{self.promise} run: {self.command}"
@@ -104,7 +104,7 @@ def _taking(items: Sequence[Item], command: str, loses: str, blame: Blame) -> Ad
     jobs = [pid for pid, job in blame.paused.items() if job.made[0] <= newest]
     if jobs:
         command = f"{_stop(jobs)}; {command}"
-        loses = f"the paused job{'s' * (len(jobs) > 1)} and {loses}"
+        loses = f"the paused {'jobs' if len(jobs) > 1 else 'job'} and {loses}"
     return Advice(command, *total(items), loses)
 
 
@@ -121,11 +121,11 @@ def _of_the_paused(home: Home, blame: Blame) -> Iterator[Advice]:
     """The entry that they are writing in."""
     writers = collections.defaultdict[str, list[int]](list)
     for pid, job in blame.paused.items():
-        for name in home.entries_at(job.path)[:1]:
+        for name in home.caches.entries_at(job.path)[:1]:
             writers[name].append(pid)
     for name, pids in writers.items():
         with contextlib.suppress(OSError):
-            if (record := home.inventory.records.get(name)) and pids and not home.pins.get(name):
+            if (record := home.inventory.records.get(name)) and pids and not home.store.pins.get(name):
                 command = f"{_stop(pids)}; {home.command('rm')} {shell_word(escape(name))}"
                 yield Advice(command, record.all_bytes, record.inodes, f"the paused job and {named(escape(name))}")
 
@@ -148,7 +148,7 @@ def _of_the_leak(home: Home, spare: list[Item], blame: Blame) -> Iterator[Advice
     for count in range(1, min(len(own), _MOST_NAMED) + 1) if len(own) < len(matching) else ():
         yield _rm(home, own[:count], blame, f"the {counted(count, 'oldest entry')} of the leak")
     if matching and is_plain(leak.prefix) and "[" not in leak.prefix:
-        others = f", {len(matching) - len(own):,} of them no part of the leak" * (len(own) < len(matching))
+        others = f", {len(matching) - len(own):,} of them no part of the leak" if len(own) < len(matching) else ""
         yield _rm(
             home, matching, blame, f"the {counted(len(matching), 'entry')} of that name{others}", f"{leak.prefix}*"
         )
@@ -160,7 +160,7 @@ def _of_the_largest(
     """One entry is less to lose than all that are new. A pinned one is named only if it outweighs all the others."""
     for line in home.inventory.summary.within(roots).largest[:1]:
         with contextlib.suppress(OSError):
-            if (pin := home.pins.get(line.name)) and pin.reason is Reason.PINNED and line.bytes > total(spare).bytes:
+            if (pin := home.store.pins.get(line.name)) and not pin.is_user_owned and line.bytes > total(spare).bytes:
                 word, loses = shell_word(escape(line.name)), f"{named(escape(line.name))}, which is pinned"
                 yield Advice(f"{home.command('unpin')} {word}; {home.command('rm')} {word}", line.bytes, 1, loses)
     if spare:

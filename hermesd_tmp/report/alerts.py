@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.errors import Error
-from hermesd_tmp.linux import disk, mounts
+from hermesd_tmp.linux import mounts
+from hermesd_tmp.linux.space import Space, space_at
 from hermesd_tmp.protocol import FLAT
+from hermesd_tmp.quantities import MIB, format_duration, format_size
 from hermesd_tmp.report.advice import Advice
-from hermesd_tmp.rules.origins import Origin
-from hermesd_tmp.rules.placement import way_to
-from hermesd_tmp.rules.space import Space
-from hermesd_tmp.rules.text import counted, escape, is_plain, named, printable, shown, some_of
-from hermesd_tmp.rules.units import MIB, format_duration, format_size
+from hermesd_tmp.settings.placement import way_to
+from hermesd_tmp.state.origins import Origin
+from hermesd_tmp.text import counted, escape, is_plain, named, printable, shown, some_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,10 +30,12 @@ class Suspect:
     origin: Origin = field(default_factory=Origin, metadata=FLAT)
 
     def lines(self, title: str) -> list[str]:
-        size = [format_size(self.bytes)] * bool(self.bytes or not self.pid)  # a folder's may not be known
-        growth = [f"growing by {format_size(self.growth)}/s"] * bool(self.growth)
-        facts = ", ".join(size + growth + [f"pid {self.pid}"] * bool(self.pid))
-        return _with_origin(f"{title}: {named(self.name or self.path)} ({facts})", self.origin)
+        facts = [format_size(self.bytes)] if self.bytes or not self.pid else []  # a folder's may not be known
+        if self.growth:
+            facts.append(f"growing by {format_size(self.growth)}/s")
+        if self.pid:
+            facts.append(f"pid {self.pid}")
+        return _with_origin(f"{title}: {named(self.name or self.path)} ({', '.join(facts)})", self.origin)
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,13 +127,15 @@ class Alert:
 
 def no_space(home: Home, directory: str, what: str, advice: Advice | None) -> Error:
     """The error for something that does not fit, from what is already known."""
-    space = disk.space_at(directory)
-    message = f"{what} in {shown(directory)}: {format_size(space.free)} free{' in your quota' * space.is_quota}"
+    space = space_at(directory)
+    message = f"{what} in {shown(directory)}: {format_size(space.free)} free"
+    if space.is_quota:
+        message += " in your quota"
     if space.total_inodes and not space.free_inodes:
         message += ", but no free inodes"
     largest = (
-        home.inventory.summary.within([home.cache]).largest[:3]
-        if mounts.mount_at(directory).device == home.cache.file_system
+        home.inventory.summary.within([home.caches.current]).largest[:3]
+        if mounts.mount_at(directory).device == home.caches.current.file_system
         else []
     )
     if largest:
@@ -140,7 +144,7 @@ def no_space(home: Home, directory: str, what: str, advice: Advice | None) -> Er
     hint = f"hermesd-tmp prune --dry-run --older-than 0 shows what could go; or {way_to('larger disk', 'default')}"
     if directory == home.path and home.settings.cache_dir:
         hint = "the Hermes home needs a little for its records; hermesd-tmp du shows what fills it"
-    elif directory in home.chosen:
+    elif directory in home.health.chosen:
         hint = way_to("larger disk", "config" if home.settings.temp_dir else "TMPDIR or TERMINAL_TEMP_DIR")
     rows = [{"name": escape(line.name), "bytes": line.bytes} for line in largest]
     return Error("no_space", message, f"t{str(advice)[1:]}" if advice else hint, free_bytes=space.free, largest=rows)
@@ -202,7 +206,7 @@ def _blame(alert: Alert) -> list[str]:
 def _done(alert: Alert) -> list[str]:
     lines = [line for each in alert.paused[:1] for line in each.lines("Paused until there is room, the writer of")]
     lines += [line for each in alert.trimmed[:1] for line in each.lines("Freed the middle of the log")]
-    early = f", and deleted {counted(alert.evicted, 'entry')} early (hermesd-tmp history)" * bool(alert.evicted)
+    early = f", and deleted {counted(alert.evicted, 'entry')} early (hermesd-tmp history)" if alert.evicted else ""
     if alert.freed_bytes or early:
         lines.append(f"Relief freed {format_size(alert.freed_bytes)}{early}.")
     if alert.evicted:

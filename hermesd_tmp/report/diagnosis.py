@@ -8,23 +8,25 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from hermesd_tmp.cache.disks import Disk
+from hermesd_tmp.cache.marks import RECOVERY, shortfall
 from hermesd_tmp.cache.roots import Spellings
+from hermesd_tmp.cache.trash import total
 from hermesd_tmp.linux import mounts, process, writers
-from hermesd_tmp.linux.clock import file_time
-from hermesd_tmp.linux.disk import space_at
+from hermesd_tmp.linux.disk import file_time
+from hermesd_tmp.linux.space import Amount, Space, space_at
 from hermesd_tmp.linux.writers import OpenFile
+from hermesd_tmp.pressure.relief_rules import Outcome
+from hermesd_tmp.prune.processes import Processes
+from hermesd_tmp.quantities import DAY, MIB
 from hermesd_tmp.report.advice import Blame, advise
 from hermesd_tmp.report.alerts import Alert, GrownFolder
 from hermesd_tmp.report.suspects import Suspects
-from hermesd_tmp.rules.fall import Fall
-from hermesd_tmp.rules.relief import Outcome, total
-from hermesd_tmp.rules.space import RECOVERY, Amount, Space, cache_is_cause, shortfall
-from hermesd_tmp.rules.text import NAMED, escape
-from hermesd_tmp.rules.units import DAY, MIB
 from hermesd_tmp.state.jobs import Paused
-from hermesd_tmp.survey import leaks
-from hermesd_tmp.survey.growth import Grown, what_grew
-from hermesd_tmp.survey.processes import Processes
+from hermesd_tmp.text import NAMED, escape
+from hermesd_tmp.usage import leaks
+from hermesd_tmp.usage.fall import Fall
+from hermesd_tmp.usage.forecast import cache_is_cause
+from hermesd_tmp.usage.growth import Grown, what_grew
 
 _GROWTH_SPAN = 0.1
 _LARGE = 10_000  # files; measuring as many takes a fifth of a second
@@ -95,7 +97,7 @@ def diagnose(where: Disk, situation: Situation) -> Alert:
     blame = Blame([file for file in files if file.is_deleted], began, leaking.get(home) if home else None, jobs)
     need = shortfall(space_at(where.path), Amount(int(mark.bytes * RECOVERY), int(mark.inodes * RECOVERY)))
     need = need if any(need) else shortfall(space, mark) if is_low else Amount(mark.bytes, 0)
-    spared = home.trash.spared() if home else []
+    spared = home.store.trash.spared() if home else []
     spared = [item for item in spared if mounts.mount_at(item.batch).device == where.device]
     alert = Alert(
         path=escape(where.paths[home] if home else where.path),

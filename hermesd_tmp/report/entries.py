@@ -4,21 +4,21 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from hermesd_tmp import names
 from hermesd_tmp.cache.copies import copies_of
 from hermesd_tmp.cache.folders import OpenFolder
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.errors import Error
 from hermesd_tmp.protocol import plain
+from hermesd_tmp.prune.entry import Entry
+from hermesd_tmp.prune.scan import Scope, Survey, surveying
+from hermesd_tmp.prune.verdict import Verdict, describe, why_spared
+from hermesd_tmp.quantities import format_duration
 from hermesd_tmp.report.naming import matcher, path_named
 from hermesd_tmp.report.sorting import Cells, in_order
-from hermesd_tmp.rules import names
-from hermesd_tmp.rules.origins import Origin
-from hermesd_tmp.rules.text import counted, escape, printable, shown
-from hermesd_tmp.rules.units import format_duration
-from hermesd_tmp.rules.verdict import Verdict, describe, why_spared
 from hermesd_tmp.state.ledger import Action, Record
-from hermesd_tmp.survey.entry import Entry
-from hermesd_tmp.survey.scan import Scope, Survey, surveying
+from hermesd_tmp.state.origins import Origin
+from hermesd_tmp.text import counted, escape, printable, shown
 
 Row = dict[str, Any]
 SORTS: dict[str, Callable[[Entry, Verdict], float]] = {  # what goes before the name
@@ -56,20 +56,25 @@ def list_entries(home: Home, sort: str, limit: int | None, scope: Scope, globs: 
 
 
 def explain(home: Home, path: str, scope: Scope) -> Row:
-    name = home.name_at(path := path_named(home, path))
+    name = home.caches.name_at(path := path_named(home, path))
     with surveying(home, scope) as survey:
-        if (opened := survey.folders.at(f"{name}/")) and (whole := survey.whole(opened)):
+        opened = survey.folders.at(f"{name}/")
+        if opened and (whole := survey.whole(opened)):
             return _explain_folder(survey, opened, whole)
-        entry, is_managed = survey.entry(name), survey.folders.at(home.root_of(name).prefix) is not None
+        entry, is_managed = survey.entry(name), survey.folders.at(home.caches.root_of(name).prefix) is not None
         unsaved, unseen = (survey.unsaved_work(entry), survey.unseen_use(entry)) if entry else ("", "")
     if entry is None:
-        home.reach.check(home.path_of(name))
-    if entry is None and os.path.lexists(home.path_of(name)):
+        home.reach.check(home.caches.path_of(name))
+    if entry is None and os.path.lexists(home.caches.path_of(name)):
         if is_managed:
             raise Error("not_managed", f"{shown(name)} itself always stays", "it is no entry; see hermesd-tmp ls")
-        message = f"{shown(home.root_of(name).path)} is not managed, so {shown(name)} is never removed here"
-        if home.hermes_prunes and home.root_of(name).area == "scratch":
-            fate = "its pin shields it from" if home.pins.get(name) else "without a pin, it goes after 24 idle hours by"
+        message = f"{shown(home.caches.root_of(name).path)} is not managed, so {shown(name)} is never removed here"
+        if home.hermes_prunes and home.caches.root_of(name).area == "scratch":
+            fate = (
+                "its pin shields it from"
+                if home.store.pins.get(name)
+                else "without a pin, it goes after 24 idle hours by"
+            )
             message += f", and {fate} Hermes's own pruner"
         raise Error("not_managed", message, "it is a symlink, or is left out of hermesd_tmp.manage")
     if entry is None:
@@ -109,9 +114,11 @@ def answer(entry: Entry, verdict: Verdict, origin: Origin, is_unsaved: bool, mes
 
 def history(home: Home, limit: int) -> list[Row]:
     """Newest first. What is in the trash is listed even if the ledger has lost it."""
-    in_trash = {batch.folder.prefix + stem: batch.time for batch in home.trash.batches() for stem in batch.entries()}
+    in_trash = {
+        batch.folder.prefix + stem: batch.time for batch in home.store.trash.batches() for stem in batch.entries()
+    }
     rows = []
-    for record in home.ledger.history(limit):
+    for record in home.store.ledger.history(limit):
         restorable = record.action is Action.TRASHED and in_trash.pop(record.name, None) is not None
         rows.append(_history_row(record, restorable))
     for name, at in list(in_trash.items())[::-1][: limit - len(rows)]:
@@ -142,10 +149,10 @@ def _history_row(record: Record, restorable: bool) -> Row:
 
 def _explain_removal(home: Home, name: str, path: str) -> Row:
     """With other shared folders, or as a checkout, it may have gone under a longer or a shorter name."""
-    copies = [copy for members in copies_of(home.root_of(path), path).values() for copy in members.values()]
+    copies = [copy for members in copies_of(home.caches.root_of(path), path).values() for copy in members.values()]
     records: list[Record] = []
     for each in dict.fromkeys([name, path, *names.split(path)[0].names]):
-        history = [] if records else home.ledger.history(20, each)
+        history = [] if records else home.store.ledger.history(20, each)
         records += [record for record in history if record.action not in (Action.TRIMMED, Action.PURGED)]
     if records and records[0].action is not Action.RESTORED:
         record = records[0]
@@ -154,10 +161,12 @@ def _explain_removal(home: Home, name: str, path: str) -> Row:
         record, why = _unrecorded(name, max(copy.time for copy in copies)), "it had expired"
     else:
         hint = "newer Hermes prunes this directory too; hermesd-tmp ls shows what is there"
-        hint = str(home.cache_dir_trouble or hint)
+        hint = str(home.caches.trouble or hint)
         raise Error("not_found", f"{shown(name)} is not in the cache, and there is no record of removing it", hint)
     ago = format_duration(home.runtime.clock() - record.time)
     undo = f"To bring it back: hermesd-tmp restore {shown(name)}" if copies else "It cannot be restored."
     message = f"{shown(record.name)}: removed {ago} ago, because {why}. "
-    message += f"It was made {record.origin.phrase()}. " * bool(record.origin) + undo
+    if record.origin:
+        message += f"It was made {record.origin.phrase()}. "
+    message += undo
     return _history_row(record, bool(copies)) | {"keep": False, "removed": True, "evidence": {}, "message": message}

@@ -7,15 +7,15 @@ import os
 import re
 from collections.abc import Callable, Iterable
 
+from hermesd_tmp import names
 from hermesd_tmp.cache.copies import copies_of
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.roots import open_folders
 from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import mounts
 from hermesd_tmp.linux.waiting import may_wait
-from hermesd_tmp.rules import names
-from hermesd_tmp.rules.origins import CONVERSATION
-from hermesd_tmp.rules.text import shown
+from hermesd_tmp.state.origins import CONVERSATION
+from hermesd_tmp.text import shown
 
 Matcher = Callable[[str], str | None]  # of an entry's name: the part of it that matches
 _in_a_profile = re.compile(r"/profiles?[/-]([a-z0-9_-]+)(?:/cache/\w+|\.tmp|/tmp)/").search
@@ -24,30 +24,30 @@ _is_glob = re.compile(r"[*?[]").search
 
 def entry_named(home: Home, path: str) -> str:
     """The entry or shared folder that is meant by an absolute path, or by a name as `list` gives it."""
-    return home.name_at(path_named(home, path))
+    return home.caches.name_at(path_named(home, path))
 
 
 def path_named(home: Home, path: str, in_trash: bool = False) -> str:
     """The same in the form of a name, but not cut off at the entry."""
-    home.migrate()
+    home.store.migrate()
     if path.startswith("/"):
-        named = next(iter(home.paths_at(path)), None)
+        named = next(iter(home.caches.paths_at(path)), None)
     else:
         given, named = path, (path := os.path.normpath(path))
         if not _leaves(path) and not _is_known(home, path) and (session := session_named(home, given)):
             return path_named(home, session)
-        if not home.root_of(path).prefix and not _leaves(path) and (others := _other_caches(home)):
+        if not home.caches.root_of(path).prefix and not _leaves(path) and (others := _other_caches(home)):
             may_wait()
             named = _in_which_cache(home, path, [path, *(other + path for other in others)], in_trash)
     if named is None or _leaves(named):
         if (other := _in_a_profile(path)) and other[1] != os.path.basename(home.path):
             raise Error("not_managed", f"{shown(path)} is in the cache of another profile", f"add --profile {other[1]}")
-        if trouble := home.cache_dir_trouble:
+        if trouble := home.caches.trouble:
             raise Error("not_managed", f"{shown(path)} is in no managed cache now: {trouble.message}", trouble.fix)
         where = (
             "is the cache itself"
-            if path == home.cache.path
-            else f"is not in the managed cache {shown(home.cache.path)}"
+            if path == home.caches.current.path
+            else f"is not in the managed cache {shown(home.caches.current.path)}"
         )
         raise Error("not_managed", f"{shown(path)} {where}", "only its entries are ever removed; see hermesd-tmp ls")
     return named
@@ -55,20 +55,20 @@ def path_named(home: Home, path: str, in_trash: bool = False) -> str:
 
 def _other_caches(home: Home) -> list[str]:
     """The prefixes of the roots that are "the cache" to a user too, so that a name will do without them."""
-    return [root.prefix for root in home.roots.values() if root.prefix and root.area == home.default.area]
+    return [root.prefix for root in home.caches.roots.values() if root.prefix and root.area == home.caches.default.area]
 
 
 def _in_which_cache(home: Home, name: str, candidates: list[str], in_trash: bool) -> str:
     """With a cache_dir, a name that two caches have is refused. Else the default cache comes first."""
     for is_known in (_is_in_trash, _exists) if in_trash else (_exists, _is_in_trash):
         found = [each for each in candidates if is_known(home, each)]
-        if len(found) > 1 and any(home.root_of(each).place for each in found):
-            paths = " or ".join(shown(home.path_of(each)) for each in found)
+        if len(found) > 1 and any(home.caches.root_of(each).place for each in found):
+            paths = " or ".join(shown(home.caches.path_of(each)) for each in found)
             raise Error("invalid_params", f"{shown(name)} is in more than one cache", f"give its path: {paths}")
         if found:
             return found[0]
-    is_own = _is_glob(name) or home.pins.get(name) or home.ledger.history(1, name)
-    return name if is_own else home.cache.prefix + name
+    is_own = _is_glob(name) or home.store.pins.get(name) or home.store.ledger.history(1, name)
+    return name if is_own else home.caches.current.prefix + name
 
 
 def _leaves(path: str) -> bool:
@@ -80,9 +80,9 @@ def _is_known(home: Home, path: str) -> bool:
 
 
 def _exists(home: Home, path: str) -> bool:
-    folder, stem = names.split(home.name_at(path))
+    folder, stem = names.split(home.caches.name_at(path))
     with contextlib.suppress(OSError):
-        home.reach.check(directory := home.path_of(folder.prefix))
+        home.reach.check(directory := home.caches.path_of(folder.prefix))
         paths = [f"{os.path.realpath(directory)}/{member}" for member in names.possible_members(stem)]
         if any(path in mounts.table().at or os.path.lexists(path) for path in paths):
             return True
@@ -90,15 +90,15 @@ def _exists(home: Home, path: str) -> bool:
 
 
 def _is_in_trash(home: Home, path: str) -> bool:
-    return bool(copies_of(home.root_of(path), path))
+    return bool(copies_of(home.caches.root_of(path), path))
 
 
 def session_named(home: Home, name: str) -> str | None:
     """The path of the session with this name. A conversation's id will do without its prefix."""
     with contextlib.suppress(OSError, Error):
-        found = [lease for lease in home.leases.all().values() if lease.name in (name, CONVERSATION + name)]
+        found = [lease for lease in home.store.leases.all().values() if lease.name in (name, CONVERSATION + name)]
         if lease := max(found, key=lambda each: (each.name == name, each.seen), default=None):
-            return lease.key if lease.key.startswith("/") else home.path_of(lease.key)
+            return lease.key if lease.key.startswith("/") else home.caches.path_of(lease.key)
     return None
 
 
@@ -111,7 +111,7 @@ def matcher(home: Home, pattern: str) -> Matcher:
     others = _other_caches(home) if is_glob and not pattern.startswith("/") else []
 
     def match(name: str) -> str | None:
-        root = home.root_of(name).prefix
+        root = home.caches.root_of(name).prefix
         for skipped in ("", root) if root in others else ("",):
             *above, last = start = name.removeprefix(skipped).split("/")[: len(parts)]
             found = skipped + "/".join(start)
@@ -126,25 +126,25 @@ def matcher(home: Home, pattern: str) -> Matcher:
 def exactly(home: Home, path: str) -> list[str]:
     """The entry that has this very name or member, if one has. It takes no listing."""
     folder, member = names.split(path)
-    with open_folders(home.managed_roots()) as folders:
+    with open_folders(home.caches.managed()) as folders:
         is_entry = folders.holding(name := folder.prefix + names.stem_of(member)) is not None
-    return [name] * (is_entry and _exists(home, path))
+    return [name] if is_entry and _exists(home, path) else []
 
 
 def in_cache(home: Home) -> list[str]:
-    with open_folders(home.managed_roots()) as folders:
+    with open_folders(home.caches.managed()) as folders:
         return [opened.folder.prefix + stem for opened, listing in folders.walk() for stem in listing.entries]
 
 
 def _in_trash(home: Home) -> list[str]:
-    return [batch.folder.prefix + stem for batch in home.trash.batches() for stem in batch.entries()]
+    return [batch.folder.prefix + stem for batch in home.store.trash.batches() for stem in batch.entries()]
 
 
 PLACES: dict[str, Callable[[Home], Iterable[str]]] = {
     "cache": in_cache,
     "trash": _in_trash,
-    "pins": lambda home: home.pins.all(),
-    "sessions": lambda home: [lease.name for lease in home.leases.all().values() if lease.name],
+    "pins": lambda home: home.store.pins.all(),
+    "sessions": lambda home: [lease.name for lease in home.store.leases.all().values() if lease.name],
 }
 
 

@@ -9,22 +9,23 @@ from typing import Any
 from hermesd_tmp.cache.disks import disks_of
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.inventory import Calm
+from hermesd_tmp.cache.marks import floors, is_short, marks
 from hermesd_tmp.cache.roots import Root
 from hermesd_tmp.cache.totals import Total
 from hermesd_tmp.cache.trash import open_directory
-from hermesd_tmp.linux import disk, mounts, tree, usage
+from hermesd_tmp.events import Problem
+from hermesd_tmp.linux import disk, mounts, tree, uses
 from hermesd_tmp.linux.locks import Locked
+from hermesd_tmp.linux.space import space_at
 from hermesd_tmp.protocol import plain
+from hermesd_tmp.prune.scan import Scope, surveying
 from hermesd_tmp.report import stuck
 from hermesd_tmp.report.alerts import Alert
 from hermesd_tmp.report.diagnosis import Situation, diagnose
-from hermesd_tmp.rules.notices import channels_of
-from hermesd_tmp.rules.origins import Origin
-from hermesd_tmp.rules.problems import Problem
-from hermesd_tmp.rules.space import floors, is_short, marks
-from hermesd_tmp.rules.text import escape, shown
+from hermesd_tmp.settings.channels import channels_of
 from hermesd_tmp.state.jobs import Paused
-from hermesd_tmp.survey.scan import Scope, surveying
+from hermesd_tmp.state.origins import Origin
+from hermesd_tmp.text import escape, shown
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,15 +41,15 @@ class Upkeep:
 
 
 def measure(home: Home, with_reasons: bool = False) -> None:
-    home.migrate()
+    home.store.migrate()
     home.inventory.rescan(measure=True)
     measure_trash(home)
     summary = home.inventory.summary
     calm = dict(summary.calm)
-    for root in home.managed_roots():
+    for root in home.caches.managed():
         with contextlib.suppress(OSError):
             home.reach.check(root.path)
-            if not is_short(space := disk.space_at(root.path), marks(space, home.settings.min_free)):
+            if not is_short(space := space_at(root.path), marks(space, home.settings.min_free)):
                 calm[root.folder.root] = Calm(summary.within([root]).total.bytes, space.free)
     home.inventory.publish(calm=calm)
     reasons, origins = dict(home.inventory.summary.reasons), dict(home.inventory.summary.origins)
@@ -61,13 +62,15 @@ def measure(home: Home, with_reasons: bool = False) -> None:
                 if entry := survey.entry(line.name):
                     reasons[line.name] = survey.judge(entry).reason
     stuck.review(home)
-    home.last_sweep = home.ledger.get("last_sweep") or home.last_sweep  # another process may have swept
-    home.look_for_hung_mounts()
+    home.health.last_sweep = (
+        home.store.ledger.get("last_sweep") or home.health.last_sweep
+    )  # another process may have swept
+    home.caches.probe_mounts()
     home.inventory.publish(reasons=reasons, origins=origins, scratch=_scratch(home), measured_at=home.runtime.clock())
 
 
 def measure_trash(home: Home) -> None:
-    items = home.trash.items()
+    items = home.store.trash.items()
     home.inventory.publish(trash=Total(len(items), sum(item.bytes for item in items)))
 
 
@@ -76,7 +79,7 @@ def without_daemon(home: Home, paused: Callable[[str], Sequence[Paused]]) -> Upk
     measure(home, with_reasons=True)
     alerts = []
     for where in disks_of([home]).values():
-        space = disk.space_at(where.path)
+        space = space_at(where.path)
         if is_short(space, mark := marks(space, home.settings.min_free)):
             alerts.append(diagnose(where, Situation(space, mark, True, paused=paused(where.device))))
     return Upkeep(alerts=alerts)
@@ -85,15 +88,15 @@ def without_daemon(home: Home, paused: Callable[[str], Sequence[Paused]]) -> Upk
 def status(home: Home, temp_dir: str, upkeep: Upkeep, problems: list[Problem]) -> dict[str, Any]:
     settings, summary = home.settings, home.inventory.summary
     # One reading for each disk, so that no two figures in an answer disagree.
-    space = there = disk.space_at(home.cache.path)
-    if mounts.mount_at(temp_dir).device != home.cache.file_system:
-        there = disk.space_at(temp_dir)
-    readings = {escape(temp_dir): there, escape(home.cache.path): space}
+    space = there = space_at(home.caches.current.path)
+    if mounts.mount_at(temp_dir).device != home.caches.current.file_system:
+        there = space_at(temp_dir)
+    readings = {escape(temp_dir): there, escape(home.caches.current.path): space}
     alerts = [alert.at(readings[alert.path]) if alert.path in readings else alert for alert in upkeep.alerts]
     mark = marks(space, settings.min_free)
     return plain(upkeep) | {  # type: ignore[no-any-return]
         "home": escape(home.path),
-        "cache": escape(home.cache.path),
+        "cache": escape(home.caches.current.path),
         "entries": summary.total.entries,
         "bytes": summary.total.bytes,
         "kinds": {str(kind): {"entries": row.entries, "bytes": row.bytes} for kind, row in summary.kinds.items()},
@@ -123,9 +126,9 @@ def status(home: Home, temp_dir: str, upkeep: Upkeep, problems: list[Problem]) -
         "stuck": stuck.standing(home),
         "filesystem": {"type": mounts.mount_at(temp_dir).type or None, "ram": disk.is_ram(temp_dir)}
         | {"free_bytes": there.free, "total_bytes": there.total, "quota": there.is_quota},
-        "last_sweep": home.last_sweep,
-        "proc_hidden": usage.is_confined(),
-        "hidepid": usage.has_hidepid(),
+        "last_sweep": home.health.last_sweep,
+        "proc_hidden": uses.is_confined(),
+        "hidepid": uses.has_hidepid(),
         "without_undo": [escape(root.path) for root in _without_undo(home)],
         "hermes_prunes": home.hermes_prunes,
         "settings": {"max_age": settings.max_age, "interval": settings.interval, "undo": settings.undo}
@@ -135,8 +138,8 @@ def status(home: Home, temp_dir: str, upkeep: Upkeep, problems: list[Problem]) -
 
 
 def problems_of(home: Home) -> list[Problem]:
-    found = [Problem("ledger", error.message, error.hint)] if (error := home.ledger.problem) else []
-    if os.path.exists(damaged := home.ledger.damaged_path):
+    found = [Problem("ledger", error.message, error.hint)] if (error := home.store.ledger.problem) else []
+    if os.path.exists(damaged := home.store.ledger.damaged_path):
         found.append(Problem("ledger", f"a damaged ledger was set aside as {shown(damaged)}", "delete it to end this"))
     for name in home.inventory.summary.with_subvolumes:
         message = f"{shown(name)} holds a btrfs subvolume, so it is never pruned and its size is not counted in full"
@@ -145,23 +148,24 @@ def problems_of(home: Home) -> list[Problem]:
         )
     return (
         found
-        + list(filter(None, [home.plugin_trouble, home.cache_dir_trouble]))
+        + list(filter(None, [home.health.plugin_trouble, home.caches.trouble]))
         + home.reach.problems()
-        + home.cache_dirs.remains()
+        + home.store.cache_dirs.remains()
     )
 
 
 def _without_undo(home: Home) -> list[Root]:
     found = []
-    for root in home.managed_roots() if home.settings.undo else ():
+    for root in home.caches.managed() if home.settings.undo else ():
         with contextlib.suppress(OSError):
             home.reach.check(root.path)
-            found += [] if os.path.islink(root.path) or root.trash.can_take_from(root.path, root.places) else [root]
+            if not os.path.islink(root.path) and not root.trash.can_take_from(root.path, root.places):
+                found.append(root)
     return found
 
 
 def _scratch(home: Home) -> dict[str, Any] | None:
-    root, size = home.roots["scratch"], tree.Size()
+    root, size = home.caches.roots["scratch"], tree.Size()
     if root.is_managed:
         total = home.inventory.summary.within([root]).total.bytes
         return {"path": escape(root.path), "managed": True, "bytes": total}

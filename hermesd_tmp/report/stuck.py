@@ -6,39 +6,41 @@ import stat
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from hermesd_tmp import names
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.trash import open_directory
-from hermesd_tmp.cleanup.run import FAILURES
 from hermesd_tmp.errors import Error
-from hermesd_tmp.events import Topic
+from hermesd_tmp.events import Problem, Topic
 from hermesd_tmp.linux import process, tree
 from hermesd_tmp.protocol import plain
-from hermesd_tmp.rules import names
-from hermesd_tmp.rules.notices import STUCK_AFTER, STUCK_SIZE
-from hermesd_tmp.rules.origins import Origin
-from hermesd_tmp.rules.problems import Problem
-from hermesd_tmp.rules.text import escape, named, printable, shell_word, unescape
-from hermesd_tmp.rules.units import format_duration, format_size
-from hermesd_tmp.rules.verdict import Evidence, Reason
-from hermesd_tmp.survey.entry import Entry
-from hermesd_tmp.survey.scan import Scope, Survey, surveying
+from hermesd_tmp.prune.cleanup import FAILURES
+from hermesd_tmp.prune.entry import Entry
+from hermesd_tmp.prune.scan import Scope, Survey, surveying
+from hermesd_tmp.prune.verdict import Evidence, Reason
+from hermesd_tmp.quantities import DAY, MIB, format_duration, format_size
+from hermesd_tmp.state.origins import Origin
+from hermesd_tmp.text import escape, named, printable, shell_word, unescape
 
 Row = dict[str, Any]
 _TOLD = "stuck"  # in the ledger: the paths that have had their notice
 _MOST = 20
+STUCK_SIZE, STUCK_AFTER = 10 * MIB, 7 * DAY
 
 
 def review(home: Home) -> None:
     """Among the entries that the inventory has measured, and what the last sweep could not remove."""
     with contextlib.suppress(OSError, Error):
-        cutoff, failures = home.runtime.clock() - home.settings.max_age - STUCK_AFTER, home.ledger.get(FAILURES) or {}
+        cutoff, failures = (
+            home.runtime.clock() - home.settings.max_age - STUCK_AFTER,
+            home.store.ledger.get(FAILURES) or {},
+        )
         rows = [*_entries(home, cutoff, failures), *_remains(home, cutoff, failures)]
         home.inventory.publish(stuck=sorted(rows, key=lambda row: -row["bytes"])[:_MOST])
-        told = home.ledger.get(_TOLD) or []
+        told = home.store.ledger.get(_TOLD) or []
         new = [row for row in home.inventory.summary.stuck if row["path"] not in told]
         if home.runtime.is_daemon and (new or not all(map(_exists, told))):
-            home.ledger.put(_TOLD, [*filter(_exists, told), *(row["path"] for row in new)])
-            home.ledger.flush()
+            home.store.ledger.put(_TOLD, [*filter(_exists, told), *(row["path"] for row in new)])
+            home.store.ledger.flush()
             for row in new:
                 home.emit(Topic.ENTRY_STUCK, str(problem_of(row)), **row)
 
@@ -46,12 +48,14 @@ def review(home: Home) -> None:
 def standing(home: Home) -> list[Row]:
     """Without those that have been removed or pinned since."""
     rows = home.inventory.summary.stuck
-    return [row for row in rows if _exists(row["path"]) and not home.pins.get(unescape(row["name"]))]
+    return [row for row in rows if _exists(row["path"]) and not home.store.pins.get(unescape(row["name"]))]
 
 
 def problem_of(row: Row) -> Problem:
     origin = Origin.of(row)
-    facts = format_size(row["bytes"]) + f", made {origin.phrase()}" * bool(origin)
+    facts = format_size(row["bytes"])
+    if origin:
+        facts += f", made {origin.phrase()}"
     message = (
         f"{named(row['name'])} ({facts}) is stuck: idle for {format_duration(row['idle_seconds'])}, but {row['cause']}"
     )
@@ -60,7 +64,7 @@ def problem_of(row: Row) -> Problem:
 
 def _entries(home: Home, cutoff: float, failures: dict[str, str]) -> Iterator[Row]:
     large = [name for name, record in home.inventory.records.items() if record.all_bytes > STUCK_SIZE]
-    warmed = home.ledger.notes() if large else {}
+    warmed = home.store.ledger.notes() if large else {}
     if not (old := [name for name in large if name in warmed or _mtime(home, name) <= cutoff]):
         return
     with surveying(home, Scope(thorough=True, patience=1)) as survey:
@@ -76,7 +80,7 @@ def _why(home: Home, survey: Survey, entry: Entry, failures: dict[str, str]) -> 
     """The cause and the fix. A pin, a directory of the user's and a ttl are all as somebody wanted it."""
     name, reason = entry.facts.name, survey.judge(entry).reason
     if (hold := entry.facts.holds.get(reason)) is None:
-        return _undeletable(home.path_of(name), failures[name]) if name in failures else None
+        return _undeletable(home.caches.path_of(name), failures[name]) if name in failures else None
     if reason in (Reason.PINNED, Reason.USER_OWNED) or hold.until:
         return None
     word = shell_word(escape(name))
@@ -128,7 +132,7 @@ def _row(name: str, path: str, size: int, idle: float, why: tuple[str, str], ori
 
 
 def _mtime(home: Home, name: str) -> float:
-    directory, stem = os.path.split(home.path_of(name))
+    directory, stem = os.path.split(home.caches.path_of(name))
     for member in names.possible_members(stem):
         with contextlib.suppress(OSError):
             return os.lstat(f"{directory}/{member}").st_mtime

@@ -9,12 +9,12 @@ from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.inventory import Line
 from hermesd_tmp.linux import process
 from hermesd_tmp.linux.writers import OpenFile
+from hermesd_tmp.prune.origins import Origins
+from hermesd_tmp.prune.processes import Processes
 from hermesd_tmp.report.alerts import Family, Suspect
-from hermesd_tmp.rules.origins import Origin
-from hermesd_tmp.rules.text import escape
-from hermesd_tmp.survey.leaks import Leak
-from hermesd_tmp.survey.origins import Origins
-from hermesd_tmp.survey.processes import Processes
+from hermesd_tmp.state.origins import Origin
+from hermesd_tmp.text import escape
+from hermesd_tmp.usage.leaks import Leak
 
 
 class Suspects:
@@ -28,7 +28,7 @@ class Suspects:
 
         def suspect(line: Line) -> Suspect:
             pid = uses[line.name].pid or None if line.name in uses else None
-            return self._one(home, line.name, home.path_of(line.name), line.bytes, pid, round(line.growth))
+            return self._one(home, line.name, home.caches.path_of(line.name), line.bytes, pid, round(line.growth))
 
         family = next((Family(escape(line.name), line.entries, line.bytes, False) for line in summary.families), None)
         if leak:
@@ -42,7 +42,7 @@ class Suspects:
 
     def at(self, path: str, pid: int | None) -> Suspect:
         """A file or directory, in an entry or not."""
-        found = ((home, name) for home in self._where.roots for name in home.entries_at(path))
+        found = ((home, name) for home in self._where.roots for name in home.caches.entries_at(path))
         (home, name), size = next(found, (None, None)), 0
         with contextlib.suppress(OSError):
             size = os.lstat(path).st_blocks * 512

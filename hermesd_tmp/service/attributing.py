@@ -8,8 +8,8 @@ from hermesd_tmp.cache.homes import Homes
 from hermesd_tmp.cache.roots import Spellings, ways_to
 from hermesd_tmp.linux import process
 from hermesd_tmp.linux.waiting import may_wait
-from hermesd_tmp.rules.origins import GRAIN, Command, digest
-from hermesd_tmp.survey.origins import birth_of
+from hermesd_tmp.prune.origins import birth_of
+from hermesd_tmp.state.origins import GRAIN, Command, digest
 
 
 def attribute(
@@ -17,27 +17,27 @@ def attribute(
 ) -> list[str]:
     """Returns the entries that count as used. They may be another profile's."""
     may_wait()
-    everyone = {root: each for each in (homes.discover() if paths else ()) for root in each.managed_roots()}
+    everyone = {root: each for each in (homes.discover() if paths else ()) for root in each.caches.managed()}
     spellings, named = Spellings(everyone), dict[Home, set[str]]()
     for way in {way for path in paths for way in ways_to(path, homes.reach)}:
         if found := spellings.spell(way):
             named.setdefault(everyone[found[0]], set()).add(spellings.name_at(*found))
     used: list[str] = []
     for each, entries in named.items():
-        with each.entry_lock(), contextlib.suppress(OSError):
+        with each.store.entry_lock(), contextlib.suppress(OSError):
             # To make an entry is not to use it, or no member of a leak would count as unused.
             older = [
                 name
                 for name in entries
                 if (born := birth_of(each, name)) and (born[0] < command.since - GRAIN or not born[1])
             ]
-            each.uses.add(older, each.runtime.clock())
+            each.store.uses.add(older, each.runtime.clock())
             used += older
     command = command._replace(named=tuple(digest(name) for name in named.get(home, set()).difference(used)))
-    with home.entry_lock():
+    with home.store.entry_lock():
         if is_running:
             reporter = process.find(agent) if agent else None
-            home.commands.begin(command, reporter.identity if reporter else "")
+            home.store.commands.begin(command, reporter.identity if reporter else "")
         elif command.owner or command.program:
-            home.commands.add(command)
+            home.store.commands.add(command)
     return sorted(used)

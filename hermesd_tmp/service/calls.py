@@ -10,15 +10,15 @@ from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.homes import Homes
 from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import disk, mounts
-from hermesd_tmp.linux.waiting import ASIDE_DEADLINE
+from hermesd_tmp.linux.space import Amount
+from hermesd_tmp.linux.waiting import POOL_DEADLINE
 from hermesd_tmp.pressure.pauses import Pauses
 from hermesd_tmp.pressure.reserve import Reserve
 from hermesd_tmp.report import advice, alerts, status
 from hermesd_tmp.report.alerts import Alert
-from hermesd_tmp.rules.space import Amount
-from hermesd_tmp.rules.text import shown
 from hermesd_tmp.service import params as types
 from hermesd_tmp.service.params import Param
+from hermesd_tmp.text import shown
 
 Json = dict[str, Any]
 _CHECK_PATH = "check that path, its permissions and its file system"
@@ -68,7 +68,7 @@ class Call:
         self.find_home()
         try:
             if self.method.needs_cache:
-                self.home.follow_cache_dir()
+                self.home.caches.follow_cache_dir()
             return self.method.handler(self, **params)
         except OSError as error:
             raise named_error(self, error, self.home.path) from None
@@ -92,7 +92,7 @@ def method(
     /,
     on_worker: bool | str = False,
     is_question: bool = False,
-    deadline: float = ASIDE_DEADLINE,
+    deadline: float = POOL_DEADLINE,
     needs_cache: bool = True,
     **params: Param,
 ) -> Callable[[Callable[..., Json]], Callable[..., Json]]:
@@ -109,8 +109,8 @@ def no_space(call: Call, directory: str, what: str, need: int = 0) -> Error:
         helpful = next((alert.advice for alert in call.service.alerts(home) if alert.managed), None)
     else:  # no daemon has been measuring
         home.inventory.rescan(measure=True)
-        helpful = advice.advise(home, [home.cache], advice.Blame(), Amount(need, 0))
-    is_here = mounts.mount_at(directory).device == home.cache.file_system
+        helpful = advice.advise(home, [home.caches.current], advice.Blame(), Amount(need, 0))
+    is_here = mounts.mount_at(directory).device == home.caches.current.file_system
     return alerts.no_space(home, directory, what, helpful if is_here else None)
 
 

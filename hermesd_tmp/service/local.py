@@ -11,7 +11,7 @@ from hermesd_tmp.cache import cache_dirs
 from hermesd_tmp.cache.homes import Homes
 from hermesd_tmp.cache.runtime import Runtime
 from hermesd_tmp.errors import Error
-from hermesd_tmp.linux import process, usage
+from hermesd_tmp.linux import process, uses
 from hermesd_tmp.pressure.pauses import Pauses
 from hermesd_tmp.pressure.reserve import Reserve
 from hermesd_tmp.service.calls import METHODS, Json, Service
@@ -75,7 +75,7 @@ class Local:
                 if getattr(METHODS.get(method), "on_worker", False):
                     top = root_of(self._home)
                     others = [each.path for each in cache_dirs.listed(StateDirectory(top))]
-                    usage.seen_as_root += usage.scan({top, os.path.realpath(top), *others}, lambda: None).uses
+                    uses.seen_as_root += uses.scan({top, os.path.realpath(top), *others}, lambda: None).uses
                 become(owner)
                 self._service = None
                 result = self.call(method, params, lambda report: send(protocol.notification("progress", report)))

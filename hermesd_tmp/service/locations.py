@@ -10,40 +10,42 @@ from hermesd_tmp.cache.homes import Homes
 from hermesd_tmp.hermes_plugin import links
 from hermesd_tmp.linux.disk import is_ram
 from hermesd_tmp.linux.reach import Reach
-from hermesd_tmp.rules.placement import way_to
-from hermesd_tmp.rules.text import shown
 from hermesd_tmp.settings.live import Current
+from hermesd_tmp.settings.placement import way_to
 from hermesd_tmp.settings.resolve import LONGEST_PATH, Candidate, Resolution, candidates, resolve
+from hermesd_tmp.text import shown
 
 _WATCHED = 8  # how many of the user's locations are watched for space
 
 
 def locate(homes: Homes, home: Home, env: Env, create: bool = True) -> Resolution:
     current = home.live.current()
-    if current.settings.cache_dir and not home.cache.place:
-        home.follow_cache_dir(may_create=True)
+    if current.settings.cache_dir and not home.caches.current.place:
+        home.caches.follow_cache_dir(may_create=True)
     homes.claim(named := candidates(current, os.environ if env is None else env))
     named = [each if each.lasting or each.flaw else each._replace(path=links.target_of(each.path)) for each in named]
     named = [reachable(home.reach, each) for each in named if each.lasting or not _is_superseded(home, each.path)]
-    cache = home.cache
-    found = resolve(home.path, current, named, home.is_session, create, cache.path if cache.place else "")
+    cache = home.caches.current
+    found = resolve(home.path, current, named, home.caches.is_session, create, cache.path if cache.place else "")
     if create and found.managed:
-        home.mark()
-    found.warnings[:0] = config_warnings(current) + [str(home.cache_dir_trouble)] * bool(home.cache_dir_trouble)
+        home.caches.mark()
+    if trouble := home.caches.trouble:
+        found.warnings.insert(0, str(trouble))
+    found.warnings[:0] = config_warnings(current)
     if _is_ram(found.path, int(time.monotonic())):
         found.warnings.append(f"{shown(found.path)} is in RAM (tmpfs or ramfs); {way_to('real disk', found.source)}")
-    if not found.managed and found.path not in home.chosen:
-        home.chosen = (*home.chosen, found.path)[-_WATCHED:]
+    if not found.managed and found.path not in home.health.chosen:
+        home.health.chosen = (*home.health.chosen, found.path)[-_WATCHED:]
     return found
 
 
 def _is_superseded(home: Home, path: str) -> bool:
     """Whether a process has inherited it as its TMPDIR from another profile, or from before cache_dir changed."""
-    if path == home.cache.path:
+    if path == home.caches.current.path:
         return False
-    if path == home.default.path:
-        return bool(home.cache.place)
-    dirs = home.cache_dirs
+    if path == home.caches.default.path:
+        return bool(home.caches.current.place)
+    dirs = home.store.cache_dirs
     return any(
         dirs.has(each, TOP) if path == each.path else path.startswith(each.place_of(PROFILE)) and path.endswith("/tmp")
         for each in dirs.known

@@ -7,22 +7,21 @@ from typing import Any
 
 from hermesd_tmp import __version__, protocol
 from hermesd_tmp.cache.home import Env
-from hermesd_tmp.cleanup.restore import restore
-from hermesd_tmp.cleanup.run import Actor
-from hermesd_tmp.cleanup.sweep import sweep
-from hermesd_tmp.cleanup.warming import warm_pinned
-from hermesd_tmp.delivery import handoff
 from hermesd_tmp.errors import Error
-from hermesd_tmp.events import Topic
+from hermesd_tmp.events import Problem, Topic
 from hermesd_tmp.hermes_plugin.programs import program_of
-from hermesd_tmp.linux import disk, process, usage
-from hermesd_tmp.linux.clock import file_time
+from hermesd_tmp.linux import process, uses
+from hermesd_tmp.linux.disk import file_time
+from hermesd_tmp.linux.space import space_at
 from hermesd_tmp.linux.waiting import may_wait, once_measured
-from hermesd_tmp.report import briefs, entries, naming, notices, status, stuck
-from hermesd_tmp.rules.origins import Command
-from hermesd_tmp.rules.problems import Problem
-from hermesd_tmp.rules.text import cut, escape, printable, quoted, shown
-from hermesd_tmp.rules.units import format_size
+from hermesd_tmp.notify import handoff, wording
+from hermesd_tmp.prune.cleanup import Actor
+from hermesd_tmp.prune.restore import restore
+from hermesd_tmp.prune.scan import Scope
+from hermesd_tmp.prune.sweep import sweep
+from hermesd_tmp.prune.warming import warm_pinned
+from hermesd_tmp.quantities import format_size
+from hermesd_tmp.report import briefs, entries, naming, status, stuck
 from hermesd_tmp.service import locations, placing, removing, sessions
 from hermesd_tmp.service import params as types
 from hermesd_tmp.service.attributing import attribute
@@ -30,7 +29,8 @@ from hermesd_tmp.service.calls import METHODS, Call, Json, Method, Service, meth
 from hermesd_tmp.service.params import Param
 from hermesd_tmp.service.pinning import pin, unpin
 from hermesd_tmp.settings.resolve import Resolution
-from hermesd_tmp.survey.scan import Scope
+from hermesd_tmp.state.origins import Command
+from hermesd_tmp.text import cut, escape, printable, quoted, shown
 
 _MOST_SAID = 16
 _ENV = Param(types.ENVIRONMENT, "the caller's environment; by default the daemon's own")
@@ -58,7 +58,7 @@ def _ping(call: Call) -> Json:
 @method("sight", needs_cache=False)
 def _sight(call: Call) -> Json:
     """List the user's processes whose working directory the daemon cannot see."""
-    closed = [pid for pid in usage.scan([], lambda: None).closed if pid != call.asker]
+    closed = [pid for pid in uses.scan([], lambda: None).closed if pid != call.asker]
     return {"hidden": [{"pid": pid, "program": process.program_of(pid)} for pid in closed]}
 
 
@@ -90,10 +90,10 @@ def _place(call: Call, env: Env = None, trouble: str = "") -> Json:
     call.service.pauses.note_hermes(call.asker)
     where, unchanged = placing.place(call.service.homes, home, env)
     message = f"the plugin could not point Hermes at {shown(where.path)}: {trouble}"
-    home.plugin_trouble = Problem("plugin", message, "check that path, and /var/tmp") if trouble else None
+    home.health.plugin_trouble = Problem("plugin", message, "check that path, and /var/tmp") if trouble else None
     why = unchanged and f"Hermes's TMPDIR stays {shown(where.path)}, because {unchanged}"
-    if (said := str(home.plugin_trouble or why or "")) and said not in home.said:
-        home.said = {said, *list(home.said)[:_MOST_SAID]}
+    if (said := str(home.health.plugin_trouble or why or "")) and said not in home.health.said:
+        home.health.said = frozenset([said, *list(home.health.said)[:_MOST_SAID]])
         home.emit(Topic.TMPDIR_UNCHANGED, said, path=escape(where.path))
     ceiling = placing.git_ceiling(home, where.path)
     result = {"path": escape(where.path), "source": where.source, "managed": where.managed, "warnings": where.warnings}
@@ -125,9 +125,9 @@ def _session_open(
     found = _locate(call, env, for_hermes)
     if not create and not sessions.exists(call.home, found.path, name):
         raise Error("not_found", f"there is no session {quoted(name)} to renew", "leave out create")
-    if need and (space := disk.space_at(found.path)).total and space.free < need:
+    if need and (space := space_at(found.path)).total and space.free < need:
         raise no_space(call, found.path, f"{format_size(need)} do not fit", need - space.free)
-    if for_hermes and call.home.is_session(found.path):
+    if for_hermes and call.home.caches.is_session(found.path):
         ttl = None  # a conversation under `run` lasts as long as that session
     holder = process.as_seen_here(pid, by=call.asker) if pid and call.asker else None
     if pid and not call.asker:
@@ -298,9 +298,11 @@ def _unpin(call: Call, path: str) -> Json:
 @method("history", on_worker=True, is_question=True, limit=Param(types.COUNT, "at most this many; by default 100"))
 def _history(call: Call, limit: int = 100) -> Json:
     """List what was removed, and the pauses, trims and low spells, newest first."""
-    call.home.migrate()
+    call.home.store.migrate()
     rows = entries.history(call.home, limit + 1)
-    incidents = [each._replace(path=escape(each.path))._asdict() for each in call.home.top.ledger.incidents(limit + 1)]
+    incidents = [
+        each._replace(path=escape(each.path))._asdict() for each in call.home.top.store.ledger.incidents(limit + 1)
+    ]
     lists = {"entries": rows[:limit], "incidents": incidents[:limit], "more": max(len(rows), len(incidents)) > limit}
     return _warned(call, lists | {"time": call.home.runtime.clock()})
 
@@ -389,7 +391,7 @@ def _brief(
 def _notify(call: Call, channel: str) -> Json:
     """Send a test notice through one channel, and wait for the outcome."""
     may_wait()
-    notice = notices.on_the_wire(notices.TEST, call.home, call.home.runtime.clock())
+    notice = wording.on_the_wire(wording.TEST, call.home, call.home.runtime.clock())
     return {"channel": channel, "delivered": handoff.send(call.home.path, channel, notice)}
 
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 from hermesd_tmp.errors import Error
-from hermesd_tmp.rules.text import quoted, unescape
-from hermesd_tmp.rules.units import MAX_DURATION, MAX_SIZE, parse_duration, parse_size
+from hermesd_tmp.quantities import MAX_DURATION, MAX_SIZE, parse_duration, parse_size
+from hermesd_tmp.text import quoted, unescape
 
 
 class Type(NamedTuple):

@@ -6,19 +6,18 @@ import os
 import time
 from typing import NamedTuple
 
+from hermesd_tmp import names
 from hermesd_tmp.cache.home import Env, Home
 from hermesd_tmp.cache.homes import Homes
+from hermesd_tmp.events import Problem
 from hermesd_tmp.hermes_plugin import links
 from hermesd_tmp.linux import probes
-from hermesd_tmp.linux.disk import directory_at
-from hermesd_tmp.rules import names
-from hermesd_tmp.rules.placement import drawback
-from hermesd_tmp.rules.problems import Problem
-from hermesd_tmp.rules.text import shown
 from hermesd_tmp.service.locations import locate
 from hermesd_tmp.settings.envfile import TEMP_VARIABLES
+from hermesd_tmp.settings.placement import directory_at, drawback
 from hermesd_tmp.settings.resolve import Resolution, unusable
 from hermesd_tmp.state import markers
+from hermesd_tmp.text import shown
 
 _PROOF_LASTS = 30  # seconds
 
@@ -33,22 +32,22 @@ def place(homes: Homes, home: Home, env: Env, create: bool = True) -> Placement:
     found = locate(homes, home, env, create)
     given = [path for name in TEMP_VARIABLES if (path := _usable(home, env.get(name, "")))]
     old = Resolution(given[0] if given else "/tmp", "TMPDIR" if given else "fallback", False, found.warnings)
-    if session := next(filter(home.is_session, given), None):  # .env may have replaced one of the three
+    if session := next(filter(home.caches.is_session, given), None):  # .env may have replaced one of the three
         why = Problem("run", f"it runs under hermesd-tmp run, in {shown(session)}") if session == old.path else None
-        if create and home.entries_at(session):
-            markers.mark(os.path.dirname(home.default.path), [markers.DOTENV])
+        if create and home.caches.entries_at(session):
+            markers.mark(os.path.dirname(home.caches.default.path), [markers.DOTENV])
         return Placement(old._replace(path=session), why)
     if found.source == "fallback":
         return Placement(old, Problem("location", found.warnings[-1]))
-    is_default = found.path == home.default.path and found.source != "config" and not os.path.islink(found.path)
-    scratch = home.roots["scratch"]
+    is_default = found.path == home.caches.default.path and found.source != "config" and not os.path.islink(found.path)
+    scratch = home.caches.roots["scratch"]
     if is_default and scratch.is_managed and os.path.realpath(old.path) == scratch.real_path:
         why = Problem("scratch", f"Hermes has pointed it at {shown(old.path)}, which is managed")
         return Placement(old._replace(managed=True), why)
-    if is_default and (root := home.roots.get(names.PROFILE_ROOT)):
-        home.migrate()
+    if is_default and (root := home.caches.roots.get(names.PROFILE_ROOT)):
+        home.store.migrate()
         if create and not os.path.isdir(root.path):
-            os.close(home.state.open(home.state.places[0]))  # by which it follows a rename of the profile
+            os.close(home.store.state.open(home.store.state.places[0]))  # by which it follows a rename of the profile
             root.create()
         found = found._replace(path=root.path)
     if found.path != old.path and os.path.isdir(found.path):
@@ -58,14 +57,14 @@ def place(homes: Homes, home: Home, env: Env, create: bool = True) -> Placement:
         if why := drawback(new, directory_at(old.path), is_chosen=not is_default):
             return Placement(old, why)
     if create and is_default:
-        markers.mark(os.path.dirname(home.top.default.path), [markers.DOTENV])
+        markers.mark(os.path.dirname(home.top.caches.default.path), [markers.DOTENV])
     return Placement(found, None)
 
 
 def git_ceiling(home: Home, path: str) -> str | None:
     """With it in GIT_CEILING_DIRECTORIES, a temp directory in a home is no part of a repository of that home."""
     real = os.path.realpath(path)
-    roots = (root for root in home.roots.values() if root.holds(real))
+    roots = (root for root in home.caches.roots.values() if root.holds(real))
     # What lies beside a cache_dir is the user's, and may well be part of a repository.
     tops = (root.path if root.place else os.path.dirname(root.real_path) for root in roots)
     return next((top for top in tops if ":" not in top), None)

@@ -6,21 +6,21 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from hermesd_tmp import names
 from hermesd_tmp.cache.home import Env, Home
 from hermesd_tmp.cache.homes import Homes
 from hermesd_tmp.cache.roots import Root
-from hermesd_tmp.cleanup.run import LISTED, Actor, Cleanup, cleaning
 from hermesd_tmp.errors import Error
 from hermesd_tmp.protocol import plain
+from hermesd_tmp.prune import leftovers
+from hermesd_tmp.prune.cleanup import LISTED, Actor, Cleanup, cleaning
+from hermesd_tmp.prune.entry import Entry
+from hermesd_tmp.prune.scan import Scope
+from hermesd_tmp.prune.verdict import Evidence, Reason
 from hermesd_tmp.report import entries, naming
-from hermesd_tmp.rules import names
-from hermesd_tmp.rules.origins import Origin
-from hermesd_tmp.rules.text import escape, printable, shown
-from hermesd_tmp.rules.verdict import Evidence, Reason
 from hermesd_tmp.settings.resolve import candidates
-from hermesd_tmp.survey import leftovers
-from hermesd_tmp.survey.entry import Entry
-from hermesd_tmp.survey.scan import Scope
+from hermesd_tmp.state.origins import Origin
+from hermesd_tmp.text import escape, printable, shown
 
 Json = dict[str, Any]
 
@@ -51,11 +51,14 @@ def adopt(homes: Homes, home: Home, directory: str, dry_run: bool, asker: int, e
     real, served = os.path.realpath(directory), homes.discover()
     if not os.path.isdir(real):
         raise Error("not_found", f"{shown(directory)} is not a directory", "name the one that Hermes has written to")
-    if any(f"{real}/".startswith(f"{root.real_path}/") for each in served for root in each.managed_roots()):
+    if any(f"{real}/".startswith(f"{root.real_path}/") for each in served for root in each.caches.managed()):
         raise Error("invalid_params", f"{shown(directory)} is managed already", "use hermesd-tmp prune or rm there")
     named = [found.path for each in served for found in candidates(each.live.current(), env or {}) if not found.flaw]
     chosen = [home.reach.resolve(path) or path for path in (*named, home.top.path)]
-    root, rows = Root(real, names.Folder("", f"{real.rstrip('/')}/"), home.live, home.trash, home.reach), list[Json]()
+    root, rows = (
+        Root(real, names.Folder("", f"{real.rstrip('/')}/"), home.live, home.store.trash, home.reach),
+        list[Json](),
+    )
     with cleaning(home, Actor.ADOPT, Scope(asker, env, roots=[root], thorough=True), dry_run) as run:
         for opened in run.survey.folders.roots:
             for entry in leftovers.entries(run.survey, opened, chosen):
@@ -77,7 +80,7 @@ def _meant(home: Home, pattern: str, present: Callable[[], list[str]]) -> list[s
         if pattern.startswith("/") and os.path.basename(path) != os.path.basename(os.path.normpath(pattern)):
             raise Error("invalid_params", f"{shown(pattern)} is a symlink to {shown(path)}", "name that entry itself")
         return found
-    if (name := home.name_at(path)) in present():
+    if (name := home.caches.name_at(path)) in present():
         message = f"{shown(pattern)} is only a part of the entry {shown(name)}"
         raise Error("invalid_params", message, "name the entry itself, if all of it is to go")
     raise Error("not_found", f"{shown(pattern)} matches no entry", "see hermesd-tmp ls")

@@ -4,16 +4,16 @@ import math
 import os
 import stat
 
+from hermesd_tmp import names
 from hermesd_tmp.cache.home import Home
-from hermesd_tmp.cleanup.run import Actor, cleaning
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Topic
 from hermesd_tmp.linux import process
-from hermesd_tmp.rules import names
-from hermesd_tmp.rules.text import escape, printable, shown
-from hermesd_tmp.rules.units import format_size
+from hermesd_tmp.prune.cleanup import Actor, cleaning
+from hermesd_tmp.prune.scan import Scope
+from hermesd_tmp.quantities import format_size
 from hermesd_tmp.state.leases import Lease
-from hermesd_tmp.survey.scan import Scope
+from hermesd_tmp.text import escape, printable, shown
 
 _ATTEMPTS = 20
 _PRIME = (1 << 40) - 87
@@ -27,10 +27,12 @@ def open_session(home: Home, directory: str, name: str, pid: int | None, ttl: fl
     now = home.runtime.clock()
     for attempt in range(_ATTEMPTS):
         path = f"{directory.rstrip('/')}/{_stem(home, name, attempt)}"
-        session = Lease(home.session_key(path), name, now, now + ttl if ttl else 0, holder.identity if holder else "")
+        session = Lease(
+            home.caches.session_key(path), name, now, now + ttl if ttl else 0, holder.identity if holder else ""
+        )
         try:
             if _open_named(home, path, session) if name else _open_new(home, path, session):
-                home.sync_soon()
+                home.store.sync_soon(home.caches.session_parents)
                 return path, []
         except Error as error:
             if not error.data.get("newer"):
@@ -47,20 +49,20 @@ def exists(home: Home, directory: str, name: str) -> bool:
 
 def _open_new(home: Home, path: str, session: Lease) -> bool:
     """The lease is there before the directory is, so no sweep can come between them."""
-    if not home.leases.add(session):
+    if not home.store.leases.add(session):
         return False
     is_made = False
     try:
         is_made = _make(path)
     finally:
         if not is_made:
-            home.leases.tidy(gone=[session])
+            home.store.leases.tidy(gone=[session])
     return is_made
 
 
 def _open_named(home: Home, path: str, session: Lease) -> bool:
-    with home.entry_lock():
-        old = home.leases.get(session.key)
+    with home.store.entry_lock():
+        old = home.store.leases.get(session.key)
         if not (_make(path) or (_is_own_directory(path) and (old is None or old.name in (session.name, "")))):
             return False
         if old:
@@ -69,7 +71,7 @@ def _open_named(home: Home, path: str, session: Lease) -> bool:
                 *session.holders.split(),
             }
             session = session._replace(until=max(session.until, old.until), holders=" ".join(holders))
-        home.leases.save(session)
+        home.store.leases.save(session)
     return True
 
 
@@ -96,23 +98,23 @@ def open_job(directory: str) -> tuple[str, str]:
 
 def close_session(home: Home, path: str) -> Lease:
     home.reach.check(path)
-    key = home.session_key(path)
-    with home.entry_lock():
-        session = home.leases.get(key) if names.is_session(os.path.basename(path)) else None
+    key = home.caches.session_key(path)
+    with home.store.entry_lock():
+        session = home.store.leases.get(key) if names.is_session(os.path.basename(path)) else None
         if session is None:
             name = "not_managed" if os.path.lexists(path) else "not_found"
             hint = "give a path that hermesd-tmp new printed"
             raise Error(name, f"{shown(path)} is not a session directory that was handed out here", hint)
         session = session._replace(seen=home.runtime.clock(), until=0, holders="")
-        home.leases.end(session)
-    home.sync_soon()
+        home.store.leases.end(session)
+    home.store.sync_soon(home.caches.session_parents)
     return session
 
 
 def delete_session(home: Home, path: str, asker: int) -> int:
     """End a session and delete its directory, unless something other than its asker holds it. Returns its bytes."""
     session = close_session(home, path)
-    scope = Scope(asker, max_age=-math.inf, roots=[home.root_of_session(session.key, path)], is_owner=True)
+    scope = Scope(asker, max_age=-math.inf, roots=[home.caches.root_of_session(session.key, path)], is_owner=True)
     with cleaning(home, Actor.RELEASE, scope) as run:
         if entry := run.survey.entry(session.key):
             if not entry.has_directory and not entry.facts.holds:
@@ -124,7 +126,7 @@ def delete_session(home: Home, path: str, asker: int) -> int:
         hold = entry.facts.holds.get(run.survey.judge(entry).reason)
         cause = printable(hold.detail) if hold else "it, or the config, has just changed"
         raise Error("busy", f"{shown(path)} was not deleted: {cause}", "its lease has ended, and its files stay")
-    home.leases.tidy(gone=[session])
+    home.store.leases.tidy(gone=[session])
     for removal in run.result.entries:
         message = f"Deleted the session {shown(path)} ({format_size(removal.bytes)}) at its owner's request"
         home.emit(Topic.SESSION_DELETED, message, name=escape(session.key), bytes=removal.bytes)

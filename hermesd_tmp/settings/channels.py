@@ -5,11 +5,12 @@ import re
 import shlex
 
 from hermesd_tmp.errors import Error
-from hermesd_tmp.rules.notices import CHAT, DESKTOP
-from hermesd_tmp.rules.text import quoted
+from hermesd_tmp.settings.values import Settings
+from hermesd_tmp.text import quoted
 
 KEYS = ("notify", "notify_command")
 _OFF = (["off"], ["no"], ["false"], ["none"])
+DESKTOP, CHAT, COMMAND = "desktop", "hermes:", "command"
 
 
 def parse_notify(text: str) -> tuple[str, ...]:
@@ -43,3 +44,12 @@ def _items(text: str) -> list[str]:
     except ValueError:
         pass
     return [word for item in text.strip("[]").split(",") if (word := item.strip().strip("'\""))]
+
+
+def channels_of(own: Settings, root: Settings) -> list[str]:
+    listed = next((each.notify for each in (own, root) if each.notify is not None), (DESKTOP,))
+    return [*listed, COMMAND] if command_of(own, root) else list(listed)
+
+
+def command_of(own: Settings, root: Settings) -> tuple[str, ...]:
+    return (root if own.notify_command is None else own).notify_command or ()

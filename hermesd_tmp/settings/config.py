@@ -13,14 +13,14 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from hermesd_tmp.errors import Error
-from hermesd_tmp.rules.names import AREAS
-from hermesd_tmp.rules.policy import MinFree, Settings, gentler
-from hermesd_tmp.rules.text import quoted
-from hermesd_tmp.rules.units import is_infinity, parse_duration, parse_size
+from hermesd_tmp.names import AREAS
+from hermesd_tmp.quantities import is_infinity, parse_duration, parse_size
 from hermesd_tmp.settings import channels, shared_folders
 from hermesd_tmp.settings.document import Entry, Flaw, Node, parse
 from hermesd_tmp.settings.mentions import NOTHING, TEMP_DIR, UNKNOWN, Mention, full_name, mentions
 from hermesd_tmp.settings.references import expand
+from hermesd_tmp.settings.values import MinFree, Settings, gentler
+from hermesd_tmp.text import quoted
 
 _OFF = ("off", "no", "false")
 _LOOKS_LIKE_TEMP_DIR = re.compile(r"""temp_dir["']?\s*:\s*["']?([/~$][^"'#,}\n]*)""")

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import yaml
 
 from hermesd_tmp.errors import Error
-from hermesd_tmp.rules.text import quoted, shown
+from hermesd_tmp.text import quoted, shown
 
 LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # as Hermes chooses
 MAX_DEPTH = 100
@@ -86,7 +86,8 @@ class Node:
         found, pending = [], [self]
         while pending:
             node = pending.pop()
-            found += [node.text] if node.kind == "text" else []
+            if node.kind == "text":
+                found.append(node.text)
             pending += reversed(node.children)
         return found
 

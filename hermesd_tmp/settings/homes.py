@@ -7,7 +7,7 @@ import re
 import sys
 
 from hermesd_tmp.errors import Error
-from hermesd_tmp.rules.text import quoted, shown
+from hermesd_tmp.text import quoted, shown
 
 STATE = "cache/hermesd-tmp"
 UNSAVED = ".cache"  # in the state directory; `hermes backup` skips directories of this name

@@ -17,13 +17,13 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from hermesd_tmp.errors import Error
-from hermesd_tmp.rules.policy import Settings, gentler
-from hermesd_tmp.rules.text import shown
-from hermesd_tmp.rules.units import MIB
+from hermesd_tmp.quantities import MIB
 from hermesd_tmp.settings.config import HARMLESS, KEYS, Config, read_config, settings_from
 from hermesd_tmp.settings.document import Flaw
 from hermesd_tmp.settings.envfile import EnvFile, read_envfile
 from hermesd_tmp.settings.homes import STATE
+from hermesd_tmp.settings.values import Settings, gentler
+from hermesd_tmp.text import shown
 
 MANAGED_VARIABLE = "HERMES_MANAGED_DIR"
 GRACE = 60.0
@@ -84,7 +84,7 @@ class LiveSettings:
 
     @property
     def last_problem(self) -> Error | None:
-        """Without a look at the disk."""
+        """Without reading the disk."""
         return self._current.problem
 
     def remember(self) -> None:
@@ -126,7 +126,8 @@ class LiveSettings:
         def located(flaw: Flaw) -> Error:
             return flaw.as_error(files.managed_config if flaw.is_managed else files.config)
 
-        problems += [located(config.flaw)] if config.flaw else []
+        if config.flaw:
+            problems.append(located(config.flaw))
         warnings = tuple((error.message, error.hint) for error in map(located, config.warnings))
         unused = (*(("config", value) for value in config.unused), *envfile.overridden())
         if is_whole and not config.flaw:
@@ -209,8 +210,8 @@ def _comparable(current: Current) -> tuple[object, ...]:
 
 def _changed_at(path: str, reach: Callable[[str], None]) -> float:
     """A missing file went when the nearest directory that is left last changed."""
-    while not (found := _signature(path, reach)) and path != (parent := os.path.dirname(path)):
-        path = parent
+    while not (found := _signature(path, reach)) and path != os.path.dirname(path):
+        path = os.path.dirname(path)
     return found[3] if found else 0
 
 

@@ -7,9 +7,9 @@ import difflib
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from hermesd_tmp.rules.text import printable, quoted
 from hermesd_tmp.settings import channels
 from hermesd_tmp.settings.document import Entry, Flaw, Node, require_keys
+from hermesd_tmp.text import printable, quoted
 
 SECTION = "hermesd_tmp"
 TEMP_DIR = "temp_dir"

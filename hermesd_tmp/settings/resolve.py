@@ -13,11 +13,11 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from hermesd_tmp.errors import Error
-from hermesd_tmp.rules.text import printable, quoted, shown
 from hermesd_tmp.settings.envfile import TEMP_VARIABLES, VARIABLES
 from hermesd_tmp.settings.homes import area_path, profile_root, root_of
 from hermesd_tmp.settings.live import Current
 from hermesd_tmp.settings.references import expand
+from hermesd_tmp.text import printable, quoted, shown
 
 # sun_path holds 107 bytes, and Hermes appends /hermes_rpc_<32 hex>.sock.
 LONGEST_PATH = 58
@@ -88,7 +88,8 @@ def resolve(
             continue
         real = os.path.realpath(each.path)
         areas = [os.path.join(os.path.realpath(os.path.dirname(cache)), area) for area in manage]
-        areas += [cache_dir] * bool(cache_dir and "terminal" in manage)
+        if cache_dir and "terminal" in manage:
+            areas.append(cache_dir)
         if not each.lasting and any(real.startswith(f"{area}/") for area in areas):
             warnings.append(
                 f"{each.label} {shown(each.path)} lies inside the managed cache and is kept only while in use; "

@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from hermesd_tmp.linux import process
-from hermesd_tmp.rules.origins import Command, Commands
-from hermesd_tmp.rules.units import HOUR, MINUTE
+from hermesd_tmp.quantities import HOUR, MINUTE
 from hermesd_tmp.state.directory import StateDirectory, open_regular
+from hermesd_tmp.state.origins import Command, Commands
 
 _MOST_UNWRITTEN, _MOST_RUNNING = 1000, 256
 _LONGEST_RUN = 6 * HOUR  # in case its end is never reported

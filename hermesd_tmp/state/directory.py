@@ -10,9 +10,10 @@ import os
 import stat
 from typing import BinaryIO
 
-from hermesd_tmp.linux.disk import FULL, space_at
+from hermesd_tmp.linux.disk import FULL
+from hermesd_tmp.linux.space import space_at
 from hermesd_tmp.linux.tree import DIRECTORY
-from hermesd_tmp.rules.units import KIB, MIB
+from hermesd_tmp.quantities import KIB, MIB
 from hermesd_tmp.settings.homes import STATE, UNSAVED, area_path, profile_root
 from hermesd_tmp.settings.resolve import make_private
 from hermesd_tmp.state import markers

@@ -21,12 +21,13 @@ from typing import Any, NamedTuple
 
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Topic
-from hermesd_tmp.linux.disk import FULL, refusal_at, space_at
+from hermesd_tmp.linux.disk import FULL, refusal_at
+from hermesd_tmp.linux.space import space_at
 from hermesd_tmp.linux.waiting import may_wait
-from hermesd_tmp.rules.origins import Origin
-from hermesd_tmp.rules.text import shown
-from hermesd_tmp.rules.units import MIB
+from hermesd_tmp.quantities import MIB
 from hermesd_tmp.state.directory import StateDirectory, open_regular
+from hermesd_tmp.state.origins import Origin
+from hermesd_tmp.text import shown
 
 VERSION = 3
 HISTORY_ROWS = 10_000

@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterable
 
-from hermesd_tmp.rules.names import MARKERS
+from hermesd_tmp.names import MARKERS
 
 GIT, BACKUP = MARKERS
 DOTENV = ".env"  # above a cache: a script in it that looks upwards for one would find Hermes's, with its keys

@@ -16,19 +16,19 @@ import threading
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from hermesd_tmp import names
 from hermesd_tmp.linux.waiting import may_wait
-from hermesd_tmp.rules import names
-from hermesd_tmp.rules.names import Folder
-from hermesd_tmp.rules.verdict import Reason
+from hermesd_tmp.names import Folder
 from hermesd_tmp.state.directory import StateDirectory, sync
 
 # `hermes backup` opens every *.db as SQLite, and is incomplete if that fails. So such a name gets one more `%`.
 _needs_escape = re.compile(r"\.db%*\Z").search
+_USER_OWNED = "user_owned"
 
 
 class Pin(NamedTuple):
-    reason: Reason  # PINNED or USER_OWNED
     until: float = math.inf
+    is_user_owned: bool = False  # a setting points into it; else somebody has asked for the pin
 
 
 class Pins:
@@ -56,7 +56,10 @@ class Pins:
     def get(self, name: str) -> Pin | None:
         """What is on disk now or, if it should be and is not, what is known here."""
         path = self._file(name)
-        if pin := _read(path) or (_read(link) if (link := _old_link(path)) else None):
+        if pin := _read(path):
+            return pin
+        link = _old_link(path)
+        if link and (pin := _read(link)):
             return pin
         return self._unsaved.get(name) if name in self._known and self.is_lost else None
 
@@ -84,7 +87,7 @@ class Pins:
 
     def claim(self, name: str) -> None:
         """Record an entry as the user's. This holds in memory for as long as it cannot be written."""
-        pin = Pin(Reason.USER_OWNED)
+        pin = Pin(is_user_owned=True)
         with contextlib.suppress(OSError):
             if _read(self._file(name)) == pin:
                 return
@@ -180,7 +183,8 @@ class Pins:
 
     def _write(self, name: str, pin: Pin) -> None:
         path = self._file(name)
-        text = f"{pin.reason} {pin.until:.3f}" if pin.until != math.inf else pin.reason.removeprefix(Reason.PINNED)
+        expiry = "" if pin.until == math.inf else f"pinned {pin.until:.3f}"
+        text = _USER_OWNED if pin.is_user_owned else expiry
         retries = len(names.split(name)[0].below_key)  # another process's unpin removes directories that are empty
         while True:
             try:
@@ -198,7 +202,7 @@ class Pins:
 
 def longer(pin: Pin, other: Pin | None) -> Pin:
     """What the user owns counts as longer than any pin."""
-    return max(pin, other or pin, key=lambda each: (each.until, each.reason is Reason.USER_OWNED))
+    return max(pin, other or pin)
 
 
 def _old_link(path: str) -> str | None:
@@ -232,9 +236,9 @@ def _read(path: str) -> Pin | None:
             finally:
                 os.close(fd)
         reason, _, until = text.strip().partition(" ")
-        return Pin(Reason.USER_OWNED if reason == Reason.USER_OWNED else Reason.PINNED, float(until or "inf"))
+        return Pin(float(until or "inf"), reason == _USER_OWNED)
     except FileNotFoundError:
         return None
     except (OSError, ValueError):
         os.lstat(path)
-        return Pin(Reason.PINNED)  # one that cannot be understood still means keep
+        return Pin()  # one that cannot be understood still means keep

@@ -44,7 +44,7 @@ for number in range(320):
 def test_a_kill_during_a_leak_eviction(small_disk, point):
     world = small_disk
     arm = f"""
-from hermesd_tmp.rules import leaks
+from hermesd_tmp.usage import leak_rules as leaks
 def armed(*arguments, real=leaks.is_series):
     leaks.is_series = real
     exec({DIE.format(point=point)!r}, globals())

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from support.world import request
 
 from hermesd_tmp import Error
-from hermesd_tmp.rules.units import MAX_DURATION, MAX_SIZE, parse_duration, parse_size
+from hermesd_tmp.quantities import MAX_DURATION, MAX_SIZE, parse_duration, parse_size
 from hermesd_tmp.service.methods import METHODS
 from hermesd_tmp.settings.config import read_config, settings_from
 from hermesd_tmp.settings.envfile import read_envfile

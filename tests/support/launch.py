@@ -15,8 +15,8 @@ def clock():
 
 
 if hidden := os.environb.get(b"TEST_HIDDEN"):
-    from hermesd_tmp.linux import usage
+    from hermesd_tmp.linux import uses
 
-    usage._ALWAYS_CLOSED += tuple(hidden.split(b"/"))
+    uses._ALWAYS_CLOSED += tuple(hidden.split(b"/"))
 exec(os.environ.get("TEST_PRELUDE", ""))
 sys.exit(main(clock=clock))

@@ -9,9 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from hermesd_tmp.linux.disk import space_at
+from hermesd_tmp.linux.space import Amount, space_at
 from hermesd_tmp.pressure.gain import Gain
-from hermesd_tmp.rules.space import Amount
 from support.seccomp import ERRNO, filtering
 from support.world import DAY, MIB, OTHER_USER, USER, until
 

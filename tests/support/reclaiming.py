@@ -11,11 +11,11 @@ from hermesd_tmp.pressure.sample import BYTES
 
 class Reclaiming:
     def __init__(self, home, fall=None):
-        self.disk, self._fall = disks_of([home])[home.cache.file_system], fall
+        self.disk, self._fall = disks_of([home])[home.caches.current.file_system], fall
         self._relief, self._reclaimer = Relief(), Reclaimer(self)
 
-    def look(self):
-        self._reclaimer.look(self.disk, BYTES)
+    def growing_logs(self):
+        self._reclaimer.growing_logs(self.disk, BYTES)
 
     def reclaim(self, under):
         self._reclaimer.reclaim(self.disk, BYTES, Reclaim(under), float("inf"))

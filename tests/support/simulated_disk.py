@@ -37,7 +37,7 @@ class Program:
     def is_running(self):
         return self.written < self.total and not (self.is_paused or self.has_failed)
 
-    def run(self, now, room, chance):
+    def run(self, now, free, chance):
         """Returns what it takes."""
         self.ran += self.is_busy or now >= self.wakes_at
         if now < self.wakes_at:
@@ -47,25 +47,25 @@ class Program:
             freed, self.in_burst = self.in_burst * self.is_tidy, 0
             self.deleted += freed * self.is_net
         size = min(self.speed * STEP, self.burst - self.in_burst, self.total - self.written)
-        self.has_failed = size > room + freed and not self.is_elsewhere
+        self.has_failed = size > free + freed and not self.is_elsewhere
         self.written, self.in_burst = self.written + size, self.in_burst + size
         if self.in_burst >= self.burst:
             self.wakes_at = now + self.sleep * chance.uniform(1, 1.1)
-        return 0 if self.is_elsewhere else min(size - freed, room)
+        return 0 if self.is_elsewhere else min(size - freed, free)
 
 
-def simulate(seed, programs, room, floor, seconds=60, lateness=0.0005):
-    """Until all that write to the disk have ended or are paused. Returns the room, and how often it was reclaimed."""
+def simulate(seed, programs, free, floor, seconds=60, lateness=0.0005):
+    """Until all that write to the disk have ended or are paused. Returns free space, and how often it was reclaimed."""
     chance, state, due, reclaims, stopped = random.Random(seed), None, 0, 0, set()
     jobs = {number: each for number, each in enumerate(programs) if each.is_job}
     writers = [each for each in programs if each.speed and not (each.is_elsewhere or each.is_tidy)]
     for now in (tick * STEP for tick in range(int(seconds / STEP))):
         if now >= due:
-            is_close = bool(state and policy.is_close(state, room))
+            is_close = bool(state and policy.is_close(state, free))
             found = {
                 n: Work(it.ran, int(it.written - it.deleted) * it.is_counted) for n, it in jobs.items() if it.is_running
             }
-            sample = Sample(now, int(room), floor, found if is_close else {}, is_close)
+            sample = Sample(now, int(free), floor, found if is_close else {}, is_close)
             state, actions = policy.step(state or policy.alerted(policy.start(sample), now), sample)
             reclaims += sum(isinstance(action, Reclaim) for action in actions)
             for job in (action.job for action in actions if isinstance(action, Pause)):
@@ -78,7 +78,7 @@ def simulate(seed, programs, room, floor, seconds=60, lateness=0.0005):
             if number in stopped:
                 each.delay += STEP
             elif each.is_running:
-                room -= each.run(now, room, chance)
+                free -= each.run(now, free, chance)
         if not (stopped or any(each.is_running for each in writers)):
             break
-    return room, reclaims
+    return free, reclaims

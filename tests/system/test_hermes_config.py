@@ -5,7 +5,7 @@ import json
 import pytest
 from support.world import HERMES_BIN
 
-from hermesd_tmp.rules.units import parse_duration
+from hermesd_tmp.quantities import parse_duration
 
 START = "import json; from hermes_cli.env_loader import load_hermes_dotenv; load_hermes_dotenv()\n"
 SETTINGS = "from hermes_cli.config import load_config; print(json.dumps(load_config()))"

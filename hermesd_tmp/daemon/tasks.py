@@ -1,0 +1,54 @@
+"""Recurring background work, which rests in proportion to what it costs."""
+
+import asyncio
+import time
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from hermesd_tmp.daemon.worker import Worker
+from hermesd_tmp.errors import Error
+from hermesd_tmp.events import Topic
+
+
+class Task:
+    """One kind of work. At most one run is under way; a failure is logged once, not at every try."""
+
+    def __init__(self, name: str, worker: Worker, level: int, emit: Callable[..., None]) -> None:
+        self.is_running = False
+        self.failure = ""
+        self._name, self._worker, self._level, self._emit = name, worker, level, emit
+        self._cost = 0.0
+        self._ended = float("-inf")
+
+    def is_rested(self, share: float, at_least: float = 0.0) -> bool:
+        """Whether another run now would keep it within this share of the time."""
+        return not self.is_running and time.monotonic() - self._ended >= max(self._cost / share, at_least)
+
+    def start(self, work: Callable[[], Any], then: Callable[[Any], None] | None = None) -> None:
+        """`then` runs on the loop, with the result or with None after a failure."""
+
+        def timed() -> Any:
+            start, others = time.monotonic(), self._worker.worked
+            try:
+                return work()
+            finally:
+                self._ended = time.monotonic()
+                self._cost = self._ended - start - (self._worker.worked - others)  # without what has cut in
+
+        def done(future: "asyncio.Future[Any]") -> None:
+            self.is_running = False
+            if future.cancelled():
+                return
+            error = future.exception()
+            failure = f"{self._name} failed: {error}" if error else ""
+            if error and failure != self.failure and not (isinstance(error, Error) and error.name == "bad_config"):
+                trace = None if isinstance(error, Error | OSError) else "".join(traceback.format_exception(error))
+                self._emit(Topic.TASK_FAILED, failure, traceback=trace)
+            self.failure = failure
+            if then:
+                then(None if error else future.result())
+
+        self.is_running = True
+        self._task = asyncio.ensure_future(self._worker.run(timed, self._level))
+        self._task.add_done_callback(done)

@@ -1,0 +1,1 @@
+"""Telling a person: when, in which words, and through which channel."""

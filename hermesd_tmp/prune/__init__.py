@@ -1,0 +1,1 @@
+"""Judging entries and removing them. It is the only code that deletes."""

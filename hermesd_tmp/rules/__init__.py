@@ -1,1 +1,0 @@
-"""Pure decisions: nothing here does I/O or reads a clock."""

@@ -1,1 +1,0 @@
-"""Facts about entries, from the disk, the kernel and the ledger."""

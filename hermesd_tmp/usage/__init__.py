@@ -1,0 +1,1 @@
+"""What takes the space on a disk, what is growing, and what could go. It only reads."""

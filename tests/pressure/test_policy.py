@@ -1,0 +1,151 @@
+"""The guard's policy, on a simulated disk and on samples that the benchmark has recorded."""
+
+import copy
+import gzip
+import json
+import random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.simulated_disk import MIB, Program, simulate
+from support.world import REPO, SOAK
+
+from hermesd_tmp.cache.marks import floors
+from hermesd_tmp.linux.space import Amount, Space
+from hermesd_tmp.pressure import policy
+from hermesd_tmp.pressure.policy import Pause, Sample, Work
+
+SEEDS = range(3000 if SOAK else 60)
+GIB = 1024 * MIB
+
+
+def some_writer(chance, floor, **more):
+    """From a thirtieth of a floor a second to twenty floors; steady, or in bursts of up to a third of one."""
+    speed = min(floor * 10 ** chance.uniform(0, 1.3), 1.5e9)
+    if chance.random() < 0.5:
+        return Program(speed, wakes_at=chance.random(), **more)
+    burst = floor * chance.uniform(0.1, 0.33)
+    return Program(min(speed * 4, 1.5e9), burst, chance.uniform(0.01, 0.3), wakes_at=chance.random(), **more)
+
+
+def bystanders(chance, floor):
+    kinds = [
+        lambda: Program(burst=0, sleep=1000),
+        lambda: Program(burst=0, sleep=10 ** chance.uniform(-2, 0)),
+        lambda: Program(burst=0, sleep=1000, is_busy=True),
+        lambda: Program(2e8, 2 * MIB, chance.uniform(0.02, 0.5), is_tidy=True, is_net=chance.random() < 0.7),
+        lambda: Program(floor * chance.uniform(0.5, 10), is_elsewhere=True),
+    ]
+    return [chance.choice(kinds)() for _ in range(chance.randint(1, 5))]
+
+
+def cases():
+    for seed in SEEDS:
+        chance = random.Random(seed)
+        yield seed, chance, chance.choice([10 * MIB, 64 * MIB])
+
+
+def test_work_that_ends_over_the_floor_is_never_paused_and_nothing_is_reclaimed():
+    for seed, chance, floor in cases():
+        free = floor * chance.uniform(2, 9)
+        job = some_writer(chance, floor)
+        job.total = free - floor * 1.3 - job.speed * policy.LAST_STOP * 9 / 8
+        _, reclaims = simulate(seed, [job], free, floor)
+        assert job.written >= job.total and not job.is_paused and job.delay < 1.5 and not reclaims, seed
+
+
+def test_an_endless_job_is_paused_before_the_disk_is_full_and_a_quiet_one_hardly_waits():
+    for seed, chance, floor in cases():
+        job, quiet = some_writer(chance, floor), Program(burst=0, sleep=chance.choice([0.01, 1, 1000]))
+        free, _ = simulate(seed, [quiet, job], floor * chance.uniform(4, 9), floor)
+        assert job.is_paused and free > floor / 4 and not quiet.is_paused and quiet.delay < 1, seed
+
+
+def test_among_busy_jobs_it_is_the_endless_one_that_is_paused():
+    """Three in ten leave no trace in the write counts."""
+    in_time = wrong = 0
+    for seed, chance, floor in cases():
+        job, others = some_writer(chance, floor, is_counted=chance.random() < 0.7), bystanders(chance, floor)
+        simulate(seed, [*others, job], floor * chance.uniform(4, 9), floor)
+        in_time, wrong = in_time + job.is_paused, wrong + any(each.is_paused for each in others)
+    print(f"{in_time} of {len(SEEDS)} in time, and a bystander paused in {wrong}")
+    assert in_time >= 0.93 * len(SEEDS) and wrong <= len(SEEDS) // 300
+
+
+def test_no_job_is_paused_for_what_somebody_else_writes():
+    wrong = 0
+    for seed, chance, floor in cases():
+        others = bystanders(chance, floor)
+        simulate(seed, [*others, some_writer(chance, floor, is_job=False)], floor * chance.uniform(2, 9), floor)
+        wrong += any(each.is_paused for each in others)
+    print(f"a bystander paused in {wrong} of {len(SEEDS)}")
+    assert wrong <= len(SEEDS) // 300
+
+
+@pytest.mark.parametrize(
+    ("count", "sleep", "floor"), [(2, 0.02, 5), (4, 0.02, 5), (4, 0.1, 5), (8, 0.02, 10), (12, 0.3, 5)]
+)
+def test_jobs_that_fill_it_together_are_all_paused(count, sleep, floor):
+    crowd = [Program(1e9, MIB, sleep, wakes_at=sleep * number / count) for number in range(count)]
+    simulate(1, crowd, 12 * floor * MIB, floor * MIB)
+    assert all(each.is_paused for each in crowd)
+
+
+def test_somebody_else_s_large_allocation_does_not_make_a_slow_job_look_fast():
+    job = Program(1e9, MIB, 0.15, total=8 * MIB, wakes_at=0.25)
+    simulate(1, [job, Program(2e11, total=175 * MIB, is_job=False, wakes_at=0.2)], 200 * MIB, 10 * MIB)
+    assert job.written == job.total and not job.is_paused
+
+
+@pytest.mark.parametrize(("size", "is_paused"), [(3, False), (20, False), (39, True)])
+def test_under_the_floor_a_job_may_take_most_of_what_it_finds(size, is_paused):
+    job = Program(50 * MIB, total=size * MIB, wakes_at=0.5)
+    simulate(1, [job], 40 * MIB, 64 * MIB)
+    assert job.is_paused == is_paused and not job.has_failed
+
+
+@pytest.mark.parametrize("name", ["ext4", "xfs", "btrfs"])
+def test_on_recorded_samples_only_the_writer_is_paused_and_in_time(name):
+    """Each has a quiet job and then an endless one, in three runs. tests/bench/record.py wrote them."""
+    state, paused = None, []
+    with gzip.open(REPO / f"tests/samples/{name}.jsonl.gz") as lines:
+        for at, free, floor, jobs, is_reclaiming in map(json.loads, lines):
+            found = {job: Work(*work) for job, *work in jobs or ()}
+            sample = Sample(at, free, floor, found, jobs is not None, is_reclaiming)
+            before = copy.deepcopy(state := state or policy.start(sample)) if len(paused) < 1 else None
+            after, actions = policy.step(state, sample)
+            assert before in (None, state)
+            state = after
+            paused += [
+                (each.job == max(found), MIB < free < 3.5 * floor) for each in actions if isinstance(each, Pause)
+            ]
+    assert paused == [(True, True)] * 3
+
+
+@given(st.integers(0, 1 << 42))
+def test_polling_outruns_the_fastest_writer(headroom):
+    delay = policy.delay(policy.start(Sample(0, 64 * MIB + headroom, 64 * MIB)))
+    assert delay == 0.1 or delay * 4e9 <= headroom + 1
+    assert delay >= 10 or headroom < 40e9
+
+
+def test_a_disk_that_stands_still_is_read_seldom_and_its_jobs_never():
+    state = policy.start(Sample(0, 5 * MIB, 10 * MIB))
+    for second in range(1, 10):
+        state, actions = policy.step(state, Sample(second, 5 * MIB, 10 * MIB, has_jobs=False))
+        assert not actions
+    assert policy.delay(state) == 0.5 and not policy.is_close(state, 5 * MIB)
+
+
+@pytest.mark.parametrize(
+    ("total", "mark", "expected"),
+    [
+        (GIB, GIB // 10, (GIB // 100, 1000)),
+        (64 * GIB, 2 * GIB, (64 * MIB, 97)),
+        (GIB, MIB, (MIB, 1000)),
+        (GIB, 0, (0, 0)),
+    ],
+)
+def test_the_floor(total, mark, expected):
+    assert floors(Space(0, total, 0, 100_000), Amount(mark, 2000 if mark else 0)) == expected
