@@ -1,11 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 HERMES_VERSION := 0.19.0
+# The tests mostly wait for processes, so there are more workers than a small machine has cores.
+JOBS ?= 4
+QUICK := tests/test_layout.py tests/test_rules.py tests/pressure/test_policy.py tests/prune/test_races.py \
+	tests/prune/test_undo.py tests/settings/test_config.py tests/settings/test_managed_scope.py tests/daemon/test_socket.py
 SLOW := compatibility fitting gain jobs leaks logs pausing shared_folders space unsaved_work warnings
-QUICK := $(filter-out $(SLOW:%=tests/test_%.py),$(wildcard tests/test_*.py)) \
-	tests/test_pausing.py::test_no_signal_reaches_the_next_owner_of_a_pid
+ON_NEWEST := $(filter-out tests/system/% tests/faults/% $(addprefix %/test_,$(SLOW:=.py)), \
+	$(wildcard tests/test_*.py tests/*/test_*.py)) tests/pressure/test_pausing.py::test_no_signal_reaches_the_next_owner_of_a_pid
 
-.PHONY: run setup install uninstall test lint soak bench hermes deb sources newest clean
+.PHONY: run setup install uninstall quick test lint soak bench hermes deb sources newest clean
 
 run: setup
 	exec $(BIN)/hermesd-tmp serve
@@ -18,8 +22,11 @@ install: setup
 uninstall: setup
 	$(BIN)/hermesd-tmp uninstall
 
+quick: lint
+	$(BIN)/pytest --quiet --numprocesses=$(JOBS) $(QUICK) $(ARGS)
+
 test: lint
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses=$(JOBS) $(ARGS)
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check
@@ -27,7 +34,7 @@ lint: .venv/dev-installed
 	$(BIN)/mypy
 
 soak: .venv/dev-installed
-	SOAK=1 $(BIN)/pytest --timeout=3600 tests/faults tests/test_generated_trees.py tests/test_compatibility.py $(ARGS)
+	SOAK=1 $(BIN)/pytest --timeout=3600 tests/faults tests/prune/test_generated_trees.py tests/test_compatibility.py $(ARGS)
 
 bench: setup
 	$(BIN)/python tests/bench/bench.py $(ARGS)
@@ -42,9 +49,9 @@ deb:
 sources:
 	PYTHON=$(PYTHON) packaging/sources
 
-# The quick tests on the newest Python that conda-forge has.
+# All but the slowest tests, on the newest Python that conda-forge has.
 newest: .venv-newest/installed
-	.venv-newest/bin/python -m pytest $(QUICK) $(ARGS)
+	.venv-newest/bin/python -m pytest --numprocesses=$(JOBS) $(ON_NEWEST) $(ARGS)
 
 clean:
 	rm -rf .venv .venv-hermes .venv-newest dist packaging/*.tar.gz

@@ -92,7 +92,7 @@ def test_no_hole_is_punched_in_anything_but_a_log(small_disk, home):
         files = {name: stack.enter_context(open(world.cache / name, "ab", 0)) for name in appended}
         files["unpacked.log"] = stack.enter_context(open(world.cache / "unpacked.log", "r+b", 0))
         for file in files.values():  # each in its turn is the whole cause
-            (reclaiming := Reclaiming(home)).look()
+            (reclaiming := Reclaiming(home)).note_logs()
             file.seek(0, 2)
             file.write(b"x" * MIB)
             reclaiming.reclaim(under=127 * MIB)

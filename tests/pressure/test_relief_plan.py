@@ -66,7 +66,7 @@ def test_each_step_only_when_the_earlier_ones_cannot_do(small_disk, monkeypatch)
         home.inventory.rescan()
         reclaiming = Reclaiming(home, fall)
         with open(log, "ab", 0) as file:
-            reclaiming.look()
+            reclaiming.note_logs()
             file.write(b"x" * (cache["log"] * MIB))
             before = world.free()
             reclaiming.reclaim(FLOOR) if before < FLOOR else reclaiming.relieve(None)

@@ -151,7 +151,7 @@ def test_some_logs_are_left_whole(world, home, obstacle):
     home.inventory.rescan()
     reclaiming = Reclaiming(home)
     with open(log, "ab", 0) as file:
-        reclaiming.look()
+        reclaiming.note_logs()
         file.write(b"x" * (4 * MIB))
         if obstacle == "not growing":
             os.utime(log, (0, world.now() - 70))
@@ -171,7 +171,7 @@ def test_a_log_whose_holds_cannot_be_checked_is_left_whole(world, home):
     home.inventory.rescan()
     reclaiming = Reclaiming(home)
     with open(log, "ab", 0) as file:
-        reclaiming.look()
+        reclaiming.note_logs()
         file.write(b"x" * (4 * MIB))
         reclaiming.reclaim(under=63 * MIB)
     assert world.json("explain", log)["reason"] == "unsure" and set(log.read_bytes()) == {ord("x")}

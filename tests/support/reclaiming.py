@@ -14,7 +14,7 @@ class Reclaiming:
         self.disk, self._fall = disks_of([home])[home.caches.current.file_system], fall
         self._relief, self._reclaimer = Relief(), Reclaimer(self)
 
-    def growing_logs(self):
+    def note_logs(self):
         self._reclaimer.growing_logs(self.disk, BYTES)
 
     def reclaim(self, under):
