@@ -14,7 +14,7 @@ from hermesd_tmp.daemon.watcher import Watcher
 from hermesd_tmp.daemon.worker import ORDINARY, Worker
 from hermesd_tmp.events import Problem
 from hermesd_tmp.notify.announcer import HomeAnnouncer
-from hermesd_tmp.prune.cleanup import Actor
+from hermesd_tmp.prune.account import Actor
 from hermesd_tmp.prune.scan import Scope
 from hermesd_tmp.prune.sweep import sweep
 from hermesd_tmp.report import status, stuck

@@ -16,7 +16,8 @@ from hermesd_tmp.pressure.policy import Reclaim
 from hermesd_tmp.pressure.relief import AtFloor
 from hermesd_tmp.pressure.relief_rules import Outcome
 from hermesd_tmp.pressure.sample import Gauge
-from hermesd_tmp.prune.cleanup import Actor, Cleanup, cleaning
+from hermesd_tmp.prune.account import Actor
+from hermesd_tmp.prune.cleanup import Cleanup, cleaning
 from hermesd_tmp.prune.scan import Scope
 from hermesd_tmp.quantities import MINUTE, format_size
 from hermesd_tmp.state.ledger import Action, Incident
@@ -111,7 +112,7 @@ class Reclaimer:
                     f"disk; its first MiB and last {format_size(run.survey.settings.log_tail)} are intact"
                 )
                 home.emit(Topic.LOG_TRIMMED, message, name=escape(item.name), bytes=item.bytes)
-                run.record(item, Action.TRIMMED)
+                run.account.record(item, Action.TRIMMED)
         return not is_dry
 
     def _is_news(self, path: str, is_trimmed: bool) -> bool:

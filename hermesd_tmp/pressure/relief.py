@@ -21,7 +21,8 @@ from hermesd_tmp.pressure import relief_rules as rules
 from hermesd_tmp.pressure.gain import Gain
 from hermesd_tmp.pressure.logs import live_logs
 from hermesd_tmp.pressure.relief_rules import Outcome, Step
-from hermesd_tmp.prune.cleanup import Actor, Cleanup, cleaning
+from hermesd_tmp.prune.account import Actor
+from hermesd_tmp.prune.cleanup import Cleanup, cleaning
 from hermesd_tmp.prune.scan import Scope
 from hermesd_tmp.quantities import MINUTE, format_size
 from hermesd_tmp.text import NAMED, counted, escape, some_of

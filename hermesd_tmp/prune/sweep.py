@@ -12,7 +12,8 @@ from hermesd_tmp.events import Topic
 from hermesd_tmp.linux import disk, uses
 from hermesd_tmp.protocol import plain
 from hermesd_tmp.prune import origins, restore, warming
-from hermesd_tmp.prune.cleanup import FAILURES, Actor, Cleanup, Result, cleaning
+from hermesd_tmp.prune.account import FAILURES, Actor, Result
+from hermesd_tmp.prune.cleanup import Cleanup, cleaning
 from hermesd_tmp.prune.holds import lease_of
 from hermesd_tmp.prune.scan import Scope, Survey
 from hermesd_tmp.prune.verdict import KEPT_WARM, Reason
@@ -45,7 +46,7 @@ def sweep(
     result.kept[Reason.ACTIVE] += run.survey.plainly_active
     result.kept = type(result.kept)(dict(sorted((+result.kept).items())))
     result.seconds = round(time.monotonic() - start, 4)
-    if run.is_watching:  # what would have gone is among the incidents
+    if run.account.is_watching:  # what would have gone is among the incidents
         result.removed = result.freed_bytes = result.trashed_bytes = 0
         result.purged_unsaved = []
     if not dry_run:
@@ -54,7 +55,7 @@ def sweep(
             _tidy_holds(home, run.survey)
             origins.tidy(home)
             _leave_former_caches(home, run.survey)
-            home.store.ledger.put(FAILURES, run.failures)
+            home.store.ledger.put(FAILURES, run.account.failures)
             home.store.ledger.put("last_sweep", summary)
             is_whole = result.complete and scope.max_age is None
             home.store.ledger.flush(run.survey.times.changes(lambda name: is_whole and home.caches.is_swept(name)))

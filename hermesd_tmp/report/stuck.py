@@ -13,7 +13,7 @@ from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Problem, Topic
 from hermesd_tmp.linux import process, tree
 from hermesd_tmp.protocol import plain
-from hermesd_tmp.prune.cleanup import FAILURES
+from hermesd_tmp.prune.account import FAILURES
 from hermesd_tmp.prune.entry import Entry
 from hermesd_tmp.prune.scan import Scope, Survey, surveying
 from hermesd_tmp.prune.verdict import Evidence, Reason

@@ -15,7 +15,7 @@ from hermesd_tmp.linux.disk import file_time
 from hermesd_tmp.linux.space import space_at
 from hermesd_tmp.linux.waiting import may_wait, once_measured
 from hermesd_tmp.notify import handoff, wording
-from hermesd_tmp.prune.cleanup import Actor
+from hermesd_tmp.prune.account import Actor
 from hermesd_tmp.prune.restore import restore
 from hermesd_tmp.prune.scan import Scope
 from hermesd_tmp.prune.sweep import sweep

@@ -13,7 +13,8 @@ from hermesd_tmp.cache.roots import Root
 from hermesd_tmp.errors import Error
 from hermesd_tmp.protocol import plain
 from hermesd_tmp.prune import leftovers
-from hermesd_tmp.prune.cleanup import LISTED, Actor, Cleanup, cleaning
+from hermesd_tmp.prune.account import LISTED, Actor
+from hermesd_tmp.prune.cleanup import Cleanup, cleaning
 from hermesd_tmp.prune.entry import Entry
 from hermesd_tmp.prune.scan import Scope
 from hermesd_tmp.prune.verdict import Evidence, Reason
@@ -39,7 +40,7 @@ def remove(home: Home, patterns: Sequence[str], owner: str, dry_run: bool, asker
             origin, has_found = survey.origins.of(entry.facts.name), True
             if owner and origin.owner_uncertain:
                 entry.facts.holds.setdefault(Reason.UNSURE, Evidence("it may be another's; remove it by its name"))
-            if not run.remove([entry]) and entry.facts.name not in run.failures and len(held) < LISTED:
+            if not run.remove([entry]) and entry.facts.name not in run.account.failures and len(held) < LISTED:
                 held.append(_kept(run, entry, origin))
     if owner and not has_found:
         raise Error("not_found", f"no such entry belongs to {shown(owner)}", "hermesd-tmp ls shows the owners")

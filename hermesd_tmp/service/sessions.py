@@ -9,7 +9,8 @@ from hermesd_tmp.cache.home import Home
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Topic
 from hermesd_tmp.linux import process
-from hermesd_tmp.prune.cleanup import Actor, cleaning
+from hermesd_tmp.prune.account import Actor
+from hermesd_tmp.prune.cleanup import cleaning
 from hermesd_tmp.prune.scan import Scope
 from hermesd_tmp.quantities import format_size
 from hermesd_tmp.state.leases import Lease

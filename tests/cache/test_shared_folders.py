@@ -6,7 +6,8 @@ import shutil
 import pytest
 from support.world import HOUR, MIB, require_programs, snapshot, until
 
-from hermesd_tmp.prune.cleanup import Actor, cleaning
+from hermesd_tmp.prune.account import Actor
+from hermesd_tmp.prune.cleanup import cleaning
 from hermesd_tmp.prune.remove import Remover
 from hermesd_tmp.prune.scan import Scope, Survey
 from hermesd_tmp.prune.sweep import sweep

@@ -11,7 +11,7 @@ from support.world import MIB, SOAK
 from hermesd_tmp.cache.homes import Homes
 from hermesd_tmp.cache.runtime import Runtime
 from hermesd_tmp.linux.disk import file_time
-from hermesd_tmp.prune.cleanup import Actor
+from hermesd_tmp.prune.account import Actor
 from hermesd_tmp.prune.scan import Scope
 from hermesd_tmp.prune.sweep import sweep
 from hermesd_tmp.usage.fall import Fall

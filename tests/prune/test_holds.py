@@ -9,7 +9,7 @@ import pytest
 from support.world import HOUR, IS_ROOT, OTHER_USER, USER, require, until
 
 from hermesd_tmp.linux import process
-from hermesd_tmp.prune.cleanup import Actor
+from hermesd_tmp.prune.account import Actor
 from hermesd_tmp.prune.scan import Scope
 from hermesd_tmp.prune.sweep import sweep
 from hermesd_tmp.service.sessions import open_session

@@ -8,7 +8,7 @@ from support.world import snapshot, until
 
 from hermesd_tmp.linux import process, removal
 from hermesd_tmp.protocol import plain
-from hermesd_tmp.prune.cleanup import Actor
+from hermesd_tmp.prune.account import Actor
 from hermesd_tmp.prune.remove import Remover
 from hermesd_tmp.prune.scan import Scope
 from hermesd_tmp.prune.sweep import sweep
