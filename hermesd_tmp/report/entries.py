@@ -1,5 +1,6 @@
 """Questions about entries: what is there, why is it kept, and what became of it."""
 
+import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -15,7 +16,7 @@ from hermesd_tmp.prune.scan import Scope, Survey, surveying
 from hermesd_tmp.prune.verdict import Verdict, describe, why_spared
 from hermesd_tmp.quantities import format_duration
 from hermesd_tmp.report.naming import matcher, path_named
-from hermesd_tmp.report.sorting import Cells, in_order
+from hermesd_tmp.report.sorting import Cells, in_order, shortlist
 from hermesd_tmp.state.ledger import Action, Record
 from hermesd_tmp.state.origins import Origin
 from hermesd_tmp.text import counted, escape, printable, shown
@@ -42,13 +43,22 @@ def list_entries(home: Home, sort: str, limit: int | None, scope: Scope, globs: 
     """Its `entries` are an iterator."""
     total, matchers, key = 0, [matcher(home, each) for each in globs], SORTS[sort]
 
+    def is_meant(name: str) -> bool:
+        home.runtime.heartbeat()
+        is_match = not matchers or any(match(name) for match in matchers)
+        return is_match and (not owner or survey.origins.of(name).belongs_to(owner))
+
     def found() -> Iterator[Cells]:
         nonlocal total
-        for entry in survey.entries(wanted=(lambda name: any(match(name) for match in matchers)) if globs else None):
-            origin, verdict = survey.origins.of(entry.facts.name), survey.judge(entry)
-            if not owner or origin.belongs_to(owner):
-                total += 1
-                yield key(entry, verdict), *_cells(entry, verdict, origin)
+        for opened, listing in survey.folders.walk():
+            listed = listing.entries
+            if globs or owner:
+                listed = {stem: mask for stem, mask in listed.items() if is_meant(opened.folder.prefix + stem)}
+            few = listed if limit is None else shortlist(opened, listed, sort, limit, home.runtime.run_urgent_work)
+            total += len(listed) - len(few)
+            for entry in itertools.chain.from_iterable(survey.batches(opened, few)):
+                verdict, total = survey.judge(entry), total + 1
+                yield key(entry, verdict), *_cells(entry, verdict, survey.origins.of(entry.facts.name))
 
     with surveying(home, scope) as survey:
         entries = (_row(*cells[1:]) for cells in in_order(found(), limit))

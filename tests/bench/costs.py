@@ -132,3 +132,8 @@ def bench_ls(rig):
         rig.settle()
         figures = f"{rig.memory('VmRSS'):.0f} MB afterwards, at the peak {rig.memory('VmHWM'):.0f} MB"
         print(f"ls of 100,000 entries: {figures}; the slowest session.open took {stall * 1e3:.0f} ms")
+    trees.flat(rig.cache, 3 * FILES)
+    with rig.serving():
+        for options in ({}, *({"sort": sort, "limit": 20} for sort in ("size", "age", "name"))):
+            seconds = rig.cpu_of(lambda options=options: rig.client.call("list", **options))
+            print(f"ls of 300,000 entries, {options or 'all'}: {seconds:.2f} s")

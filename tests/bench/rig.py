@@ -54,7 +54,8 @@ class Rig:
                 "-delete",
             ],
         }
-        self.cleaners = {"hermesd-tmp": lambda: self.client.prune()}
+        # Beside a hidden process, a plain prune would only move the sandboxes to the trash.
+        self.cleaners = {"hermesd-tmp": lambda: self.client.prune(empty_trash=True)}
         for name, arguments in peers.items():
             if not shutil.which(name):
                 sys.exit(f"the benchmark needs {name}")

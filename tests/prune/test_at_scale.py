@@ -16,7 +16,8 @@ from hermesd_tmp.report import sorting
 # As TEST_PRELUDE: a survey of everything never gets anywhere.
 ENDLESS_SURVEY = """
 from hermesd_tmp.prune.scan import Survey
-Survey.entries = lambda *_, **__: time.sleep(600)
+from hermesd_tmp.report import entries
+Survey.entries = entries.in_order = lambda *_, **__: time.sleep(600)
 """
 LOGGER = """
 import sys, time
@@ -50,6 +51,22 @@ def test_a_long_list_comes_whole_with_no_event_inside_it(world):
     assert names == sorted(map(str, range(1, 9001))) and reader.read()["params"]["name"] == "meanwhile"
     assert [len(each["result"]["entries"]) for each in reader.ask([request("list", limit=5000)])] == [5000]
     assert json.loads(world.cli("ls", "--json", "--limit", "0").stdout)["total"] == 9001
+
+
+@pytest.mark.parametrize("sort", ["size", "age", "name"])
+def test_a_limit_gives_the_start_of_the_whole_list(world, sort):
+    for number in range(12):
+        world.write(f"file{number}", bytes(number % 5 * 9000), hours=number)
+        world.write(f"folder{number}/inner/file", bytes(number % 4 * 11000), hours=number + 0.3)
+        world.write(f"pytest-of-ann/pytest-{number}", bytes(number % 3 * 13000), hours=number + 0.5)
+        world.job(number, hours=number + 0.7, log=bytes(number % 6 * 7000))
+    world.write(os.fsdecode(b"\xff"), bytes(36000))
+    client = world.serve()
+    for globs in ([], ["f*"]):
+        whole = client.call("list", sort=sort, globs=globs)
+        for limit in (0, 1, 5, 20, 60):
+            part = client.call("list", sort=sort, globs=globs, limit=limit)
+            assert (part["entries"], part["total"]) == (whole["entries"][:limit], 24 if globs else 49)
 
 
 @given(st.lists(st.tuples(st.integers(), st.text())), st.none() | st.integers(0, 9))
