@@ -15,10 +15,8 @@ from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("support")
 
-from support import interpreter  # noqa: E402
+from support import apart, interpreter  # noqa: E402
 from support.world import IS_ROOT, MIB, REPO, SOAK, World  # noqa: E402
-
-from hermesd_tmp.linux import process, uses  # noqa: E402
 
 CLONE_NEWNS = 0x20000
 settings.register_profile(
@@ -33,18 +31,14 @@ settings.load_profile("seeded")
 
 
 def pytest_configure():
-    """Mounts made by the tests stay in a namespace of their own, and this machine's Hermes is not read.
-
-    Nor do the hidden processes of whoever runs the tests count, as a desktop has them.
-    """
+    """Mounts made by the tests stay in a namespace of their own, and this machine's Hermes is not read."""
     os.environ["HERMES_MANAGED_DIR"] = "/nonexistent"
     if IS_ROOT:
         if ctypes.CDLL(None).unshare(CLONE_NEWNS):
             pytest.exit("as root, the tests need a mount namespace of their own; run them as an ordinary user here")
         subprocess.run(["mount", "--make-rprivate", "/"], check=True)
-    hidden = [process.read_proc(f"/proc/{pid}/comm").strip() for pid in uses.scan([], lambda: None).closed]
-    uses._ALWAYS_CLOSED += tuple(hidden)
-    os.environb[b"TEST_HIDDEN"] = b"/".join(hidden)
+    apart.note_surroundings()
+    apart.overlook_surroundings()
 
 
 @pytest.hookimpl(wrapper=True)
@@ -62,7 +56,8 @@ def program():
         for name in ("hermesd_tmp", "sdnotify", "yaml", "watchdog", "structlog", "dotenv", "jeepney", "dulwich"):
             shutil.copytree(importlib.import_module(name).__path__[0], f"{top}/{name}")
         shutil.copytree(REPO / "systemd", f"{top}/systemd")
-        shutil.copy(REPO / "tests/support/launch.py", top)
+        for name in ("launch.py", "apart.py"):
+            shutil.copy(REPO / "tests/support" / name, top)
         compileall.compile_dir(top, quiet=1)
         python = sys.executable
         if IS_ROOT:

@@ -14,9 +14,9 @@ def clock():
         return time.time()
 
 
-if hidden := os.environb.get(b"TEST_HIDDEN"):
-    from hermesd_tmp.linux import uses
+if os.environ.get("TEST_HIDDEN"):
+    import apart
 
-    uses._ALWAYS_CLOSED += tuple(hidden.split(b"/"))
+    apart.overlook_surroundings()
 exec(os.environ.get("TEST_PRELUDE", ""))
 sys.exit(main(clock=clock))
