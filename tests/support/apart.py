@@ -11,8 +11,11 @@ def note_surroundings():
     programs = [
         os.fsdecode(process.read_proc(f"/proc/{pid}/comm").strip()) for pid in uses.scan([], lambda: None).closed
     ]
-    is_shared = os.geteuid() and "PYTEST_XDIST_WORKER" in os.environ  # under root, each worker has a user of its own
-    os.environ["TEST_HIDDEN"] = json.dumps([programs, [os.getppid(), os.getpid()] if is_shared else None])
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        workers = [os.getppid(), os.getpid()]
+    else:  # a run inside a test belongs to that test's worker
+        workers = json.loads(os.environ.get("TEST_HIDDEN", "[[], null]"))[1]
+    os.environ["TEST_HIDDEN"] = json.dumps([programs, workers])
 
 
 def overlook_surroundings():
