@@ -129,11 +129,16 @@ def test_but_not_one_that_writes_as_fast_to_another_disk(tight):
 
 
 @pytest.mark.parametrize(("count", "gap"), [(3, "0.03"), (12, "0.3")])
-def test_writers_that_fill_it_together(tight, count, gap):
-    argv = [tight.program[0], "-c", WRITER.replace("0.005", gap)]
-    crowd = [start(tight, tight.cache / f"part{number}", 330 // count, argv) for number in range(count)]
-    until(lambda: "is paused" in tight.log() and all(is_stopped(each.pid) for each in crowd))
-    (tight.home / "download").unlink()
+def test_writers_that_fill_it_together(world, count, gap):
+    """The floor of this disk holds one write of each. A smaller one can be crossed between two readings."""
+    world.small_disk("tmpfs", world.home, megabytes=1024)
+    world.mkdir(world.cache)
+    world.fill_to(60 * MIB)
+    world.serve()
+    argv = [world.program[0], "-c", WRITER.replace("0.005", gap)]
+    crowd = [start(world, world.cache / f"part{number}", 330 // count, argv) for number in range(count)]
+    until(lambda: "is paused" in world.log() and all(is_stopped(each.pid) for each in crowd))
+    (world.home / "download").unlink()
     assert [each.wait() for each in crowd] == [0] * count
 
 
