@@ -6,6 +6,7 @@ import functools
 import os
 
 from hermesd_tmp import names
+from hermesd_tmp.cache.caches import Caches
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import disk, mounts, process
@@ -34,7 +35,7 @@ class Origins:
                 session = lease.name if (lease := self._home.store.leases.get(name)) else ""
         if names.SECRET_PREFIX in name:
             return _UNKNOWN  # each command of each conversation makes the shell's snapshot anew
-        born = birth_of(self._home, name) if session or self._commands.all else None
+        born = birth_of(self._home.caches, name) if session or self._commands.all else None
         return self._commands.origin(name, born[0], session, born[1]) if born else _UNKNOWN
 
     def of_process(self, pid: int) -> Origin:
@@ -46,9 +47,9 @@ class Origins:
         return _UNKNOWN
 
 
-def birth_of(home: Home, name: str) -> tuple[float, bool] | None:
+def birth_of(caches: Caches, name: str) -> tuple[float, bool] | None:
     """The time, and whether it is exact: where none is recorded, ctime stands in. None if it is gone."""
-    directory, stem = os.path.split(home.caches.path_of(name))
+    directory, stem = os.path.split(caches.path_of(name))
     for member in names.possible_members(stem):
         if member not in mounts.table().remote_names:
             if born := birth_time(None, path := f"{directory}/{member}"):
@@ -66,21 +67,21 @@ def tidy(home: Home) -> None:
         kept = commands.all[-_NEWEST:]
         for name in list(home.inventory.records):
             home.runtime.heartbeat()
-            kept += commands.makers(name, born[0]) if (born := birth_of(home, name)) else []
+            kept += commands.makers(name, born[0]) if (born := birth_of(home.caches, name)) else []
         owners = {each.owner for each in kept} | {lease.name for lease in home.store.leases.all().values()}
         return kept + list({each.owner: each for each in commands.all if each.title and each.owner in owners}.values())
 
     with contextlib.suppress(OSError, Error):
         for root in home.caches.managed():
             home.reach.check(root.path)
-        gone = [name for name in home.store.uses.all() if home.caches.is_swept(name) and _is_gone(home, name)]
+        gone = [name for name in home.store.uses.all() if home.caches.is_swept(name) and _is_gone(home.caches, name)]
         with home.store.entry_lock():
-            home.store.uses.tidy({name for name in gone if _is_gone(home, name)})
+            home.store.uses.tidy({name for name in gone if _is_gone(home.caches, name)})
         home.store.commands.tidy(_TIDY_EVERY, worth_keeping, home.store.entry_lock)
 
 
-def _is_gone(home: Home, name: str) -> bool:
+def _is_gone(caches: Caches, name: str) -> bool:
     """Raises OSError if that cannot be told."""
-    directory, stem = os.path.split(home.caches.path_of(name))
+    directory, stem = os.path.split(caches.path_of(name))
     members = names.possible_members(stem)
     return not any(each in mounts.table().remote_names or disk.exists(None, f"{directory}/{each}") for each in members)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hermesd_tmp import names
+from hermesd_tmp.cache.caches import Caches
 from hermesd_tmp.cache.copies import Copy, copies_of
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.roots import Spellings
@@ -40,7 +41,7 @@ def restore(home: Home, path: str) -> Restored:
     with home.store.cleanup_lock():
         finished = finish_restore(home)
         if finished is not None and finished == home.caches.name_at(path):
-            return Restored(finished, _paths(home, finished), [])
+            return Restored(finished, _paths(home.caches, finished), [])
         if not (copies := copies_of(home.caches.root_of(path), path)):
             name = shown(home.caches.name_at(path))
             raise Error("not_found", f"{name} is not in the trash", "hermesd-tmp history shows what is")
@@ -60,7 +61,7 @@ def restore(home: Home, path: str) -> Restored:
         if not back:
             raise refusals[0]
         name = path if back[0].startswith(f"{path}/") else back[0]
-        return Restored(name, [each for entry in back for each in _paths(home, entry)], list(map(str, refusals)))
+        return Restored(name, [each for entry in back for each in _paths(home.caches, entry)], list(map(str, refusals)))
 
 
 def finish_restore(home: Home) -> str | None:
@@ -74,7 +75,7 @@ def finish_restore(home: Home) -> str | None:
                 name = os.fsdecode(file.read())
     except OSError:
         return None
-    back = [os.path.basename(path) for path in _paths(home, name)]
+    back = [os.path.basename(path) for path in _paths(home.caches, name)]
     found = copies_of(home.caches.root_of(name), name).get(name, {})
     if missing := {member: copy for member, copy in found.items() if member not in back}:
         _bring_back(home, name, missing)
@@ -151,7 +152,7 @@ def _make_directory(parent: int, name: str, mode: int) -> int | None:
         return None
 
 
-def _paths(home: Home, name: str) -> list[str]:
+def _paths(caches: Caches, name: str) -> list[str]:
     folder, stem = names.split(name)
-    paths = [home.caches.path_of(folder.prefix + member) for member in names.possible_members(stem)]
+    paths = [caches.path_of(folder.prefix + member) for member in names.possible_members(stem)]
     return [path for path in paths if os.path.lexists(path)]

@@ -10,6 +10,7 @@ from hermesd_tmp.cache.disks import disks_of
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.marks import is_short, marks
 from hermesd_tmp.linux import disk, mounts
+from hermesd_tmp.linux.reach import Reach
 from hermesd_tmp.linux.space import Space, space_at
 from hermesd_tmp.quantities import MIB, format_duration, format_size
 from hermesd_tmp.report.alerts import Alert
@@ -65,10 +66,12 @@ def after_failure(home: Home, alerts: Sequence[Alert], paths: Sequence[str], sin
     reached = [real for path in paths if (real := home.reach.resolve(path))]
     places = [*(where.paths[home] for where in disks_of([home]).values()), *reached]
     devices = {mounts.mount_at(path).device for path in reached}
-    full = [path for path, space in _spaces(home, places).items() if _is_full(space)]
+    full = [path for path, space in _spaces(home.reach, places).items() if _is_full(space)]
     full.sort(key=lambda path: (mounts.mount_at(path).device not in devices, space_at(path).free))
     if not full:
-        listed = [f"{_path(escape(path))} has {format_size(each.free)}" for path, each in _spaces(home, places).items()]
+        listed = [
+            f"{_path(escape(path))} has {format_size(each.free)}" for path, each in _spaces(home.reach, places).items()
+        ]
         text = f"no disk is full now: {', '.join(listed[:3])} free."
         others = "The write may have needed more than that, or the error is an old one, or is about file watchers."
         return Note("failure", _line([text, others, _DATA]))
@@ -133,13 +136,13 @@ def _is_full(space: Space) -> bool:
     return is_short(space, marks(space, Settings().min_free))
 
 
-def _spaces(home: Home, paths: Sequence[str]) -> dict[str, Space]:
+def _spaces(reach: Reach, paths: Sequence[str]) -> dict[str, Space]:
     """For the first path on each file system that can be written to."""
     first: dict[str, str] = {}
     spaces = {}
     for path in paths:
         with contextlib.suppress(OSError):
-            home.reach.check(path)
+            reach.check(path)
             mount = mounts.mount_at(path)
             is_writable = not os.statvfs(mount.point).f_flag & os.ST_RDONLY and not mount.point.startswith("/dev")
             if is_writable and first.setdefault(mount.device, path) == path and (space := space_at(path)).total:
@@ -190,7 +193,9 @@ def _room(home: Home, full: Sequence[str], others: Sequence[str]) -> str:
         path for path in map(home.reach.resolve, places) if path and os.path.isdir(path) and os.access(path, os.W_OK)
     ]
     spaces = {
-        p: s for p, s in _spaces(home, usable).items() if mounts.mount_at(p).device not in taken and not _is_full(s)
+        p: s
+        for p, s in _spaces(home.reach, usable).items()
+        if mounts.mount_at(p).device not in taken and not _is_full(s)
     }
     if not spaces:
         return "No other disk has room."

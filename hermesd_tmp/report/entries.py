@@ -9,6 +9,7 @@ from hermesd_tmp import names
 from hermesd_tmp.cache.copies import copies_of
 from hermesd_tmp.cache.folders import OpenFolder
 from hermesd_tmp.cache.home import Home
+from hermesd_tmp.cache.store import Store
 from hermesd_tmp.errors import Error
 from hermesd_tmp.protocol import plain
 from hermesd_tmp.prune.entry import Entry
@@ -122,13 +123,11 @@ def answer(entry: Entry, verdict: Verdict, origin: Origin, is_unsaved: bool, mes
     return _row(*_cells(entry, verdict, origin)) | fate | {"unsaved": is_unsaved, "message": message}
 
 
-def history(home: Home, limit: int) -> list[Row]:
+def history(store: Store, limit: int) -> list[Row]:
     """Newest first. What is in the trash is listed even if the ledger has lost it."""
-    in_trash = {
-        batch.folder.prefix + stem: batch.time for batch in home.store.trash.batches() for stem in batch.entries()
-    }
+    in_trash = {batch.folder.prefix + stem: batch.time for batch in store.trash.batches() for stem in batch.entries()}
     rows = []
-    for record in home.store.ledger.history(limit):
+    for record in store.ledger.history(limit):
         restorable = record.action is Action.TRASHED and in_trash.pop(record.name, None) is not None
         rows.append(_history_row(record, restorable))
     for name, at in list(in_trash.items())[::-1][: limit - len(rows)]:

@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterable
 
 from hermesd_tmp import names
+from hermesd_tmp.cache.caches import Caches
 from hermesd_tmp.cache.copies import copies_of
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.roots import open_folders
@@ -36,7 +37,7 @@ def path_named(home: Home, path: str, in_trash: bool = False) -> str:
         given, named = path, (path := os.path.normpath(path))
         if not _leaves(path) and not _is_known(home, path) and (session := session_named(home, given)):
             return path_named(home, session)
-        if not home.caches.root_of(path).prefix and not _leaves(path) and (others := _other_caches(home)):
+        if not home.caches.root_of(path).prefix and not _leaves(path) and (others := _other_caches(home.caches)):
             may_wait()
             named = _in_which_cache(home, path, [path, *(other + path for other in others)], in_trash)
     if named is None or _leaves(named):
@@ -53,9 +54,9 @@ def path_named(home: Home, path: str, in_trash: bool = False) -> str:
     return named
 
 
-def _other_caches(home: Home) -> list[str]:
+def _other_caches(caches: Caches) -> list[str]:
     """The prefixes of the roots that are "the cache" to a user too, so that a name will do without them."""
-    return [root.prefix for root in home.caches.roots.values() if root.prefix and root.area == home.caches.default.area]
+    return [root.prefix for root in caches.roots.values() if root.prefix and root.area == caches.default.area]
 
 
 def _in_which_cache(home: Home, name: str, candidates: list[str], in_trash: bool) -> str:
@@ -108,7 +109,7 @@ def matcher(home: Home, pattern: str) -> Matcher:
     is_glob = _is_glob(path) and not _is_known(home, path)
     parts = [re.compile(fnmatch.translate(part if is_glob else glob.escape(part))).match for part in path.split("/")]
 
-    others = _other_caches(home) if is_glob and not pattern.startswith("/") else []
+    others = _other_caches(home.caches) if is_glob and not pattern.startswith("/") else []
 
     def match(name: str) -> str | None:
         root = home.caches.root_of(name).prefix

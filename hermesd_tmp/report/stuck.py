@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from hermesd_tmp import names
+from hermesd_tmp.cache.caches import Caches
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.trash import open_directory
 from hermesd_tmp.errors import Error
@@ -65,7 +66,7 @@ def problem_of(row: Row) -> Problem:
 def _entries(home: Home, cutoff: float, failures: dict[str, str]) -> Iterator[Row]:
     large = [name for name, record in home.inventory.records.items() if record.all_bytes > STUCK_SIZE]
     warmed = home.store.ledger.notes() if large else {}
-    if not (old := [name for name in large if name in warmed or _mtime(home, name) <= cutoff]):
+    if not (old := [name for name in large if name in warmed or _mtime(home.caches, name) <= cutoff]):
         return
     with surveying(home, Scope(thorough=True, patience=1)) as survey:
         for entry in filter(None, map(survey.entry, old)):
@@ -131,8 +132,8 @@ def _row(name: str, path: str, size: int, idle: float, why: tuple[str, str], ori
     return {**row, "cause": why[0], "fix": why[1], **plain(origin)}
 
 
-def _mtime(home: Home, name: str) -> float:
-    directory, stem = os.path.split(home.caches.path_of(name))
+def _mtime(caches: Caches, name: str) -> float:
+    directory, stem = os.path.split(caches.path_of(name))
     for member in names.possible_members(stem):
         with contextlib.suppress(OSError):
             return os.lstat(f"{directory}/{member}").st_mtime

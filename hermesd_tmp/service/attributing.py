@@ -29,7 +29,7 @@ def attribute(
             older = [
                 name
                 for name in entries
-                if (born := birth_of(each, name)) and (born[0] < command.since - GRAIN or not born[1])
+                if (born := birth_of(each.caches, name)) and (born[0] < command.since - GRAIN or not born[1])
             ]
             each.store.uses.add(older, each.runtime.clock())
             used += older

@@ -95,7 +95,7 @@ def _place(call: Call, env: Env = None, trouble: str = "") -> Json:
     if (said := str(home.health.plugin_trouble or why or "")) and said not in home.health.said:
         home.health.said = frozenset([said, *list(home.health.said)[:_MOST_SAID]])
         home.emit(Topic.TMPDIR_UNCHANGED, said, path=escape(where.path))
-    ceiling = placing.git_ceiling(home, where.path)
+    ceiling = placing.git_ceiling(home.caches, where.path)
     result = {"path": escape(where.path), "source": where.source, "managed": where.managed, "warnings": where.warnings}
     result["job_marker"] = escape(home.top.path)
     return result | {"unchanged": protocol.plain(unchanged), "git_ceiling": ceiling and escape(ceiling)}
@@ -299,7 +299,7 @@ def _unpin(call: Call, path: str) -> Json:
 def _history(call: Call, limit: int = 100) -> Json:
     """List what was removed, and the pauses, trims and low spells, newest first."""
     call.home.store.migrate()
-    rows = entries.history(call.home, limit + 1)
+    rows = entries.history(call.home.store, limit + 1)
     incidents = [
         each._replace(path=escape(each.path))._asdict() for each in call.home.top.store.ledger.incidents(limit + 1)
     ]

@@ -7,11 +7,13 @@ import time
 from typing import NamedTuple
 
 from hermesd_tmp import names
+from hermesd_tmp.cache.caches import Caches
 from hermesd_tmp.cache.home import Env, Home
 from hermesd_tmp.cache.homes import Homes
 from hermesd_tmp.events import Problem
 from hermesd_tmp.hermes_plugin import links
 from hermesd_tmp.linux import probes
+from hermesd_tmp.linux.reach import Reach
 from hermesd_tmp.service.locations import locate
 from hermesd_tmp.settings.envfile import TEMP_VARIABLES
 from hermesd_tmp.settings.placement import directory_at, drawback
@@ -30,7 +32,7 @@ class Placement(NamedTuple):
 def place(homes: Homes, home: Home, env: Env, create: bool = True) -> Placement:
     env = os.environ if env is None else env
     found = locate(homes, home, env, create)
-    given = [path for name in TEMP_VARIABLES if (path := _usable(home, env.get(name, "")))]
+    given = [path for name in TEMP_VARIABLES if (path := _usable(home.reach, env.get(name, "")))]
     old = Resolution(given[0] if given else "/tmp", "TMPDIR" if given else "fallback", False, found.warnings)
     if session := next(filter(home.caches.is_session, given), None):  # .env may have replaced one of the three
         why = Problem("run", f"it runs under hermesd-tmp run, in {shown(session)}") if session == old.path else None
@@ -61,19 +63,19 @@ def place(homes: Homes, home: Home, env: Env, create: bool = True) -> Placement:
     return Placement(found, None)
 
 
-def git_ceiling(home: Home, path: str) -> str | None:
+def git_ceiling(caches: Caches, path: str) -> str | None:
     """With it in GIT_CEILING_DIRECTORIES, a temp directory in a home is no part of a repository of that home."""
     real = os.path.realpath(path)
-    roots = (root for root in home.caches.roots.values() if root.holds(real))
+    roots = (root for root in caches.roots.values() if root.holds(real))
     # What lies beside a cache_dir is the user's, and may well be part of a repository.
     tops = (root.path if root.place else os.path.dirname(root.real_path) for root in roots)
     return next((top for top in tops if ":" not in top), None)
 
 
-def _usable(home: Home, value: str) -> str | None:
+def _usable(reach: Reach, value: str) -> str | None:
     with contextlib.suppress(OSError, ValueError):
         if value.startswith("/"):
-            home.reach.check(path := links.target_of(value.rstrip("/") or "/"))
+            reach.check(path := links.target_of(value.rstrip("/") or "/"))
             return None if unusable(path) else path
     return None
 

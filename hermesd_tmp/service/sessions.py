@@ -6,6 +6,7 @@ import stat
 
 from hermesd_tmp import names
 from hermesd_tmp.cache.home import Home
+from hermesd_tmp.cache.store import Store
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Topic
 from hermesd_tmp.linux import process
@@ -32,7 +33,7 @@ def open_session(home: Home, directory: str, name: str, pid: int | None, ttl: fl
             home.caches.session_key(path), name, now, now + ttl if ttl else 0, holder.identity if holder else ""
         )
         try:
-            if _open_named(home, path, session) if name else _open_new(home, path, session):
+            if _open_named(home.store, path, session) if name else _open_new(home.store, path, session):
                 home.store.sync_soon(home.caches.session_parents)
                 return path, []
         except Error as error:
@@ -48,22 +49,22 @@ def exists(home: Home, directory: str, name: str) -> bool:
     return bool(name) and any(map(os.path.isdir, paths))
 
 
-def _open_new(home: Home, path: str, session: Lease) -> bool:
+def _open_new(store: Store, path: str, session: Lease) -> bool:
     """The lease is there before the directory is, so no sweep can come between them."""
-    if not home.store.leases.add(session):
+    if not store.leases.add(session):
         return False
     is_made = False
     try:
         is_made = _make(path)
     finally:
         if not is_made:
-            home.store.leases.tidy(gone=[session])
+            store.leases.tidy(gone=[session])
     return is_made
 
 
-def _open_named(home: Home, path: str, session: Lease) -> bool:
-    with home.store.entry_lock():
-        old = home.store.leases.get(session.key)
+def _open_named(store: Store, path: str, session: Lease) -> bool:
+    with store.entry_lock():
+        old = store.leases.get(session.key)
         if not (_make(path) or (_is_own_directory(path) and (old is None or old.name in (session.name, "")))):
             return False
         if old:
@@ -72,7 +73,7 @@ def _open_named(home: Home, path: str, session: Lease) -> bool:
                 *session.holders.split(),
             }
             session = session._replace(until=max(session.until, old.until), holders=" ".join(holders))
-        home.store.leases.save(session)
+        store.leases.save(session)
     return True
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from hermesd_tmp import names
+from hermesd_tmp.cache.caches import Caches
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.roots import Root
 from hermesd_tmp.linux import mounts, tree
@@ -41,7 +42,7 @@ def find(home: Home, roots: Sequence[Root], fall: Fall | None) -> Leak | None:
         if len(family) < leak_rules.SMALLEST_FAMILY:
             continue
         home.runtime.heartbeat()
-        tops = {name: found[0][1] for name in family if (found := _tops(home, name))}
+        tops = {name: found[0][1] for name in family if (found := _tops(home.caches, name))}
         members: list[Member] = []
         for name in (newest_first := sorted(tops, key=lambda name: -tops[name].st_ctime)):
             members += filter(None, [member_of(home, name)])
@@ -82,7 +83,7 @@ def member_of(home: Home, name: str) -> Member | None:
                 *map(max, times[1:], (found.st_mtime, found.st_ctime, read)),
             )
 
-    for path, top in (tops := _tops(home, name)):
+    for path, top in (tops := _tops(home.caches, name)):
         add([top])
         if stat.S_ISDIR(top.st_mode):
             try:
@@ -96,8 +97,8 @@ def member_of(home: Home, name: str) -> Member | None:
     return Member(size.bytes, size.inodes, *times) if tops else None
 
 
-def _tops(home: Home, name: str) -> list[tuple[str, os.stat_result]]:
-    directory, stem = os.path.split(home.caches.path_of(name))
+def _tops(caches: Caches, name: str) -> list[tuple[str, os.stat_result]]:
+    directory, stem = os.path.split(caches.path_of(name))
     found = []
     for member in names.possible_members(stem):
         with contextlib.suppress(OSError):
