@@ -46,7 +46,7 @@ def present(args: Namespace, result: Json) -> int:
         from hermesd_tmp.cli.render import RENDERERS
 
         is_filtered = args.command == "ls" and bool(args.names or args.owner)
-        print(RENDERERS[args.command](result | {"is_filtered": is_filtered}), flush=True)
+        print(RENDERERS[args.command](result | {"is_filtered": is_filtered, "profile": args.profile}), flush=True)
     output.warn(result.get("warnings", ()))
     return 1 if result.get("errors") or result.get("held") else 0
 

@@ -121,9 +121,10 @@ def _prune(result: Json) -> str:
         summary += f" Kept {kept}."
     prose = [*(row["message"] for row in result.get("held", ())), *_failures(result), summary]
     trashed = [entry for entry in result["entries"] if entry.get("spared")]
+    restore = f"restore --profile {result['profile']}" if result.get("profile") else "restore"
     for entry in trashed[:_PRUNE_ROWS]:
         fate = f"{entry['name']} {'would go' if dry else 'went'} to the trash for {format_duration(entry['undo'])}"
-        undo = "" if dry else f" To get it back: hermesd-tmp restore {shell_word(entry['name'])}"
+        undo = "" if dry else f" To get it back: hermesd-tmp {restore} {shell_word(entry['name'])}"
         prose.append(f"{fate}, as {entry['spared']}.{undo}")
     if trashed[_PRUNE_ROWS:]:
         prose.append(f"{format_size(result['trashed_bytes'])} {'would go' if dry else 'went'} to the trash in all.")

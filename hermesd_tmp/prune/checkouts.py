@@ -6,7 +6,7 @@ import os
 import select
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from hermesd_tmp.hermes_plugin.environment import TEMP
 from hermesd_tmp.linux import process
@@ -21,10 +21,10 @@ class Checkouts:
         self._heartbeat = heartbeat
         self._reader: subprocess.Popen[bytes] | None = None
 
-    def unsaved_work(self, path: str) -> str:
+    def unsaved_work(self, path: str, managed: Sequence[str] = ()) -> str:
         """What it has, in a few words, or nothing. One that cannot be read counts as unsaved."""
         try:
-            return str(json.loads(self._ask(path)))
+            return str(json.loads(self._ask([path, managed])))
         except (OSError, ValueError):
             self.close()
             return "it could not be read"
@@ -38,10 +38,10 @@ class Checkouts:
             with contextlib.suppress(subprocess.TimeoutExpired):  # a hung mount may not let it die
                 reader.wait(1)
 
-    def _ask(self, path: str) -> bytes:
+    def _ask(self, question: object) -> bytes:
         reader = self._reader = self._reader or _start()
         assert reader.stdin and reader.stdout
-        reader.stdin.write(json.dumps(path).encode() + b"\n")
+        reader.stdin.write(json.dumps(question).encode() + b"\n")
         answers = select.poll()
         answers.register(reader.stdout, select.POLLIN)
         start = ran_at = time.monotonic()

@@ -30,19 +30,20 @@ _SIGNS |= dict.fromkeys(_UNFINISHED, "a merge, rebase or the like is under way")
 
 
 def answer() -> None:
-    """A line of JSON for each: a path in, and what `unsaved_work` says out."""
+    """A line of JSON for each: the arguments in, and what `unsaved_work` says out."""
     _keep_access_times()
     for line in sys.stdin:
         try:
-            found = unsaved_work(Path(json.loads(line)))
+            path, managed = json.loads(line)
+            found = unsaved_work(Path(path), managed)
         except Exception:  # dulwich has no common class for a damaged or newer format
             found = "it could not be read"
         sys.stdout.write(json.dumps(found) + "\n")
         sys.stdout.flush()
 
 
-def unsaved_work(path: Path) -> str:
-    """Of a checkout, or of a bare repository."""
+def unsaved_work(path: Path, managed: list[str]) -> str:
+    """Of a checkout, or of a bare repository. `managed` are the real paths of the directories that are pruned."""
     is_bare = not os.path.lexists(path / GIT)
     git = path if is_bare else _git_directory(path)
     if git is None:
@@ -52,8 +53,8 @@ def unsaved_work(path: Path) -> str:
             return what
     common = _common_directory(git)
     with open(common / "config", "rb") as file:
-        version = ConfigFile.from_file(file).get("core", "repositoryformatversion")
-    if version != b"0":
+        config = ConfigFile.from_file(file)
+    if config.get("core", "repositoryformatversion") != b"0":
         return "it could not be read, as it uses reftable, SHA-256, a partial clone or another extension"
     if git == common and any(_is_checked_out(each) for each in _worktrees(common)):
         return "another worktree depends on it"
@@ -64,8 +65,23 @@ def unsaved_work(path: Path) -> str:
             if staged != _committed(objects, _head(git)):
                 return "it has staged changes"
             if _differs(path, git, {name: it for name, it in index.items() if isinstance(it, IndexEntry)}):
-                return "it has files that its index lacks or knows otherwise"
-        return "it has commits that no remote has" if _has_own_commits(objects, git, common) else ""
+                return "it has changed, untracked or ignored files"
+        passing = tuple(_passing_remotes(path, config, managed))
+        if not _has_own_commits(objects, git, common, passing):
+            return ""
+        return f"it has commits that no {'lasting remote' if passing else 'remote'} has"
+
+
+def _passing_remotes(checkout: Path, config: ConfigFile, managed: list[str]) -> Iterator[bytes]:
+    """The prefixes of their refs. A remote that is gone, or is itself a temp directory, saves nothing."""
+    for section in config.sections():
+        url = os.fsdecode(config[section].get(b"url") or b"").removeprefix("file://")
+        if section[0] != b"remote" or not url or ":" in url.partition("/")[0]:
+            continue
+        real = os.path.realpath(checkout / os.path.expanduser(url))
+        is_there = os.path.exists(real) or os.path.exists(f"{real}.git")
+        if not is_there or any(real.startswith(f"{top}/") for top in managed):
+            yield b"refs/remotes/%s/" % section[-1]
 
 
 def _git_directory(checkout: Path) -> Path | None:
@@ -163,13 +179,13 @@ def _files(top: bytes) -> Iterator[tuple[bytes, os.stat_result]]:
                 yield name, found
 
 
-def _has_own_commits(objects: DiskObjectStore, git: Path, common: Path) -> bool:
+def _has_own_commits(objects: DiskObjectStore, git: Path, common: Path, passing: tuple[bytes, ...]) -> bool:
     """As `git log --all HEAD --not --remotes`, which includes the heads of other worktrees."""
     refs = DiskRefsContainer(common, git)
     directories = [each / "refs" for each in {common, git} if os.path.lexists(each / "refs")]
     loose = (Ref(b"refs/" + name) for each in directories for name, _ in _files(os.fsencode(each)))
     names = {*loose, *refs.get_packed_refs()}
-    remote = {name for name in names if name.startswith(b"refs/remotes/")}
+    remote = {name for name in names if name.startswith(b"refs/remotes/") and not name.startswith(passing)}
     heads = map(_head, [common, *_worktrees(common)])
     own = {peel_sha(objects, tip)[1].id for tip in [*heads, *(refs[name] for name in names - remote)] if tip}
     pending = [tip for name in remote if (tip := refs.follow(name)[1])]

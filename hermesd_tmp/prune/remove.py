@@ -26,7 +26,7 @@ from hermesd_tmp.quantities import MIB
 from hermesd_tmp.text import escape, printable
 
 _NO_TRASH = (errno.EXDEV, *disk.FULL)  # the entry is deleted instead: a copy would fill the disk
-_STAYS = "{}, and the trash cannot take it; prune --empty-trash deletes it for good"
+_STAYS = "{}, and the trash cannot take it; once it has expired, prune --empty-trash deletes it for good"
 _CLOSED = "a closed directory in it holds a {}; make that readable, so that it can be judged"
 _SLOW_TO_FREE = 8 * MIB  # freeing a larger file is done outside the lock
 

@@ -83,6 +83,7 @@ class Survey:
         self.checkouts = Checkouts(home.runtime.heartbeat)
         self.plainly_active = 0
         self._runtime, self._age_by, self._thorough = home.runtime, scope.age_by or self.settings.age_by, scope.thorough
+        self._caches = home.caches
         self._can_share: dict[str, bool] = {}
         self._boot_time = home.store.boot_time()
         self._cutoff = self.now - max_age
@@ -116,7 +117,8 @@ class Survey:
     def unsaved_work(self, entry: Entry) -> str:
         """What a checkout in it has that is nowhere else, or nothing. The entry has been read to its end."""
         paths = ("/".join([entry.opened.path, *tree.names_in(trail)]) for trail in entry.checkouts)
-        return next(filter(None, map(self.checkouts.unsaved_work, paths)), "")
+        managed = [root.real_path for root in self._caches.roots.values()] if entry.checkouts else []
+        return next(filter(None, (self.checkouts.unsaved_work(path, managed) for path in paths)), "")
 
     def unseen_use(self, entry: Entry) -> str:
         """Who may be working in it unseen, or nothing. A file's use is seen whoever has it."""

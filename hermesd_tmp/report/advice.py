@@ -16,9 +16,11 @@ from hermesd_tmp.errors import Error
 from hermesd_tmp.linux.space import Amount
 from hermesd_tmp.linux.writers import OpenFile
 from hermesd_tmp.prune.scan import Scope, surveying
+from hermesd_tmp.prune.verdict import Reason
 from hermesd_tmp.quantities import HOUR, MIB, MINUTE, format_size
 from hermesd_tmp.state.jobs import Paused
 from hermesd_tmp.text import counted, escape, is_plain, named, shell_word
+from hermesd_tmp.usage.leak_rules import Member
 from hermesd_tmp.usage.leaks import Leak
 from hermesd_tmp.usage.offers import unheld
 
@@ -114,7 +116,10 @@ def _stop(pids: Iterable[int]) -> str:
 
 def _rm(home: Home, items: Sequence[Item], blame: Blame, loses: str = "", glob: str = "") -> Advice:
     words = shlex.quote(glob) if glob else " ".join(shell_word(escape(item.name)) for item in items)
-    return _taking(items, f"{home.command('rm')} {words}", loses or named(escape(items[0].name)), blame)
+    loses = loses or named(escape(items[0].name))
+    if any(item.is_unseen for item in items):
+        loses += ", which a process that cannot be read may be using"
+    return _taking(items, f"{home.command('rm')} {words}", loses, blame)
 
 
 def _of_the_paused(home: Home, blame: Blame) -> Iterator[Advice]:
@@ -139,8 +144,9 @@ def _of_the_leak(home: Home, spare: list[Item], blame: Blame) -> Iterator[Advice
     """By a glob, unless that would take others too."""
     if (leak := blame.leak) is None:
         return
-    members = set(leak.oldest_first)
     matching = [item for item in spare if fnmatch.fnmatchcase(item.name, f"{leak.prefix}*")]
+    alike = {item.name for item in matching if leak.is_sized_alike(Member(item.bytes, item.inodes, 0, 0, 0, 0))}
+    members = alike.intersection(leak.oldest_first)
     newest = max((item.since for item in matching if item.name in members), default=math.inf)  # more have come since
     own = sorted(
         (item for item in matching if item.name in members or item.since >= newest), key=lambda item: item.since
@@ -159,12 +165,23 @@ def _of_the_largest(
 ) -> Iterator[Advice]:
     """One entry is less to lose than all that are new. A pinned one is named only if it outweighs all the others."""
     for line in home.inventory.summary.within(roots).largest[:1]:
-        with contextlib.suppress(OSError):
-            if (pin := home.store.pins.get(line.name)) and not pin.is_user_owned and line.bytes > total(spare).bytes:
-                word, loses = shell_word(escape(line.name)), f"{named(escape(line.name))}, which is pinned"
-                yield Advice(f"{home.command('unpin')} {word}; {home.command('rm')} {word}", line.bytes, 1, loses)
+        if line.bytes > total(spare).bytes and _is_only_pinned(home, line.name):
+            word, loses = shell_word(escape(line.name)), f"{named(escape(line.name))}, which is pinned"
+            yield Advice(f"{home.command('unpin')} {word}; {home.command('rm')} {word}", line.bytes, 1, loses)
     if spare:
         yield _rm(home, [max(spare, key=lambda item: item.inodes if need.inodes else item.bytes)], blame)
+
+
+def _is_only_pinned(home: Home, name: str) -> bool:
+    """Else the pin would go, and the entry stay or move to the trash."""
+    try:
+        if not home.store.pins.get(name):
+            return False
+        with surveying(home, Scope(thorough=True, patience=1)) as survey:
+            entry = survey.entry(name)
+            return bool(entry and entry.facts.holds.keys() == {Reason.PINNED} and not survey.unsaved_work(entry))
+    except (OSError, Error):
+        return False
 
 
 def _prunes(home: Home, spare: list[Item], blame: Blame) -> Iterator[Advice]:

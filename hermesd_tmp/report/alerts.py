@@ -120,7 +120,7 @@ class Alert:
         if self.shared_bytes:
             return ["Delete snapshots, or free space elsewhere."]
         if self.cause == "cache":
-            return ["All that is large was in use when last looked at.", "To see by what, run: hermesd-tmp ls"]
+            return ["All that is large was held or had unsaved work.", "To see what it is, run: hermesd-tmp ls"]
         where = f" {shlex.quote(self.grown.path)}" if self.grown and is_plain(self.grown.path) else ""
         return [f"To see what you can spare, run: hermesd-tmp du{where}"]
 

@@ -52,6 +52,10 @@ UNSAVED = {
     "in a shallow clone": f"checkout work --depth 1; {NEW}",
     "in a submodule": f"{SUBMODULE}; cd sub; git checkout -qb other; {NEW}; git checkout -q -",
     "a submodule at another commit": f"{SUBMODULE}; git -C sub checkout -q origin/side",
+    "pushed to a remote that is gone": f"checkout work; {NEW}; {PUSH}; rm -r ~/origin",
+    "its own remote": f"checkout work; {NEW}; git remote add me .; git fetch -q me",
+    "pushed to another temp directory": f"""checkout work/a; {NEW}; git clone -q . ../b; git remote add b ../b
+        git fetch -q b""",
     "no remote": f"git init -q work; cd work; {NEW}",
     "a bare repository": "checkout ~/repo; git clone -q --bare . ~/.hermes/cache/terminal/work",
     "a bare repository that was pushed to": "git init -q --bare work; checkout ~/repo; git push -q $OLDPWD/work main",
@@ -72,6 +76,9 @@ SAVED = {
     "cloned": "checkout work",
     "cloned deep down": "checkout work/a/b/c; git status",
     "pushed": f"checkout work; {NEW}; {PUSH}",
+    "with a remote on the network": "checkout work; git remote set-url origin git@example.invalid:a/b",
+    "with another remote that is gone": "checkout work; git remote add old ~/origin; git fetch -q old\n"
+    "git remote set-url old ~/gone",
     "behind its remote": "checkout work; git checkout -q side; git reset -q --hard HEAD~; git gc -q",
     "shallow": "checkout work --depth 1 --no-tags -b side",
     "sparse": "checkout work --sparse",
@@ -98,6 +105,14 @@ def test_prune_puts_it_into_the_trash_and_says_so(world, case):
     assert ("would go to the trash" in world.cli("prune", "--older-than", "0", "--dry-run").stdout) == is_unsaved
     assert ("restore work" in world.cli("prune", "--older-than", "0").stdout) == is_unsaved
     assert world.names() == [] and world.json("explain", "work")["restorable"] == is_unsaved
+
+
+def test_the_way_back_names_the_profile(world):
+    cache = world.mkdir(world.home / "profiles/p/cache/terminal")
+    make(world, f"cd {cache}; {UNSAVED['edited']}")
+    hint = world.cli("rm", "work", "--profile", "p").stdout.partition("back: hermesd-tmp ")[2]
+    world.cli(*hint.split())
+    assert (cache / "work/src/a").read_text() == "two\n"
 
 
 def test_it_stays_there_for_thirty_days(world):

@@ -73,6 +73,37 @@ def test_a_program_that_is_no_job_is_named_and_nothing_ends_it(small_disk, datab
     assert process.find(writer.pid) and path.read_bytes() == before and world.free() < free + 2 * MIB
 
 
+def test_a_pin_is_not_given_up_for_an_entry_that_would_stay(small_disk):
+    world = small_disk
+    world.write("data", bytes(40 * MIB))
+    world.cli("pin", "data")
+    world.python("f = open('data')", cwd=world.cache)
+    world.fill_to(6 * MIB)
+    (alert,) = world.json("status")["alerts"]
+    assert "unpin" not in alert["message"]
+
+
+def test_advice_says_that_a_hidden_process_may_be_using_a_directory(small_disk):
+    world = small_disk
+    world.write("work/data", bytes(40 * MIB))
+    world.python("import ctypes; ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)", cwd=world.cache / "work")
+    world.fill_to(6 * MIB)
+    (alert,) = world.json("status")["alerts"]
+    assert alert["advice"]["loses"] == "work, which a process that cannot be read may be using"
+
+
+def test_a_small_file_that_is_only_named_like_a_leak_is_not_advised_away(small_disk):
+    world = small_disk
+    world.fill_to(30 * MIB)
+    client = world.serve()
+    mine = world.write("tmp.report2024", hours=1)
+    world.sh("for n in $(seq 10); do head -c 2M /dev/zero > $(mktemp -p .); sleep 0.1; done")
+    (alert,) = until(lambda: [each for each in client.status({})["alerts"] if each["family"] and each["advice"]])
+    assert "of the leak" in alert["advice"]["loses"]
+    follow(world, [alert["advice"]["command"]])
+    assert mine.exists() and len(world.names()) < 11
+
+
 def test_no_text_of_the_product_has_a_raw_command():
     raw, found = re.compile(r"(?:[;:`]|sudo|run|use|ordinary) +(?:rm|kill|pkill)\b|^(?:rm|kill) "), []
     for path in (REPO / "hermesd_tmp").rglob("*.py"):
