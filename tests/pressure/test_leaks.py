@@ -244,8 +244,8 @@ def test_clones_with_commits_all_arrive_though_the_floor_is_reached(small_disk):
     require_programs("git")
     world, git = small_disk, "git -c user.name=t -c user.email=t@example.invalid"
     seed = f"head -c {SIZE} /dev/urandom > data; git add data; {git} commit -qm x"
-    world.sh(f"git init -q origin; cd origin; {seed}; git clone -q --no-local . ../probe", cwd=world.top)
-    size = int(world.sh("du -sB1 probe", cwd=world.top).split()[0])
+    world.sh(f"git init -q origin; cd origin; {seed}; git clone -q --no-local . ~/.hermes/probe", cwd=world.top)
+    size = int(world.sh("du -sB1 probe", cwd=world.home).split()[0])
     world.serve()
     until(lambda: world.client.status({})["reserve"]["bytes"])
     world.fill_to(12 * size + world.floor * 3 // 4)
