@@ -202,7 +202,8 @@ def test_a_client_gives_up_on_a_daemon_that_shows_no_progress(world, stuck):
 def test_a_client_waits_for_a_daemon_that_does(world):
     prelude = """
 import hermesd_tmp.report.entries as q
-q.history = lambda home, _: [home.runtime.heartbeat() or time.sleep(0.05) for _ in range(80)] and []"""
+from hermesd_tmp.daemon.worker import heartbeat
+q.history = lambda *_: [heartbeat() or time.sleep(0.05) for _ in range(80)] and []"""
     world.serve(env={"TEST_PRELUDE": prelude})
     with Client(world.home, socket_path=world.socket, timeout=2) as client:
         assert client.history()["entries"] == []

@@ -1,6 +1,7 @@
 """Generated caches on a real small disk: each step of relief is used only when the earlier ones cannot do."""
 
 import os
+import random
 import shutil
 
 from hypothesis import given, settings
@@ -59,7 +60,8 @@ def test_each_step_only_when_the_earlier_ones_cannot_do(small_disk, monkeypatch)
         expired, idle = make("expired", 100), make("idle", 30)
         log = world.write("a.log", b"")
         fall = Fall(file_time(), max(cache["leak"], 1) * 2 * MIB, False)
-        names = [f"hermes-leak-{os.urandom(4).hex()}" for _ in range(cache["leak"])]
+        # Seeded, as a few random names can pass for a numbered series.
+        names = [f"hermes-leak-{random.Random(n).randbytes(4).hex()}" for n in range(cache["leak"])]
         leaked = [world.write(name, bytes(2 * MIB), hours=2 - n / 10) for n, name in enumerate(names)]
         with open(world.home / "download", "wb") as file:
             os.posix_fallocate(file.fileno(), 0, world.free() - int((megabytes_free + cache["log"]) * MIB))

@@ -25,5 +25,5 @@ class Box:
         return json.loads(self.sh(script))
 
     def journal(self, *matches):
-        found = until(lambda: self.sh(f"journalctl --quiet -o json {' '.join(matches)}", "root"))
+        found = until(lambda: self.sh(f"journalctl --quiet -o json {' '.join(matches)}", "root"), 120)
         return [json.loads(line) for line in found.splitlines()]

@@ -1,7 +1,10 @@
-"""Ordinary work that takes up to 75 MiB. Each is a list of commands, with a quarter of an hour between two."""
+"""Ordinary work that takes up to 63 MiB. Each is a list of commands, with a quarter of an hour between two.
+
+From just under the mark of 1 GiB, that leaves three and a half floors. With less, a fast job is sometimes paused.
+"""
 
 PREPARE = """
-seq 8900000 > numbers
+seq 8000000 > numbers
 zstd -q numbers -o access.log.zst
 gzip -1 < numbers > dump.gz
 mkdir tree; head -c 30M numbers | split -b20K -a3 - tree/part
@@ -58,16 +61,16 @@ WORKLOADS = {
     "download": [python(DOWNLOAD)],
     "copy": ["cp $IN/numbers copy"],
     "copy in parallel": ["mkdir out; ls $IN/tree | xargs -P8 -n50 sh -c 'cd $IN/tree; cp \"$@\" $TMPDIR/out' -"],
-    "preallocate": ["fallocate -l 70M image", "dd if=$IN/numbers of=image bs=1M conv=notrunc status=none"],
-    "render frames": [some(24, f"{PIECE} > frame_00$n.png"), "true", "cat frame_* | cksum"],
-    "batch with mktemp": [*[some(8, f"{PIECE} > $(mktemp)")] * 3, "cat tmp.* | wc -c"],
-    "batch with directories": [*[some(8, f"{PIECE} > $(mktemp -d)/out")] * 3, "cat tmp.*/out | wc -c"],
-    "split and merge": ["head -c 35M $IN/numbers | split -b2M - chunk_", "cat chunk_* > whole; rm chunk_*"],
+    "preallocate": ["fallocate -l 60M image", "dd if=$IN/numbers of=image bs=1M conv=notrunc status=none"],
+    "render frames": [some(20, f"{PIECE} > frame_00$n.png"), "true", "cat frame_* | cksum"],
+    "batch with mktemp": [*[some(7, f"{PIECE} > $(mktemp)")] * 3, "cat tmp.* | wc -c"],
+    "batch with directories": [*[some(7, f"{PIECE} > $(mktemp -d)/out")] * 3, "cat tmp.*/out | wc -c"],
+    "split and merge": ["head -c 30M $IN/numbers | split -b2M - chunk_", "cat chunk_* > whole; rm chunk_*"],
     "import": [python(IMPORT)],
     "sort with spills": ["head -c 30M $IN/numbers | sort -S2M | cksum"],
     "spool": [python(SPOOL)],
     "archive": ["tar cf backup.tar -C $IN tree", "xz -0 -T1 backup.tar"],
     "cpio": ["cd $IN; find tree | sort | cpio -o --quiet > $TMPDIR/tree.cpio"],
-    "edit in place": ["head -c 35M $IN/numbers > data.csv", "sed -i s/9/x/ data.csv"],
+    "edit in place": ["head -c 30M $IN/numbers > data.csv", "sed -i s/9/x/ data.csv"],
     "many small files": ["mkdir small; head -c 8M $IN/numbers | split -b1K -a4 - small/"],
 }
