@@ -4,7 +4,7 @@ import contextlib
 import os
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from hermesd_tmp.cache.disks import Disk
@@ -12,6 +12,7 @@ from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.trash import Item
 from hermesd_tmp.linux import process, writers
 from hermesd_tmp.linux.disk import file_time
+from hermesd_tmp.pressure.policy import LONGEST_GAP
 from hermesd_tmp.prune.trim import gain_from, is_job_log, is_log
 from hermesd_tmp.quantities import MINUTE
 
@@ -72,11 +73,17 @@ def live_logs(disk: Disk) -> list[Log]:
     return list(logs.values())
 
 
-def still_growing(logs: list[Log]) -> list[Log]:
-    """Work that has just ended has fitted."""
+def still_growing(logs: list[Log], read_free: Callable[[], int]) -> list[Log]:
+    """Work that has just ended has fitted. One that writes in bursts is waited for, as long as free space holds."""
     sizes = [os.lstat(log.item.file).st_size for log in logs]
-    time.sleep(_MOMENT if logs else 0)
-    return [log for log, size in zip(logs, sizes, strict=True) if os.lstat(log.item.file).st_size > size]
+    free, deadline = read_free(), time.monotonic() + LONGEST_GAP
+    while logs:
+        time.sleep(_MOMENT)
+        is_over = read_free() != free or time.monotonic() > deadline
+        grown = [log for log, size in zip(logs, sizes, strict=True) if os.lstat(log.item.file).st_size > size]
+        if grown or is_over:
+            return grown
+    return []
 
 
 def _job_logs(home: Home) -> Iterator[str]:

@@ -54,7 +54,7 @@ class Reclaimer:
             return
         logs = [log for log in self.growing_logs(disk, gauge) or logs if log.item.bytes]
         if gauge.read(disk)[0] >= order.under:
-            logs = still_growing(logs)
+            logs = still_growing(logs, lambda: gauge.read(disk)[0])
         if sum(log.item.bytes for log in logs) >= floor / 2 and self._trim(disk, logs, gauge, enough + floor):
             return
         if gauge.read(disk)[0] < order.under:

@@ -108,3 +108,15 @@ def test_a_log_that_no_job_writes_is_trimmed_too(world):
     check_trimmed(world, world.cache / "server.log")
     [trim] = [each for each in world.client.history()["incidents"] if each["kind"] == "trim"]
     assert trim["path"] == str(world.cache / "server.log") and trim["bytes"] > 100 * MIB and "were freed" in trim["end"]
+
+
+def test_one_that_is_written_in_bursts_and_ends_over_the_floor_keeps_every_byte(world):
+    world.small_disk("tmpfs", world.home, megabytes=256)
+    log = world.write("hermes_bg_a.log", b"x" * (150 * MIB))
+    world.fill_to(40 * MIB)
+    world.serve()
+    code = "import sys, time\nfor _ in range(4):\n    open(sys.argv[1], 'ab').write(b'x' * (7 << 20)); time.sleep(0.2)"
+    world.run(world.program[0], "-c", code, log)
+    world.logged("under the mark")
+    world.client.list()  # behind relief, on the worker
+    assert log.read_bytes() == b"x" * (178 * MIB)
