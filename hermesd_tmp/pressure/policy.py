@@ -297,7 +297,7 @@ def _follow_room(state: State, last: Sample, now: Sample) -> bool:
             _score(state, fall, now)
             state.still = state.level
             state.fall = Fall(now, now) if now.at - state.level.at < ASLEEP else None
-    return has_moved and change < 0
+    return has_moved and change < 0 and now.free < last.free  # as the rate decays, an old change can come to count
 
 
 def _score(state: State, fall: Fall, now: Sample) -> None:
@@ -347,11 +347,12 @@ def _woken(state: State, fall: Fall) -> frozenset[int]:
 def _writers(fall: Fall, now: Sample) -> dict[int, int]:
     """The jobs whose counts add up to the fall. One that wrote as fast in the standstill writes to another disk."""
     rest, took, lost = fall.before.at - fall.still.at, now.at - fall.before.at, fall.lost(now)
+    is_all_here = _never_stood_still(fall, now)
     written, allocated, lately = {}, {}, {}
     for job, work in now.jobs.items() if fall.before.has_jobs else ():
         before = fall.before.jobs.get(job, Work(0, 0))
         earlier, since = before.written - fall.still.jobs.get(job, before).written, work.written - before.written
-        written[job] = since if since * rest >= 2 * earlier * took else 0
+        written[job] = since if is_all_here or since * rest >= 2 * earlier * took else 0
         if work.allocated is not None:
             allocated[job] = min(work.allocated - (before.allocated or 0), AHEAD * (earlier + since))
             lately[job] = earlier + since  # for a file that is closed by now
@@ -362,6 +363,20 @@ def _writers(fall: Fall, now: Sample) -> dict[int, int]:
         if lost / spread <= sum(large.values()) <= (lost + fall.risen) * spread:
             return large
     return {}
+
+
+def _never_stood_still(fall: Fall, now: Sample) -> bool:
+    """Jobs that write in step can make a slow fall look like a standstill. Their counts then add up over both.
+
+    Over the standstill alone they match only roughly, as free space and the counts are read a few writes apart.
+    """
+    crept = fall.still.free - fall.before.free
+    lost = crept + fall.lost(now)
+    at_first, in_all = (
+        sum(work.written - fall.still.jobs.get(job, work).written for job, work in sample.jobs.items())
+        for sample in (fall.before, now)
+    )
+    return crept > at_first / 3 and abs(in_all - lost) < lost / 4
 
 
 def _judge(state: State, now: Sample, since: float, has_fallen: bool) -> list[Action]:

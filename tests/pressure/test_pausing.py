@@ -135,7 +135,9 @@ def test_writers_that_fill_it_together(world, count, gap):
     world.mkdir(world.cache)
     world.fill_to(60 * MIB)
     world.serve()
-    argv = [world.program[0], "-c", WRITER.replace("0.005", gap)]
+    # Or the last could finish in the room that the others have left.
+    until_room = f"import os\nwhile os.path.exists('{world.home}/download'): exec({WRITER.replace('0.005', gap)!r})"
+    argv = [world.program[0], "-c", until_room]
     crowd = [start(world, world.cache / f"part{number}", 330 // count, argv) for number in range(count)]
     until(lambda: "is paused" in world.log() and all(is_stopped(each.pid) for each in crowd))
     (world.home / "download").unlink()

@@ -4,6 +4,7 @@ import copy
 import gzip
 import json
 import random
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -38,6 +39,13 @@ def bystanders(chance, floor):
         lambda: Program(floor * chance.uniform(0.5, 10), is_elsewhere=True),
     ]
     return [chance.choice(kinds)() for _ in range(chance.randint(1, 5))]
+
+
+def recorded(name):
+    with gzip.open(REPO / f"tests/samples/{name}.jsonl.gz") as lines:
+        for at, free, floor, jobs, is_reclaiming in map(json.loads, lines):
+            found = {job: Work(*work) for job, *work in jobs or ()}
+            yield Sample(at, free, floor, found, jobs is not None, is_reclaiming)
 
 
 def cases():
@@ -92,6 +100,25 @@ def test_jobs_that_fill_it_together_are_all_paused(count, sleep, floor):
     assert all(each.is_paused for each in crowd)
 
 
+@pytest.mark.parametrize("sleep", [0.03, 0.037, 0.045])
+def test_so_are_jobs_that_write_in_step(sleep):
+    for seed in range(10):
+        crowd = [Program(1e9, MIB / 4, sleep, wakes_at=0.003 * number) for number in range(3)]
+        simulate(seed, crowd, 60 * MIB, 10 * MIB)
+        assert all(each.is_paused for each in crowd), seed
+
+
+def test_what_went_before_a_stop_is_not_put_down_to_somebody_else():
+    """The last 0.72 MiB are too little to count as a fall until the rate has decayed."""
+    first = Sample(0, 13 * MIB, 10 * MIB, {1: Work(0, 0)})
+    stop = first._replace(free=first.free - int(0.72 * MIB))
+    state = replace(policy.start(stop), level=first, rate=42 * MIB, stopped_at=0.0)
+    for tick in range(1, 13):
+        state, _ = policy.step(state, stop._replace(at=tick * 0.005))
+        assert not state.is_outsider
+    assert state.level.free < first.free
+
+
 def test_somebody_else_s_large_allocation_does_not_make_a_slow_job_look_fast():
     job = Program(1e9, MIB, 0.15, total=8 * MIB, wakes_at=0.25)
     simulate(1, [job, Program(2e11, total=175 * MIB, is_job=False, wakes_at=0.2)], 200 * MIB, 10 * MIB)
@@ -109,18 +136,23 @@ def test_under_the_floor_a_job_may_take_most_of_what_it_finds(size, is_paused):
 def test_on_recorded_samples_only_the_writer_is_paused_and_in_time(name):
     """Each has a quiet job and then an endless one, in three runs. tests/bench/record.py wrote them."""
     state, paused = None, []
-    with gzip.open(REPO / f"tests/samples/{name}.jsonl.gz") as lines:
-        for at, free, floor, jobs, is_reclaiming in map(json.loads, lines):
-            found = {job: Work(*work) for job, *work in jobs or ()}
-            sample = Sample(at, free, floor, found, jobs is not None, is_reclaiming)
-            before = copy.deepcopy(state := state or policy.start(sample)) if len(paused) < 1 else None
-            after, actions = policy.step(state, sample)
-            assert before in (None, state)
-            state = after
-            paused += [
-                (each.job == max(found), MIB < free < 3.5 * floor) for each in actions if isinstance(each, Pause)
-            ]
+    for sample in recorded(name):
+        before = copy.deepcopy(state := state or policy.start(sample)) if len(paused) < 1 else None
+        after, actions = policy.step(state, sample)
+        assert before in (None, state)
+        state, is_in_time = after, MIB < sample.free < 3.5 * sample.floor
+        paused += [(each.job == max(sample.jobs), is_in_time) for each in actions if isinstance(each, Pause)]
     assert paused == [(True, True)] * 3
+
+
+def test_recorded_jobs_in_step_are_held_together_at_the_floor():
+    """Three on tmpfs, whose counts are read a few writes later than free space. Nothing stopped them for good."""
+    state = None
+    for sample in recorded("in_step"):
+        state, _ = policy.step(state or policy.start(sample), sample)
+        if state.held:
+            break
+    assert len(state.held) == 3 and sample.floor / 2 < sample.free < sample.floor * 1.3
 
 
 @given(st.integers(0, 1 << 42))
