@@ -3,8 +3,6 @@ BIN := .venv/bin
 HERMES_VERSION := 0.19.0
 # The tests mostly wait for processes, so there are more workers than a small machine has cores.
 JOBS ?= 4
-# In these a real writer races the guard for the last MiB of a small disk. Beside other tests it sometimes wins.
-ALONE := tests/pressure tests/prune/test_at_scale.py tests/report/test_advice.py tests/hermes_plugin/test_foreground.py
 QUICK := tests/test_layout.py tests/test_rules.py tests/pressure/test_policy.py tests/prune/test_races.py \
 	tests/prune/test_undo.py tests/settings/test_config.py tests/settings/test_managed_scope.py tests/daemon/test_socket.py
 SLOW := compatibility fitting gain jobs leaks logs pausing shared_folders space unsaved_work warnings
@@ -28,12 +26,7 @@ quick: lint
 	$(BIN)/pytest --quiet --numprocesses=$(JOBS) $(QUICK) $(ARGS)
 
 test: lint
-ifdef ARGS
-	$(BIN)/pytest $(ARGS)
-else
-	$(BIN)/pytest $(ALONE)
-	$(BIN)/pytest --numprocesses=$(JOBS) $(ALONE:%=--ignore=%)
-endif
+	$(BIN)/pytest --numprocesses=$(JOBS) $(ARGS)
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check
