@@ -212,7 +212,7 @@ class DiskMonitor:
             self._floor = None
         has_worsened = before is None or is_worse(space, before, mark)
         # While nothing changes there is little new to find, and looking costs a survey.
-        is_rested = abs(self._clock() - self._relieved_at) >= self._rest and self._relieving.is_rested(_IN_VAIN)
+        is_rested = abs(self._clock() - self._relieved_at) >= max(self._rest, self._relieving.cost / _IN_VAIN)
         if not (disk.roots and is_short(space, mark) and (requests or has_worsened or is_rested)):
             for each in requests:
                 each.set()

@@ -18,12 +18,12 @@ class Task:
         self.is_running = False
         self.failure = ""
         self._name, self._worker, self._level, self._emit = name, worker, level, emit
-        self._cost = 0.0
+        self.cost = 0.0  # seconds that the last run took
         self._ended = float("-inf")
 
     def is_rested(self, share: float, at_least: float = 0.0) -> bool:
         """Whether another run now would keep it within this share of the time."""
-        return not self.is_running and time.monotonic() - self._ended >= max(self._cost / share, at_least)
+        return not self.is_running and time.monotonic() - self._ended >= max(self.cost / share, at_least)
 
     def start(self, work: Callable[[], Any], then: Callable[[Any], None] | None = None) -> None:
         """`then` runs on the loop, with the result or with None after a failure."""
@@ -34,7 +34,7 @@ class Task:
                 return work()
             finally:
                 self._ended = time.monotonic()
-                self._cost = self._ended - start - (self._worker.worked - others)  # without what has cut in
+                self.cost = self._ended - start - (self._worker.worked - others)  # without what has cut in
 
         def done(future: "asyncio.Future[Any]") -> None:
             self.is_running = False
