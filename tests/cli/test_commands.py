@@ -57,7 +57,12 @@ def test_ls_and_status(either):
         "and 49 more",
     ]
     expected = ["2.2 MiB in 51 entries", "2.0 MiB  active      hermes_sandbox_a", "200 KiB  50 entries  hermes-snap-*"]
-    screen = until(lambda: (shown := either.cli("status").stdout) and all(map(shown.__contains__, expected)) and shown)
+
+    def settled():  # a file that was first seen empty is growing, until it is measured again
+        shown = either.cli("status").stdout
+        return all(line in shown for line in expected) and "growing" not in shown and shown
+
+    screen = until(settled)
     assert "% used" in screen and "on disk; managed" in screen
     assert screen.count("hermes-snap-") == 1
 
