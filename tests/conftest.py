@@ -114,6 +114,16 @@ def tight(small_disk):
 
 
 @pytest.fixture
+def tight_and_large(world):
+    """With a floor of 10 MiB. On a busy machine a smaller one can be crossed between two readings."""
+    world.small_disk("tmpfs", world.home, megabytes=1024)
+    world.mkdir(world.cache)
+    world.fill_to(60 * MIB)
+    world.serve()
+    return world
+
+
+@pytest.fixture
 def datagrams(world):
     """Stands in for systemd's notification socket, or the journal's."""
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as receiver:

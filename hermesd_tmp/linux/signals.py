@@ -9,6 +9,7 @@ import time
 from hermesd_tmp.linux import process, syscalls
 
 _ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+_TURN = 1_000_000  # nanoseconds of CPU time, many times what it takes to fill a pipe
 
 
 def send(identity: str, number: int) -> bool:
@@ -46,6 +47,19 @@ def wait_until_stopped(pid: int, patience: float) -> None:
     deadline = time.monotonic() + patience
     while (found := process.find(pid)) and not found.is_stopped and time.monotonic() < deadline:
         time.sleep(0.0002)
+
+
+def waits_for_pipe(pid: int, patience: float) -> bool:
+    """To write to it. One that is only ready to run may be in the middle of that, so it is given a turn first."""
+    deadline, enough = time.monotonic() + patience, process.cpu_time(pid) + _TURN
+    try:
+        while (call := process.read_proc(f"/proc/{pid}/wchan")) == b"0":
+            if time.monotonic() > deadline or process.cpu_time(pid) > enough:
+                break
+            time.sleep(0.0002)
+    except OSError:
+        return False
+    return call.endswith(b"pipe_write")
 
 
 def _has(pid: int, field: bytes, number: int) -> bool:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 import stat
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from hermesd_tmp.linux import mounts, process
@@ -59,6 +59,19 @@ def is_logged_to(file: OpenFile) -> bool:
     with contextlib.suppress(OSError):
         flags = process.read_proc(file.link.replace("/fd/", "/fdinfo/")).partition(b"flags:")[2].split()[0]
         return file.link.endswith("/2") or bool(int(flags, 8) & os.O_APPEND)
+    return False
+
+
+def is_piped_to(pid: int, readers: Iterable[int]) -> bool:
+    """Whether one of these reads that process's standard output."""
+    for reader in readers:
+        with contextlib.suppress(OSError):  # one of the two has ended
+            output, task = os.readlink(f"/proc/{pid}/fd/1"), f"/proc/{reader}"
+            if not output.startswith("pipe:"):
+                return False
+            ends = [fd for fd, target in process.descriptors(task).items() if target == output]
+            if not all(process.is_writing(f"{task}/fd/{fd}") for fd in ends):
+                return True
     return False
 
 

@@ -284,10 +284,11 @@ class Guard:
         released = self._stopped.keys() - new.keys()
         if any(new.values()):
             self._note_stopped(each.identity for members in new.values() for each in members)
-        stopped = {session: jobs.stop(members) for session, members in new.items()}
+        stopped = jobs.stop([each for members in new.values() for each in members], found)
         for session in released:
             jobs.go_on(self._stopped.pop(session))
-        for session, identities in stopped.items():
+        for session in new:
+            identities = [each.identity for each in stopped if each.process.session == session]
             self._stopped[session] = [*self._stopped.get(session, ()), *identities]
         if released or any(new.values()):
             self._note_stopped(())

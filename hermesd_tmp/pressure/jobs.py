@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import signal
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from hermesd_tmp.cache.disks import Disk
@@ -14,7 +14,7 @@ from hermesd_tmp.linux import mounts, process, signals, writers
 from hermesd_tmp.linux.process import Process, is_hermes
 from hermesd_tmp.pressure.policy import Work
 
-_SHELL_STOPS = 0.02
+_PATIENCE = 0.02  # with a process that has to run before the next signal is safe
 _NEW_FOR, _TRUSTED = 1.0, 0.25  # a process of this age that is in no job seldom joins one
 _variables = re.compile(rb"(?:^|\0)(TMPDIR|%s)=(/[^\0]*)" % MARKER.encode()).findall
 
@@ -26,6 +26,7 @@ class Member(NamedTuple):
     home: Home | None  # that its environment names
     has_marker: bool
     is_hermes: bool
+    is_unbuffered: bool  # Python, as Hermes runs it in the background
     good_until: float = 0.0  # since boot; it is not looked at again before
 
 
@@ -41,13 +42,18 @@ class Job(NamedTuple):
         """Since it was read."""
         return any(process.cpu_time(each.process.pid) != each.ran for each in self.members)
 
+    def reads_from(self, member: Member) -> bool:
+        """Whether that one's standard output is a pipe to another member."""
+        others = [each.process.pid for each in self.members if each.identity != member.identity]
+        return writers.is_piped_to(member.process.pid, others)
+
     def work(self, disk: Disk) -> Work:
-        pids = [each.process.pid for each in self.members]
-        written = sum(writers.bytes_written(pid, disk.type in mounts.IN_RAM) for pid in pids)
+        pids, in_ram = [each.process.pid for each in self.members], disk.type in mounts.IN_RAM
+        written = sum(writers.bytes_written(pid, in_ram) for pid in pids)
         allocated = None
-        if disk.type == "xfs":
+        if in_ram or disk.type == "xfs":
             allocated = sum({file.key: file.bytes for file in writers.open_files(disk.device, pids)}.values())
-        return Work(sum(pids) + sum(each.ran for each in self.members), written, allocated)
+        return Work(sum(pids) + sum(each.ran for each in self.members), written, allocated, in_ram)
 
 
 class Signs(NamedTuple):
@@ -95,20 +101,34 @@ class Jobs:
         return jobs
 
 
-def stop(members: Sequence[Member]) -> list[str]:
+def stop(members: Sequence[Member], jobs: Mapping[int, Job]) -> list[Member]:
     """Returns those that it has stopped. One that is stopped already is not ours to let go.
 
     A shell with job control must be in state T before its child is, or it would run the rest of its line.
     """
     stopped, groups = [], dict[int, int]()
-    for member in members:
+    for member in _safe_to_signal(members, jobs):
         if (found := process.find(member.process.pid)) and not found.is_stopped:
             if groups.get(found.parent, found.group) != found.group:
-                signals.wait_until_stopped(found.parent, _SHELL_STOPS)
+                signals.wait_until_stopped(found.parent, _PATIENCE)
             if signals.send(member.identity, signal.SIGSTOP):
-                stopped.append(member.identity)
+                stopped.append(member)
                 groups[found.pid] = found.group
     return stopped
+
+
+def _safe_to_signal(members: Sequence[Member], jobs: Mapping[int, Job]) -> Iterator[Member]:
+    """A signal cuts a write to a full pipe short, and unbuffered Python drops the rest without a word.
+
+    So it comes after its reader, and needs no signal if it then waits for that.
+    """
+    later = []
+    for member in members:
+        if member.is_unbuffered and jobs[member.process.session].reads_from(member):
+            later.append(member)
+        else:
+            yield member
+    yield from (each for each in later if not signals.waits_for_pipe(each.process.pid, _PATIENCE))
 
 
 def go_on(identities: Iterable[str]) -> None:
@@ -124,16 +144,18 @@ def _read(pid: int, ran: int, signs: Signs) -> Member | None:
         return None
     if found is None:
         return None
-    home, has_marker, is_it = None, False, False
+    home, has_marker, is_it, is_unbuffered = None, False, False, False
     with contextlib.suppress(OSError):  # it has ended, or it hides its environment
         if not found.is_kernel and process.is_ours(pid):
-            is_it = is_hermes(process.argv_of(pid))
-            named = dict(_variables(process.read_proc(f"/proc/{pid}/environ")))
+            argv, environ = process.argv_of(pid), process.read_proc(f"/proc/{pid}/environ")
+            is_it, named = is_hermes(argv), dict(_variables(environ))
+            is_python = os.path.basename(argv[0]).startswith("python")
+            is_unbuffered = is_python and (b"PYTHONUNBUFFERED=" in environ or "-u" in argv)
             has_marker = os.fsdecode(named.get(MARKER.encode(), b"")) in (signs.top.path, signs.top.real_path)
             temp = os.path.normpath(os.fsdecode(named.get(b"TMPDIR", b""))) + "/"
             homes = (home for directory, home in signs.directories.items() if temp.startswith(directory))
             home = next(homes, signs.top if has_marker else None)
-    return Member(found, found.identity, ran, home, has_marker, is_it)
+    return Member(found, found.identity, ran, home, has_marker, is_it, is_unbuffered)
 
 
 def _job(session: int, members: list[Member]) -> Job | None:

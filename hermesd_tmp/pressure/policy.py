@@ -49,7 +49,8 @@ class Work(NamedTuple):
 
     ran: int  # changes whenever any of its processes runs
     written: int  # to any disk; it misses fallocate and empty files
-    allocated: int | None = None  # to its open files on this disk, where that runs ahead of the writes
+    allocated: int | None = None  # to its open files on this disk, where the writes can mislead
+    has_pipes: bool = False  # in `written`, as on tmpfs; on XFS, allocation runs ahead of the writes instead
 
 
 class Sample(NamedTuple):
@@ -355,7 +356,7 @@ def _writers(fall: Fall, now: Sample) -> dict[int, int]:
         written[job] = since if is_all_here or since * rest >= 2 * earlier * took else 0
         if work.allocated is not None:
             allocated[job] = min(work.allocated - (before.allocated or 0), AHEAD * (earlier + since))
-            lately[job] = earlier + since  # for a file that is closed by now
+            lately[job] = 0 if work.has_pipes else earlier + since  # for a file that is closed by now
     for counts, spread in ((written, 2), (allocated, 2), (lately, AHEAD)):
         large = {job: count for job, count in counts.items() if count > max(counts.values()) / 4 > 0}
         if len(exact := {job: count for job, count in large.items() if abs(count - lost) < lost / 8}) == 1:

@@ -56,6 +56,34 @@ def test_a_shell_with_job_control_notices_nothing(tight):
     assert shell.communicate(timeout=60)[0] == b"ended\n" and (tight.cache / "data.bin").stat().st_size == 80 * MIB
 
 
+@pytest.mark.parametrize("unbuffered", ["PYTHONUNBUFFERED=1 $0", "$0 -u"])
+@pytest.mark.parametrize("is_guilty", [True, False])
+def test_no_write_to_a_pipe_is_cut_short(tight_and_large, unbuffered, is_guilty):
+    world = tight_and_large
+    lines = 'for n in range(320): print("%07d" % n * 32768)'
+    slowly = "while block := sys.stdin.buffer.read(262144): sys.stdout.buffer.write(block); time.sleep(0.015)"
+    gate = "" if is_guilty else f"while os.path.exists('{world.home}/download'): time.sleep(0.2)"
+    output = (world.cache if is_guilty else world.top) / "lines"
+    argv = [world.program[0], lines, f"import os, sys, time\n{gate}\n{slowly}", output]
+    job = world.spawn("sh", "-c", f'{unbuffered} -c "$1" | $0 -c "$2" > "$3"', *argv, env={MARKER: str(world.home)})
+    if not is_guilty:
+        start(world)
+    world.logged("is paused")
+    (world.home / "download").unlink()
+    assert job.wait(60) == 0
+    is_whole = output.read_text() == "".join(f"{n:07}" * 32768 + "\n" for n in range(320))
+    assert is_whole, output.stat().st_size
+
+
+def test_a_long_pipeline_is_paused_in_ram_where_its_pipes_count_as_writes(tight_and_large):
+    world, script = tight_and_large, '"$0" -c "$1" 320 | cat | cat | cat > data.bin'
+    argv = ["sh", "-c", script, world.program[0], WRITER.replace(".raw", "")]
+    job = world.spawn(*argv, cwd=world.cache, env={MARKER: str(world.home)})
+    assert str(world.cache / "data.bin") in world.logged("is paused")
+    (world.home / "download").unlink()
+    assert job.wait(60) == 0 and (world.cache / "data.bin").stat().st_size == 80 * MIB
+
+
 def test_it_goes_on_with_clearly_more_room_though_the_disk_stays_under_its_mark(small_disk):
     world = small_disk
     world.configure(min_free="100M")

@@ -107,7 +107,7 @@ def test_of_a_log_and_data_from_one_writer_the_data_is_named(tight):
         "-c",
         script,
         tight.program[0],
-        WRITER.replace("0.005", "0.015"),
+        WRITER.replace("0.005", "0.015").replace(".raw", ""),  # a stop cuts a raw write to a pipe short
         cwd=tight.cache,
         env={"TMPDIR": str(tight.cache)},
     )
@@ -129,12 +129,8 @@ def test_but_not_one_that_writes_as_fast_to_another_disk(tight):
 
 
 @pytest.mark.parametrize(("count", "gap"), [(3, "0.03"), (12, "0.3")])
-def test_writers_that_fill_it_together(world, count, gap):
-    """The floor of this disk holds one write of each. A smaller one can be crossed between two readings."""
-    world.small_disk("tmpfs", world.home, megabytes=1024)
-    world.mkdir(world.cache)
-    world.fill_to(60 * MIB)
-    world.serve()
+def test_writers_that_fill_it_together(tight_and_large, count, gap):
+    world = tight_and_large
     # Or the last could finish in the room that the others have left.
     until_room = f"import os\nwhile os.path.exists('{world.home}/download'): exec({WRITER.replace('0.005', gap)!r})"
     argv = [world.program[0], "-c", until_room]
