@@ -12,8 +12,11 @@ import types
 
 @contextlib.contextmanager
 def ntfy_server():
-    """Yields its `url`, `say(topic, text)`, the `replies` so far, and an event that is set once it `has_listener`."""
-    messages, numbers = queue.Queue(), itertools.count()
+    """Yields its `url`, `say(topic, text)`, the `replies` so far, and an event that is set once it `has_listener`.
+
+    A listener with a token hears nothing.
+    """
+    messages, numbers, closed = queue.Queue(), itertools.count(), threading.Event()
 
     def say(topic, text):
         messages.put(
@@ -26,6 +29,9 @@ def ntfy_server():
         def do_GET(self):
             self.send_response(200)
             self.end_headers()
+            if "Authorization" in self.headers:
+                closed.wait()
+                return
             chat.has_listener.set()
             with contextlib.suppress(OSError):
                 while message := messages.get():
@@ -48,6 +54,7 @@ def ntfy_server():
         try:
             yield chat
         finally:
+            closed.set()
             messages.put(None)
             server.shutdown()
             thread.join()

@@ -96,7 +96,8 @@ def test_prune_spares_the_shell_of_a_live_gateway(world, start):
 
 def test_one_gateway_serves_two_profiles_and_an_export_holds_no_secret(world, start):
     world.run("hermes", "profile", "create", "work", "--no-alias")
-    start.configure(home=world.home / "profiles/work")
+    # Each profile listens, and takes whatever it hears for its own.
+    start.configure("platforms: {ntfy: {extra: {token: deaf}}}\n", home=world.home / "profiles/work")
     world.serve()
     gateway = start(ROUTES)
     for _ in range(2):
