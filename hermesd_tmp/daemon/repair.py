@@ -51,8 +51,11 @@ class Repair:
             return True
         if not losses:
             return False
-        quiet = _QUIET if os.path.isdir(os.path.dirname(home.caches.default.path)) else _QUIET_WITHOUT_CACHE
-        if now - self._last_loss < quiet or (now - self._last_loss < _LONGEST_WAIT and self._is_being_walked()):
+        quiet_for = now - self._last_loss
+        if quiet_for < _QUIET or (quiet_for < _LONGEST_WAIT and self._is_being_walked()):
+            return True
+        # Only now, since the remover may have taken cache/ and left during that scan.
+        if quiet_for < _QUIET_WITHOUT_CACHE and not os.path.isdir(os.path.dirname(home.caches.default.path)):
             return True
         self._repair()
         return False

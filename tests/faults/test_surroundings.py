@@ -100,7 +100,9 @@ SLOW_REMOVER = """
 import os, shutil, sys, time
 rmdir = os.rmdir
 def dawdle(name, **options):
-    time.sleep(3.5 * (os.path.basename(name) in ("hermesd-tmp", "cache", ".hermes")))
+    for _ in range(7 * (os.path.basename(name) in ("hermesd-tmp", "cache", ".hermes"))):
+        time.sleep(0.5)
+        print("dawdling", flush=True)
     rmdir(name, **options)
 os.rmdir = dawdle
 shutil.rmtree(sys.argv[1])
@@ -111,13 +113,17 @@ shutil.rmtree(sys.argv[1])
 def test_the_home_can_be_deleted_under_the_daemon_and_stays_deleted(world, target):
     del world.env["HERMESD_TMP_SOCKET"]
     world.socket, home = world.state / "sock", world.home / target
-    world.configure(home=world.mkdir(home), interval="300ms")
+    world.configure(home=world.mkdir(home), interval="5m")
     world.serve()
     client = world.connect(home)
     client.pin(client.session_open(ttl="9d", env={})["path"])
-    until(lambda: client.status({})["last_sweep"])
-    world.run(world.program[0], "-c", SLOW_REMOVER, home)
-    gone = world.now()
+    until(lambda: world.advance(0.1) or client.status({})["last_sweep"])
+    client.prune()  # which waits for a sweep that is under way
+    remover = world.spawn(world.program[0], "-c", SLOW_REMOVER, home, stdout=subprocess.PIPE)
+    for _ in remover.stdout:
+        world.advance(0.1)  # a sweep is due
+    assert remover.wait() == 0
+    gone = world.now() - world.offset
     until(lambda: world.advance(0.1) or (world.client.status({}) and world.now() - world.offset > gone + 3))
     world.stop()
     assert not home.exists()
