@@ -122,7 +122,7 @@ def test_a_job_writes_twice_the_disk_and_ends_well(disk):
     alert = event("space.low")
     culprit = alert["growing"][0]
     assert (alert["cause"], culprit["name"], culprit["pid"]) == ("cache", log.stem, writer.pid)
-    assert culprit["growth"] > MIB and alert["seconds_to_full"] > 0 and "python" in culprit["command"]
+    assert culprit["growth"] > MIB and 0 <= alert["seconds_to_full"] < 600 and "python" in culprit["command"]
     assert f"pid {writer.pid}" in disk.logged("is full in") and log.stem in client.status({})["warnings"][-1]
     assert writer.wait() == 0
     content, lines = log.read_bytes(), [b"%07d\n" % number * 32768 for number in (0, 1, 2, 3, *range(496, 512))]
@@ -245,7 +245,7 @@ def test_a_pin_works_on_a_full_disk_that_a_writer_keeps_trying(any_disk):
     client = world.serve()
     script = "while :; do head -c 64M /dev/zero >> big; echo x > small$((n += 1)); done 2>/dev/null"
     world.spawn("sh", "-c", script, cwd=world.home)
-    until(lambda: world.free() < MIB, seconds=60)
+    until(lambda: world.free() < MIB)
     for name, ttl in zip(names, ("1h", None, "2h"), strict=True):
         assert client.pin(name, ttl)["pinned"] and client.explain(name)["reason"] == "pinned"
 

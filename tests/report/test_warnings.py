@@ -16,7 +16,7 @@ def pile_up(world, directory, left):
 
 
 def follow(world, alert):
-    """Run the command in the message. Returns what that has freed."""
+    """Run the command in the message. Returns what that has freed, of which a reserve would take some."""
     before, command = world.free(), re.search(r"run: (.*)$", alert["message"])[1]
     assert command == alert["advice"]["command"]
     world.run("sh", "-c", command.replace("hermesd-tmp", shlex.join(world.program)))
@@ -98,6 +98,7 @@ def test_or_it_removes_the_one_large_entry_and_no_bystander(small_disk, is_pinne
     world = small_disk
     world.write("bystander", bytes(20 * MIB))
     world.write("hog", bytes(105 * MIB))
+    world.configure(reserve="off")
     is_pinned and world.cli("pin", "hog")
     client = world.serve()
     (alert,) = until(lambda: client.status({})["alerts"])
@@ -108,6 +109,7 @@ def test_or_it_removes_the_one_large_entry_and_no_bystander(small_disk, is_pinne
 def test_the_advice_for_a_leak_spares_a_directory_with_its_prefix(small_disk):
     world = small_disk
     world.write("tmp.work/results.db", bytes(10 * MIB))
+    world.configure(reserve="off")
     world.serve()
     event = world.events()
     while world.free() > 10 * MIB:

@@ -1,5 +1,6 @@
 """A hidden process bears on every removal of its user. Those of the desktop, and of other tests, must not count."""
 
+import contextlib
 import json
 import os
 
@@ -8,9 +9,10 @@ from hermesd_tmp.linux import process, uses
 
 def note_surroundings():
     """In each process that runs tests, before the first."""
-    programs = [
-        os.fsdecode(process.read_proc(f"/proc/{pid}/comm").strip()) for pid in uses.scan([], lambda: None).closed
-    ]
+    programs = []
+    for pid in uses.scan([], lambda: None).closed:
+        with contextlib.suppress(*process.GONE):
+            programs.append(os.fsdecode(process.read_proc(f"/proc/{pid}/comm").strip()))
     if "PYTEST_XDIST_WORKER" in os.environ:
         workers = [os.getppid(), os.getpid()]
     else:  # a run inside a test belongs to that test's worker
