@@ -101,7 +101,7 @@ def test_a_profiles_mount_that_stops_in_mid_sweep_holds_up_no_other(world, datag
     for _ in range(20):  # more than the socket can have queued, and longer than the watchdog's period
         wait_for(datagrams, "WATCHDOG=1")
     server.send_signal(signal.SIGCONT)
-    until(lambda: not list(remote.glob("cache/terminal/hermes_*")), seconds=120)
+    until(lambda: not list(remote.glob("cache/terminal/hermes_*")))
 
 
 @pytest.mark.parametrize("name", ["leases", "ledger.sqlite", "restoring", "settings.json"])

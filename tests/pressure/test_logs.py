@@ -58,7 +58,7 @@ def test_however_it_is_written(world, way):
         world.serve()
         job = world.json("run", "--detach", "--", "sh", "-c", '"$@" &', "-", world.program[0], "-c", WRITER)
         log = world.cache / job["log"]
-        until(lambda: (world.top / "done").exists() and (world.cache / job["exit"]).exists(), seconds=120)
+        until(lambda: (world.top / "done").exists() and (world.cache / job["exit"]).exists())
     else:
         write(world, WAYS[way][0])
         log = world.cache / WAYS[way][1]

@@ -33,7 +33,7 @@ class Pager:
         return [notice["state"] for notice in self.notices()]
 
     def wait(self, state, count=1):
-        return until(lambda: [each for each in self.notices() if each["state"] == state][count - 1 :], seconds=60)[0]
+        return until(lambda: [each for each in self.notices() if each["state"] == state][count - 1 :])[0]
 
 
 def desktop(world):

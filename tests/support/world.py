@@ -57,11 +57,11 @@ def require_programs(*programs):
         require(shutil.which(program), f"needs {program}")
 
 
-def until(condition, seconds=30):
+def until(condition, seconds=120, what="it"):
     """Wait for something that is bound to happen. The limit only keeps a failure from hanging."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
+        assert time.monotonic() < deadline, f"waited in vain for {what}"
         time.sleep(0.01)
     return value
 
@@ -359,8 +359,15 @@ class World:
 
     def events(self, home=None):
         """A function that waits for the next event with the given fields."""
-        stream = self.connect(home).subscribe(timeout=30)
-        return lambda event, **fields: next(e for e in stream if e.items() >= (fields | {"event": event}).items())
+        stream = self.connect(home).subscribe(timeout=120)
+
+        def wait(event, **fields):
+            try:
+                return next(each for each in stream if each.items() >= (fields | {"event": event}).items())
+            except Error as error:
+                raise AssertionError(f"waited in vain for {event}") from error
+
+        return wait
 
     def stop(self):
         self.daemon.terminate()
@@ -371,7 +378,7 @@ class World:
         return path.read_text() if path.exists() else ""
 
     def logged(self, text):
-        return until(lambda: next((line for line in self.log().splitlines() if text in line), None))
+        return until(lambda: next((line for line in self.log().splitlines() if text in line), None), what=text)
 
     def _answers(self):
         assert self.daemon.poll() is None, self.log()

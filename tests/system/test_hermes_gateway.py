@@ -45,7 +45,7 @@ def start(world):
     def tell(who, tool, **arguments):
         calls[:], done = [(tool, arguments)], chat.replies.count("All done.")
         chat.say(who, "go")
-        until(lambda: chat.replies.count("All done.") > done, seconds=120)
+        until(lambda: chat.replies.count("All done.") > done)
         return json.loads(answers[-1])
 
     def start(config="", dotenv=""):
@@ -124,7 +124,7 @@ def test_a_conversation_fills_the_disk_and_the_chat_and_the_model_are_told(world
         db.execute("UPDATE sessions SET title = 'Nightly export'")
     job = "while head -c 512K /dev/zero; do sleep 0.005; done > $TMPDIR/export.bin"
     gateway.tell("alice", "terminal", command=f"sh -c {shlex.quote(job)} - --token=hunter2", background=True)
-    (message,) = until(notices, seconds=120)
+    (message,) = until(notices)
     assert "export.bin" in message and "Nightly export" in message and "hunter2" not in message
     gateway.sh("alice", "true")
     assert "hermesd-tmp: the disk under" in json.dumps(gateway.requests[-1]["messages"])
@@ -132,7 +132,7 @@ def test_a_conversation_fills_the_disk_and_the_chat_and_the_model_are_told(world
     assert "export.bin" in until(lambda: [text for text in gateway.chat.replies if "Temp files: " in text])[0]
     command = message.strip("`\n").rpartition("\n")[2]
     world.run("sh", "-c", f'alias hermesd-tmp="{" ".join(world.program)}"\n{command}')
-    until(lambda: notices()[1:], seconds=120)
+    until(lambda: notices()[1:])
     assert len(notices()) == 2 and "has room again" in notices()[1]
     assert world.client.status({})["free_bytes"] > 250 * MIB
     failed = gateway.sh("alice", "fallocate -l 1G $TMPDIR/too-large")
