@@ -107,11 +107,11 @@ class Pauses:
             self._untold.discard(paused.members[0])
             if not any(self._replace(each, paused) for each in self.current if each.members == paused.members):
                 return
+            self._write_down(paused, None)  # before any other thread can write down its end
         for row in self.rows([paused]):
             home.emit(Topic.JOB_PAUSED, str(_problem(row)), **row)
         self._on_change()
-        self.save()
-        self._write_down(paused, None)
+        self.sync()
 
     def resume(self, pids: Collection[int] | None, why: str, for_good: bool) -> list[dict[str, Any]]:
         """The jobs of these processes, or else all. `for_good`, they are not stopped again."""
@@ -222,12 +222,12 @@ class Pauses:
             return is_there
 
     def _write_down(self, paused: Paused, end: str | None) -> None:
+        """In memory, until the next `sync`."""
         pid, until = process.age_rank(paused.process)[1], self._now() if end else None
         cause = f"{paused.program or 'a job'} was filling the disk"
         self._top.store.ledger.note(
             Incident("pause", paused.since, paused.path, cause, until, end, pid, paused.program)
         )
-        self._top.store.ledger.flush_incidents()
 
     def _post_sentinel(self) -> None:
         paused = [identity for each in self.stored.paused if each.until is None for identity in each.members]

@@ -6,7 +6,7 @@ import signal
 import subprocess
 
 import pytest
-from support.pausing import WRITER, is_stopped, start
+from support.pausing import WRITER, ends_well, is_stopped, start
 from support.world import IS_ROOT, MIB, OTHER_USER, guards_of, require, until
 
 from hermesd_tmp import Error
@@ -135,9 +135,10 @@ def test_writers_that_fill_it_together(tight_and_large, count, gap):
     until_room = f"import os\nwhile os.path.exists('{world.home}/download'): exec({WRITER.replace('0.005', gap)!r})"
     argv = [world.program[0], "-c", until_room]
     crowd = [start(world, world.cache / f"part{number}", 330 // count, argv) for number in range(count)]
-    until(lambda: "is paused" in world.log() and all(is_stopped(each.pid) for each in crowd))
+    until(lambda: "is paused" in world.log() and all(is_stopped(each.pid) for each in crowd), what="is paused")
     (world.home / "download").unlink()
-    assert [each.wait() for each in crowd] == [0] * count
+    for each in crowd:
+        ends_well(each)
 
 
 SLOWED = """
@@ -165,14 +166,24 @@ def test_no_stop_waits_for_relief_or_the_ledger(world, call, seconds):
     assert fast.wait() == slow.wait() == 0
 
 
+def test_history_has_the_end_of_a_pause_that_ends_before_it_is_stored(small_disk):
+    world = small_disk
+    world.fill_to(60 * MIB)
+    client = world.serve(env={"TEST_PRELUDE": SLOWED.format(call="JobFile.write", seconds=2)})
+    start(world)
+    world.logged("is paused")
+    world.cli("stop")
+    assert [each["end"] for each in client.history()["incidents"] if each["kind"] == "pause"] == ["you ended it"]
+
+
 def test_a_stop_that_relief_makes_needless_is_only_a_delay(small_disk):
     world = small_disk
     world.write("hermes_idle", bytes(50 * MIB), hours=30)
     world.fill_to(60 * MIB)
     late = "import hermesd_tmp.pressure.reclaim as reclaim; reclaim._PATIENCE = 30"
     world.serve(env={"TEST_PRELUDE": SLOWED.format(call="Relief.for_pressure", seconds=4) + late})
-    writer = start(world)
-    assert writer.wait(60) == 0 and "hermes_idle" not in world.names()
+    ends_well(writer := start(world))
+    assert "hermes_idle" not in world.names()
     assert f"Process {writer.pid} " in world.logged("was stopped for a moment")
     assert "is paused" not in world.log() and "goes on" not in world.log()
 

@@ -24,6 +24,11 @@ def start(world, path=None, blocks=320, argv=None, **options):
         return world.spawn(*argv, blocks, stdout=file, stderr=subprocess.DEVNULL, **options)
 
 
+def ends_well(writer):
+    """For one that would fail with no daemon."""
+    assert writer.wait(120) == 0, "it outran the guard"
+
+
 def is_stopped(pid):
     """A shell whose child is stopped between vfork and exec has the signal pending instead."""
     pending = int(process.read_proc(f"/proc/{pid}/status").partition(b"ShdPnd:")[2].split()[0], 16)
