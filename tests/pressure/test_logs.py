@@ -5,6 +5,7 @@ import re
 import sqlite3
 
 import pytest
+from support.pausing import ends_well
 from support.reclaiming import Reclaiming
 from support.world import MIB, until
 
@@ -36,7 +37,7 @@ def check_trimmed(world, log, may_pause=False):
 
 def write(world, script):
     world.serve()
-    world.run("sh", "-ec", script, "-", world.program[0], "-c", WRITER, env={"TMPDIR": str(world.cache)})
+    ends_well(world.spawn("sh", "-ec", script, "-", world.program[0], "-c", WRITER, env={"TMPDIR": str(world.cache)}))
 
 
 def test_on_every_file_system(any_disk, request):
@@ -104,7 +105,7 @@ def test_a_log_that_no_job_writes_is_trimmed_too(world):
     world.small_disk("tmpfs", world.home, megabytes=256)
     world.mkdir(world.cache)
     world.serve()
-    world.run("sh", "-ec", f'"$@" >> {world.cache}/server.log', "-", world.program[0], "-c", WRITER)
+    ends_well(world.spawn("sh", "-ec", f'"$@" >> {world.cache}/server.log', "-", world.program[0], "-c", WRITER))
     check_trimmed(world, world.cache / "server.log")
     [trim] = [each for each in world.client.history()["incidents"] if each["kind"] == "trim"]
     assert trim["path"] == str(world.cache / "server.log") and trim["bytes"] > 100 * MIB and "were freed" in trim["end"]

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.pausing import ends_well
 from support.reclaiming import Reclaiming
 from support.world import IS_ROOT, MIB, REPO, require, until
 
@@ -124,7 +125,7 @@ def test_a_job_writes_twice_the_disk_and_ends_well(disk):
     assert (alert["cause"], culprit["name"], culprit["pid"]) == ("cache", log.stem, writer.pid)
     assert culprit["growth"] > MIB and 0 <= alert["seconds_to_full"] < 600 and "python" in culprit["command"]
     assert f"pid {writer.pid}" in disk.logged("is full in") and log.stem in client.status({})["warnings"][-1]
-    assert writer.wait() == 0
+    ends_well(writer)
     content, lines = log.read_bytes(), [b"%07d\n" % number * 32768 for number in (0, 1, 2, 3, *range(496, 512))]
     assert len(content) == 128 * MIB and content[:MIB] + content[-4 * MIB :] == b"".join(lines)
     assert client.history()["entries"][0]["action"] == "trimmed"

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.pausing import ends_well
 from support.world import MIB, request, until
 
 from hermesd_tmp.linux import uses
@@ -34,7 +35,7 @@ def test_a_fast_log_is_trimmed_while_the_worker_is_busy(world):
     world.python("f = open('slow.log', 'ab')", cwd=world.cache)
     world.wire().send(request("list"))
     with open(world.write("job.log"), "ab") as log:
-        assert world.spawn(world.program[0], "-c", LOGGER, stdout=log, env={"TMPDIR": str(world.cache)}).wait() == 0
+        ends_well(world.spawn(world.program[0], "-c", LOGGER, stdout=log, env={"TMPDIR": str(world.cache)}))
     assert "job.log" in world.logged("from the middle") and slow.stat().st_blocks * 512 == 70 * MIB
 
 
