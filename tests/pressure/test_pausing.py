@@ -161,7 +161,9 @@ def test_no_stop_waits_for_relief_or_the_ledger(world, call, seconds):
     fast = start(world, blocks=260)
     slow = start(world, world.cache / "slow", 80, [world.program[0], "-c", WRITER.replace("0.005", "0.1")])
     world.logged("is paused")
-    until(lambda: world.log().count("is paused") == 2 and is_stopped(fast.pid) and is_stopped(slow.pid))
+    until(
+        lambda: world.log().count("is paused") == 2 and is_stopped(fast.pid) and is_stopped(slow.pid), what="is paused"
+    )
     (world.home / "download").unlink()
     assert fast.wait() == slow.wait() == 0
 
@@ -290,7 +292,9 @@ def test_what_it_has_made_does_not_count_as_idle_while_it_is_paused(tight, hours
 def test_advice_that_takes_its_files_ends_it_first(tight, script):
     writer = tight.spawn("sh", "-ec", script, tight.program[0], SPILLING, env={"TMPDIR": str(tight.cache)})
     tight.logged("is paused")
-    alert = until(lambda: next((each for each in tight.client.status({})["alerts"] if each["paused"]), None))
+    alert = until(
+        lambda: next((each for each in tight.client.status({})["alerts"] if each["paused"]), None), what="is paused"
+    )
     assert alert["cause"] == "cache" and "4.0 KiB" not in alert["message"]
     tight.run("sh", "-c", f'alias hermesd-tmp="{" ".join(tight.program)}"\n{alert["advice"]["command"]}')
     assert writer.wait(60) in (-signal.SIGTERM, 128 + signal.SIGTERM) and tight.free() > 50 * MIB
@@ -302,7 +306,7 @@ def test_the_warning_follows_a_second_pause(tight, paused):
 
     first = until(size)[0]
     os.truncate(tight.home / "download", (tight.home / "download").stat().st_size - 15 * MIB)
-    until(lambda: tight.log().count("is paused") == 2)
+    until(lambda: tight.log().count("is paused") == 2, what="is paused")
     until(lambda: size() == [(tight.cache / "data.bin").stat().st_size] and size()[0] > first)
 
 

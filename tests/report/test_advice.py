@@ -43,7 +43,7 @@ def test_a_job_that_appends_to_the_users_file_is_stopped_and_the_file_stays(smal
     world, (path, before) = small_disk, database
     client = world.serve()
     job = world.spawn(*APPENDING, world.program[0], pausing.WRITER, path, env={"TMPDIR": str(world.cache)})
-    (alert,) = until(lambda: [each for each in client.status({})["alerts"] if each["paused"]])
+    (alert,) = until(lambda: [each for each in client.status({})["alerts"] if each["paused"]], what="is paused")
     assert alert["advice"]["command"] == f"hermesd-tmp stop {job.pid}" and "keep its files" in alert["message"]
     follow(world, advised(world, alert))
     assert job.wait(30) and path.read_bytes().startswith(before)
@@ -53,7 +53,7 @@ def test_ending_a_paused_job_frees_its_deleted_file(tight):
     world = tight
     argv = ["sh", "-c", 'rm "$3"; exec "$0" -c "$1" "$2"', world.program[0], pausing.WRITER, 320]
     job = pausing.start(world, argv=argv, blocks=world.cache / "data.bin")
-    (alert,) = until(lambda: [each for each in world.client.status({})["alerts"] if each["paused"]])
+    (alert,) = until(lambda: [each for each in world.client.status({})["alerts"] if each["paused"]], what="is paused")
     assert alert["advice"]["bytes"] > 50 * MIB
     follow(world, advised(world, alert))
     assert job.wait(30) and world.free() > 50 * MIB
