@@ -13,11 +13,14 @@ from hermesd_tmp.cache.store import Store
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Problem, Topic
 from hermesd_tmp.linux import mounts
+from hermesd_tmp.linux.disk import file_time
 from hermesd_tmp.linux.reach import Reach
 from hermesd_tmp.settings.homes import area_path, profile_root
 from hermesd_tmp.settings.live import LiveSettings
 from hermesd_tmp.settings.resolve import Candidate
 from hermesd_tmp.text import shown
+
+_STILL = 10.0  # seconds
 
 
 class Caches:
@@ -34,7 +37,7 @@ class Caches:
         self.tenant = PROFILE + os.path.basename(home) if top else TOP
         self.trouble: Problem | None = None  # with the cache_dir
         self._in_cache_dirs: dict[CacheDir, Root] = {}
-        self._marked: Root | None = None
+        self._marked: set[Root] = set()
 
     def managed(self) -> list[Root]:
         return [root for root in self.roots.values() if root.is_managed]
@@ -136,10 +139,17 @@ class Caches:
             return False
 
     def mark(self) -> None:
-        """Once, when the cache is first handed out. Each sweep does it again."""
-        if self._marked is not self.current:
-            self._marked = self.current
+        """Once, when the cache is first handed out."""
+        if self.current not in self._marked:
+            self._marked.add(self.current)
             self.current.mark()
+
+    def mend_markers(self, root: Root) -> None:
+        """Not in a directory that has just changed: `rm -r` fails if a file that it has deleted comes back."""
+        self._reach.check(root.path)
+        if file_time() - os.lstat(root.path).st_ctime > _STILL or root not in self._marked:
+            self._marked.add(root)
+            root.mark()
 
     def probe_mounts(self) -> None:
         """Nothing touches a remote mount in an entry, so only asking shows that it hangs."""

@@ -82,8 +82,7 @@ class Home:
         self.store.state.fill_reserve()
         for root in self.caches.roots.values():
             with contextlib.suppress(OSError):  # its mount hangs, or it is not there
-                self.reach.check(root.path)
-                root.mark()
+                self.caches.mend_markers(root)
 
     def close(self) -> None:
         self.store.close(self.caches.session_parents)

@@ -5,7 +5,7 @@ import random
 import subprocess
 
 import pytest
-from support.world import DAY, SOAK, require_programs, until
+from support.world import DAY, MARKERS, SOAK, require_programs, until
 
 from hermesd_tmp import Error
 
@@ -143,3 +143,14 @@ def test_managed_directories_are_marked_for_git_and_backups(world):
     assert (world.cache / ".gitignore").read_text() == "mine\n"
     chosen = world.mkdir(world.top / "chosen")
     assert client.resolve({"TMPDIR": str(chosen)}) and os.listdir(chosen) == []
+
+
+def test_a_sweep_puts_no_marker_back_into_a_cache_that_is_being_deleted(world, home, monkeypatch):
+    home.tidy()
+    for name in MARKERS:
+        (world.cache / name).unlink()
+    home.tidy()
+    assert os.listdir(world.cache) == []
+    monkeypatch.setattr("hermesd_tmp.cache.caches.file_time", lambda: world.now() + 60)
+    home.tidy()
+    assert set(os.listdir(world.cache)) == MARKERS
