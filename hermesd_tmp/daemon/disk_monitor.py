@@ -54,7 +54,7 @@ class DiskMonitor:
         self._began = self._falling_since = 0.0
         self.alerts: dict[Home, Alert] = {}  # replaced, never changed
         self._relief, self._loop = Relief(), asyncio.get_running_loop()
-        self._relieving = Task("Freeing space", worker, RELIEF, top.emit)
+        self._relieving = Task("Freeing space", worker, RELIEF, top.emit, self._clock)
         self._diagnosis = Task("Finding what fills the disk", worker, EVENTS, top.emit)
         self._ledger = top.store.ledger
         self._spell: Incident | None = None
@@ -62,7 +62,7 @@ class DiskMonitor:
         self._fall: Fall | None = None  # that brought the disk to its worst
         self._requests: list[threading.Event] = []  # of the guard, for a round of relief
         self._floor: AtFloor | None = None  # from its last request, until the disk is clear of its floor
-        self._relieved_at, self._rest = 0.0, 0.0
+        self._rest = 0.0
         self._samples: collections.deque[tuple[float, int]] = collections.deque(maxlen=400)
         self._episode = Episode()
         self._rate = self._forecast_until = self._announced_at = 0.0
@@ -212,7 +212,7 @@ class DiskMonitor:
             self._floor = None
         has_worsened = before is None or is_worse(space, before, mark)
         # While nothing changes there is little new to find, and looking costs a survey.
-        is_rested = abs(self._clock() - self._relieved_at) >= max(self._rest, self._relieving.cost / _IN_VAIN)
+        is_rested = self._relieving.is_rested(_IN_VAIN, self._rest)
         if not (disk.roots and is_short(space, mark) and (requests or has_worsened or is_rested)):
             for each in requests:
                 each.set()
@@ -222,7 +222,6 @@ class DiskMonitor:
             latest, after = outcome or (Outcome(), space)
             self._outcome, self._after_relief = self._outcome.then(latest), None if any(latest.freed) else after
             self._rest = _SHORTEST_REST if has_worsened else min(2 * self._rest, _LONGEST_REST)
-            self._relieved_at = self._clock()
             for each in requests:
                 each.set()
             self.nudge()

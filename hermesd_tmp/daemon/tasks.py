@@ -14,16 +14,24 @@ from hermesd_tmp.events import Topic
 class Task:
     """One kind of work. At most one run is under way; a failure is logged once, not at every try."""
 
-    def __init__(self, name: str, worker: Worker, level: int, emit: Callable[..., None]) -> None:
+    def __init__(
+        self,
+        name: str,
+        worker: Worker,
+        level: int,
+        emit: Callable[..., None],
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        """It rests by `clock`."""
         self.is_running = False
         self.failure = ""
-        self._name, self._worker, self._level, self._emit = name, worker, level, emit
-        self.cost = 0.0  # seconds that the last run took
+        self._name, self._worker, self._level, self._emit, self._clock = name, worker, level, emit, clock
+        self._cost = 0.0  # seconds that the last run took
         self._ended = float("-inf")
 
     def is_rested(self, share: float, at_least: float = 0.0) -> bool:
         """Whether another run now would keep it within this share of the time."""
-        return not self.is_running and time.monotonic() - self._ended >= max(self.cost / share, at_least)
+        return not self.is_running and abs(self._clock() - self._ended) >= max(self._cost / share, at_least)
 
     def start(self, work: Callable[[], Any], then: Callable[[Any], None] | None = None) -> None:
         """`then` runs on the loop, with the result or with None after a failure."""
@@ -33,8 +41,8 @@ class Task:
             try:
                 return work()
             finally:
-                self._ended = time.monotonic()
-                self.cost = self._ended - start - (self._worker.worked - others)  # without what has cut in
+                self._ended = self._clock()
+                self._cost = time.monotonic() - start - (self._worker.worked - others)  # without what has cut in
 
         def done(future: "asyncio.Future[Any]") -> None:
             self.is_running = False

@@ -365,6 +365,8 @@ class World:
             try:
                 return next(each for each in stream if each.items() >= (fields | {"event": event}).items())
             except Error as error:
+                if error.name != "timeout":
+                    raise
                 raise AssertionError(f"waited in vain for {event}") from error
 
         return wait
