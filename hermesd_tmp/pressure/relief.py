@@ -27,9 +27,9 @@ from hermesd_tmp.prune.scan import Scope
 from hermesd_tmp.quantities import MINUTE, format_size
 from hermesd_tmp.text import NAMED, counted, escape, some_of
 from hermesd_tmp.usage import leak_rules, leaks
+from hermesd_tmp.usage.candidates import Candidates, purgeable
 from hermesd_tmp.usage.fall import Fall
-from hermesd_tmp.usage.growth import bytes_made
-from hermesd_tmp.usage.offers import Offers, purgeable
+from hermesd_tmp.usage.written import bytes_made
 
 _SMALL_PER_SYNC = 100
 _GIVEN_UP_FOR = 60 * MINUTE  # a step that has gained nothing
@@ -64,7 +64,7 @@ _Offer = tuple[_Share, Item]
 
 class Relief:
     def __init__(self) -> None:
-        self._offers = Offers()
+        self._candidates = Candidates()
         self._given_up: dict[Step, tuple[float, int]] = {}  # until when, and the bytes left in place
 
     def for_pressure(self, disk: Disk, fall: Fall | None = None, floor: AtFloor | None = None) -> Outcome:
@@ -107,7 +107,7 @@ class Relief:
         if step is Step.PURGE:
             return list(purgeable(run.home, path))
         cutoff = run.survey.now - run.survey.settings.max_age
-        idle = self._offers.idle(run.home, run.survey, path)
+        idle = self._candidates.idle(run.home, run.survey, path)
         return [item for item in idle if (item.since <= cutoff) == (step is Step.EXPIRE)]
 
     def _take_step(self, step: Step, shares: list[_Share], gain: Gain, path: str) -> int:
@@ -175,7 +175,7 @@ class Relief:
         run.home.runtime.heartbeat()
         if step is Step.PURGE:
             return run.purge_item(item)
-        self._offers.forget()
+        self._candidates.forget()
         entry = run.survey.entry(item.name)
         return bool(entry and run.survey.judge(entry).last_activity <= item.since and run.remove([entry]))
 

@@ -16,7 +16,7 @@ from hermesd_tmp.state.jobs import Paused
 from hermesd_tmp.state.ledger import Incident
 from hermesd_tmp.text import escape, printable
 from hermesd_tmp.usage.fall import Fall
-from hermesd_tmp.usage.growth import what_grew
+from hermesd_tmp.usage.written import most_written
 
 _STAYS = 0.5  # of the job's life; a process that is younger is only one turn of a loop
 
@@ -65,7 +65,7 @@ def _writer_and_path(job: Job, pids: Sequence[int], disk: Disk, gauge: Gauge, ta
         tops.append(os.readlink(f"/proc/{pid}/cwd"))
     tops += [job.home.top.real_path, os.path.realpath("/tmp")]
     for top in (top for top in dict.fromkeys(tops) if mounts.table().holding(top).device == device and top != "/"):
-        grown = what_grew(top, fall, (), lambda: None)
+        grown = most_written(top, fall, (), lambda: None)
         if grown and (grown.files if fall.of_inodes else grown.bytes) >= fall.lost / 2:
             largest = os.path.join(grown.path, grown.largest)
             is_one_file = os.path.isfile(largest) and os.path.getsize(largest) > grown.bytes / 2 and not fall.of_inodes

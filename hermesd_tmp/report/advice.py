@@ -20,9 +20,9 @@ from hermesd_tmp.prune.verdict import Reason
 from hermesd_tmp.quantities import HOUR, MIB, MINUTE, format_size
 from hermesd_tmp.state.jobs import Paused
 from hermesd_tmp.text import counted, escape, is_plain, named, shell_word
+from hermesd_tmp.usage.candidates import unheld
 from hermesd_tmp.usage.leak_rules import Member
 from hermesd_tmp.usage.leaks import Leak
-from hermesd_tmp.usage.offers import unheld
 
 _AGES = {"24h": 24 * HOUR, "6h": 6 * HOUR, "1h": HOUR, "10min": 10 * MINUTE, "1min": MINUTE, "0": 0}
 _MANY, _MOST_NAMED = 1000, 20

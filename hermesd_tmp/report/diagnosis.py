@@ -26,7 +26,7 @@ from hermesd_tmp.text import NAMED, escape
 from hermesd_tmp.usage import leaks
 from hermesd_tmp.usage.fall import Fall
 from hermesd_tmp.usage.forecast import cache_is_cause
-from hermesd_tmp.usage.growth import Grown, what_grew
+from hermesd_tmp.usage.written import Written, most_written
 
 _GROWTH_SPAN = 0.1
 _LARGE = 10_000  # files; measuring as many takes a fifth of a second
@@ -132,7 +132,7 @@ def diagnose(where: Disk, situation: Situation) -> Alert:
 def _grown_elsewhere(where: Disk, fall: Fall | None, skip: list[str]) -> GrownFolder | None:
     """In the places where an agent writes. With no fall on record, it goes by the last day."""
     is_known, fall = fall is not None, fall or Fall(file_time() - DAY, 4 * MIB, False)
-    reach, searched, found = where.homes[0].reach, list(skip), list[Grown]()
+    reach, searched, found = where.homes[0].reach, list(skip), list[Written]()
     for top in map(
         reach.resolve, [*where.chosen, where.homes[0].top.path, "/tmp", os.path.expanduser("~"), "/var/tmp"]
     ):
@@ -147,12 +147,12 @@ def _grown_elsewhere(where: Disk, fall: Fall | None, skip: list[str]) -> GrownFo
     return GrownFolder(escape(best.path), best.bytes, best.files, escape(best.largest))
 
 
-def _search(where: Disk, top: str, fall: Fall, skip: Sequence[str], enough: float = math.inf) -> Grown | None:
+def _search(where: Disk, top: str, fall: Fall, skip: Sequence[str], enough: float = math.inf) -> Written | None:
     first = [path for home in where.roots for path in home.recent_paths()]
-    return what_grew(top, fall, skip, where.homes[0].runtime.run_urgent_work, enough, first)
+    return most_written(top, fall, skip, where.homes[0].runtime.run_urgent_work, enough, first)
 
 
-def _in_cache(where: Disk, top: str, fall: Fall) -> Grown | None:
+def _in_cache(where: Disk, top: str, fall: Fall) -> Written | None:
     """It is enough to know that most of the fall is there."""
     return _search(where, top, fall, (), math.inf if fall.of_inodes else 0.6 * fall.lost)
 
@@ -167,5 +167,5 @@ def _nameless(files: list[OpenFile], fall: Fall) -> int:
     return sum(sizes.values())
 
 
-def _weight(grown: Grown, fall: Fall) -> int:
+def _weight(grown: Written, fall: Fall) -> int:
     return grown.files if fall.of_inodes else grown.bytes

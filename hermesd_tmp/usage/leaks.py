@@ -15,8 +15,8 @@ from hermesd_tmp.linux import mounts, tree
 from hermesd_tmp.prune.origins import Origins
 from hermesd_tmp.usage import leak_rules
 from hermesd_tmp.usage.fall import Fall
-from hermesd_tmp.usage.growth import made_at
 from hermesd_tmp.usage.leak_rules import Member
+from hermesd_tmp.usage.written import made_at
 
 _SMALL = 2000
 

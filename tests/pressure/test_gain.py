@@ -10,7 +10,7 @@ from support.world import MIB, until
 
 from hermesd_tmp.linux.space import Amount
 from hermesd_tmp.pressure.gain import Gain
-from hermesd_tmp.usage.growth import bytes_made
+from hermesd_tmp.usage.written import bytes_made
 
 
 def btrfs(*arguments):

@@ -13,7 +13,7 @@ from hermesd_tmp.prune.scan import Survey
 _REUSE = 20  # a list is reused for this many times as long as it took to make
 
 
-class Offers:
+class Candidates:
     """Lists may be reused, since each entry is looked at again before it goes."""
 
     def __init__(self) -> None:

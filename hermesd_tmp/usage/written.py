@@ -25,7 +25,7 @@ _MOST_OF_IT = 0.6
 _RESERVE = f"/{STATE}/{RESERVE}"
 
 
-class Grown(NamedTuple):
+class Written(NamedTuple):
     path: str
     bytes: int
     files: int
@@ -107,14 +107,14 @@ def made_at(found: os.stat_result) -> float:
     return found.st_ctime - written_for
 
 
-def what_grew(
+def most_written(
     top: str,
     fall: Fall,
     skip: Iterable[str],
     run_urgent_work: Callable[[], None],
     enough: float = math.inf,
     first: Iterable[str] = (),
-) -> Grown | None:
+) -> Written | None:
     """The deepest folder that has most of what has been written below `top` since the fall began.
 
     The search ends early at `enough`, of what has fallen.
@@ -144,5 +144,5 @@ def what_grew(
     while True:
         child = max((path for path in weights if path.rpartition("/")[0] == folder), key=weights.__getitem__)
         if weights[child] < _MOST_OF_IT * weights[top] or not any(path.startswith(f"{child}/") for path in weights):
-            return Grown(folder, sizes[folder], counts[folder], child.rpartition("/")[2])
+            return Written(folder, sizes[folder], counts[folder], child.rpartition("/")[2])
         folder = child
