@@ -5,7 +5,7 @@ HERMES_VERSION := 0.19.0
 JOBS ?= 4
 QUICK := tests/test_layout.py tests/test_rules.py tests/pressure/test_policy.py tests/prune/test_races.py \
 	tests/prune/test_undo.py tests/settings/test_config.py tests/settings/test_managed_scope.py tests/daemon/test_socket.py
-SLOW := compatibility fitting gain jobs leaks logs pausing shared_folders space unsaved_work warnings
+SLOW := compatibility fitting forecast gain jobs leaks logs pausing shared_folders space unsaved_work warnings
 ON_NEWEST := $(filter-out tests/system/% tests/faults/% $(addprefix %/test_,$(SLOW:=.py)), \
 	$(wildcard tests/test_*.py tests/*/test_*.py)) tests/pressure/test_pausing.py::test_no_signal_reaches_the_next_owner_of_a_pid
 

@@ -185,6 +185,19 @@ class Client:
     def adopt(self, path: StrPath | None = None, yes: bool = False) -> Json:
         return self.call("adopt", path=path and escape(os.path.abspath(path)), yes=yes, env=self._env())
 
+    def clean(self, *ids: str, dry_run: bool = False) -> Json:
+        """A tool's own command runs from this process, since it might not work in the daemon's sandbox."""
+        if self._in_process and any(each.strip().lower().partition("-")[0] in protocol.TOOLS for each in ids):
+            params = {"ids": [*ids], "dry_run": dry_run, "env": self._env(), "home": escape(self.home)}
+            return self._run_here("clean", params, None)
+        return self.call("clean", ids=[*ids] or None, dry_run=dry_run, env=self._env())
+
+    def du(self, path: StrPath | None = None, since: float | str | None = None) -> Json:
+        return self.call("du", path=path and escape(os.path.abspath(path)), since=since)
+
+    def trend(self, days: int | None = None) -> Json:
+        return self.call("trend", days=days)
+
     def pin(self, path: StrPath, ttl: float | str | None = None) -> Json:
         return self.call("pin", path=escape(os.fspath(path)), ttl=ttl)
 

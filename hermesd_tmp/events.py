@@ -128,7 +128,7 @@ class Topic(Enum):
     SPACE_FILLING = About(
         "d9287a2d3ac7404f9aa5bdeee0fd7161",
         WARNING,
-        "A disk will be full within an hour",
+        "A disk will soon be full",
         "Free space is falling steadily. The message names what is growing and who writes it. Nothing is removed "
         "early until free space is under min_free.",
     )

@@ -35,6 +35,7 @@ _is_job = re.compile(r"hermes_bg_[A-Za-z0-9_-]+").fullmatch
 _is_session = re.compile(f"s-[{SESSION_ALPHABET}]{{8}}").fullmatch
 is_cache_dir = re.compile(f"{CACHE_DIR}[{SESSION_ALPHABET}]{{4}}").fullmatch
 _is_stored_key = re.compile(r"(.+?)(?:(-results)|-shared-([1-9]))?").fullmatch
+_is_outside_key = re.compile("path-([0-9]{1,4})").fullmatch
 # A UUID, a hash, a time or a date, shown as a glob.
 _random = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-|[0-9a-f]{12}|[0-9a-f]{8,11}[-_.]|[0-9]{4}-[0-9]{2}-[0-9]{2}").match
 # What Hermes 0.19.0 makes in its temp directory. A clone called hermes-agent is none of it.
@@ -61,7 +62,7 @@ class Kind(StrEnum):
 class Folder(NamedTuple):
     """A directory whose children are entries."""
 
-    root: str  # empty for a directory of the user's
+    root: str  # empty for a directory outside the caches, whose entries have their paths as names
     prefix: str  # what the names of its entries start with
     below: str = ""  # its path in the root
 
@@ -72,6 +73,8 @@ class Folder(NamedTuple):
     @property
     def key(self) -> str:
         """Its name under pins/ and trash/. All the folders at one depth share one, but for the results folder."""
+        if not self.root:
+            return f"path-{len(self.below_key)}"
         if not self.below:
             return self.root
         return f"{self.root}-results" if self.is_results else f"{self.root}-shared-{self.below.count('/') + 1}"
@@ -79,6 +82,8 @@ class Folder(NamedTuple):
     @property
     def below_key(self) -> list[str]:
         """The directories that lead from its key to its entries, under pins/ and trash/."""
+        if not self.root:
+            return self.prefix.split("/")[1:-1]
         return self.below.split("/") if self.below and not self.is_results else []
 
     @property
@@ -87,7 +92,8 @@ class Folder(NamedTuple):
         return [self.prefix.rsplit("/", up)[0] for up in range(1, self.below.count("/") + 2)] if self.below else []
 
     def child(self, name: str) -> "Folder":
-        return Folder(self.root, f"{self.prefix}{name}/", f"{self.below}/{name}".removeprefix("/"))
+        below = f"{self.below}/{name}".removeprefix("/") if self.root else ""
+        return Folder(self.root, f"{self.prefix}{name}/", below)
 
 
 AREAS = ("terminal", "scratch")
@@ -104,6 +110,8 @@ def root_folder(key: str) -> Folder | None:
 
 def stored_as(key: str) -> tuple[Folder, int] | None:
     """The folder that a name under pins/ or trash/ stands for, and how many directories further its entries lie."""
+    if match := _is_outside_key(key):
+        return Folder("", "/"), int(match[1])
     match = _is_stored_key(key)
     root = root_folder(match[1]) if match else None
     if not match or not root:
@@ -142,6 +150,8 @@ def split(name: str) -> tuple[Folder, str]:
     above, slash, stem = name.rpartition("/")
     if not slash:
         return TERMINAL, stem
+    if name.startswith("/"):
+        return Folder("", above + slash), stem
     root = root_folder(above.partition("/")[0]) or TERMINAL
     return Folder(root.root, above + slash, above[len(root.prefix) :]), stem
 

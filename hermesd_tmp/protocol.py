@@ -19,6 +19,7 @@ VERSION = 1
 MAX_REQUEST = 1 << 20
 MAX_DEPTH = 32
 MAX_BATCH = 1000
+TOOLS = ("uv", "pip", "npm", "checkpoints")  # the ids of offers that run another program start with one of these
 
 _PIECE = 200  # entries; about a millisecond
 FLAT = {"flat": True}  # the metadata of a dataclass field whose own fields stand in its place

@@ -76,7 +76,9 @@ class Caches:
         return [(each, root) for each, root in self._in_cache_dirs.items() if root is not self.current]
 
     def root_of(self, name: str) -> Root:
-        return self.roots.get(names.split(name)[0].root, self.default)
+        if not (folder := names.split(name)[0]).root:
+            return Root(folder.prefix[:-1] or "/", folder, self._live, self._store.trash, self._reach)
+        return self.roots.get(folder.root, self.default)
 
     def root_of_session(self, key: str, spelt: str) -> Root:
         """A session in a directory of the user's gets a root of its own, in which its name is its key."""

@@ -79,6 +79,7 @@ class Home:
     def tidy(self) -> None:
         self.store.migrate(again=True)
         self.live.remember()
+        self.store.measurements.flush()
         self.store.state.fill_reserve()
         for root in self.caches.roots.values():
             with contextlib.suppress(OSError):  # its mount hangs, or it is not there

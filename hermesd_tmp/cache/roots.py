@@ -108,6 +108,9 @@ class Root:
             if error.errno in _ABSENT:
                 return None
             raise
+        if not self.folder.root and os.readlink(f"/proc/self/fd/{fd}") != self.path:  # a symlink has come into its way
+            os.close(fd)
+            return None
         return OpenFolder(self.folder, fd, self.path, real_path, shared)
 
 

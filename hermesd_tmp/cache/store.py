@@ -19,6 +19,7 @@ from hermesd_tmp.state.directory import StateDirectory
 from hermesd_tmp.state.jobs import JobFile
 from hermesd_tmp.state.leases import Leases
 from hermesd_tmp.state.ledger import Ledger
+from hermesd_tmp.state.measurements import Measurements
 from hermesd_tmp.state.pins import Pins
 
 CLEANUP_PATIENCE, _ENTRY_PATIENCE = 20.0, 2.0
@@ -32,6 +33,7 @@ class Store:
         """`top` is the root home's, if this is a profile's."""
         self.state: StateDirectory = StateDirectory(home, top.state if top else None)
         self.ledger: Ledger = Ledger(self.state, emit, self._upgrade)
+        self.measurements = Measurements(self.ledger)
         self.jobs = JobFile(self.state)
         self.leases: Leases = Leases(self.state, runtime.clock, self.ledger.check)
         self.pins = Pins(self.state)
@@ -109,6 +111,7 @@ class Store:
 
     def close(self, parents: Callable[[], Iterable[str]]) -> None:
         self._sync(parents)
+        self.measurements.flush()
         self.pins.close()
 
     def _upgrade(self, db: sqlite3.Connection, version: int, write: bool) -> None:

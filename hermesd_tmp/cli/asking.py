@@ -79,6 +79,12 @@ def _call(client: Client, args: Namespace) -> Json:
             return client.stop(*args.pids)
         case "rm":
             return client.remove(*(_path(client, each) for each in args.names), owner=args.owner, dry_run=args.dry_run)
+        case "clean":
+            return client.clean(*args.ids, dry_run=args.dry_run)
+        case "du":
+            return client.du(args.path, args.since)
+        case "trend":
+            return client.trend(args.days)
         case "adopt":
             return client.adopt(args.path, args.yes)
     return _prune(client, args)

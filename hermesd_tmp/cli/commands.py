@@ -18,7 +18,7 @@ EXAMPLES = """\
 hermesd-tmp install --hermes     set up the daemon and the Hermes plugin
 hermesd-tmp run --rm -- make     run a command in its own temp directory
 hermesd-tmp status               see the disk, the cache and what fills it
-hermesd-tmp prune --dry-run      see what would go"""
+hermesd-tmp clean                see what could go"""
 
 
 class Command:
@@ -98,9 +98,21 @@ COMMANDS = {
         _OWNER,
     ),
     "du": Command(
-        "show what takes the room where agents write, and who ages it",
-        "hermesd-tmp du\nhermesd-tmp du /tmp",
+        "show what takes the room where agents write, or what grew",
+        "hermesd-tmp du\nhermesd-tmp du /tmp\nhermesd-tmp du --since 2d",
         _option("path", "PATH", "look inside this directory instead", nargs="?"),
+        _option("--since", "TIME", "show what grew and shrank in this time, such as 2d"),
+    ),
+    "trend": Command(
+        "chart free space, and say when the disk will be full",
+        "hermesd-tmp trend --days 30",
+        _option("--days", "N", "how far back; by default 14", type=int),
+    ),
+    "clean": Command(
+        "list what could go, in the cache and beyond, or take some of it",
+        "hermesd-tmp clean\nhermesd-tmp clean pile-k3j2abx --dry-run",
+        _option("ids", "ID", "of an offer that is to go for good", nargs="*"),
+        _DRY_RUN,
     ),
     "explain": Command("say why an entry stays, goes or went", "hermesd-tmp explain hermes_bg_proc_3f2a", _ENTRIES),
     "history": Command("list removals, pauses, trims and low spells", "hermesd-tmp history --limit 20", _LIMIT),
@@ -166,8 +178,8 @@ COMMANDS = {
     ),
 }
 GROUPS = {
-    "look": ("status", "ls", "du", "explain", "history", "watch"),
-    "free space": ("rm", "prune", "adopt", "resume", "stop"),
+    "look": ("status", "ls", "du", "trend", "explain", "history", "watch"),
+    "free space": ("clean", "rm", "prune", "adopt", "resume", "stop"),
     "keep": ("pin", "unpin", "restore"),
     "get a temp directory": ("run", "new", "release", "resolve", "mcp"),
     "set up": ("install", "uninstall", "doctor", "serve", "help"),
@@ -238,7 +250,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
         parser.parse_args(argv[: index + 1])
         _refuse(name)
     parser, rest = command_parser(name), argv[:index] + argv[index + 1 :]
-    is_mixed = name in NAMES_AMONG and "--" not in rest  # options may stand between the names
+    is_mixed = name in (*NAMES_AMONG, "clean") and "--" not in rest  # options may stand between the names
     arguments = parser.parse_intermixed_args(rest) if is_mixed else parser.parse_args(rest)
     if name == "help":
         if (topic := _ALIASES.get(arguments.topic, arguments.topic)) and topic not in COMMANDS:

@@ -7,7 +7,7 @@ import re
 import shlex
 import shutil
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from hermesd_tmp import __version__
@@ -21,6 +21,7 @@ from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import disk
 from hermesd_tmp.linux.reach import Reach
 from hermesd_tmp.prune import leftovers
+from hermesd_tmp.prune.retained import Outcome
 from hermesd_tmp.quantities import HOUR, format_duration, format_size, spell_duration
 from hermesd_tmp.service.locations import reachable
 from hermesd_tmp.settings.homes import area_path, profile_paths, root_of
@@ -87,6 +88,8 @@ def _examine(home: str, args: Namespace, is_meant: bool) -> Iterator[Finding]:
             status = asking.status(client)  # first, as it has what the plugin last reported
             placement = client.place() if version == __version__ and is_meant else None
             hidden = client.sight()["hidden"] if version == __version__ and is_meant else None
+            if current.settings.retain and not current.problem:
+                yield from _retained(client.prune(dry_run=True).get("retained", ()))
             yield from _notices(client, status, args.notify and is_meant)
     except Error as error:
         yield Finding("fail", "daemon", error.message, error.hint)
@@ -140,6 +143,15 @@ def _spelt(settings: Settings) -> dict[str, str]:
     globs = {rule.glob: rule.depth for rules in settings.shared_folders.lists for rule in rules if rule.glob}
     spelt |= {"shared_folders": "+".join(f"{glob}:{depth}" for glob, depth in globs.items())} if globs else {}
     return spelt | ({"notify_command": settings.notify_command[0]} if settings.notify_command else {})
+
+
+def _retained(rows: Iterable[Json]) -> Iterator[Finding]:
+    for outcome in (Outcome(**row) for row in rows):
+        level = "note" if outcome.removed or not outcome.entries else "ok"
+        fix = "hermesd-tmp prune --dry-run" if outcome.removed else "" if outcome.entries else "check the path"
+        yield Finding(level, "retain", str(outcome) + (", which would go" if outcome.removed else ""), fix)
+        if outcome.skipped:
+            yield Finding("warn", "retain", outcome.skipped, "name a real path on the disk of the Hermes home")
 
 
 def _notices(client: Client, status: Json, is_tested: bool) -> Iterator[Finding]:

@@ -12,12 +12,12 @@ from hermesd_tmp.cli.findings import Finding
 from hermesd_tmp.cli.units import SERVICE, SOCKET
 from hermesd_tmp.client import Client
 from hermesd_tmp.errors import Error
-from hermesd_tmp.notify.channels import remember_hermes
 from hermesd_tmp.pressure.reserve import give_all
 from hermesd_tmp.quantities import format_size
 from hermesd_tmp.settings.channels import CHAT, channels_of
 from hermesd_tmp.settings.homes import profiles_of, root_of, user_name
 from hermesd_tmp.settings.live import LiveSettings
+from hermesd_tmp.settings.programs import remember_hermes
 from hermesd_tmp.state.directory import StateDirectory
 
 

@@ -55,6 +55,10 @@ def wrap(text: str, first: str = "", indent: int | None = None, stream: TextIO |
     return "\n".join(lines)
 
 
+def prose(*sentences: str) -> str:
+    return "\n".join(wrap(printable(sentence)) for sentence in sentences)
+
+
 def table(
     rows: Sequence[Sequence[str]],
     right: Sequence[int] = (),

@@ -108,7 +108,7 @@ def _dispatch(args: Namespace) -> int:
         _act_as_owner(home)
         work = {"install": install.install, "uninstall": install.uninstall, "doctor": doctor.examine}[args.command]
         return findings.present(work(home, args), args.json)
-    if args.command == "du":
+    if args.command == "du" and args.since is None:
         return asking.present(args, _du(home, args))
     if args.command == "watch":
         from hermesd_tmp.cli.watch import watch

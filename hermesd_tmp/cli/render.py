@@ -1,20 +1,17 @@
 """Results as text for people: aligned, in human units, and with no control characters."""
 
-import os
-import re
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from hermesd_tmp.cli import layout
-from hermesd_tmp.cli.layout import table, wrap
+from hermesd_tmp.cli import layout, render_usage
+from hermesd_tmp.cli.layout import prose, table, wrap
 from hermesd_tmp.cli.render_status import REASONS, bar, status
 from hermesd_tmp.quantities import format_duration, format_size
 from hermesd_tmp.state.origins import Origin
 from hermesd_tmp.text import counted, printable, shell_word
 
 Json = dict[str, Any]
-_DU_ROWS = 25
 _PRUNE_ROWS = 20
 
 
@@ -119,34 +116,32 @@ def _prune(result: Json) -> str:
     summary = f"Would remove {removed} and free {freed}." if dry else f"Removed {removed} and freed {freed}."
     if kept := ", ".join(f"{count:,} {reason}" for reason, count in result["kept"].items()):
         summary += f" Kept {kept}."
-    prose = [*(row["message"] for row in result.get("held", ())), *_failures(result), summary]
+    said = [*(row["message"] for row in result.get("held", ())), *_failures(result), summary]
     trashed = [entry for entry in result["entries"] if entry.get("spared")]
     restore = f"restore --profile {result['profile']}" if result.get("profile") else "restore"
     for entry in trashed[:_PRUNE_ROWS]:
         fate = f"{entry['name']} {'would go' if dry else 'went'} to the trash for {format_duration(entry['undo'])}"
         undo = "" if dry else f" To get it back: hermesd-tmp {restore} {shell_word(entry['name'])}"
-        prose.append(f"{fate}, as {entry['spared']}.{undo}")
+        said.append(f"{fate}, as {entry['spared']}.{undo}")
     if trashed[_PRUNE_ROWS:]:
-        prose.append(f"{format_size(result['trashed_bytes'])} {'would go' if dry else 'went'} to the trash in all.")
+        said.append(f"{format_size(result['trashed_bytes'])} {'would go' if dry else 'went'} to the trash in all.")
     if lost := result.get("purged_unsaved"):
-        prose.append(f"Unsaved work {'would leave' if dry else 'has left'} the trash for good: {', '.join(lost)}.")
+        said.append(f"Unsaved work {'would leave' if dry else 'has left'} the trash for good: {', '.join(lost)}.")
+    if any(entry["name"].startswith("/") and entry["action"] == "trashed" for entry in result["entries"]):
+        said.append(f"What retain {'would take goes' if dry else 'has taken went'} to the trash, for restore.")
     if "arrived" in result["kept"]:
-        prose.append("What has arrived is new here but has old mtimes; --age-by mtime removes it too.")
-    return "\n".join([*lines, _prose(*prose)])
+        said.append("What has arrived is new here but has old mtimes; --age-by mtime removes it too.")
+    return "\n".join([*lines, prose(*said)])
 
 
 def _failures(result: Json) -> list[str]:
     return [f"Could not remove {error['name']}: {error['error']}" for error in result["errors"]]
 
 
-def _prose(*sentences: str) -> str:
-    return "\n".join(wrap(printable(sentence)) for sentence in sentences)
-
-
 def _adopt(result: Json) -> str:
     entries, where = result["entries"], result["path"]
     if not entries:
-        return _prose(f"Hermes has left nothing of yours in {where}.")
+        return prose(f"Hermes has left nothing of yours in {where}.")
     rows = [
         (
             format_size(e["bytes"]),
@@ -167,20 +162,7 @@ def _adopt(result: Json) -> str:
     summary = summary if due else "None has expired." if result["dry_run"] else "Nothing was moved."
     held = [e["message"] for e in entries if e["holds"]]
     lines = table(rows, head=("SIZE", "IDLE", "REASON", f"NAME IN {where}"), right=(0, 1), colours=REASONS)
-    return "\n".join([*lines, _prose(*held, *_failures(result), summary)])
-
-
-def _du(result: Json) -> str:
-    home, entries = os.path.expanduser("~/"), result["entries"]
-    rows = [
-        (format_size(e["bytes"]), e["aged_by"] or "nobody", e["what"], re.sub(f"^{re.escape(home)}", "~/", e["path"]))
-        for e in entries[:_DU_ROWS]
-    ]
-    head = "SIZE", "AGED BY", "WHAT" if any(row[2] for row in rows) else "", "PATH"
-    lines = table(rows, right=(0,), head=head, optional=(2,), colours={"nobody": layout.YELLOW})
-    if rest := entries[_DU_ROWS:]:
-        lines.append(f"and {len(rest):,} more, with {format_size(sum(e['bytes'] for e in rest))}; --json lists them")
-    return "\n".join(lines)
+    return "\n".join([*lines, prose(*held, *_failures(result), summary)])
 
 
 def _release(result: Json) -> str:
@@ -205,22 +187,24 @@ def _stop(result: Json) -> str:
 
 
 def _sentence(say: Callable[[Json], str]) -> Callable[[Json], str]:
-    return lambda result: _prose(*say(result).split("\n"))
+    return lambda result: prose(*say(result).split("\n"))
 
 
 RENDERERS: dict[str, Callable[[Json], str]] = {
     "release": _sentence(_release),
     "status": status,
     "ls": _ls,
-    "du": _du,
-    "explain": lambda result: _prose(result["message"]),
+    "du": render_usage.du,
+    "trend": render_usage.trend,
+    "clean": render_usage.clean,
+    "explain": lambda result: prose(result["message"]),
     "history": _history,
     "prune": _prune,
     "rm": _prune,
     "adopt": _adopt,
     "pin": _sentence(_pin),
-    "unpin": lambda r: _prose(f"Unpinned {r['name']}." if r["was_pinned"] else f"{r['name']} had no pin."),
+    "unpin": lambda r: prose(f"Unpinned {r['name']}." if r["was_pinned"] else f"{r['name']} had no pin."),
     "resume": _sentence(_resume),
     "stop": _sentence(_stop),
-    "restore": lambda result: _prose(*(f"Restored {path}" for path in result["paths"])),
+    "restore": lambda result: prose(*(f"Restored {path}" for path in result["paths"])),
 }

@@ -14,6 +14,7 @@ from hermesd_tmp.cache.disks import Disk
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.marks import floors, is_short, is_worse, marks, worse_of
 from hermesd_tmp.daemon.outbox import Outbox
+from hermesd_tmp.daemon.outlook import Outlook
 from hermesd_tmp.daemon.tasks import Task
 from hermesd_tmp.daemon.threads import on_loop, run_in_pool
 from hermesd_tmp.daemon.worker import EVENTS, RELIEF, Worker
@@ -39,6 +40,7 @@ from hermesd_tmp.usage.forecast import FORECAST, Episode, advance, fill_rate
 _REMIND = 15 * MINUTE
 _SAMPLE_GAP = 0.5
 _FORECAST_LINGERS = 30.0
+_JUMP = 10 * MINUTE  # of the wall clock, as after a suspend; the samples before it give no rate
 _LULL = 1.5  # a fall may stand still for this long, and still be the same one
 _REDIAGNOSE = 0.05  # the share of the time that keeping an alert current may take
 _GATHER = 0.01  # nudges, for this long
@@ -56,6 +58,7 @@ class DiskMonitor:
         self._relief, self._loop = Relief(), asyncio.get_running_loop()
         self._relieving = Task("Freeing space", worker, RELIEF, top.emit, self._clock)
         self._diagnosis = Task("Finding what fills the disk", worker, EVENTS, top.emit)
+        self._outlook = Outlook(worker, top, outbox.post, self.update_alert)
         self._ledger = top.store.ledger
         self._spell: Incident | None = None
         self._disk, self._history = disk, History()
@@ -64,6 +67,7 @@ class DiskMonitor:
         self._floor: AtFloor | None = None  # from its last request, until the disk is clear of its floor
         self._rest = 0.0
         self._samples: collections.deque[tuple[float, int]] = collections.deque(maxlen=400)
+        self._offset = 0.0  # of the wall clock
         self._episode = Episode()
         self._rate = self._forecast_until = self._announced_at = 0.0
         self._announced: Topic | None = None
@@ -112,6 +116,12 @@ class DiskMonitor:
 
         on_loop(self._loop, add)
 
+    def alert_for(self, home: Home) -> Alert | None:
+        """From any thread."""
+        path, space = self._disk.paths.get(home), self.space
+        alert = self.alerts.get(home) or (self._outlook.alert(space) if path else None)
+        return alert and alert.at(space, path and escape(path))
+
     def update_alert(self) -> None:
         """Once sizes have been measured again."""
         if self._announced and self._diagnosis.is_rested(_REDIAGNOSE):
@@ -150,6 +160,7 @@ class DiskMonitor:
                 self._worst = self._worst or space
             self._fall = self._history.fall(space, mark) or self._fall
         self._call_for_relief(space, mark)
+        self._outlook.observe(self._disk, space, self._episode.low)
         state = Topic.SPACE_LOW if self._episode.low else Topic.SPACE_FILLING if now < self._forecast_until else None
         if self._announced is Topic.SPACE_LOW and state is Topic.SPACE_FILLING:
             state, self._forecast_until = None, 0.0  # that forecast was about the episode that has just ended
@@ -190,7 +201,9 @@ class DiskMonitor:
 
     def _follow_trend(self, now: float, space: Space, mark: Amount) -> float:
         """Returns the longest delay that still lets a trend be seen."""
-        samples = self._samples
+        samples, before, self._offset = self._samples, self._offset, self._clock() - now
+        if abs(self._offset - before) > _JUMP:
+            samples.clear()
         if not samples or now - samples[-1][0] >= _SAMPLE_GAP:
             samples.append((now, space.free))
             self._rate = fill_rate(samples)
@@ -200,8 +213,8 @@ class DiskMonitor:
                 self._falling_since = 0.0
         if len(samples) < 2:
             return _LATER
-        (then, before), (last, free) = samples[-2], samples[-1]
-        return _SOON if (before - free) / (last - then) * FORECAST > free else _LATER
+        (then, earlier), (last, free) = samples[-2], samples[-1]
+        return _SOON if (earlier - free) / (last - then) * FORECAST > free else _LATER
 
     def _call_for_relief(self, space: Space, mark: Amount) -> None:
         disk, before, fall = self._disk, self._after_relief, self._history.fall(space, mark)
@@ -238,10 +251,10 @@ class DiskMonitor:
         fall = self._fall if is_low else self._history.fall(space, Amount(min(mark.bytes, int(self._rate * 20)), 0))
 
         def work() -> Alert:  # it is queued behind relief
-            if news or untold is not None:
+            if is_news := bool(news) or untold is not None:
                 measure_growth(disk, fall)
-            paused = self._pauses.on(disk.device)
-            return diagnose(disk, Situation(space, mark, is_low, self._rate, fall, self._outcome, paused, self._began))
+            facts = self._rate, fall, self._outcome, self._pauses.on(disk.device), self._began
+            return diagnose(disk, Situation(space, mark, is_low, *facts, is_news=is_news))
 
         def then(alert: Alert | None) -> None:
             if alert is None:

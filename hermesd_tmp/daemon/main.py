@@ -231,7 +231,7 @@ class Daemon:
 
     def _alerts(self, home: Home) -> list[Alert]:
         """From any thread."""
-        return [alert.at(each.space) for each in list(self._monitors.values()) if (alert := each.alerts.get(home))]
+        return [alert for each in list(self._monitors.values()) if (alert := each.alert_for(home))]
 
     def _pauses_change(self) -> None:
         """From any thread."""

@@ -85,10 +85,10 @@ class Repair:
             self._had = set()
 
     def _is_being_walked(self) -> bool:
-        top, table, own = os.path.realpath(root_of(self._home.path)), mounts.table(), process.own_pid()
+        top, table, own = os.path.realpath(root_of(self._home.path)), mounts.table(), process.readers()
         with contextlib.suppress(OSError):
             for use in uses.scan([os.path.dirname(top)], lambda: None).uses:
-                is_inside = use.how == "open" and use.pid != own and f"{use.path}/".startswith(f"{top}/")
+                is_inside = use.how == "open" and use.pid not in own and f"{use.path}/".startswith(f"{top}/")
                 if is_inside and self._home.reach.is_prompt(table.holding(use.path)) and os.path.isdir(use.path):
                     return True
         return False

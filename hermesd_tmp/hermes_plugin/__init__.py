@@ -149,8 +149,8 @@ class Plugin:
     def use_tool(self, args: Json, session_id: str | None = None, task_id: str | None = None, **_: object) -> str:
         home, conversation = _home(), session_id or task_id or "default"
 
-        def ask(method: str, **params: object) -> Json:
-            return self._daemon.ask(home, method, TOOL_PATIENCE, **params)
+        def ask(method: str, patience: float = TOOL_PATIENCE, **params: object) -> Json:
+            return self._daemon.ask(home, method, patience, **params)
 
         try:
             result = tool.act(args, ask, lambda: self._open(home, conversation, TOOL_PATIENCE), self._env())

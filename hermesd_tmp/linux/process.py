@@ -17,6 +17,7 @@ _TICKS = os.sysconf("SC_CLK_TCK")
 _KERNEL_THREAD = 0x00200000
 _HERMES_PROGRAMS = ("hermes", "hermes-agent", "hermes-acp", "hermes-gateway")
 _HERMES_MODULES = ("hermes_cli", "gateway", "tui_gateway", "acp_adapter", "run_agent")
+helpers: set[int] = set()  # children that only measure
 
 
 class Process(NamedTuple):
@@ -190,6 +191,11 @@ def python_calling(module: str, function: str) -> list[str]:
     top = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
     code = f"import sys; sys.path.insert(0, sys.argv[1]); from {module} import {function}; {function}(*sys.argv[2:])"
     return [sys.executable, "-P", "-c", code, top]
+
+
+def readers() -> set[int]:
+    """This process and its helpers. They have directories open only to read them."""
+    return {own_pid(), *helpers}
 
 
 def age_rank(identity: str) -> tuple[int, int]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from hermesd_tmp.client import Client
 from hermesd_tmp.errors import Error
 from hermesd_tmp.hermes_plugin.daemon import Json
-from hermesd_tmp.hermes_plugin.tool import expanded, explanation, space
+from hermesd_tmp.hermes_plugin.tool import expanded, explanation, offers, space
 from hermesd_tmp.linux.waiting import once_measured
 from hermesd_tmp.text import quoted, unescape
 
@@ -48,6 +48,7 @@ TOOLS = {
         "Bring back a temp path that has lately expired. Never overwrites.", is_read_only=False, required=_PATH
     ),
     "space": Tool("Check the free disk space for temp files, as before a large download or build.", is_read_only=True),
+    "offers": Tool("List what has been filling the disk, and what the user could delete.", is_read_only=True),
 }
 
 
@@ -87,6 +88,8 @@ class Tools:
                     return client.pin(path, arguments.get("duration"))
                 case "explain":
                     return explanation(client.explain(path), "the tool restore")
+                case "offers":
+                    return offers(client.clean())
                 case "restore":
                     return client.restore(path)
             return space(once_measured(client.status), [note["text"] for note in client.call("brief")["notes"]])

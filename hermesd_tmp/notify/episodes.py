@@ -19,6 +19,7 @@ class State(StrEnum):
     EVICTED = auto()
     TRIMMED = auto()
     FILLING = auto()
+    GROWING = auto()
     CONFIG = auto()
     STUCK = auto()
     OK = auto()

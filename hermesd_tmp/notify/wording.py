@@ -20,6 +20,7 @@ _TITLES = {
     State.EVICTED: "Temp files were deleted early, to make room",
     State.TRIMMED: "A log that was filling the disk has been trimmed",
     State.FILLING: "A disk will be full within the hour",
+    State.GROWING: "A disk will be full within days",
 }
 _LISTED = 3
 TEST = Notice(State.TEST, "A test notice", "A full disk or a paused job would be reported here.")

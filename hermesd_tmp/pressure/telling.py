@@ -65,7 +65,7 @@ def _writer_and_path(job: Job, pids: Sequence[int], disk: Disk, gauge: Gauge, ta
         tops.append(os.readlink(f"/proc/{pid}/cwd"))
     tops += [job.home.top.real_path, os.path.realpath("/tmp")]
     for top in (top for top in dict.fromkeys(tops) if mounts.table().holding(top).device == device and top != "/"):
-        grown = most_written(top, fall, (), lambda: None)
+        grown = most_written(top, fall, lambda: None)
         if grown and (grown.files if fall.of_inodes else grown.bytes) >= fall.lost / 2:
             largest = os.path.join(grown.path, grown.largest)
             is_one_file = os.path.isfile(largest) and os.path.getsize(largest) > grown.bytes / 2 and not fall.of_inodes

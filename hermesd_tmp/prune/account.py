@@ -3,7 +3,7 @@
 import collections
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hermesd_tmp import names
 from hermesd_tmp.cache.home import Home
@@ -33,6 +33,7 @@ class Actor(StrEnum):
     RELEASE = auto()
     RM = auto()
     ADOPT = auto()
+    CLEAN = auto()
 
 
 _REASONS = {
@@ -42,14 +43,16 @@ _REASONS = {
     Actor.RELEASE: Reason.RELEASED,
     Actor.RM: Reason.REQUESTED,
     Actor.ADOPT: Reason.ADOPTED,
+    Actor.CLEAN: Reason.CLEANED,
 }
 _UNASKED = (Actor.TIMER, Actor.PRESSURE, Actor.BUDGET, Actor.LEAK)  # under `mode: watch` these only write down
-_REGARDLESS_OF_AGE = (Actor.RELEASE, Actor.RM, Actor.ADOPT)
+_REGARDLESS_OF_AGE = (Actor.RELEASE, Actor.RM, Actor.ADOPT, Actor.CLEAN)
 _WHY = {
     Reason.PRESSURE: ", because the disk is nearly full",
     Reason.BUDGET: ", because the cache is over max_size",
     Reason.LEAK: ", because it is one of a leak that is filling the disk",
     Reason.REQUESTED: ", as hermesd-tmp rm has asked",
+    Reason.CLEANED: ", as hermesd-tmp clean has asked",
 }
 
 
@@ -93,6 +96,13 @@ class Result:
     entries: list[Removal] = field(default_factory=list)
     purged_unsaved: list[str] = field(default_factory=list)  # from the trash
     errors: list[Failure] = field(default_factory=list)
+    retained: list[Any] = field(default_factory=list)  # the outcome of each rule of `retain`
+
+    def add(self, other: "Result") -> None:
+        for name in ("removed", "removed_paths", "freed_bytes", "trashed_bytes", "failed", "kept", "errors"):
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+        self.entries = (self.entries + other.entries)[:LISTED]
+        self.complete &= other.complete
 
 
 class Account:
@@ -163,7 +173,7 @@ class Account:
             result.entries.append(Removal(name, facts.kind, size, result.time - idle, reason, *fate))
         if self.is_watching and result.removed <= LISTED:
             self.would_remove(facts.name, size, f"idle for {format_duration(idle)}{_WHY.get(reason, '')}")
-        if result.dry_run or not entry.opened.folder.key:
+        if result.dry_run or (not entry.opened.folder.root and self._actor in (Actor.RELEASE, Actor.ADOPT)):
             return
         self._write_down(Record(result.time, facts.name, facts.kind, action, reason, self._actor, size, idle, origin))
         self._home.inventory.drop(facts.name)

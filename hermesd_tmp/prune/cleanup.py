@@ -3,6 +3,7 @@ locations and surveys. The `Cleanup` that it gives judges, looks again and acts.
 """
 
 import contextlib
+import math
 import os
 import time
 from collections.abc import Iterator, Sequence
@@ -86,9 +87,10 @@ class Cleanup:
         mark, spared = self._sparing(due[0])
         if spared and self._actor in (Actor.PRESSURE, Actor.BUDGET, Actor.LEAK):
             return 0
-        to_trash = has_undo and (bool(spared) or self._actor is Actor.TIMER)
+        is_retained = self._actor is Actor.PRUNE and not due[0].opened.folder.root
+        to_trash = has_undo and (bool(spared) or self._actor is Actor.TIMER or is_retained)
         shared = {entry.stem: survey.unfreeable(entry) for entry in due if not to_trash and entry.size.bytes >= MIB}
-        origins = {entry.stem: survey.origins.of(entry.facts.name) for entry in due if entry.opened.folder.key}
+        origins = {entry.stem: survey.origins.of(entry.facts.name) for entry in due if entry.opened.folder.root}
         outcomes: Sequence[Outcome | OSError] = [Outcome.TRASHED if to_trash else Outcome.DELETED] * len(due)
         if not self._dry_run:
             outcomes = self._remover.remove(due, to_trash, mark, spared)
@@ -142,7 +144,21 @@ class Cleanup:
         undo = self.survey.settings.undo
         return max(undo, UNSAVED_UNDO) if mark is Mark.UNSAVED and undo else undo
 
-    def trim(self, item: Item) -> bool:
+    def trim_shown(self, item: Item, end: int) -> None:
+        """For a person, who has been shown its middle up to `end`."""
+        try:
+            is_trimmed = self.trim(item, end)
+        except OSError as error:
+            self.account.fail(item.name, [error.strerror or str(error)])
+            return
+        if not is_trimmed:
+            self.result.kept[Reason.UNSURE] += 1
+            return
+        self.result.freed_bytes += item.bytes
+        if not self._dry_run:
+            self.account.record(item, Action.TRIMMED)
+
+    def trim(self, item: Item, end: float = math.inf) -> bool:
         """Free the middle of a log, unless something shields it. Raises OSError where that cannot be done."""
         self._check_settings()
         entry = self.survey.holds_on(item.name)
@@ -154,7 +170,7 @@ class Cleanup:
         above = [below[:end] for end, char in enumerate(below) if char == "/"]
         if any(disk.exists(entry.opened.fd, f"{directory}/{names.KEEP_MARKER}") for directory in above):
             return False
-        return trim(entry.opened.fd, below, self.survey.settings.log_tail, item.bytes, self._dry_run)
+        return trim(entry.opened.fd, below, self.survey.settings.log_tail, item.bytes, self._dry_run, end)
 
     def purge_batch(self, batch: Batch) -> None:
         self._check_settings()
@@ -192,7 +208,13 @@ class Cleanup:
         if self._actor is Actor.RELEASE or not entry.has_directory:
             return Mark.NONE, ""
         unsaved, unseen = self.survey.unsaved_work(entry), self.survey.unseen_use(entry)
-        mark = Mark.UNSAVED if unsaved else Mark.UNSEEN if unseen and self._actor is not Actor.RM else Mark.NONE
+        mark = (
+            Mark.UNSAVED
+            if unsaved
+            else Mark.UNSEEN
+            if unseen and self._actor not in (Actor.RM, Actor.CLEAN)
+            else Mark.NONE
+        )
         why = why_spared(unsaved, unseen)
         return mark, f"{why} (a low disk takes it from the trash sooner)" if why and not mark else why
 

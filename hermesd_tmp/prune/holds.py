@@ -121,9 +121,7 @@ class Holds:
         if not entries:
             return
         opened = entries[0].opened
-        if not opened.folder.root:
-            self.read_pins()
-        from_disk = (latest or not self._has_pins) and bool(opened.folder.root)
+        from_disk = latest or not self._has_pins
         pin_on = self._home.store.pins.get if from_disk else self.pins.get
         pins_inside = self._home.store.pins.inside if from_disk else self._pins_inside.get
         try:

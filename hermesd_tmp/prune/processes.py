@@ -71,7 +71,7 @@ class Processes:
         self.has_leases = True
         self._spellings, self._askers, self._owners = Spellings(roots), askers, owners
         self._client, self._heartbeat = client, runtime.heartbeat
-        self._daemon = process.own_pid() if runtime.is_daemon else None  # it may have cut into a walk of its own
+        self._is_daemon = runtime.is_daemon  # it may have cut into a walk of its own
         self._stale_at = self._whole_at = 0.0
         self._real: dict[str, str | None] = {}
 
@@ -120,13 +120,14 @@ class Processes:
     def _read(self, is_whole: bool) -> None:
         self.__dict__.pop("own_locks", None)
         directories = [*self._spellings.roots, *links.directories()]
+        readers = process.readers() if self._is_daemon else ()
         self.view = uses.scan(directories, self._heartbeat, None if is_whole else self.view)
         self.uses, self.uses_inside = {}, {}
         self._spellings.forget()
         for use in sorted([*self.view.uses, *self._by_real_names()], key=lambda use: _RANK[use.how]):
             if not (found := self._spellings.locate(use.path) or self._spellings.locate(links.target_of(use.path))):
                 continue
-            if use.pid == self._daemon and use.how == "open":
+            if use.pid in readers and use.how == "open":
                 continue
             if use.pid in self._askers and (self._owners or use.how == "argument"):
                 if use.how in ("writing", "open", "exe", "mapped"):

@@ -110,7 +110,7 @@ def _bring_back(home: Home, name: str, found: dict[str, Copy]) -> None:
             with contextlib.suppress(OSError, Error):
                 home.store.leases.add(Lease(name, "", now, 0, ""))
     spellings = Spellings([])
-    if not spellings.is_folder(entry := spellings.name_at(home.caches.root_of(name), name)):
+    if folder.root and not spellings.is_folder(entry := spellings.name_at(home.caches.root_of(name), name)):
         home.inventory.welcome_back(entry)
     home.store.ledger.record(Record(now, name, "", Action.RESTORED, "restore", "restore", 0, 0))
     home.emit(Topic.ENTRY_RESTORED, f"Restored {shown(name)} from the trash", name=escape(name))
@@ -120,7 +120,10 @@ def _bring_back(home: Home, name: str, found: dict[str, Copy]) -> None:
 def _make_folder(home: Home, folder: names.Folder, model: str) -> Iterator[int]:
     """Open it, following no symlink. What is missing gets the modes of `model` and the directories above that."""
     root = home.caches.root_of(folder.prefix)
-    if not root.place:
+    if not folder.root:
+        home.reach.check(root.path)
+        os.makedirs(root.path, 0o700, exist_ok=True)
+    elif not root.place:
         make_private(home.path, root.path)
     path = root.path
     parts = folder.below.split("/") if folder.below else []

@@ -11,7 +11,7 @@ from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Topic
 from hermesd_tmp.linux import disk, uses
 from hermesd_tmp.protocol import plain
-from hermesd_tmp.prune import origins, restore, warming
+from hermesd_tmp.prune import origins, restore, retained, warming
 from hermesd_tmp.prune.account import FAILURES, Actor, Result
 from hermesd_tmp.prune.cleanup import Cleanup, cleaning
 from hermesd_tmp.prune.holds import lease_of
@@ -44,6 +44,8 @@ def sweep(
         _sweep_folders(run, actor, empty_trash, progress)
     result = run.result
     result.kept[Reason.ACTIVE] += run.survey.plainly_active
+    if result.complete:
+        result.retained = retained.sweep(home, actor, scope, result, dry_run, empty_trash)
     result.kept = type(result.kept)(dict(sorted((+result.kept).items())))
     result.seconds = round(time.monotonic() - start, 4)
     if run.account.is_watching:  # what would have gone is among the incidents

@@ -1,6 +1,7 @@
 """What counts as a log, and freeing the middle of one."""
 
 import contextlib
+import math
 import os
 import re
 import stat
@@ -25,8 +26,8 @@ is_data = re.compile(
 ).match
 
 
-def trim(directory: int, below: str, log_tail: float, expected: int, dry_run: bool) -> bool:
-    """The path is followed from an open folder, and through no symlink.
+def trim(directory: int, below: str, log_tail: float, expected: int, dry_run: bool, end: float = math.inf) -> bool:
+    """The path is followed from an open folder, and through no symlink. Nothing after `end` goes.
 
     False if it would not free about as much, or is no log after all.
     """
@@ -36,6 +37,7 @@ def trim(directory: int, below: str, log_tail: float, expected: int, dry_run: bo
             stack.callback(os.close, directory := tree.open_directory(directory, parent))
         stack.callback(os.close, fd := os.open(name, os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=directory))
         found = os.fstat(fd)
+        log_tail = max(log_tail, found.st_size - end)
         gain = gain_from(found.st_size, found.st_blocks * 512, found.st_nlink, log_tail)
         if not stat.S_ISREG(found.st_mode) or gain <= expected / 2 or is_data(os.pread(fd, 512, 0)):
             return False
@@ -45,6 +47,12 @@ def trim(directory: int, below: str, log_tail: float, expected: int, dry_run: bo
             with contextlib.suppress(OSError):  # a writer has taken the room already
                 os.pwrite(fd, _GAP.format(length).encode(), start)
     return True
+
+
+def is_text(path: str) -> bool:
+    """Of a file of this user's. Raises OSError for any other."""
+    with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOATIME), "rb") as file:
+        return not is_data(file.read(512))
 
 
 def hole_in(size: int, log_tail: float) -> tuple[int, int]:

@@ -32,6 +32,7 @@ class Reason(StrEnum):
     LEAK = auto()
     REQUESTED = auto()
     ADOPTED = auto()
+    CLEANED = auto()
 
 
 HOLDS = tuple(Reason)[: tuple(Reason).index(Reason.ACTIVE)]

@@ -18,11 +18,13 @@ from hermesd_tmp.linux.writers import OpenFile
 from hermesd_tmp.prune.scan import Scope, surveying
 from hermesd_tmp.prune.verdict import Reason
 from hermesd_tmp.quantities import HOUR, MIB, MINUTE, format_size
+from hermesd_tmp.report.causes import Cause
 from hermesd_tmp.state.jobs import Paused
-from hermesd_tmp.text import counted, escape, is_plain, named, shell_word
+from hermesd_tmp.text import NAMED, counted, escape, is_plain, named, shell_word
 from hermesd_tmp.usage.candidates import unheld
 from hermesd_tmp.usage.leak_rules import Member
 from hermesd_tmp.usage.leaks import Leak
+from hermesd_tmp.usage.offers import Offer
 
 _AGES = {"24h": 24 * HOUR, "6h": 6 * HOUR, "1h": HOUR, "10min": 10 * MINUTE, "1min": MINUTE, "0": 0}
 _MANY, _MOST_NAMED = 1000, 20
@@ -56,17 +58,36 @@ class Blame(NamedTuple):
     paused: Mapping[int, Paused] = {}  # by the pid that people know
 
 
-def advise(home: Home | None, roots: Sequence[Root], blame: Blame, need: Amount) -> Advice | None:
+def cure(grew: Sequence[Cause], offers: Sequence[Offer]) -> Advice | None:
+    """The offers for what grew, unless they are small beside it."""
+    ids = {each for cause in grew for each in cause.offers}
+    if not (related := sorted((each for each in offers if each.id in ids), key=lambda each: -total(each.items).bytes)):
+        return None
+    advice, grown = _clean(related[:NAMED]), total(Amount(cause.bytes, cause.files) for cause in grew)
+    return advice if advice.bytes >= grown.bytes / 4 or advice.inodes >= max(grown.inodes / 4, _MANY) else None
+
+
+def _clean(offers: Sequence[Offer]) -> Advice:
+    loses = " and ".join(f"{offer.loses} (in {named(escape(offer.path))})" for offer in offers)
+    command = " ".join(["hermesd-tmp clean", *(offer.id for offer in offers)])
+    return Advice(command, *total(item for offer in offers for item in offer.items), loses)
+
+
+def advise(
+    home: Home | None, roots: Sequence[Root], blame: Blame, need: Amount, offers: Sequence[Offer] = ()
+) -> Advice | None:
     """The first that meets the need, or else the one that frees most. What is to blame goes before anything else."""
-    return _freeing(home, roots, blame, need) or (
+    return _freeing(home, roots, blame, need, [_clean([offer]) for offer in offers]) or (
         Advice(_stop(blame.paused), 0, 0, "the paused job") if blame.paused else None
     )
 
 
-def _freeing(home: Home | None, roots: Sequence[Root], blame: Blame, need: Amount) -> Advice | None:
+def _freeing(
+    home: Home | None, roots: Sequence[Root], blame: Blame, need: Amount, offered: list[Advice]
+) -> Advice | None:
     endings = list(_endings(blame))
     if home is None or home.live.current().problem:
-        return _best(endings, need)
+        return _best([*endings, *offered], need)
     # A survey of all that is there takes long, so what is to blame is looked at first.
     summary, prefix = home.inventory.summary.within(roots), blame.leak and f"{blame.leak.prefix}*"
     suspects = {line.name for line in (*summary.largest, *summary.growing)}
@@ -78,7 +99,7 @@ def _freeing(home: Home | None, roots: Sequence[Root], blame: Blame, need: Amoun
     spare = _unheld(home, roots, None)
     prunes = list(_prunes(home, spare, blame))
     largest = _of_the_largest(home, roots, spare, blame, need)
-    gentle = [*_of_the_cause(home, spare, blame), *prunes[:_GENTLE]]
+    gentle = [*_of_the_cause(home, spare, blame), *prunes[:_GENTLE], *offered]
     return _best([*first, *gentle, *largest, *prunes[_GENTLE:]], need)
 
 

@@ -10,8 +10,9 @@ from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import mounts
 from hermesd_tmp.linux.space import Space, space_at
 from hermesd_tmp.protocol import FLAT
-from hermesd_tmp.quantities import MIB, format_duration, format_size
+from hermesd_tmp.quantities import DAY, HOUR, MIB, format_duration, format_size
 from hermesd_tmp.report.advice import Advice
+from hermesd_tmp.report.causes import Cause, GrownFolder
 from hermesd_tmp.settings.placement import way_to
 from hermesd_tmp.state.origins import Origin
 from hermesd_tmp.text import counted, escape, is_plain, named, printable, shown, some_of
@@ -48,14 +49,6 @@ class Family:
 
 
 @dataclass(frozen=True, slots=True)
-class GrownFolder:
-    path: str
-    bytes: int
-    files: int
-    largest: str
-
-
-@dataclass(frozen=True, slots=True)
 class Alert:
     path: str
     managed: bool
@@ -82,6 +75,8 @@ class Alert:
     evicted_names: Sequence[str] = ()  # the first few
     spared: Sequence[str] = ()  # the first few in the trash that do not go to make room
     spared_bytes: int = 0
+    grew: Sequence[Cause] = ()  # `grown` is the first of them
+    left_out: Sequence[str] = ()  # folders that there was no time to measure
     free_bytes: int = 0
     free_inodes: int = 0
     quota: bool = False
@@ -108,8 +103,8 @@ class Alert:
         """For the history. It has no command in it."""
         if self.family and self.family.is_leak:
             return f"entries named {self.family.prefix}* were leaking into the cache"
-        if self.grown and not self.paused:
-            return f"{self.grown.path} had gained {format_size(self.grown.bytes)}"
+        if self.grew and not self.paused:
+            return f"{self.grew[0].path} had gained {format_size(self.grew[0].bytes)}"
         if culprit := self.culprit:
             return f"{culprit.name or culprit.path} held {format_size(culprit.bytes)}"
         return "the cause was not found"
@@ -162,9 +157,9 @@ def _state(alert: Alert) -> list[str]:
         text = f"has {free} free, and has just been under the mark of {mark}"
     lines = [f"{'Your quota on the' if alert.quota else 'The'} disk under {named(alert.path)} {text}."]
     if alert.seconds_to_full is not None and not alert.paused:
-        lines.append(
-            f"At {format_size(alert.growth)}/s it is full in {format_duration(max(alert.seconds_to_full, 1))}."
-        )
+        is_slow = alert.seconds_to_full > 2 * HOUR
+        rate = f"{format_size(alert.growth * DAY)} a day" if is_slow else f"{format_size(alert.growth)}/s"
+        lines.append(f"At {rate} it is full in {format_duration(max(alert.seconds_to_full, 1))}.")
     return lines
 
 
@@ -188,9 +183,9 @@ def _blame(alert: Alert) -> list[str]:
             lines += first("Biggest", alert.largest) if alert.free_inodes >= alert.min_free_inodes else []
     elif alert.managed:
         lines.append(f"The cause lies elsewhere: the cache holds {format_size(alert.cache_bytes)}.")
-    if grown := alert.grown:
-        gain = f"{format_size(grown.bytes)} in {counted(grown.files, 'file')}"
-        lines.append(f"{named(grown.path)} has lately gained {gain}, most in {named(grown.largest)}.")
+    lines += [line for cause in alert.grew for line in cause.lines()]
+    if alert.left_out:
+        lines.append(f"There was no time to measure all of {some_of(alert.left_out, len(alert.left_out))}.")
     if alert.shared_bytes:
         lines.append(f"{format_size(alert.shared_bytes)} of old entries stay, as deleting them frees next to nothing:")
         lines.append("a snapshot or a reflink shares their blocks, or they are compressed.")
@@ -199,7 +194,7 @@ def _blame(alert: Alert) -> list[str]:
         lines.append(f"{some_of(alert.spared, 0)}. Once that is restored or not needed, prune --empty-trash frees it.")
     if alert.chosen:
         lines.append(f"You chose {named(alert.chosen)} for temp files, so nothing in it is ever removed.")
-    lines += first("Being written", alert.writers if alert.cause != "cache" else ())
+    lines += first("Being written", alert.writers if alert.cause != "cache" and not alert.grew else ())
     return lines + first("Deleted but still open, until the process ends", alert.deleted_open)
 
 

@@ -14,6 +14,7 @@ from hermesd_tmp.linux.reach import Reach
 from hermesd_tmp.linux.space import Space, space_at
 from hermesd_tmp.quantities import MIB, format_duration, format_size
 from hermesd_tmp.report.alerts import Alert
+from hermesd_tmp.report.causes import Cause
 from hermesd_tmp.settings.values import Settings
 from hermesd_tmp.state.origins import Origin
 from hermesd_tmp.text import as_data, counted, escape, inert, named, printable, unescape
@@ -44,7 +45,9 @@ def notes(
         )
         text = f"the disk under {_path(alert.path)} is {state} ({format_size(alert.free_bytes)} free{soon})."
         advice = "Avoid large writes there, delete only temp files that you made and no longer need, and tell the user."
-        sentences = [text, _cause(alert), _room(home, [unescape(alert.path)], ()), advice, _DATA]
+        cure = alert.advice.command if alert.advice and alert.advice.command.startswith("hermesd-tmp clean") else ""
+        offer = cure and f"The user can make room with {cure}; leave that to them."
+        sentences = [text, _cause(alert), _room(home, [unescape(alert.path)], ()), advice, offer, _DATA]
         found.append(Note(f"{state} {alert.path} {alert.since}", _line(sentences)))
     for row in {row["path"]: row for row in paused}.values():
         text = f"process {row['pid']} ({row['program'] or '?'}) is paused, as it was filling the disk with"
@@ -100,7 +103,7 @@ def after_stop(home: Home, job: Mapping[str, Any], waited: float) -> Note:
 
 def _bytes_at(path: str) -> int:
     with contextlib.suppress(OSError):
-        grown = most_written(path, Fall(0, 0, False), (), lambda: None) if os.path.isdir(path) else None
+        grown = most_written(path, Fall(0, 0, False), lambda: None) if os.path.isdir(path) else None
         return grown.bytes if grown else os.lstat(path).st_blocks * 512
     return 0
 
@@ -154,14 +157,18 @@ def _cause(alert: Alert) -> str:
     if alert.cause == "cache" and (family := alert.family) and family.is_leak:
         many = f"{counted(family.entries, 'temp file')} named {as_data(family.prefix + '*')}"
         return f"It was filled by {many} ({format_size(family.bytes)})."
-    if alert.grown and not alert.paused:
-        largest = as_data(alert.grown.largest)
-        return f"It was filled by {_path(alert.grown.path)} ({format_size(alert.grown.bytes)}, most in {largest})."
+    if alert.grew and not alert.paused:
+        return f"It was filled by {' and '.join(map(_gain, alert.grew))}."
     if culprit := alert.culprit:
         made = f", made {culprit.origin.phrase(for_model=True)}" if culprit.origin else ""
         what = as_data(culprit.name) + " in the temp cache" if culprit.name else _path(culprit.path)
         return f"It was filled by {what} ({format_size(culprit.bytes)}{made})."
     return ""
+
+
+def _gain(cause: Cause) -> str:
+    most = f", most in {as_data(cause.largest)}" if cause.largest else ""
+    return f"{_path(cause.path)} ({format_size(cause.bytes)}{most})"
 
 
 def _written_since(home: Home, path: str, since: float) -> str:
@@ -171,7 +178,7 @@ def _written_since(home: Home, path: str, since: float) -> str:
     of_inodes = bool(space.total_inodes) and not space.free_inodes
     enough = marks(space, Settings().min_free)
     for top in [each for each in dict.fromkeys(tops) if mounts.table().holding(each).device == mount.device][:3]:
-        grown = most_written(top, Fall(since, 0, of_inodes), (), lambda: None, first=home.recent_paths())
+        grown = most_written(top, Fall(since, 0, of_inodes), lambda: None, first=home.recent_paths(), only_new=True)
         if grown and (grown.files >= enough.inodes if of_inodes else grown.bytes >= max(enough.bytes / 4, MIB)):
             amount = counted(grown.files, "file") if of_inodes else format_size(grown.bytes)
             what = f"{as_data(escape(grown.largest))} in {_path(escape(grown.path))}"

@@ -11,24 +11,30 @@ from hermesd_tmp.cache.disks import Disk
 from hermesd_tmp.cache.marks import RECOVERY, shortfall
 from hermesd_tmp.cache.roots import Spellings
 from hermesd_tmp.cache.trash import total
+from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import mounts, process, writers
-from hermesd_tmp.linux.disk import file_time
 from hermesd_tmp.linux.space import Amount, Space, space_at
 from hermesd_tmp.linux.writers import OpenFile
 from hermesd_tmp.pressure.relief_rules import Outcome
 from hermesd_tmp.prune.processes import Processes
-from hermesd_tmp.quantities import DAY, MIB
-from hermesd_tmp.report.advice import Blame, advise
-from hermesd_tmp.report.alerts import Alert, GrownFolder
+from hermesd_tmp.prune.scan import Scope
+from hermesd_tmp.quantities import MIB
+from hermesd_tmp.report import trends
+from hermesd_tmp.report.advice import Blame, advise, cure
+from hermesd_tmp.report.alerts import Alert
 from hermesd_tmp.report.suspects import Suspects
 from hermesd_tmp.state.jobs import Paused
 from hermesd_tmp.text import NAMED, escape
 from hermesd_tmp.usage import leaks
 from hermesd_tmp.usage.fall import Fall
 from hermesd_tmp.usage.forecast import cache_is_cause
+from hermesd_tmp.usage.growth import Growth
+from hermesd_tmp.usage.offers import OUTSIDE, Finder, Offer
+from hermesd_tmp.usage.record import Record
 from hermesd_tmp.usage.written import Written, most_written
 
 _GROWTH_SPAN = 0.1
+_PATIENCE = 3.0  # seconds of CPU time for a fresh measurement; a larger home has those of the background
 _LARGE = 10_000  # files; measuring as many takes a fifth of a second
 
 
@@ -41,6 +47,8 @@ class Situation(NamedTuple):
     relief: Outcome = Outcome()
     paused: Sequence[Paused] = ()
     since: float = 0.0
+    is_slow: bool = False  # the disk is days from being full
+    is_news: bool = False  # it is worth a fresh measurement
 
 
 def measure_growth(where: Disk, fall: Fall | None) -> None:
@@ -68,11 +76,11 @@ def measure_growth(where: Disk, fall: Fall | None) -> None:
 
 def diagnose(where: Disk, situation: Situation) -> Alert:
     """Sizes are the inventories' latest."""
-    space, mark, is_low, rate, fall, relief, paused, since = situation
+    space, mark, is_low, rate, fall, relief, paused, since, is_slow, is_news = situation
     summaries = {home: home.inventory.summary.within(roots) for home, roots in where.roots.items()}
     growth = {home: sum(line.growth for line in summary.growing) for home, summary in summaries.items()}
     held = total(Amount(each.total.bytes, each.total.inodes) for each in summaries.values())
-    rate = max(rate, sum(growth.values()))
+    rate = rate if is_slow else max(rate, sum(growth.values()))
     leaking = {home: leak for home, roots in where.roots.items() if (leak := leaks.find(home, roots, fall))}
     inside = [root.real_path for roots in where.roots.values() for root in roots]
     files = [file for file in writers.open_files(where.device) if file.bytes >= MIB]
@@ -84,6 +92,10 @@ def diagnose(where: Disk, situation: Situation) -> Alert:
         gained += 0 if fall.of_inodes else _nameless(in_cache, fall)
         is_cause = gained > fall.lost / 2 or sum(growth.values()) >= rate / 2 > 0
     has_paused = any(f"{row.path}/".startswith(f"{top}/") for row in paused for top in inside)
+    of_inodes = space.free_inodes < mark.inodes
+    measured = None if is_cause and fall else _measured(where, is_news and not paused, of_inodes)
+    if measured and fall is None and (causes := measured.causes(of_inodes)):
+        is_cause = causes[0].path in inside
     is_cause = bool(summaries) and (is_cause or relief.was_cause or bool(leaking) or has_paused)
     home = max(summaries, key=lambda each: (each in leaking, growth[each], summaries[each].total.bytes), default=None)
 
@@ -97,6 +109,11 @@ def diagnose(where: Disk, situation: Situation) -> Alert:
     blame = Blame([file for file in files if file.is_deleted], began, leaking.get(home) if home else None, jobs)
     need = shortfall(space_at(where.path), Amount(int(mark.bytes * RECOVERY), int(mark.inodes * RECOVERY)))
     need = need if any(need) else shortfall(space, mark) if is_low else Amount(mark.bytes, 0)
+    offers = [] if is_cause or paused else _offers(where)
+    grew = [] if is_cause else trends.causes_in(measured, where.homes, offers, of_inodes)
+    advice = cure(grew, offers) or advise(
+        None if is_slow and not is_cause else home, where.roots[home] if home else (), blame, need, offers
+    )
     spared = home.store.trash.spared() if home else []
     spared = [item for item in spared if mounts.mount_at(item.batch).device == where.device]
     alert = Alert(
@@ -115,9 +132,11 @@ def diagnose(where: Disk, situation: Situation) -> Alert:
         writers=[suspects.writer(file) for file in elsewhere[:3]],
         deleted_open=[suspects.writer(file) for file in [each for each in distinct if each.is_deleted][:3]],
         family=family,
-        grown=None if is_cause else _grown_elsewhere(where, fall, inside),
+        grown=grew[0].as_folder() if grew else None,
+        grew=grew,
+        left_out=[escape(path) for path in measured.left_out] if measured and not is_cause else (),
         chosen=escape(where.chosen[0]) if where.chosen else None,
-        advice=advise(home, where.roots[home] if home else (), blame, need),
+        advice=advice,
         paused=[suspects.at(path, pid) for path, pid in stopped.items()],
         trimmed=[suspects.at(path, next((f.pid for f in files if f.path == path), None)) for path in relief.trimmed],
         evicted=relief.evicted,
@@ -129,32 +148,27 @@ def diagnose(where: Disk, situation: Situation) -> Alert:
     return alert.at(space)
 
 
-def _grown_elsewhere(where: Disk, fall: Fall | None, skip: list[str]) -> GrownFolder | None:
-    """In the places where an agent writes. With no fall on record, it goes by the last day."""
-    is_known, fall = fall is not None, fall or Fall(file_time() - DAY, 4 * MIB, False)
-    reach, searched, found = where.homes[0].reach, list(skip), list[Written]()
-    for top in map(
-        reach.resolve, [*where.chosen, where.homes[0].top.path, "/tmp", os.path.expanduser("~"), "/var/tmp"]
-    ):
-        if top and top != "/" and top not in searched and mounts.table().holding(top).device == where.device:
-            found += filter(None, [_search(where, top, fall, searched)])
-            searched.append(top)
-            if is_known and any(_weight(each, fall) > fall.lost / 2 for each in found):
-                break
-    best = max(found, key=lambda each: _weight(each, fall), default=None)
-    if best is None or _weight(best, fall) < fall.lost / 4:
-        return None
-    return GrownFolder(escape(best.path), best.bytes, best.files, escape(best.largest))
+def _measured(where: Disk, afresh: bool, of_inodes: bool) -> Growth | None:
+    record = Record(where)
+    if afresh and record.measured():
+        record.measure_within(_PATIENCE)
+    return record.growth(of_inodes=of_inodes)
 
 
-def _search(where: Disk, top: str, fall: Fall, skip: Sequence[str], enough: float = math.inf) -> Written | None:
-    first = [path for home in where.roots for path in home.recent_paths()]
-    return most_written(top, fall, skip, where.homes[0].runtime.run_urgent_work, enough, first)
+def _offers(where: Disk) -> list[Offer]:
+    """Those outside the caches, where relief does not go."""
+    try:
+        offers = Finder(where.homes, Scope(patience=1)).offers(OUTSIDE)
+    except (OSError, Error):
+        return []
+    return [offer for offer in offers if mounts.table().holding(offer.path).device == where.device]
 
 
 def _in_cache(where: Disk, top: str, fall: Fall) -> Written | None:
     """It is enough to know that most of the fall is there."""
-    return _search(where, top, fall, (), math.inf if fall.of_inodes else 0.6 * fall.lost)
+    first = [path for home in where.roots for path in home.recent_paths()]
+    enough = math.inf if fall.of_inodes else 0.6 * fall.lost
+    return most_written(top, fall, where.homes[0].runtime.run_urgent_work, enough, first)
 
 
 def _nameless(files: list[OpenFile], fall: Fall) -> int:

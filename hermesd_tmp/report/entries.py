@@ -1,5 +1,6 @@
 """Questions about entries: what is there, why is it kept, and what became of it."""
 
+import dataclasses
 import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -12,6 +13,7 @@ from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.store import Store
 from hermesd_tmp.errors import Error
 from hermesd_tmp.protocol import plain
+from hermesd_tmp.prune import retained
 from hermesd_tmp.prune.entry import Entry
 from hermesd_tmp.prune.scan import Scope, Survey, surveying
 from hermesd_tmp.prune.verdict import Verdict, describe, why_spared
@@ -36,6 +38,7 @@ _WHY = {
     "leak": "it was one of a leak that was filling the disk, and had been idle for {}",
     "released": "its owner released it",
     "requested": "hermesd-tmp rm asked for that",
+    "cleaned": "hermesd-tmp clean asked for that",
     "adopted": "hermesd-tmp adopt found it outside the cache, idle for {}",
 }
 
@@ -68,6 +71,10 @@ def list_entries(home: Home, sort: str, limit: int | None, scope: Scope, globs: 
 
 def explain(home: Home, path: str, scope: Scope) -> Row:
     name = home.caches.name_at(path := path_named(home, path))
+    if name.startswith("/"):
+        if not (rule := retained.entry_at(home, name)):
+            return _explain_removal(home, name, path)
+        scope = dataclasses.replace(scope, roots=[home.caches.root_of(name)], max_age=rule[1])
     with surveying(home, scope) as survey:
         opened = survey.folders.at(f"{name}/")
         if opened and (whole := survey.whole(opened)):

@@ -11,10 +11,11 @@ from hermesd_tmp import names
 from hermesd_tmp.cache.caches import Caches
 from hermesd_tmp.cache.copies import copies_of
 from hermesd_tmp.cache.home import Home
-from hermesd_tmp.cache.roots import open_folders
+from hermesd_tmp.cache.roots import open_folders, ways_to
 from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import mounts
 from hermesd_tmp.linux.waiting import may_wait
+from hermesd_tmp.prune import retained
 from hermesd_tmp.state.origins import CONVERSATION
 from hermesd_tmp.text import shown
 
@@ -32,7 +33,7 @@ def path_named(home: Home, path: str, in_trash: bool = False) -> str:
     """The same in the form of a name, but not cut off at the entry."""
     home.store.migrate()
     if path.startswith("/"):
-        named = next(iter(home.caches.paths_at(path)), None)
+        named = next(iter(home.caches.paths_at(path)), None) or _outside(home, path)
     else:
         given, named = path, (path := os.path.normpath(path))
         if not _leaves(path) and not _is_known(home, path) and (session := session_named(home, given)):
@@ -52,6 +53,18 @@ def path_named(home: Home, path: str, in_trash: bool = False) -> str:
         )
         raise Error("not_managed", f"{shown(path)} {where}", "only its entries are ever removed; see hermesd-tmp ls")
     return named
+
+
+def _outside(home: Home, path: str) -> str | None:
+    """What a rule of `retain` matches, or has matched."""
+    may_wait()
+    real = ways_to(path, home.reach)[:2][-1]
+    if found := retained.entry_at(home, real):
+        return found[0]
+    is_known = real != "/" and (
+        home.store.pins.get(real) or home.store.ledger.history(1, real) or _is_in_trash(home, real)
+    )
+    return real if is_known else None
 
 
 def _other_caches(caches: Caches) -> list[str]:

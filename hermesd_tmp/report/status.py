@@ -81,7 +81,7 @@ def without_daemon(home: Home, paused: Callable[[str], Sequence[Paused]]) -> Upk
     for where in disks_of([home]).values():
         space = space_at(where.path)
         if is_short(space, mark := marks(space, home.settings.min_free)):
-            alerts.append(diagnose(where, Situation(space, mark, True, paused=paused(where.device))))
+            alerts.append(diagnose(where, Situation(space, mark, True, paused=paused(where.device), is_news=True)))
     return Upkeep(alerts=alerts)
 
 

@@ -21,8 +21,8 @@ from hermesd_tmp.prune.scan import Scope
 from hermesd_tmp.prune.sweep import sweep
 from hermesd_tmp.prune.warming import warm_pinned
 from hermesd_tmp.quantities import format_size
-from hermesd_tmp.report import briefs, entries, naming, status, stuck
-from hermesd_tmp.service import locations, placing, removing, sessions
+from hermesd_tmp.report import briefs, entries, naming, status, stuck, trends
+from hermesd_tmp.service import cleaning, locations, placing, removing, sessions
 from hermesd_tmp.service import params as types
 from hermesd_tmp.service.attributing import attribute
 from hermesd_tmp.service.calls import METHODS, Call, Json, Method, Service, method, named_error, no_space
@@ -31,6 +31,7 @@ from hermesd_tmp.service.pinning import pin, unpin
 from hermesd_tmp.settings.resolve import Resolution
 from hermesd_tmp.state.origins import Command
 from hermesd_tmp.text import cut, escape, printable, quoted, shown
+from hermesd_tmp.usage.du import du
 
 _MOST_SAID = 16
 _ENV = Param(types.ENVIRONMENT, "the caller's environment; by default the daemon's own")
@@ -248,6 +249,7 @@ def _prune(call: Call, progress: bool = False, env: Env = None, **options: Any) 
     scope = Scope(call.asker, env, options.pop("older_than", None), options.pop("age_by", None))
     swept = sweep(call.home, Actor.PRUNE, scope, progress=call.notify if progress else None, **options)
     result = _warned(call, protocol.plain(swept))
+    result["warnings"] += [f"retain: {each.skipped}" for each in swept.retained if each.skipped]
     if swept.saw_nobody:
         result["warnings"].append("no other process can be seen from this pid namespace, so only open files counted")
     if not result["complete"]:
@@ -278,6 +280,40 @@ def _remove(call: Call, names: Sequence[str] = (), owner: str = "", dry_run: boo
 def _adopt(call: Call, path: str = "/tmp", yes: bool = False, env: Env = None) -> Json:
     """List what Hermes has left outside the cache."""
     return _warned(call, removing.adopt(call.service.homes, call.home, path, not yes, call.asker, env))
+
+
+@method(
+    "clean",
+    on_worker=True,
+    ids=Param(types.LABELS, "the offers to take; without any, they are listed"),
+    dry_run=_DRY_RUN,
+    env=_ENV,
+)
+def _clean(call: Call, ids: Sequence[str] = (), dry_run: bool = False, env: Env = None) -> Json:
+    """List what could go, in the cache and beyond it, or delete some of that for good."""
+    homes, scope = call.service.homes, Scope(call.asker, env)
+    result = cleaning.take(homes, scope, ids, dry_run) if ids else cleaning.listing(homes, scope)
+    return result | {"warnings": result["warnings"] + _warned(call, {})["warnings"]}
+
+
+@method(
+    "du",
+    on_worker=True,
+    is_question=True,
+    path=Param(types.ABSOLUTE, "look inside this directory"),
+    since=Param(types.DURATION, "give what has grown and shrunk in this time, instead of the sizes"),
+)
+def _du(call: Call, path: str | None = None, since: float | None = None) -> Json:
+    """Say what takes the space where agents write."""
+    homes = call.service.homes
+    return du(homes, path) if since is None else trends.since(homes.discover(), since, path)
+
+
+@method("trend", days=Param(types.COUNT, "how far back; by default 14"))
+def _trend(call: Call, days: int = 14) -> Json:
+    """Give free space over time, and say when each disk will be full."""
+    may_wait()
+    return trends.trend(call.service.homes.discover(), days)
 
 
 @method("pin", path=_ENTRY, ttl=Param(types.DURATION, "for this long; by default until unpin"))

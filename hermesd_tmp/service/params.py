@@ -86,6 +86,7 @@ LABEL = Type(
     "a string of 1 to 256 printable characters",
     lambda value: value if isinstance(value, str) and 0 < len(value) <= 256 and value.isprintable() else None,
 )
+LABELS = Type("a list of short strings", _list_of(LABEL.convert))
 ENVIRONMENT = Type("an object of strings", _environment)
 DURATION = Type('seconds, or a string like "90min"', _quantity(parse_duration, MAX_DURATION))
 SIZE = Type('bytes, or a string like "500M"', _quantity(parse_size, MAX_SIZE))

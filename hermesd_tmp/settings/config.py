@@ -15,8 +15,9 @@ from typing import Any, NamedTuple
 from hermesd_tmp.errors import Error
 from hermesd_tmp.names import AREAS
 from hermesd_tmp.quantities import is_infinity, parse_duration, parse_size
-from hermesd_tmp.settings import channels, shared_folders
+from hermesd_tmp.settings import channels, retain, shared_folders
 from hermesd_tmp.settings.document import Entry, Flaw, Node, parse
+from hermesd_tmp.settings.homes import configured_home
 from hermesd_tmp.settings.mentions import NOTHING, TEMP_DIR, UNKNOWN, Mention, full_name, mentions
 from hermesd_tmp.settings.references import expand
 from hermesd_tmp.settings.values import MinFree, Settings, gentler
@@ -131,8 +132,12 @@ def _cache_dir(text: str) -> str:
     return os.path.normpath(path)
 
 
-# They have no say in what goes, so a flaw in one pauses nothing.
-HARMLESS = ("cache_dir", "reserve", "foreground_wait", *channels.KEYS)
+# Without them no more goes, so a flaw in one pauses nothing.
+HARMLESS = ("cache_dir", "reserve", "foreground_wait", retain.KEY, *channels.KEYS)
+_MAPPINGS = {
+    shared_folders.KEY: ("a name with a depth", shared_folders.EXAMPLE),
+    retain.KEY: ("a path with an age", retain.EXAMPLE),
+}
 KEYS: dict[str, Callable[[str], Any]] = {
     "cache_dir": _cache_dir,
     "max_age": _max_age,
@@ -150,6 +155,7 @@ KEYS: dict[str, Callable[[str], Any]] = {
     "reserve": _reserve,
     "foreground_wait": _foreground_wait,
     shared_folders.KEY: shared_folders.parse,
+    retain.KEY: retain.parse,
     "notify": channels.parse_notify,
     "notify_command": channels.parse_command,
 }
@@ -171,17 +177,17 @@ def _glob_by_glob(written: dict[str, str]) -> dict[str, str]:
     return others | {_GLOB + glob: str(depth) for glob, depth in depths.items()}
 
 
-def read_config(data: bytes, managed: bytes = b"", env: Mapping[str, str] | None = None) -> Config:
+def read_config(data: bytes, managed: bytes = b"", env: Mapping[str, str] | None = None, home: str = "") -> Config:
     """A flaw elsewhere still leaves `temp_dir`, so that paths go where the user said."""
-    reading = _Reading(env or {})
+    reading = _Reading(env or {}, home or configured_home())
     for content, is_managed in ((data, False), (managed, True)):
         reading.collect(content, is_managed)
     return reading.result()
 
 
 class _Reading:
-    def __init__(self, env: Mapping[str, str]) -> None:
-        self._env = env
+    def __init__(self, env: Mapping[str, str], home: str) -> None:
+        self._env, self._home = env, home
         self._counting: dict[str, tuple[Mention, bool]] = {}  # with whether it is in the managed scope
         self._ignored: list[tuple[Mention, Flaw]] = []
         self._temp_dir = ""
@@ -233,7 +239,9 @@ class _Reading:
         key = mention.key
         if key == TEMP_DIR:
             self._unused += _paths(mention.node)  # they are kept as the user's, so nothing goes for this flaw
-        if key in (TEMP_DIR, NOTHING, *HARMLESS) or not self._could_keep_more(mention, settings):
+        if key == retain.KEY and key not in self._written:
+            self._warnings.append(flaw.adding("no retain rule applies"))
+        elif key in (TEMP_DIR, NOTHING, *HARMLESS) or not self._could_keep_more(mention, settings):
             self._warnings.append(flaw)
         elif mention.is_hidden and key in self._written:
             hidden, counting = quoted(", ".join(mention.node.texts())), quoted(self._written[key])
@@ -262,10 +270,10 @@ class _Reading:
             written = ", ".join(node.texts())
         elif key in channels.KEYS and is_list:
             written = json.dumps(node.texts(), ensure_ascii=False)
-        elif key == shared_folders.KEY and node.kind == "mapping":
-            written = ", ".join(self._shared_folder(entry) for entry in node.entries())
+        elif key in _MAPPINGS and node.kind == "mapping":
+            written = ", ".join(self._item(key, entry) for entry in node.entries())
         elif node.kind not in ("null", "text"):
-            hint = shared_folders.EXAMPLE if key == shared_folders.KEY else "write a single value"
+            hint = _MAPPINGS[key][1] if key in _MAPPINGS else "write a single value"
             hint = "write a list of words, with no space after a colon" if key in channels.KEYS else hint
             raise Flaw(mention.line, f"{where} is a {node.kind}", hint)
         elif not (written := node.text.strip()):
@@ -276,20 +284,20 @@ class _Reading:
             hint = "write ${NAME} without a default" if ":-" in unset else "set it in .env, or write the value out"
             raise Flaw(mention.line, f"{where}: the variable {quoted(unset)} is not set", hint)
         try:
-            KEYS[key](text.strip())
+            value = KEYS[key](text.strip())
+            retain.check(value if key == retain.KEY else (), self._home)
         except Error as error:
             origin = f" (from {quoted(written)})" if text != written else ""
             raise Flaw(mention.line, f"{where}{origin}: {error.message}", error.hint) from None
         return text.strip()
 
-    def _shared_folder(self, entry: Entry) -> str:
-        """One item of the mapping as text, checked alone so that a flaw has its line."""
-        glob, depth, _ = entry
-        if glob.kind != "text" or depth.kind != "text" or "," in depth.text:
-            cause = f"{full_name(shared_folders.KEY)}: {quoted(glob.text)} is not a name with a depth"
-            raise Flaw(glob.line, cause, shared_folders.EXAMPLE)
-        item = shared_folders.spell(glob.text, depth.text)
-        self._value(Mention(shared_folders.KEY, glob.line, Node("text", glob.line, item)))
+    def _item(self, key: str, entry: Entry) -> str:
+        """One item of a mapping as text, checked alone so that a flaw has its line."""
+        (glob, value, _), (form, example) = entry, _MAPPINGS[key]
+        if glob.kind != "text" or value.kind != "text" or "," in value.text:
+            raise Flaw(glob.line, f"{full_name(key)}: {quoted(glob.text)} is not {form}", example)
+        item = shared_folders.spell(glob.text, value.text)
+        self._value(Mention(key, glob.line, Node("text", glob.line, item)))
         return item
 
 

@@ -121,7 +121,7 @@ class LiveSettings:
             except Error as error:
                 problems.append(error)
                 is_whole = False
-        config = read_config(contents[0], contents[1], {**os.environ, **envfile.values(os.environ)})
+        config = read_config(contents[0], contents[1], {**os.environ, **envfile.values(os.environ)}, self._home)
 
         def located(flaw: Flaw) -> Error:
             return flaw.as_error(files.managed_config if flaw.is_managed else files.config)

@@ -89,7 +89,7 @@ def _meant(key: str, keys: Collection[str]) -> str:
         return key
     if _near(key, [TEMP_DIR, "tmpdir"], 0.85):
         return TEMP_DIR
-    return _near(key, ["interval", "cache_dir", *channels.KEYS], 0.8) or UNKNOWN
+    return _near(key, ["interval", "cache_dir", "retain", *channels.KEYS], 0.8) or UNKNOWN
 
 
 def _near(key: str, known: Iterable[str], cutoff: float) -> str | None:

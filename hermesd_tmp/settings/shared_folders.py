@@ -9,6 +9,7 @@ given depth are the entries. Depth 0 is an ordinary entry.
 import fnmatch
 import json
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from hermesd_tmp import names
@@ -68,37 +69,40 @@ def parse(text: str) -> SharedFolders:
 
 
 def spell(glob: str, depth: object) -> str:
-    """One item, as `depths` reads it."""
+    """One item, as `items` reads it."""
     return f"{json.dumps(glob, ensure_ascii=False)}: {depth}"
 
 
+def items(text: str, form: str, example: str) -> Iterator[tuple[str, str]]:
+    """The keys and values of a mapping that is written as text. `form` says what one should be."""
+    inner, position = text[1:-1].strip() if text.startswith("{") and text.endswith("}") else text, 0
+    while position < len(inner):
+        if not (match := _item(inner, position)):
+            raise Error("bad_config", f"{quoted(inner[position:])} is not {form}", example)
+        try:
+            key = json.loads(match[1]) if match[1][0] == '"' else match[1].strip("'")
+        except ValueError:
+            raise Error("bad_config", f"{quoted(match[1][1:-1])} has a bad escape", "put it in single quotes") from None
+        yield key, match[2].strip().strip("\"'")
+        position = match.end()
+
+
 def depths(text: str) -> dict[str, int]:
-    items = text[1:-1].strip() if text.startswith("{") and text.endswith("}") else text
     found: dict[str, int] = {}
-    position = 0
-    while position < len(items):
-        if not (match := _item(items, position)):
-            raise Error("bad_config", f"{quoted(items[position:])} is not a name with a depth", EXAMPLE)
-        glob = _glob(match[1])
-        depth = _depth(glob, match[2].strip().strip("\"'"))
-        if found.setdefault(glob, depth) != depth:
+    for glob, written in items(text, "a name with a depth", EXAMPLE):
+        _check_glob(glob)
+        if found.setdefault(glob, depth := _depth(glob, written)) != depth:
             raise Error("bad_config", f"{quoted(glob)} has two depths", "keep one")
         if len(found) > _MOST:
             raise Error("bad_config", f"there are over {_MOST} names", "cover several with one glob, like my-tool-*")
-        position = match.end()
     return found
 
 
-def _glob(written: str) -> str:
-    try:
-        glob: str = json.loads(written) if written[0] == '"' else written.strip("'")
-    except ValueError:
-        raise Error("bad_config", f"{quoted(written[1:-1])} has a bad escape", "put it in single quotes") from None
+def _check_glob(glob: str) -> None:
     if "/" in glob:
         raise Error("bad_config", f"{quoted(glob)} is a path", "name a child of the cache, and give the depth below it")
     if glob in ("", ".", "..") or len(glob) > _LONGEST:
         raise Error("bad_config", f"{quoted(glob)} cannot be the name of a folder", EXAMPLE)
-    return glob
 
 
 def _depth(glob: str, written: str) -> int:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from hermesd_tmp.quantities import GIB, HOUR, MAX_DURATION, MIB
+from hermesd_tmp.settings.retain import Rule
 from hermesd_tmp.settings.shared_folders import SharedFolders
 
 
@@ -37,6 +38,7 @@ class Settings:
     reserve: int | None = None  # None for the size of the floor
     foreground_wait: float = 10.0
     shared_folders: SharedFolders = SharedFolders()  # noqa: RUF009 (immutable)
+    retain: tuple[Rule, ...] = ()
     notify: tuple[str, ...] | None = None  # None where it is not set, so that a profile has the root's
     notify_command: tuple[str, ...] | None = None
 
@@ -63,5 +65,6 @@ def gentler(new: Settings, old: Settings) -> Settings:
         mode=new.mode if new.mode == old.mode else "watch",
         foreground_wait=max(new.foreground_wait, old.foreground_wait),
         manage=tuple(area for area in new.manage if area in old.manage),
+        retain=new.retain if set(old.retain) <= set(new.retain) else (),  # a lost rule may have had a longer age
         shared_folders=new.shared_folders.gentler(old.shared_folders),
     )

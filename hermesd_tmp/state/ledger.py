@@ -39,6 +39,7 @@ _SCHEMA = (
     " WITHOUT ROWID",
     "incidents (key BLOB PRIMARY KEY, kind TEXT, time REAL, path BLOB, cause TEXT, until REAL, ending TEXT,"
     " pid INTEGER, program TEXT, bytes INTEGER, dry_run INTEGER) WITHOUT ROWID",
+    "measurements (disk BLOB, time REAL, free INTEGER, free_inodes INTEGER, sizes BLOB, PRIMARY KEY (disk, time))",
 )
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 _RECORD = "time, name, kind, action, reason, actor, bytes, idle, origin"
@@ -130,7 +131,7 @@ class Ledger:
     def get(self, key: str) -> Any:
         with contextlib.suppress(KeyError):
             return self._meta[key]
-        rows = self._query("SELECT value FROM meta WHERE key = ?", [key])
+        rows = self.query("SELECT value FROM meta WHERE key = ?", [key])
         return json.loads(rows[0][0]) if rows else None
 
     def put(self, key: str, value: object) -> None:
@@ -142,12 +143,12 @@ class Ledger:
     def history(self, limit: int, name: str | None = None) -> list[Record]:
         """Newest first."""
         query = f"SELECT {_RECORD} FROM history WHERE ?1 IS NULL OR name = ?1 ORDER BY id DESC LIMIT ?2"
-        rows = self._query(query, [name and os.fsencode(name), limit])
+        rows = self.query(query, [name and os.fsencode(name), limit])
         stored = [_from_row(*row) for row in rows]
         return ([record for record in reversed(list(self._records)) if name in (None, record.name)] + stored)[:limit]
 
     def notes(self) -> dict[str, Note]:
-        rows = self._query(f"SELECT name, {', '.join(Note._fields)} FROM entries")
+        rows = self.query(f"SELECT name, {', '.join(Note._fields)} FROM entries")
         return {os.fsdecode(row[0]): Note(*row[1:]) for row in rows}
 
     def note(self, incident: Incident) -> bool:
@@ -162,10 +163,10 @@ class Ledger:
 
     def incidents(self, limit: int) -> list[Incident]:
         """Newest first."""
-        waiting, rows = dict(self._incidents), []
-        with contextlib.suppress(Error, OSError):
-            if self._header() == (VERSION, False):
-                rows = self._query("SELECT * FROM incidents ORDER BY time DESC LIMIT ?", [limit])
+        waiting = dict(self._incidents)
+        rows = (
+            self.query("SELECT * FROM incidents ORDER BY time DESC LIMIT ?", [limit]) if self.has_all_tables() else []
+        )
         stored = [Incident(*row[1:]) for row in rows]
         stored = [each._replace(path=os.fsdecode(each.path), dry_run=bool(each.dry_run)) for each in stored]
         return sorted(({each.key: each for each in stored} | waiting).values(), key=lambda each: -each.time)[:limit]
@@ -205,7 +206,29 @@ class Ledger:
             with contextlib.suppress(Error):
                 self._run(work, create=True)
 
-    def _query(self, statement: str, values: Sequence[object] = ()) -> list[Any]:
+    def has_all_tables(self) -> bool:
+        """Not while the disk is too full to migrate it."""
+        try:
+            return self._header() == (VERSION, False)
+        except (Error, OSError):
+            return False
+
+    def write(self, change: Callable[[sqlite3.Connection], None]) -> bool:
+        """In one transaction. If that fails, `problem` says why."""
+
+        def work(db: sqlite3.Connection) -> list[Any]:
+            with db:
+                db.execute("BEGIN IMMEDIATE")
+                change(db)
+            return []
+
+        try:
+            self._run(work, create=True)
+        except Error:
+            return False
+        return True
+
+    def query(self, statement: str, values: Sequence[object] = ()) -> list[Any]:
         """No rows if the ledger cannot be read; `problem` then says why."""
         with contextlib.suppress(Error):
             return self._run(lambda db: db.execute(statement, values).fetchall(), create=False)

@@ -3,12 +3,13 @@
 import contextlib
 import glob
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from hermesd_tmp.cache.homes import Homes
 from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import disk, tree
+from hermesd_tmp.prune.retained import rules_of
 from hermesd_tmp.quantities import format_duration
 from hermesd_tmp.settings.homes import RESERVE
 from hermesd_tmp.text import escape, shown
@@ -45,18 +46,21 @@ def du(homes: Homes, path: str | None) -> Row:
         for table in (agers, tmpfiles):
             if above := [top for top in table if f"{real}/".startswith(f"{top}/")]:
                 return table[max(above, key=len)]
+        for rule in (rule for home in served for rule in rules_of(home) if rule.overlaps(real)):
+            return f"hermesd-tmp, {format_duration(rule.age) if len(rule.parts) <= real.count('/') + 1 else 'in part'}"
         if any(top.startswith(f"{real}/") and os.path.isdir(top) for top in agers):
             return "hermesd-tmp, in part"
         return "a reboot" if disk.is_ram(real) else None
 
     rows: dict[str, Row] = {}
+    heartbeat = homes.find(homes.root).runtime.run_urgent_work
     reserve = os.path.realpath(f"{homes.find(homes.root).store.state.path}/{RESERVE}")
     for each, what in _inside(homes, path) if path else _usual_places(homes):
         with contextlib.suppress(OSError):
             homes.reach.check(each)
             real = os.path.join(os.path.realpath(os.path.dirname(each)), os.path.basename(each))
             if real not in rows and not f"{real}/".startswith(f"{reserve}/"):
-                size, own = _measure(real), _reserve_in(real, reserve)
+                size, own = _measure(real, heartbeat), _reserve_in(real, reserve)
                 amounts = {"bytes": size.bytes - own.bytes, "files": size.inodes - own.inodes}
                 rows[real] = {"path": escape(each), **amounts, "what": what}
                 rows[real]["aged_by"] = ager(real)
@@ -92,14 +96,14 @@ def _usual_places(homes: Homes) -> Iterator[tuple[str, str]]:
             yield path, agent
 
 
-def _measure(path: str) -> tree.Size:
+def _measure(path: str, heartbeat: Callable[[], None] = lambda: None) -> tree.Size:
     """As far as it can be read, and on its own file system."""
     size = tree.Size()
     size.add([os.lstat(path)])
     with contextlib.suppress(OSError):
         fd = tree.open_directory(None, path)
         try:
-            tree.stats_below(fd, ".", size.add, lambda: None)
+            tree.stats_below(fd, ".", size.add, heartbeat)
         finally:
             os.close(fd)
     return size

@@ -1,5 +1,6 @@
 """When a disk counts as filling, and for how long as low."""
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,9 +9,11 @@ from hermesd_tmp.cache.marks import (
     is_short,
 )
 from hermesd_tmp.linux.space import Amount, Space
-from hermesd_tmp.quantities import HOUR
+from hermesd_tmp.quantities import DAY, HOUR, MINUTE
 
 FORECAST = HOUR
+HORIZON = 3 * DAY + 12 * HOUR  # of a slow fill; the hours make up for one that goes in steps
+_SPANS = (6 * HOUR, 12 * HOUR, DAY + HOUR / 2, 3 * DAY, 9 * DAY)
 CALM = 3.0  # seconds for which free space has to stand at RECOVERY, for an episode to end
 
 
@@ -51,6 +54,36 @@ def fill_rate(samples: Sequence[tuple[float, int]]) -> float:
         return 0.0
     slower = max(min(_rate(first, middle), _rate(middle, last)), 0.0)
     return _rate(middle, last) if slower * FORECAST > last[1] else slower
+
+
+def slow_rate(readings: Sequence[tuple[float, int]]) -> tuple[float, bool]:
+    """Bytes a second over hours or days, or 0; and whether the disk is full within the horizon.
+
+    A fall is steady if each third of a span has lost at least half its share, which one download never does.
+    One that is under a day old may be a daily cycle. It counts only if the disk is lower than all week, and would be
+    full before that day is over.
+    """
+    now, free = readings[-1]
+    most = max(level for then, level in readings if then >= now - DAY)
+    top = max(then for then, level in readings if level >= most - (most - free) / 50)  # where the fall began
+    before = [level for then, level in readings if now - 7 * DAY <= then < top]
+    is_lowest = bool(before) and min(before) > free
+    rates = [0.0]
+    for span in _SPANS:
+        times = (now - span * thirds / 3 + 5 * MINUTE for thirds in (3, 2, 1))
+        marks = [*(next((each for each in reversed(readings) if each[0] <= time), None) for time in times), (now, free)]
+        if len(points := sorted(set(filter(None, marks)))) == len(marks):
+            rate = _rate(points[0], points[-1])
+            is_steady = all(_rate(*pair) >= rate / 2 for pair in itertools.pairwise(points))
+            if is_steady and (span > DAY or (is_lowest and rate * (top + DAY - now) > free)):
+                rates.append(rate)
+    return max(rates), max(rates) * HORIZON > free
+
+
+def has_moved(before: Space, space: Space, mark: Amount) -> bool:
+    """Whether the disk has lost or gained enough to measure its folders again."""
+    pairs = ((before.free, space.free, mark.bytes), (before.free_inodes, space.free_inodes, mark.inodes))
+    return any(abs(old - new) > max(old, new, limit / 2) / 4 for old, new, limit in pairs)
 
 
 def cache_is_cause(space: Space, mark: Amount, cache: Amount, cache_rate: float, disk_rate: float) -> bool:

@@ -1,4 +1,7 @@
-"""Searching directories, at a bounded cost, for what has been written lately. It changes no timestamp."""
+"""Finding the files that a running command has just written, within half a second. It changes no timestamp.
+
+An mtime does not say how much a file has gained, so what has filled a disk over time is for `growth` to say.
+"""
 
 import collections
 import contextlib
@@ -33,14 +36,14 @@ class Written(NamedTuple):
 
 
 def files_below(
-    top: str, since: float, wanted: Callable[[str, bool], bool], skip: Iterable[str] = (), first: Iterable[str] = ()
+    top: str, since: float, wanted: Callable[[str, bool], bool], first: Iterable[str] = ()
 ) -> Iterator[tuple[str, os.stat_result] | None]:
     """Path and lstat of regular files, and None after each few. No symlink or mount is crossed.
 
     The paths in `first` come first, then directories that have changed `since`, and in each its subdirectories before
     most of its files. `wanted(name, is_in_changed_directory)` says which files to look at.
     """
-    seen, table = set(skip), mounts.table()
+    seen, table = set[str](), mounts.table()
     device, order = table.holding(top).device, itertools.count()
     # Whether it is unchanged, its cost, a tie-breaker, a directory, and some of its children or None to list them.
     queue: list[tuple[bool, int, int, str, list[tuple[str, bool]] | None]] = [(False, 0, next(order), top, None)]
@@ -93,7 +96,7 @@ def _children_of(path: str) -> list[tuple[str, bool]]:
 def bytes_made(top: str, since: float, first: Iterable[str]) -> int:
     """In files that are new. What a large one has gained at its end cannot be told."""
     size, deadline = 0, time.thread_time() + _SECONDS
-    for found in files_below(top, since, lambda _, is_changed: is_changed, (), first):
+    for found in files_below(top, since, lambda _, is_changed: is_changed, first):
         if found and made_at(found[1]) >= since:
             size += found[1].st_blocks * 512
         elif time.thread_time() > deadline:
@@ -110,10 +113,10 @@ def made_at(found: os.stat_result) -> float:
 def most_written(
     top: str,
     fall: Fall,
-    skip: Iterable[str],
     run_urgent_work: Callable[[], None],
     enough: float = math.inf,
     first: Iterable[str] = (),
+    only_new: bool = False,
 ) -> Written | None:
     """The deepest folder that has most of what has been written below `top` since the fall began.
 
@@ -126,13 +129,13 @@ def most_written(
         return is_changed or (old := old + 1) < _FILES_OF_OLD
 
     weights, deadline = counts if fall.of_inodes else sizes, time.thread_time() + _SECONDS
-    for found in files_below(top, fall.since, wanted, skip, first):
+    for found in files_below(top, fall.since, wanted, first):
         if found is None:
             if (paused := time.thread_time()) > deadline or weights[top] >= enough:
                 break
             run_urgent_work()
             deadline += time.thread_time() - paused
-        elif found[1].st_ctime >= fall.since:
+        elif (made_at(found[1]) if only_new else found[1].st_ctime) >= fall.since:
             path = found[0]
             while len(path) >= len(top):
                 sizes[path] += found[1].st_blocks * 512

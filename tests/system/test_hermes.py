@@ -57,6 +57,19 @@ def test_hermes_writes_where_the_daemon_says(world, chosen):
     assert "ok    plugin" in world.cli("doctor").stdout
 
 
+def test_checkpoints_go_by_hermes_s_own_command_and_the_model_only_lists_them(world):
+    homes = world.home, world.home / "profiles/work"
+    world.run("hermes", "profile", "create", "work", "--no-alias")
+    own, other = (world.write(home / "checkpoints/store/objects/pack/a", bytes(3 << 20)) for home in homes)
+    world.serve()
+    (listed,) = chat(world, [("temp_files", {"action": "offers"})])
+    (offer,) = (each for each in json.loads(listed)["offers"] if each["path"] == str(world.home / "checkpoints"))
+    assert own.exists() and "Only the user" in listed
+    world.write(world.home / "active_profile", "work")
+    world.cli("clean", offer["id"])
+    assert not own.exists() and other.exists()
+
+
 # The longest path that Hermes's cloud browser binds, made by its own function.
 BROWSER = """
 import socket, os

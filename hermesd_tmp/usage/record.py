@@ -1,0 +1,97 @@
+"""One disk's record in the ledger: adding measurements to it, and comparing them."""
+
+import json
+import os
+import subprocess
+from collections.abc import Callable
+
+from hermesd_tmp.cache.disks import Disk
+from hermesd_tmp.hermes_plugin.environment import TEMP
+from hermesd_tmp.linux import mounts, process
+from hermesd_tmp.linux.space import Space, space_at
+from hermesd_tmp.quantities import HOUR
+from hermesd_tmp.settings.homes import RESERVE
+from hermesd_tmp.state.measurements import Reading, Sizes
+from hermesd_tmp.usage import growth
+from hermesd_tmp.usage.growth import Growth
+from hermesd_tmp.usage.places import places_of
+from hermesd_tmp.usage.sizes import Walk
+
+BUDGET = 15.0  # seconds of CPU time; once a day, that is under 0.02 % of a core
+LONGEST = HOUR  # by the wall clock, at idle priority
+
+
+class Record:
+    def __init__(self, disk: Disk) -> None:
+        self._disk, self._top = disk, disk.homes[0].top
+        self._stored, self._clock = self._top.store.measurements, self._top.runtime.clock
+        self._places = places_of(disk.homes, os.environ)
+        self.name = mounts.mount_at(disk.path).point
+
+    def readings(self) -> list[Reading]:
+        return self._stored.readings(self.name, self._clock())
+
+    def measured(self) -> list[Reading]:
+        return [each for each in self.readings() if each.has_sizes]
+
+    def note(self, space: Space, sizes: Sizes | None = None) -> Reading:
+        return self._stored.add(Reading(self.name, self._clock(), space.free, space.free_inodes), sizes)
+
+    def measure_within(self, seconds: float) -> bool:
+        """On this thread, for somebody who is waiting. False, with nothing noted, if that takes more CPU time."""
+        last = next(map(self._stored.sizes, self.measured()[-1:]), None)
+        if last and last.seconds > seconds:
+            return False
+        space = space_at(self._disk.path)
+        sizes = Sizes(*Walk(self._skipped(), seconds, self._top.runtime.run_urgent_work).run(self._tops()))
+        if sizes.seconds < seconds:
+            self.note(space, sizes)
+        return sizes.seconds < seconds
+
+    def in_the_background(self) -> Callable[[], Reading]:
+        """Work for a thread that may wait long. It raises OSError if the process fails."""
+        question = json.dumps([self._tops(), self._skipped(), BUDGET, os.getpid()])
+        env = {name: value for name, value in os.environ.items() if name not in TEMP}  # or it would hold an entry
+
+        def work() -> Reading:
+            command, space = process.python_calling("hermesd_tmp.usage.sizes", "answer"), space_at(self._disk.path)
+            pipe, null = subprocess.PIPE, subprocess.DEVNULL
+            with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=null, cwd="/", env=env) as child:
+                process.helpers.add(child.pid)
+                try:
+                    answer = child.communicate(question.encode(), LONGEST)[0]
+                finally:
+                    child.kill()
+                    process.helpers.discard(child.pid)
+            if child.returncode:
+                raise OSError(f"its process exited with {child.returncode}")
+            return self.note(space, Sizes(*json.loads(answer)))
+
+        return work
+
+    def growth(self, since: float | None = None, of_inodes: bool = False, open_up: str | None = None) -> Growth | None:
+        """Up to the last measurement: from the one nearest to `since`, or from when the disk had most room.
+
+        The folder `open_up` is answered for child by child.
+        """
+        if len(measured := self.measured()) < 2:
+            return None
+        *earlier, latest = measured
+        if since is None:
+            start = growth.baseline(earlier, latest, of_inodes)
+        else:
+            start = min(earlier, key=lambda each: abs(each.time - since))
+        before, after, places = self._stored.sizes(start), self._stored.sizes(latest), self._places
+        if before is None or after is None:
+            return None
+        mixed = [f"{each}/" for each in (*places.agents, *places.temp, *places.chosen, *places.user, open_up) if each]
+        changes = growth.changes(before, after, mixed, [f"{each}/" for each in (*places.ours, *places.tools)])
+        cut = {*before.cut, *after.cut}
+        outermost = [each for each in cut if not each.startswith(tuple(cut - {each}))]
+        return Growth(start, latest, changes, sorted(each[:-1] for each in outermost))
+
+    def _tops(self) -> list[str]:
+        return [path for path in self._places.all if mounts.table().holding(path).device == self._disk.device]
+
+    def _skipped(self) -> list[str]:
+        return [os.path.realpath(f"{self._top.store.state.path}/{RESERVE}")]  # it is room, and takes none
