@@ -238,8 +238,8 @@ class Client:
         named = _escaped(map(os.path.abspath, paths))
         return self.call("brief", failed_at=failed_at, paths=named, summary=summary, env=self._env())
 
-    def notify(self, channel: str) -> Json:
-        return self.call("notify", channel=channel)
+    def notify(self, channel: str, dry_run: bool = False) -> Json:
+        return self.call("notify", channel=channel, dry_run=dry_run or None)
 
     def subscribe(self, timeout: float | None = None) -> Iterator[Json]:
         """Events from this moment on. The connection is theirs from now; use another Client for calls."""

@@ -10,6 +10,10 @@ import re
 from collections.abc import Sequence
 
 NAMED = 3  # of a list, in a notice
+CHAT_COMMANDS = (
+    *("status", "du", "trend", "history", "ls", "explain", "clean", "rm", "prune"),
+    *("restore", "pin", "unpin", "resume", "stop", "doctor", "help"),
+)
 
 
 def escape(name: str) -> str:
@@ -71,6 +75,12 @@ def inert(text: str) -> str:
     """Without what a chat or Hermes would act on even in a code block: fences, tags, mentions and attachments."""
     active = r"(?i)[`<]|@(?=everyone|here|channel|room|all\b)|(?<=media):|(?<=\[)\["
     return re.sub(active, lambda match: _as_bytes(match[0]), text)
+
+
+def for_a_chat(text: str, user: str) -> str:
+    """With our commands as they are typed there, and with `~` for the user's home."""
+    text = re.sub(rf"(?<![^\s'\"(]){re.escape(user)}/", "~/", text)
+    return re.sub(rf"(?<![\w/'\"-])hermesd-tmp(?= (?:{'|'.join(CHAT_COMMANDS)})\b)", "/tempfiles", text)
 
 
 def is_plain(escaped: str) -> bool:

@@ -14,6 +14,8 @@ from hermesd_tmp.cache.runtime import Runtime
 from hermesd_tmp.cache.store import Store
 from hermesd_tmp.events import Event, Problem, Topic
 from hermesd_tmp.linux.reach import Reach
+from hermesd_tmp.settings.channels import channels_of
+from hermesd_tmp.settings.homes import PLUGIN
 from hermesd_tmp.settings.live import LiveSettings
 from hermesd_tmp.settings.values import Settings
 from hermesd_tmp.text import escape
@@ -63,6 +65,11 @@ class Home:
     def hermes_prunes(self) -> bool:
         """Whether a Hermes with pruners of its own runs here. Those make a scratch directory at every start."""
         return any("scratch" in _listing(os.path.dirname(home.caches.default.path)) for home in (self, self.top))
+
+    @property
+    def channels(self) -> list[str]:
+        has_plugin = any(os.path.isdir(f"{home.path}/{PLUGIN}") for home in (self, self.top))
+        return channels_of(self.settings, self.top.settings, has_plugin=has_plugin)
 
     def command(self, name: str) -> str:
         """The start of a command that acts on this home, whichever profile is active."""

@@ -82,7 +82,7 @@ def _call(client: Client, args: Namespace) -> Json:
         case "clean":
             return client.clean(*args.ids, dry_run=args.dry_run)
         case "du":
-            return client.du(args.path, args.since)
+            return client.du(args.path and os.path.expanduser(args.path), args.since)
         case "trend":
             return client.trend(args.days)
         case "adopt":
@@ -135,6 +135,7 @@ def _session(client: Client, text: str) -> str:
 
 def _path(client: Client, text: str, is_name_ok: bool = True) -> str:
     """What a person typed: an entry's name (perhaps pasted with its escapes), or a path from here."""
+    text = os.path.expanduser(text) if text.startswith("~/") else text  # in quotes, or in a chat
     in_cache = os.path.join(cache := area_path(client.home), text)
     if text != unescape(text) and not (_is_listed(text) or _is_listed(in_cache)):
         text = unescape(text)

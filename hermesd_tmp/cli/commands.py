@@ -161,11 +161,24 @@ COMMANDS = {
         _option("pids", "PID", "as status shows it; by default all", nargs="*", type=int),
     ),
     "install": Command(
-        "install, enable and start the systemd user units",
-        "hermesd-tmp install --hermes",
+        "set the daemon up, under systemd or else through the plugin",
+        "hermesd-tmp install --hermes\nhermesd-tmp install --hermes --watch",
         _flag("--hermes", "add and enable the Hermes plugin too"),
+        _flag("--watch", "set mode: watch, in which it only records what it would do"),
     ),
-    "uninstall": Command("remove the units and the plugin, and leave the data", "hermesd-tmp uninstall"),
+    "uninstall": Command(
+        "remove the units and the plugin, and leave the data",
+        "hermesd-tmp uninstall --purge",
+        _flag("--purge", "remove the history, the pins, the trash and the links too; temp files and unsaved work stay"),
+    ),
+    "config": Command(
+        "show or change a setting, keeping the comments in config.yaml",
+        "hermesd-tmp config set max_age 48h\nhermesd-tmp config set 'retain.~/.hermes/cron/output/*/*' 14d\n"
+        "hermesd-tmp config get\nhermesd-tmp config unset max_age",
+        _option("action", "ACTION", "get, set or unset", choices=("get", "set", "unset")),
+        _option("key", "KEY", "under hermesd_tmp; retain.GLOB is one rule", nargs="?"),
+        _option("value", "VALUE", "for set", nargs="*"),
+    ),
     "doctor": Command(
         "check the set-up, and say how to fix it",
         "hermesd-tmp doctor",
@@ -182,9 +195,9 @@ GROUPS = {
     "free space": ("clean", "rm", "prune", "adopt", "resume", "stop"),
     "keep": ("pin", "unpin", "restore"),
     "get a temp directory": ("run", "new", "release", "resolve", "mcp"),
-    "set up": ("install", "uninstall", "doctor", "serve", "help"),
+    "set up": ("install", "uninstall", "config", "doctor", "serve", "help"),
 }
-_ALIASES = {"list": "ls", "remove": "rm", "delete": "rm"}
+ALIASES = {"list": "ls", "remove": "rm", "delete": "rm"}
 SHORT = {"--dry-run": "-n", "--yes": "-y"}
 # Where the names for each command's arguments come from.
 NAMES_AMONG = dict.fromkeys(("ls", "explain", "rm", "pin"), "cache") | {
@@ -194,8 +207,9 @@ NAMES_AMONG = dict.fromkeys(("ls", "explain", "rm", "pin"), "cache") | {
 }
 
 
-# For systemd and the completions, not for people.
+# For systemd, the plugin and the completions, not for people.
 HIDDEN = {
+    "chat": Command("answer /tempfiles", "hermesd-tmp chat -- 'du --since 2d'", _option("text", "TEXT", "as typed")),
     "deliver": Command("deliver the daemon's notices", "systemctl --user start hermesd-tmp-notify.socket"),
     "complete": Command(
         "print the names that a command takes",
@@ -242,7 +256,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
     while index < len(argv) and argv[index].startswith("-"):
         index += 2 if argv[index] == "--profile" else 1
     name = argv[index] if index < len(argv) else ""
-    name = _ALIASES.get(name, name)
+    name = ALIASES.get(name, name)
     if name not in COMMANDS | HIDDEN or {"--version", "--help", "-h"}.intersection(argv[:index]):
         parser = main_parser()
         if not argv:
@@ -250,10 +264,10 @@ def parse(argv: list[str]) -> argparse.Namespace:
         parser.parse_args(argv[: index + 1])
         _refuse(name)
     parser, rest = command_parser(name), argv[:index] + argv[index + 1 :]
-    is_mixed = name in (*NAMES_AMONG, "clean") and "--" not in rest  # options may stand between the names
+    is_mixed = name in (*NAMES_AMONG, "clean", "config") and "--" not in rest  # options may stand between the names
     arguments = parser.parse_intermixed_args(rest) if is_mixed else parser.parse_args(rest)
     if name == "help":
-        if (topic := _ALIASES.get(arguments.topic, arguments.topic)) and topic not in COMMANDS:
+        if (topic := ALIASES.get(arguments.topic, arguments.topic)) and topic not in COMMANDS:
             _refuse(topic)
         (command_parser(topic) if topic else main_parser()).parse_args(["--help"])
     arguments.command = name
@@ -263,6 +277,6 @@ def parse(argv: list[str]) -> argparse.Namespace:
 def _refuse(name: str) -> None:
     import difflib
 
-    near = [_ALIASES.get(each, each) for each in difflib.get_close_matches(name[:40], [*COMMANDS, *_ALIASES], 1)]
+    near = [ALIASES.get(each, each) for each in difflib.get_close_matches(name[:40], [*COMMANDS, *ALIASES], 1)]
     hint = f"did you mean {near[0]}?" if near else f"{PROGRAM} help lists them"
     raise Error("usage", f"there is no command {quoted(name)}", hint)

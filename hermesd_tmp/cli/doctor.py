@@ -1,39 +1,38 @@
 """`doctor`: is everything as the user thinks it is? Only what is broken fails."""
 
 import contextlib
-import math
 import os
 import re
 import shlex
-import shutil
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from hermesd_tmp import __version__
 from hermesd_tmp.cache.trash import open_directory
-from hermesd_tmp.cli import asking, plugin, units
+from hermesd_tmp.cli import asking, doctor_hermes, plugin, units
 from hermesd_tmp.cli.commands import PATIENCE
+from hermesd_tmp.cli.configure import spelt
 from hermesd_tmp.cli.findings import Finding
 from hermesd_tmp.cli.install import lingering
 from hermesd_tmp.client import Client
 from hermesd_tmp.errors import Error
+from hermesd_tmp.hermes_plugin import starter
 from hermesd_tmp.linux import disk
 from hermesd_tmp.linux.reach import Reach
 from hermesd_tmp.prune import leftovers
 from hermesd_tmp.prune.retained import Outcome
-from hermesd_tmp.quantities import HOUR, format_duration, format_size, spell_duration
+from hermesd_tmp.quantities import format_duration, format_size
 from hermesd_tmp.service.locations import reachable
-from hermesd_tmp.settings.homes import area_path, profile_paths, root_of
+from hermesd_tmp.settings.channels import DESKTOP, HOME_CHANNEL
+from hermesd_tmp.settings.homes import area_path, profile_paths, profiles_of, root_of
 from hermesd_tmp.settings.live import Current, LiveSettings
 from hermesd_tmp.settings.placement import way_to
 from hermesd_tmp.settings.resolve import candidates, unusable
-from hermesd_tmp.settings.values import Settings
 from hermesd_tmp.text import counted, unescape
 
 Json = dict[str, Any]
 _NETWORKED = ("nfs", "nfs4", "cifs", "smb3", "fuse.sshfs")
-_MOVE = "hermes config set hermesd_tmp.cache_dir /a/new/directory"
 _SPARED = "So a directory goes only by way of the trash, and is not evicted early"
 _ORIGINS = {
     "config": "terminal.temp_dir says so",
@@ -87,10 +86,11 @@ def _examine(home: str, args: Namespace, is_meant: bool) -> Iterator[Finding]:
             version = (pong := client.ping())["version"]
             status = asking.status(client)  # first, as it has what the plugin last reported
             placement = client.place() if version == __version__ and is_meant else None
-            hidden = client.sight()["hidden"] if version == __version__ and is_meant else None
+            sight = client.sight() if version == __version__ else {}
             if current.settings.retain and not current.problem:
                 yield from _retained(client.prune(dry_run=True).get("retained", ()))
-            yield from _notices(client, status, args.notify and is_meant)
+            if version == __version__ or args.notify:
+                yield from _notices(client, status, args.notify and is_meant)
     except Error as error:
         yield Finding("fail", "daemon", error.message, error.hint)
         return
@@ -98,12 +98,12 @@ def _examine(home: str, args: Namespace, is_meant: bool) -> Iterator[Finding]:
     yield from _placement(placement) if placement else ()
     yield from _disk(status)
     if is_meant:
-        yield from _daemon(status, version)
-        yield from _sight(status, hidden)
+        yield from _daemon(home, status, version)
+        yield from _sight(status, sight.get("hidden"))
     if pong.get("stalled_for", 0) > PATIENCE:
         message = f"its work has shown no progress for {format_duration(pong['stalled_for'])}, so nothing is pruned"
         yield Finding("fail", "daemon", message, "look for a mount that hangs, and restart it")
-    yield from _hermes(home, current, status)
+    yield from doctor_hermes.examine(home, current, status, sight.get("hermes", []))
 
 
 def _config(current: Current) -> Iterator[Finding]:
@@ -113,63 +113,46 @@ def _config(current: Current) -> Iterator[Finding]:
         age, interval = format_duration(current.settings.max_age), format_duration(current.settings.interval)
         fate = "is only listed in history, as mode is watch" if current.settings.mode == "watch" else "goes"
         yield Finding("ok", "config", f"what is idle for {age} {fate}; sweeps are {interval} apart")
-    yield Finding("ok", "settings", ", ".join(f"{key}={value}" for key, value in _spelt(current.settings).items()))
+    yield Finding("ok", "settings", ", ".join(f"{key}={value}" for key, value in spelt(current.settings).items()))
     for message, fix in current.warnings:
         yield Finding("warn", "config", message, fix)
     for message, fix in current.envfile.warnings:
         yield Finding("fail", "config", message, fix)
 
 
-def _spelt(settings: Settings) -> dict[str, str]:
-    """As they could be written. Of notify_command only the program, as a key may follow it."""
-
-    def size(value: float) -> str:
-        return format_size(value).replace(" ", "") if 0 < value < math.inf else "off"
-
-    share, limit = settings.min_free.share, settings.min_free.size
-    marks = [size(limit)] if limit < math.inf else []
-    if 0 < share < 1:
-        marks.append(f"{share * 100:g}%")
-    spelt = {key: spell_duration(getattr(settings, key)) for key in ("max_age", "interval", "undo", "min_idle")}
-    spelt["min_free"] = marks[0] if len(marks) == 1 else f"min({','.join(marks)})"
-    spelt |= {key: size(getattr(settings, key)) for key in ("max_size", "log_tail")}
-    spelt |= {key: getattr(settings, key) for key in ("age_by", "leaks", "runaway", "mode")}
-    spelt["reserve"] = "auto" if settings.reserve is None else size(settings.reserve)
-    spelt["foreground_wait"] = (
-        "off" if settings.foreground_wait == math.inf else spell_duration(settings.foreground_wait)
-    )
-    spelt |= {"cache_dir": settings.cache_dir} if settings.cache_dir else {}
-    spelt["manage"] = "+".join(settings.manage) or "none"
-    globs = {rule.glob: rule.depth for rules in settings.shared_folders.lists for rule in rules if rule.glob}
-    spelt |= {"shared_folders": "+".join(f"{glob}:{depth}" for glob, depth in globs.items())} if globs else {}
-    return spelt | ({"notify_command": settings.notify_command[0]} if settings.notify_command else {})
-
-
 def _retained(rows: Iterable[Json]) -> Iterator[Finding]:
     for outcome in (Outcome(**row) for row in rows):
         level = "note" if outcome.removed or not outcome.entries else "ok"
         fix = "hermesd-tmp prune --dry-run" if outcome.removed else "" if outcome.entries else "check the path"
-        yield Finding(level, "retain", str(outcome) + (", which would go" if outcome.removed else ""), fix)
+        if outcome.entries or not outcome.skipped:
+            yield Finding(level, "retain", str(outcome) + (", which would go" if outcome.removed else ""), fix)
         if outcome.skipped:
-            yield Finding("warn", "retain", outcome.skipped, "name a real path on the disk of the Hermes home")
+            yield Finding("warn", "retain", outcome.skipped, "change that rule")
 
 
 def _notices(client: Client, status: Json, is_tested: bool) -> Iterator[Finding]:
-    channels = status["settings"].get("notify", [])
-    if not channels:
-        fix = "hermes config set hermesd_tmp.notify desktop,hermes:telegram"
-        yield Finding("warn" if is_tested else "note", "notify", "notices are off, so only the journal is told", fix)
-    elif not is_tested:
-        yield Finding("ok", "notify", f"notices go to {', '.join(channels)}; doctor --notify sends a test")
-    for channel in channels if is_tested else ():
+    """The daemon is asked, since it may have another environment than this command."""
+    channels, told = status["settings"].get("notify", []), []
+    for channel in channels:
         try:
-            if client.notify(channel)["delivered"]:
-                yield Finding("ok", "notify", f"a test notice has gone to {channel}")
-            else:
-                fix = "for a chat: hermes config set hermesd_tmp.notify hermes:telegram" if len(channels) == 1 else ""
-                yield Finding("warn" if fix else "note", "notify", "there is no desktop here to show a notice", fix)
+            answer = client.notify(channel, dry_run=not is_tested)
         except Error as error:
             yield Finding("fail", "notify", f"{channel}: {error.message}", error.hint)
+            continue
+        if to := answer.get("to", answer["delivered"] and channel):
+            told.append(to)
+        elif channel == DESKTOP and is_tested:
+            yield Finding("note", "notify", "there is no desktop here to show a notice")
+    if told and is_tested:
+        yield from (Finding("ok", "notify", f"a test notice has gone to {each}") for each in told)
+    elif told:
+        yield Finding("ok", "notify", f"notices go to {' and '.join(told)}; doctor --notify sends a test")
+    elif HOME_CHANNEL in channels:
+        yield Finding("warn", "notify", "nobody would be told: Hermes has no home channel", "type /sethome in a chat")
+    else:
+        cause = "nobody would be told of a full disk" if channels else "notices are off"
+        fix = "hermesd-tmp install --hermes" if channels == [DESKTOP] else "hermesd-tmp config set notify hermes"
+        yield Finding("warn" if channels or is_tested else "note", "notify", f"{cause}; only the log has it", fix)
 
 
 def _leftovers() -> Iterator[Finding]:
@@ -188,7 +171,11 @@ def _location(reach: Reach, current: Current, status: Json) -> Iterator[Finding]
             cause, fix = flaw
             level = "fail" if each.lasting else "warn"
             yield Finding(level, "location", f'{each.label} "{each.value}" is skipped: {cause}', fix)
-    why = "hermesd_tmp.cache_dir says so" if source == "default" and _has_moved(status) else _ORIGINS.get(source)
+    why = (
+        "hermesd_tmp.cache_dir says so"
+        if source == "default" and doctor_hermes.has_moved(status)
+        else _ORIGINS.get(source)
+    )
     where = f"temp files go to {path}, because {why or f'{source} is set'}"
     if source == "fallback":
         yield Finding("fail", "location", where, f"make {status['cache']} a writable directory")
@@ -205,11 +192,6 @@ def _location(reach: Reach, current: Current, status: Json) -> Iterator[Finding]
         yield Finding("warn", "storage", message, way_to("local disk", source))
     else:
         yield Finding("ok", "storage", f"that is real disk ({kind})")
-
-
-def _has_moved(status: Json) -> bool:
-    """Whether the cache is a cache_dir, which Hermes neither backs up nor prunes."""
-    return bool(status["cache"] != area_path(status["home"]))
 
 
 def _placement(placement: Json) -> Iterator[Finding]:
@@ -240,11 +222,16 @@ def _disk(status: Json) -> Iterator[Finding]:
             yield Finding("warn", problem["code"], problem["message"], problem["fix"])
 
 
-def _daemon(status: Json, version: str) -> Iterator[Finding]:
+def _daemon(home: str, status: Json, version: str) -> Iterator[Finding]:
     instance = units.template_instance()
     has_manager = units.has_manager()
     enabled, state = units.state_of(instance or units.SERVICE, user=not instance)
-    start = "hermesd-tmp install" if has_manager else "have your init system run hermesd-tmp serve"
+    root = root_of(home)
+    by_plugin = any(map(plugin.starts_the_daemon, (root, *profiles_of(root))))
+    start = "hermesd-tmp install" if has_manager else "hermesd-tmp install --hermes, or have your init run serve"
+    if by_plugin:
+        start = f"start Hermes; if it runs, see {root}/{starter.LOG}"
+        start = "hermesd-tmp install, since you have stopped it" if starter.was_stopped(root) else start
     if not status["daemon"]:
         yield Finding("fail" if enabled else "warn", "daemon", "none serves this home, so nothing is pruned", start)
     elif version != __version__:
@@ -257,11 +244,17 @@ def _daemon(status: Json, version: str) -> Iterator[Finding]:
         yield from () if instance else lingering()
     elif enabled:
         yield Finding("fail", "units", f"{unit} is {state}", "see journalctl -t hermesd-tmp, then install again")
+    elif by_plugin and starter.was_stopped(root):
+        yield Finding("note", "units", "the daemon was told to stop, so the plugin starts none")
+    elif by_plugin:
+        yield Finding("ok", "units", "without systemd, the plugin starts and restarts the daemon while Hermes runs")
     elif has_manager or instance:
         fix = f"sudo systemctl enable {shlex.quote(instance)}" if instance else start
         yield Finding("warn", "units", f"{unit} is not enabled, so no daemon starts by itself", fix)
     else:
-        yield Finding("note", "units", "no systemd user manager answers", start)
+        yield Finding(
+            "note", "units", "no systemd user manager answers, and nothing of ours restarts the daemon", start
+        )
 
 
 def _sight(status: Json, hidden: list[Json] | None) -> Iterator[Finding]:
@@ -286,46 +279,3 @@ def _sight(status: Json, hidden: list[Json] | None) -> Iterator[Finding]:
         yield Finding("note", "/proc", message, "pin what such a process works in")
     elif hidden is not None:
         yield Finding("ok", "/proc", f"{reader} sees your processes' open files and working directories")
-
-
-def _hermes(home: str, current: Current, status: Json) -> Iterator[Finding]:
-    is_active = plugin.directory(home).is_dir() and plugin.is_enabled(home)
-    if is_active and plugin.is_current(home):
-        yield Finding("ok", "plugin", "installed and enabled")
-    elif is_active:
-        yield Finding("warn", "plugin", "it is from another version", "hermesd-tmp install --hermes")
-    elif plugin.directory(home).is_dir():
-        yield Finding("warn", "plugin", "installed, but not enabled", "hermesd-tmp install --hermes")
-    elif shutil.which("hermes"):
-        message = "not installed, so Hermes writes to /tmp or its scratch directory"
-        yield Finding("warn", "plugin", message, "hermesd-tmp install --hermes")
-    else:
-        yield Finding("note", "plugin", "Hermes is not on PATH", "once it is, run hermesd-tmp install --hermes")
-    written = current.settings.temp_dir
-    if written and (not written.startswith(("/", "${")) or status["source"] != "config"):
-        message = f'Hermes alone would ignore terminal.temp_dir "{written}": it takes only an existing absolute path'
-        fix = f"write {status['path']} instead" if status["source"] == "config" else "name such a directory"
-        yield Finding("note" if is_active else "warn", "hermes", message, fix)
-    yield from plugin.other_cleaners(home)
-    yield from _pruners(home, current, status)
-
-
-def _pruners(home: str, current: Current, status: Json) -> Iterator[Finding]:
-    if _has_moved(status):
-        return
-    if not status.get("hermes_prunes"):
-        message = (
-            "hermes backup of version 0.19.0 takes live temp files too, a shell's snapshot with its secrets among them"
-        )
-        yield Finding("note", "hermes", message, _MOVE)
-        return
-    message = (
-        "this Hermes removes entries idle for 24 hours on its own, with no undo; live and pinned ones are shielded"
-    )
-    if current.settings.interval > 12 * HOUR:
-        yield Finding("warn", "hermes", f"{message} only by frequent sweeps", "set hermesd_tmp.interval to 12h or less")
-    else:
-        yield Finding("note", "hermes", message, _MOVE)
-    if "scratch" not in current.settings.manage:
-        message = f"in {area_path(home, 'scratch')} it also ends the processes that work there, and spares only pins"
-        yield Finding("note", "scratch", message, "hermes config set hermesd_tmp.manage terminal,scratch")

@@ -14,10 +14,14 @@ UNLIMITED = 1 << 30
 _WIDEST_PROSE = 100
 _NARROWEST_CELL = 14
 _CUT = "Some cells are cut short or left out; a pipe or --json has them all."
+_WORD = re.compile("(?:^|(?<= ))(?:hermesd-tmp )?[^ ]*")  # a command's name stays with the program's
 _ESCAPE = re.compile("\x1b\\[[0-9;]*m")
+fixed_width: int | None = None  # for a chat
 
 
 def columns(stream: TextIO | None = None) -> int:
+    if fixed_width:
+        return fixed_width
     if not (stream := stream or sys.stdout).isatty():
         return UNLIMITED
     wanted = os.environ.get("COLUMNS", "")
@@ -42,7 +46,9 @@ def wrap(text: str, first: str = "", indent: int | None = None, stream: TextIO |
         return first + text
     margin, most = width_of(first) if indent is None else indent, min(most, _WIDEST_PROSE)
     is_command = text.startswith("run: ")  # it has to stay fit for pasting
-    words = re.findall(r"""(?:"[^"]*"|'[^']*'|[^ ])+""", text) if is_command else text.split(" ")
+    if is_command and fixed_width:
+        return first + text
+    words = re.findall(r"""(?:"[^"]*"|'[^']*'|[^ ])+""", text) if is_command else _WORD.findall(text) or [""]
     lines, ending = [first + words[0]], " \\" if is_command else ""
     if first.strip() and width_of(lines[0]) > most:
         lines = [first.rstrip(), " " * min(margin, max(most - width_of(words[0]), 0)) + words[0]]
@@ -77,6 +83,8 @@ def table(
         return []
     room, count = columns() - margin, len(cells[0]) - 1
     widths = {column: max(width_of(row[column]) for row in cells) for column in range(count)}
+    if fixed_width:  # a chat has no room for a column that says nothing
+        widths = {column: width for column, width in widths.items() if any(row[column] != "-" for row in rows)}
     usual_name = min(sorted(width_of(row[-1]) for row in cells)[len(cells) * 3 // 4], room // 3)
     is_cut = _fit(widths, room - usual_name, optional, flexible)
     lines = []
@@ -89,7 +97,7 @@ def table(
         fits = width_of(line + row[-1]) <= room
         parts = [line + row[-1]] if fits else [line.rstrip(), " " * max(min(4, room - width_of(row[-1])), 0) + row[-1]]
         lines += [paint(part.rstrip(), BOLD if head and not number else None) for part in parts]
-    return [*lines, paint(_CUT, DIM)] if is_cut else lines
+    return [*lines, paint(_CUT, DIM)] if is_cut and not fixed_width else lines
 
 
 def _fit(widths: dict[int, int], room: int, optional: Sequence[int], flexible: Sequence[int]) -> bool:

@@ -86,6 +86,11 @@ def _dispatch(args: Namespace) -> int:
 
         handoff.serve()
         return 0
+    if args.command == "chat":
+        from hermesd_tmp.cli.chat import answer
+
+        print(answer(args.text, args.profile, lambda argv: _run(argv, args.clock)))
+        return 0
     if args.command == "status" and (args.check or args.prometheus):
         return _monitor(args)
     home = active_home(args.profile)
@@ -108,6 +113,11 @@ def _dispatch(args: Namespace) -> int:
         _act_as_owner(home)
         work = {"install": install.install, "uninstall": install.uninstall, "doctor": doctor.examine}[args.command]
         return findings.present(work(home, args), args.json)
+    if args.command == "config":
+        from hermesd_tmp.cli.configure import configure
+
+        _act_as_owner(home)
+        return configure(home, args)
     if args.command == "du" and args.since is None:
         return asking.present(args, _du(home, args))
     if args.command == "watch":
@@ -123,7 +133,7 @@ def _du(home: str, args: Namespace) -> Json:
     from hermesd_tmp.cache.runtime import Runtime
     from hermesd_tmp.usage.du import du
 
-    return du(Homes(home, Runtime(args.clock)), args.path and os.path.abspath(args.path))
+    return du(Homes(home, Runtime(args.clock)), args.path and os.path.abspath(os.path.expanduser(args.path)))
 
 
 def _monitor(args: Namespace) -> int:

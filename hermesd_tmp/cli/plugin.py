@@ -1,32 +1,35 @@
 """Putting the plugin into a Hermes home, and taking it out: its files, and its name in config.yaml."""
 
+import json
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from hermesd_tmp import __version__
-from hermesd_tmp.cli import plugin_lists
+from hermesd_tmp.cli import config_file, plugin_lists, units
+from hermesd_tmp.cli.config_file import Values
 from hermesd_tmp.cli.findings import Finding
-from hermesd_tmp.cli.plugin_lists import UnprovenError, Values, listed, section
-from hermesd_tmp.cli.rewrite import rewrite
+from hermesd_tmp.cli.plugin_lists import listed, section
 from hermesd_tmp.errors import Error
-from hermesd_tmp.hermes_plugin import disk_cleanup
+from hermesd_tmp.hermes_plugin import HOOKS, disk_cleanup, starter, tool
 from hermesd_tmp.settings.document import Flaw, encoding_of
+from hermesd_tmp.settings.homes import PLUGIN
 from hermesd_tmp.settings.live import LiveSettings
 from hermesd_tmp.settings.references import expand
 
-NAME = "hermesd-tmp"
+NAME = os.path.basename(PLUGIN)
 
 
 def directory(home: str) -> Path:
-    return Path(home, "plugins", NAME)
+    return Path(home, PLUGIN)
 
 
 def files() -> dict[str, str]:
     about = "Keeps temp files on real disk, through the hermesd-tmp daemon"
+    provides = f"provides_tools: [{tool.SCHEMA['name']}]\nprovides_hooks: [{', '.join(HOOKS)}]\n"
     return {
-        "plugin.yaml": f'name: {NAME}\nversion: "{__version__}"\ndescription: {about}\n',
+        "plugin.yaml": f'name: {NAME}\nversion: "{__version__}"\ndescription: {about}\n{provides}',
         **{path.name: path.read_text() for path in sorted((Path(__file__).parents[1] / "hermes_plugin").glob("*.py"))},
     }
 
@@ -65,8 +68,26 @@ def check_config(home: str) -> None:
 
 def write(home: str) -> None:
     directory(home).mkdir(parents=True, exist_ok=True)
-    for name, text in files().items():
+    for name, text in files().items() if not is_current(home) else ():  # their times say when it changed
         (directory(home) / name).write_text(text)
+
+
+def describe_installation(home: str, starts: bool) -> None:
+    """For the plugin: how to run our command, and whether it has to start the daemon."""
+    (directory(home) / starter.INSTALLATION).write_text(json.dumps({"command": units.own_command(), "starts": starts}))
+
+
+def starts_the_daemon(home: str) -> bool:
+    return bool(starter.installation(str(directory(home))).get("starts")) and is_enabled(home)
+
+
+def is_isolated(home: str) -> bool:
+    """Whether later Hermes runs plugins in a process of their own."""
+    live = LiveSettings(home)
+    try:
+        return str((_own(live)[2] | _managed(live)[1]).get("isolation")).strip().lower() == "host"
+    except Error:
+        return False
 
 
 def add(home: str) -> Finding:
@@ -82,7 +103,7 @@ def add(home: str) -> Finding:
     if steps.keys() & managed.keys():
         fix = " and ".join(f"{step} in {managed_path if key in managed else path}" for key, step in steps.items())
         return not_enabled(f"{managed_path} overrides your list", f"have your administrator {fix}")
-    if steps and (trouble := _edit(home, live, data, plugin_lists.enabling)):
+    if steps and (trouble := config_file.edit(home, live, lambda data: plugin_lists.enabling(data, NAME))):
         return not_enabled(f"{path} is left as it is, because {trouble}", " and ".join(steps.values()))
     if not is_enabled(home):
         if not _is_utf8(data):
@@ -102,13 +123,13 @@ def remove(home: str) -> Iterator[Finding]:
         yield Finding("ok", "plugin", f"removed {directory(home)}")
     live, fix = LiveSettings(home), f"remove {NAME} from plugins.enabled"
     try:
-        path, data, own = _own(live)
+        path, _, own = _own(live)
     except Error as error:
         if is_installed:
             yield Finding("warn", "plugin", f"{error.message}. The file is left as it is", f"{error.hint}, and {fix}")
         return
     if NAME in listed(own, "enabled"):
-        if trouble := _edit(home, live, data, plugin_lists.withdrawing):
+        if trouble := config_file.edit(home, live, lambda data: plugin_lists.withdrawing(data, NAME)):
             yield Finding("warn", "plugin", f"{path} is left as it is, because {trouble}", fix)
         else:
             yield Finding("ok", "plugin", f"removed its name from {path}")
@@ -118,7 +139,7 @@ def _own(live: LiveSettings) -> tuple[str, bytes, Values]:
     """The path of the home's config.yaml, its bytes, and what stands under `plugins`."""
     path, data = live.own_config()
     try:
-        return path, data, section(plugin_lists.load(data))
+        return path, data, section(config_file.load(data))
     except Flaw as flaw:
         raise flaw.as_error(path) from None
 
@@ -127,7 +148,7 @@ def _managed(live: LiveSettings) -> tuple[str, Values]:
     """A list in the managed scope replaces the user's. Hermes passes over a managed file that it cannot read."""
     try:
         path, data = live.managed_config()
-        return path, section(plugin_lists.load(data)) if _is_utf8(data) else {}
+        return path, section(config_file.load(data)) if _is_utf8(data) else {}
     except (Error, Flaw):
         return "", {}
 
@@ -152,19 +173,3 @@ def _missing_steps(live: LiveSettings, plugins: Values, name: str = NAME) -> dic
     if name in names("disabled"):
         steps["disabled"] = f"remove {name} from plugins.disabled"
     return steps
-
-
-def _edit(home: str, live: LiveSettings, data: bytes, change: Callable[[bytes, str], bytes]) -> str:
-    """Why config.yaml was not changed, if it was not."""
-    if os.path.exists(f"{home}/.managed"):
-        return f"a package manager writes it ({home}/.managed exists)"
-    if os.environ.get("HERMES_MANAGED", "").strip():
-        return "a package manager writes it (HERMES_MANAGED is set)"
-    try:
-        if (edited := change(data, NAME)) != data:
-            rewrite(f"{home}/config.yaml", edited, lambda: live.own_config()[1] == data)
-    except UnprovenError:
-        return "plugins.enabled is not a plain list of its own, so an edit could change more than the name"
-    except OSError as error:
-        return f"it cannot be replaced: {error.strerror}"
-    return ""

@@ -52,7 +52,7 @@ def _entries(result: Json, head: Sequence[str], cells: Callable[[Json], Sequence
     flexible = len(head), len(head) + 1
     lines = table(rows, head=(*head, "OWNER", "PROGRAM", "NAME"), flexible=flexible, colours=REASONS, **options)
     if any(entry.get("owner_uncertain") for entry in result["entries"]):
-        lines.append("An owner with ? is uncertain: another's command was running too.")
+        lines.append(prose("An owner with ? is uncertain: another's command was running too."))
     return lines
 
 
@@ -89,7 +89,7 @@ def _history(result: Json) -> str:
     if incidents := [line for row in result.get("incidents", ()) for line in _incident(row)]:
         lines += ["", *incidents] if lines else incidents
     if result.get("more"):
-        lines.append("There are older ones; a higher --limit shows them.")
+        lines.append(prose("There are older ones; a higher --limit shows them."))
     return "\n".join(lines)
 
 

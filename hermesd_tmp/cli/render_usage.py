@@ -85,8 +85,8 @@ def clean(result: Json) -> str:
         return "\n".join(_taken(row, result["dry_run"]) for row in result["taken"])
     parts = [prose(*(line for row in result["grew"] for line in Cause(**row).lines()))] if result["grew"] else []
     parts += map(_offer, result["offers"])
-    ending = "Nothing has been removed. To take one for good, run: hermesd-tmp clean ID"
-    return "\n\n".join([*parts, prose(ending if result["offers"] else "There is nothing that could safely go.")])
+    ending = "Nothing has been removed. To delete one for good, run: hermesd-tmp clean ID", "Add -n to see its files."
+    return "\n\n".join([*parts, prose(*ending) if result["offers"] else "There is nothing that could safely go."])
 
 
 def _offer(offer: Json) -> str:
@@ -96,7 +96,8 @@ def _offer(offer: Json) -> str:
     ]
     lines.append(layout.wrap(printable(f"You lose {offer['loses']}."), "  "))
     if offer["retain"]:
-        lines.append(layout.wrap("To keep it down, add this under hermesd_tmp.retain:", "  "))
+        hint = "To keep it down, add this under hermesd_tmp.retain. In time it takes the newest too."
+        lines.append(layout.wrap(hint, "  "))
         lines.append(f"    {printable(offer['retain'])}")
     return "\n".join(lines)
 
@@ -111,7 +112,9 @@ def _taken(row: Json, dry_run: bool) -> str:
         else "",
         *(f"Failed: {error}" for error in row["errors"]),
     ]
-    return prose(*filter(None, lines))
+    listed = [printable(_short(name)) for name in row["names"]] if dry_run else []
+    more = [f"and {len(listed) - _DU_ROWS:,} or more others; --json lists them"] if listed[_DU_ROWS:] else []
+    return "\n".join([*listed[:_DU_ROWS], *more, prose(*filter(None, lines))])
 
 
 def _short(path: str) -> str:

@@ -72,6 +72,11 @@ def has_manager() -> bool:
     return systemctl("show", "--property=Version").returncode == 0
 
 
+def has_user_units() -> bool:
+    """Under sudo or cron no manager answers, although one may run them."""
+    return any((directory / SERVICE).exists() for directory in unit_directories())
+
+
 def state_of(unit: str, user: bool = True) -> tuple[bool, str]:
     """Whether a unit is enabled, and its active state."""
     output = systemctl("show", "--property=UnitFileState,ActiveState", unit, user=user).stdout

@@ -1,41 +1,83 @@
-"""Ways to add an item to a list in YAML text, or to take one out, that leave every other character alone.
+"""Ways to set or drop a key in YAML text, or an item of a list, that leave every other character alone.
 
 These are proposals, best first. Anchors, block scalars and document markers can make any of them wrong, so the
 caller parses each and takes the first that means what it should.
 """
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 
 from hermesd_tmp.settings.document import Entry, Node
 
 _BREAK = re.compile(r"\r\n?|\n")
+_COLON = re.compile(r"[ \t]*:")
 _DASH = re.compile(r"(?<=[\r\n])( *-)( *)")
 
 
 def additions(text: str, top: Node, path: Sequence[str], item: str) -> Iterator[str]:
     """Add `item` to the list at `path`, and the keys that are missing on the way."""
+    return _additions(text, top, path, item, is_item=True)
+
+
+def assignments(text: str, top: Node, path: Sequence[str], value: str) -> Iterator[str]:
+    """Give the key at `path` a value that fits on one line. Comments within the old one stay, below it."""
+    if len(trail := _trail(top, path)) < len(path):
+        yield from _additions(text, top, path, value, is_item=False)
+    elif colon := _COLON.match(text, trail[-1].key.end):
+        key, old, _ = trail[-1]
+        comments = [" " * _column(text, key.start) + each for each in _comments(text, colon.end(), old)]
+        changed = _splice(text, colon.end(), max(_end(text, old), colon.end()), f" {value}")
+        yield _insert(changed, _next_line(changed, colon.end()), comments) if comments else changed
+
+
+def deletions(text: str, top: Node, path: Sequence[str]) -> Iterator[str]:
+    """Drop the key at `path`. Comments stay."""
+    if len(trail := _trail(top, path)) == len(path):
+        key, old, _ = trail[-1]
+        end = max(_end(text, old), found.end() if (found := _COLON.match(text, key.end)) else key.end)
+        comma = re.compile(r"\s*,[ \t]*").match(text, end)
+        changed = _cut(text, key.start, comma.end() if comma else end)
+        comments = [" " * _column(text, key.start) + each for each in _comments(text, key.end, old)]
+        yield _insert(changed, _line_start(text, key.start), comments) if comments else changed
+
+
+def flow(keys: Sequence[str], value: str, quote: str = "") -> str:
+    for key in reversed(keys):
+        value = f"{{{_key(key, quote)}: {value}}}"
+    return value
+
+
+def _additions(text: str, top: Node, path: Sequence[str], item: str, is_item: bool) -> Iterator[str]:
+    def inline(quote: str) -> str:
+        return flow(missing, f"[{quote}{item}{quote}]" if is_item else item, quote)
+
+    def block(indent: int) -> list[str]:
+        keys = [f"{_key(key)}:" for key in missing]
+        lines = [*keys, f"- {item}"] if is_item else [*keys[:-1], f"{keys[-1]} {item}"]
+        return [" " * (indent + depth * step) + line for depth, line in enumerate(lines)]
+
     trail = _trail(top, path)
     node, missing = trail[-1].value if trail else top, path[len(trail) :]
     step = next((step for _, value, _ in top.entries() if (step := _indent(text, value) - _indent(text, top)) > 0), 2)
     if node.style == "flow" and node.kind == ("mapping" if missing else "list"):
         quote = node.children[0].style if node.children and node.children[0].style in ("'", '"') else ""
-        new = _flow(missing, item, quote)[1:-1]
+        new = inline(quote)[1:-1]
         if node.children:
             yield _splice(text, node.children[-1].end, node.children[-1].end, f", {new}")
             yield _splice(text, node.children[0].start, node.children[0].start, f"{new}, ")
         else:
             yield _splice(text, node.end - 1, node.end - 1, new)
     elif node.kind == "null":
-        lines = _block(missing, item, _column(text, trail[-1].key.start) + step if trail else 0, step)
+        lines = block(_column(text, trail[-1].key.start) + step if trail else 0)
         if not trail:
             yield _insert(text, len(text), lines)
             yield _insert(text, _line_start(text, node.start), lines)
         yield _insert(text, _next_line(text, node.end), lines)
         gap = " " if text.endswith(":", 0, node.start) else ""
-        yield _splice(text, node.start, node.end, gap + _flow(missing, item, ""))
+        yield _splice(text, node.start, node.end, gap + inline(""))
     elif node.kind == "mapping" and missing and not node.style:
-        lines = _block(missing, item, _indent(text, node), step)
+        lines = block(_indent(text, node))
         if not trail:
             yield _insert(text, len(text), lines)
         yield _insert(text, _next_line(text, node.end), lines)
@@ -86,16 +128,25 @@ def _trail(node: Node, path: Sequence[str]) -> list[Entry]:
     return trail
 
 
-def _block(keys: Sequence[str], item: str, indent: int, step: int) -> list[str]:
-    lines = [*(f"{key}:" for key in keys), f"- {item}"]
-    return [" " * (indent + depth * step) + line for depth, line in enumerate(lines)]
+def _key(name: str, quote: str = "") -> str:
+    return f"{quote}{name}{quote}" if re.fullmatch(r"[a-z_]+", name) else json.dumps(name, ensure_ascii=False)
 
 
-def _flow(keys: Sequence[str], item: str, quote: str) -> str:
-    value = f"[{quote}{item}{quote}]"
-    for key in reversed(keys):
-        value = f"{{{quote}{key}{quote}: {value}}}"
-    return value
+def _end(text: str, node: Node) -> int:
+    """A block scalar's own end lies after its line break."""
+    return len(text[: node.end].rstrip())
+
+
+def _comments(text: str, start: int, node: Node) -> list[str]:
+    """Those from `start` to the end of the node."""
+    scalars, pending = [], [node]
+    while pending:
+        each = pending.pop()
+        scalars += [(each.start, each.end)] if each.kind == "text" and each.start >= start else []
+        pending += each.children
+    edges = [start, *(edge for span in sorted(scalars) for edge in span), node.end]
+    between = "".join(text[begin:end] for begin, end in zip(edges[::2], edges[1::2], strict=True))
+    return re.findall(r"#[^\r\n]*", between)
 
 
 def _indent(text: str, node: Node) -> int:

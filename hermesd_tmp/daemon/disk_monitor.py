@@ -52,7 +52,7 @@ _SHORTEST_REST, _LONGEST_REST = 2.0, 5 * MINUTE  # each such round doubles it
 class DiskMonitor:
     def __init__(self, disk: Disk, worker: Worker, pauses: Pauses, top: Home, outbox: Outbox) -> None:
         self._pauses, self._clock = pauses, top.runtime.clock
-        self._announcer = DiskAnnouncer(outbox.post, self._clock)
+        self._announcer = DiskAnnouncer(outbox.post, self._clock, outbox.memory.recall(f"disk {disk.path}"))
         self._began = self._falling_since = 0.0
         self.alerts: dict[Home, Alert] = {}  # replaced, never changed
         self._relief, self._loop = Relief(), asyncio.get_running_loop()
@@ -68,7 +68,7 @@ class DiskMonitor:
         self._rest = 0.0
         self._samples: collections.deque[tuple[float, int]] = collections.deque(maxlen=400)
         self._offset = 0.0  # of the wall clock
-        self._episode = Episode()
+        self._episode = Episode(low=self._announcer.was_low)
         self._rate = self._forecast_until = self._announced_at = 0.0
         self._announced: Topic | None = None
         self._worst: Space | None = None  # what started the episode
@@ -177,7 +177,7 @@ class DiskMonitor:
             self._diagnose(worst, concerned | (self.alerts.keys() & own_marks.keys()), state)
         elif untold and self.alerts and not self._diagnosis.failure:
             self._diagnose(space, self.alerts.keys() & own_marks.keys(), None, untold)
-        elif self._announced and not state:
+        elif not state and (self._announced or self._announcer.owes_all_clear):
             self._all_clear(space)
         elif self.alerts and self._paused() != self._diagnosed_with:
             self._diagnose(space, self.alerts.keys() & own_marks.keys(), None, set())
@@ -263,7 +263,7 @@ class DiskMonitor:
             alert = alert.at(now)
             self.alerts = {home: alert.at(now, escape(disk.paths[home])) for home in homes}
             self._worst = None
-            if is_low and news:
+            if is_low and news and homes:
                 self._spell = self._spell or Incident("low", self._began, disk.path, "")
                 self._spell = self._spell._replace(cause=alert.cause_in_brief())
                 self._ledger.note(self._spell)
@@ -282,7 +282,7 @@ class DiskMonitor:
         alerts, self.alerts, self._fall = self.alerts, {}, None
         self._announced, self._worst, self._after_relief, self._outcome = None, None, None, Outcome()
         self._end_spell(f"it is over the mark again, with {format_size(space.free)} free")
-        self._announcer.end(escape(self._disk.path), space.free)
+        self._announcer.end(escape(self._disk.path), space.free, self._disk.paths)
         for number, (home, alert) in enumerate(alerts.items()):
             message = f"The disk under {shown(self._disk.path)} has room again: {format_size(space.free)} free"
             home.emit(Topic.SPACE_OK, "" if number else message, path=alert.path, free_bytes=space.free)

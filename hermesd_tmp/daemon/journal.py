@@ -17,6 +17,7 @@ from typing import Any
 import structlog
 
 from hermesd_tmp.events import ERROR, INFO, LOGGED, NOTICE, WARNING, WITH_LINES, Event, Topic
+from hermesd_tmp.hermes_plugin.starter import LONGEST_LOG
 from hermesd_tmp.text import printable
 
 JOURNAL_SOCKET = "/run/systemd/journal/socket"
@@ -39,8 +40,9 @@ def journal_socket() -> str | None:
 
 
 class Log:
-    def __init__(self, journal: str | None, stream: int = 2) -> None:
-        self._journal, self._stream = journal, stream
+    def __init__(self, journal: str | None, stream: int = 2, file: str | None = None) -> None:
+        """`file` is where the stream leads, if it is ours to keep short."""
+        self._journal, self._stream, self._file = journal, stream, file
         self._is_terminal = os.isatty(stream)
         self._colour = self._is_terminal and not os.environ.get("NO_COLOR")
         self._queue: queue.Queue[_Fields | None] = queue.Queue(_QUEUE)
@@ -102,6 +104,19 @@ class Log:
                 line += f" [{fields['TRACEBACK']}]"
         with contextlib.suppress(OSError):
             os.write(self._stream, f"{line}\n".encode())
+        if self._file and os.fstat(self._stream).st_size > LONGEST_LOG:
+            self._rotate(self._file)
+
+    def _rotate(self, file: str) -> None:
+        try:
+            os.replace(file, f"{file}.1")
+            fresh = os.open(file, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        except OSError:  # it has been deleted, or the disk is full
+            os.ftruncate(self._stream, 0)
+            return
+        for stream in (1, self._stream):
+            os.dup2(fresh, stream)
+        os.close(fresh)
 
 
 def _identify(_: object, __: str, event: MutableMapping[str, Any]) -> MutableMapping[str, Any]:

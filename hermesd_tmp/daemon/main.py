@@ -25,15 +25,18 @@ from hermesd_tmp.daemon.outbox import Outbox
 from hermesd_tmp.daemon.schedule import Schedule
 from hermesd_tmp.daemon.server import Server, raise_descriptor_limit
 from hermesd_tmp.daemon.systemd import Notifier
+from hermesd_tmp.daemon.takeover import end_plugin_s_daemon
 from hermesd_tmp.daemon.tasks import Task
 from hermesd_tmp.daemon.threads import on_loop, run_in_pool
 from hermesd_tmp.daemon.watcher import Watcher
 from hermesd_tmp.daemon.worker import ORDINARY, Workers, heartbeat, run_urgent_work
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import PUBLISHED, Event, Topic
+from hermesd_tmp.hermes_plugin import starter
 from hermesd_tmp.linux import probes
 from hermesd_tmp.linux.waiting import forbid_waiting
 from hermesd_tmp.notify.announcer import HomeAnnouncer
+from hermesd_tmp.notify.told import Memory
 from hermesd_tmp.pressure.guard import Guard
 from hermesd_tmp.pressure.pauses import Pauses
 from hermesd_tmp.pressure.reserve import Reserve
@@ -41,9 +44,7 @@ from hermesd_tmp.quantities import format_size
 from hermesd_tmp.report.alerts import Alert
 from hermesd_tmp.report.status import Upkeep
 from hermesd_tmp.service.calls import Service
-from hermesd_tmp.settings.channels import channels_of
-from hermesd_tmp.settings.homes import root_of
-from hermesd_tmp.settings.values import Settings
+from hermesd_tmp.settings.homes import STATE, root_of
 from hermesd_tmp.text import counted, printable, shown
 
 # A tick costs up to 2 ms of CPU time, so at one a second it would be over the idle budget of 0.1 %.
@@ -60,13 +61,17 @@ def serve(home: str, clock: Callable[[], float] = time.time) -> None:
     except OSError as error:
         raise Error("io_error", f"cannot create {shown(root)}: {error.strerror}", "check HERMES_HOME") from None
     lock = DaemonLock(root)
+    if not (log_file := os.environ.get(starter.LOG_VARIABLE)):
+        end_plugin_s_daemon(root)
     standby.take(lock)
+    with contextlib.suppress(OSError):  # there is none
+        os.unlink(f"{root}/{STATE}/{starter.STOPPED}")
     raise_descriptor_limit()
     probes.ignore_sigio()
     sys.setswitchinterval(_SWITCH_INTERVAL)
     gc.freeze()
     gc.set_threshold(20_000)  # a sweep makes many short-lived objects, and next to no cycles
-    log = Log(journal_socket())
+    log = Log(journal_socket(), file=log_file)
     log.capture_libraries()
 
     async def run() -> None:
@@ -91,7 +96,7 @@ class Daemon:
         self._guard = Guard(self._top, self._pauses, reserve)
         self._watcher = Watcher(self._emit, self._guard.alert)
         self._observer = Observer(self._homes, self._pauses, reserve, self._emit)
-        self._outbox = Outbox()
+        self._outbox = Outbox(Memory(self._top.store.ledger))
         self._schedules: dict[Home, Schedule] = {}
         self._monitors: dict[str, DiskMonitor] = {}
         self._listener = Listener(self._top.store.state)
@@ -146,6 +151,9 @@ class Daemon:
             self._stopped.set_exception(error)
         else:
             self._emit(Event(Topic.DAEMON_STOPPING, "Stopping"))
+            with contextlib.suppress(OSError):  # the state has been deleted
+                state = self._top.store.state
+                state.write(f"{state.path}/{starter.STOPPED}", starter.note_of_a_stop(), is_durable=False)
             self._stopped.set_result(None)
 
     def _reload(self) -> None:
@@ -201,8 +209,7 @@ class Daemon:
 
     def _follow(self, homes: Mapping[Home, Condition], disks: Mapping[str, Disk]) -> None:
         """Keep one schedule for each home, and one monitor for each file system."""
-        root = homes[self._top].current.settings if self._top in homes else Settings()
-        self._outbox.follow({home: channels_of(each.current.settings, root) for home, each in homes.items()})
+        self._outbox.follow({home: each.channels for home, each in homes.items()})
         for home, schedule in list(self._schedules.items()):
             if home not in homes or schedule.worker is not self._workers.of(home):
                 self._schedules.pop(home).measuring.stop()

@@ -29,6 +29,7 @@ class Condition(NamedTuple):
     current: Current
     space: Space
     is_left_alone: bool  # it may be being deleted
+    channels: list[str]
 
 
 class Observation(NamedTuple):
@@ -55,7 +56,7 @@ class Observer:
                 if home is home.top and not (is_left_alone or current.problem):
                     self._reserve.tend()
                 known[home] = current, repair
-                conditions[home] = Condition(current, space_at(home.caches.current.path), is_left_alone)
+                conditions[home] = Condition(current, space_at(home.caches.current.path), is_left_alone, home.channels)
         self._known = known
         self._pauses.review()
         for problem in self._homes.problems:

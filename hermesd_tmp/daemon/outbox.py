@@ -14,6 +14,7 @@ from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Problem, Topic
 from hermesd_tmp.notify import handoff
 from hermesd_tmp.notify.episodes import Notice
+from hermesd_tmp.notify.told import Memory
 from hermesd_tmp.notify.wording import on_the_wire
 from hermesd_tmp.quantities import HOUR, MINUTE
 
@@ -38,7 +39,8 @@ class _Queue:
 
 
 class Outbox:
-    def __init__(self) -> None:
+    def __init__(self, memory: Memory) -> None:
+        self.memory = memory
         self.failures: dict[str, Problem] = {}  # by channel; replaced, never changed
         self._queues: dict[str, _Queue] = collections.defaultdict(_Queue)
         self._channels: dict[Home, list[str]] = {}
@@ -57,7 +59,7 @@ class Outbox:
             senders = dict.fromkeys(self._channels.get(home, ()), home) | senders
         for channel, home in senders.items():
             queue = self._queues[channel]
-            for letter in (each for each in queue.letters if each.subject == subject):
+            for letter in (each for each in queue.letters if each.subject is subject):
                 letter.notice = _outdated(letter)
             queue.letters.append(_Letter(subject, home, notice, home.runtime.clock()))
             queue.retry_at = 0.0
@@ -76,12 +78,14 @@ class Outbox:
             )
             run_in_pool(send, handoff.DEADLINE).add_done_callback(functools.partial(self._sent, channel, letter))
 
-    def _sent(self, channel: str, letter: _Letter, outcome: "asyncio.Future[bool]") -> None:
+    def _sent(self, channel: str, letter: _Letter, outcome: "asyncio.Future[str | None]") -> None:
         queue, home, title = self._queues[channel], letter.home, letter.notice.title
         queue.is_sending, error = False, outcome.exception()
         self.failures = {key: each for key, each in self.failures.items() if key != channel}
         if error is None and outcome.result():
             home.emit(Topic.NOTICE_SENT, f"Sent to {channel}: {title}", channel=channel)
+            if self.memory.keep(letter.subject):
+                run_in_pool(self.memory.ledger.flush)
         elif error and not (isinstance(error, Error) and error.name == "not_found"):
             message = f"a notice could not be sent to {channel}: {error}"
             self.failures |= {channel: Problem("notify", message, "hermesd-tmp doctor --notify sends a test")}

@@ -25,7 +25,7 @@ _WHILE_LEFT_ALONE = 1.0  # between ticks
 
 class Schedule:
     def __init__(self, home: Home, condition: Condition, worker: Worker, watcher: Watcher, outbox: Outbox) -> None:
-        self.announcer = HomeAnnouncer(home, outbox.post)
+        self.announcer = HomeAnnouncer(home, outbox.post, outbox.memory.recall(f"config {home.path}"))
         self.measuring = Measuring(home, worker, watcher)
         self.condition, self.worker = condition, worker
         self._home, self._loop = home, asyncio.get_running_loop()

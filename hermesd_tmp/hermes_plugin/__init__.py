@@ -15,16 +15,25 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from . import disk_cleanup, tool
-from .daemon import Daemon, Json, Refused, escape, unescape
+from . import chat, disk_cleanup, tool
+from .daemon import Daemon, Json, Refused, escape, root_of, unescape
 from .environment import Environment, Placement
 from .foreground import Foreground, stranded
 from .reporter import Reporter, ToolCall, owner_of
+from .starter import Starter
 
 BACK_OFF = 60.0  # after the daemon has been slow, turns do not wait for it again for this long
 TOOL_PATIENCE = 3.0  # a pin waits for the disk
 LEASE = "24h"
-_MOST_TOLD = 4096
+HOOKS = {
+    "pre_gateway_dispatch": "on_message",
+    "pre_llm_call": "on_turn",
+    "post_llm_call": "after_turn",
+    "pre_tool_call": "before_tool",
+    "post_tool_call": "after_tool",
+    "transform_tool_result": "on_result",
+}
+_MOST_TOLD, _MOST_ENDED = 4096, 64
 _LITTLE_ROOM, _FEW_INODES = 2**20, 12
 _NO_ANSWER = (OSError, ValueError, LookupError, TypeError)
 # A gateway loads the plugin once for each profile, and there is one environment.
@@ -35,7 +44,8 @@ class Plugin:
     def __init__(self, ctx: Any, environment: Environment, reporter: Reporter, foreground: Foreground) -> None:
         self._ctx, self._environment, self._reporter, self._foreground = ctx, environment, reporter, foreground
         self._told: dict[tuple[str, str], None] = {}  # conversation, and the key of a note
-        self._last = threading.local()  # the call that has just ended on this thread
+        self._ended: dict[tuple[str, str], tuple[ToolCall | None, str]] = {}  # each with its note, if it was ended
+        self._ending = threading.Lock()
         self._daemon = Daemon()
         self._placements: dict[str, Placement] = {}
         self._has_answered = self._has_tool = False
@@ -58,14 +68,18 @@ class Plugin:
         with contextlib.suppress(Exception):  # another plugin's
             disk_cleanup.keep_out(_home(), ours)
 
-    def on_message(self, **_: object) -> None:
+    def on_message(self, event: Any = None, gateway: Any = None, **_: object) -> None:
         """Under a gateway, before the conversation's tools are chosen, and before the message is stored."""
         self._make_room()
+        with contextlib.suppress(AttributeError):  # Hermes's insides have changed
+            chat.let_past_a_busy_chat(gateway, event.source, self.answer)
         if not self._has_tool:
             self.on_turn()
 
-    def on_turn(self, session_id: str = "", **_: object) -> Json | None:
+    def on_turn(self, session_id: str = "", parent_session_id: str = "", **_: object) -> Json | None:
         """Follow the settings as they are now, renew this conversation's lease, and tell it what is new."""
+        if _is_hidden_turn(session_id, parent_session_id):
+            return None
         self._make_room()
         is_answering = self.follow(session_id)
         if self._has_answered and not self._has_tool:
@@ -108,43 +122,72 @@ class Plugin:
         self._environment.point_at(self._placements.get(home := _home()))
         self._environment.update_shells()
         self.spare_temp_files()
+        self._ended.pop((session_id or task_id, tool_call_id), None)  # a model may use an id again
         if self._has_answered:
             self._reporter.begin(home, session_id or task_id, tool_call_id, tool_name, args, task_id)
             self._foreground.begin(home, (session_id or task_id, tool_call_id), tool_name, args)
 
     def after_turn(self, session_id: str = "", **_: object) -> None:
         """The next turn may be that of a profile without this plugin."""
+        if _is_hidden_turn(session_id, ""):
+            return
         self._reporter.end_turn(_home(), session_id)
         self._foreground.end_turn(session_id)
         self._environment.point_at(self._environment.resting)
         self._environment.update_shells()
 
     def after_tool(self, session_id: str = "", task_id: str = "", tool_call_id: str = "", **_: object) -> None:
-        self._last.call = self._reporter.end(session_id or task_id, tool_call_id)
-        self._last.note = self._foreground.end((session_id or task_id, tool_call_id))
+        self._end(session_id or task_id, tool_call_id)
         self._environment.hold_shells()
 
-    def on_result(self, result: object = None, tool_name: str = "", **_: object) -> str | None:
+    def on_result(
+        self,
+        result: object = None,
+        tool_name: str = "",
+        session_id: str = "",
+        task_id: str = "",
+        tool_call_id: str = "",
+        **_: object,
+    ) -> str | None:
         if not (isinstance(result, str) and tool_name != "temp_files" and _is_local()):
             return None
-        if note := vars(self._last).pop("note", ""):
+        call, note = self._end(session_id or task_id, tool_call_id)
+        if note:
             return tool.with_line(result, note)
         if not tool.has_run_out(result):
             notes = self._daemon.ask(_home(), "brief")["notes"] if tool.TIMED_OUT in result else []
             texts = [each["text"] for each in notes if each["key"].startswith(("nearly full", "paused"))]
             return tool.with_line(result, f"{texts[0]} {tool.MAY_BE_PAUSED}") if texts else None
-        call: ToolCall | None = getattr(self._last, "call", None)
         since, paths = (call.since, call.read()[1]) if call else (time.time(), [])
         notes = self._daemon.ask(_home(), "brief", TOOL_PATIENCE, failed_at=since - 0.01, paths=paths)["notes"]
         return tool.with_line(result, notes[0]["text"])
 
-    def show_status(self, *_: object) -> str:
+    def on_command(self, text: str = "") -> object:
+        home = _home()
+        return chat.off_the_loop(lambda: self._answer_in(home, text))
+
+    def answer(self, text: str, profile: str | None) -> str:
+        root = root_of(home := _home())
+        return self._answer_in({None: home, "default": root}.get(profile, f"{root}/profiles/{profile}"), text)
+
+    def _answer_in(self, home: str, text: str) -> str:
+        self._make_room()
+        if text.strip().lower() not in ("", "status"):
+            return chat.run(text, home, self._environment.without_plugin())
         try:
             return str(
-                self._daemon.ask(_home(), "brief", TOOL_PATIENCE, summary=True, env=self._env())["notes"][0]["text"]
+                self._daemon.ask(home, "brief", TOOL_PATIENCE, summary=True, env=self._env())["notes"][0]["text"]
             )
         except (*_NO_ANSWER, Refused):
-            return "The hermesd-tmp daemon is not answering. On that machine, hermesd-tmp doctor says why."
+            return "The hermesd-tmp daemon is not answering. /tempfiles doctor says why."
+
+    def _end(self, conversation: str, call_id: str) -> tuple[ToolCall | None, str]:
+        """For whichever hook comes first after a call. Versions of Hermes differ in that, and in the threads."""
+        with self._ending:
+            if (key := (conversation, call_id)) not in self._ended:
+                ended = self._reporter.end(*key), self._foreground.end(key)
+                self._ended = dict(list(self._ended.items())[-_MOST_ENDED:]) | {key: ended}
+            return self._ended[key]
 
     def use_tool(self, args: Json, session_id: str | None = None, task_id: str | None = None, **_: object) -> str:
         home, conversation = _home(), session_id or task_id or "default"
@@ -198,20 +241,24 @@ class Plugin:
 def register(ctx: Any) -> None:
     if sys.platform != "linux":
         return
+    if os.environ.get(chat.NOTICE_VARIABLE):
+        _quietly(chat.keep_out_of_the_conversation)()
+        return
     shared = vars(sys.modules.setdefault(_SHARED, types.ModuleType(_SHARED)))
-    foreground = shared.setdefault("foreground", Foreground())
-    plugin = Plugin(ctx, shared.setdefault("environment", Environment()), Reporter(), foreground)
+    environment, foreground = (
+        shared.setdefault("environment", Environment()),
+        shared.setdefault("foreground", Foreground()),
+    )
+    plugin, starter = Plugin(ctx, environment, Reporter(), foreground), shared.setdefault("starter", Starter())
+    _quietly(starter.watch)(root=root_of(_home()), env=environment.without_plugin)
     _quietly(plugin.follow)()
     plugin.spare_temp_files()
     plugin.offer_tool()
-    ctx.register_hook("pre_gateway_dispatch", _quietly(plugin.on_message))
-    ctx.register_hook("pre_llm_call", _quietly(plugin.on_turn))
-    ctx.register_hook("post_llm_call", _quietly(plugin.after_turn))
-    ctx.register_hook("pre_tool_call", _quietly(plugin.before_tool))
-    ctx.register_hook("post_tool_call", _quietly(plugin.after_tool))
-    ctx.register_hook("transform_tool_result", _quietly(plugin.on_result))
+    for hook, method in HOOKS.items():
+        ctx.register_hook(hook, _quietly(getattr(plugin, method)))
     with contextlib.suppress(Exception):
-        ctx.register_command("tempfiles", plugin.show_status, description="Show the disk and the temp files")
+        about = "Show the disk and the temp files, or free space"
+        ctx.register_command(chat.NAME, plugin.on_command, description=about, args_hint="[command]")
 
 
 def _quietly(hook: Callable[..., object]) -> Callable[..., object]:
@@ -221,6 +268,12 @@ def _quietly(hook: Callable[..., object]) -> Callable[..., object]:
         return None
 
     return quiet
+
+
+def _is_hidden_turn(session_id: str, parent_session_id: str) -> bool:
+    """Hermes reviews its skills in a fork of the conversation, under the same id. Nobody sees that turn again."""
+    is_review = getattr(sys.modules.get("tools.skill_provenance"), "is_background_review", None)
+    return bool(session_id) and (session_id == parent_session_id or bool(is_review and is_review()))
 
 
 def _is_local() -> bool:

@@ -6,6 +6,7 @@ import os
 import re
 import socket
 import time
+from collections.abc import Iterator
 from typing import Any
 
 PATIENCE = 0.18  # seconds, for one question
@@ -26,16 +27,8 @@ class Daemon:
     def ask(self, home: str, method: str, patience: float | None = None, **params: object) -> Json:
         """Raises OSError if there is no answer, and TimeoutError if there is none in time."""
         request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": {"home": escape(home), **params}}
-        for path in _sockets(home):
-            with socket.socket(socket.AF_UNIX) as connection:
-                connection.settimeout(PATIENCE)
-                try:
-                    connection.connect(path)
-                except OSError:
-                    continue
-                uid = memoryview(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)).cast("I")[1]
-                if uid not in (0, os.geteuid()):
-                    continue
+        for connection in _connections(home):
+            with connection:
                 deadline = time.monotonic() + (patience or PATIENCE if self._has_waited else FIRST_PATIENCE)
                 self._has_waited = True
                 connection.sendall(json.dumps(request).encode() + b"\n")
@@ -46,10 +39,29 @@ class Daemon:
                 raise Refused(f"{response['error']['message']}; {response['error']['data']['hint']}")
         raise ConnectionRefusedError
 
+    def connect(self, home: str) -> socket.socket | None:
+        """To the daemon of this home. One that is slow to answer counts as that."""
+        request = {"jsonrpc": "2.0", "id": 1, "method": "ping", "params": {"home": escape(home)}}
+        for connection in _connections(home):
+            try:
+                connection.sendall(json.dumps(request).encode() + b"\n")
+                if b'"wrong_home"' not in _read_line(connection, time.monotonic() + FIRST_PATIENCE):
+                    return connection
+            except TimeoutError:
+                return connection
+            except OSError:
+                pass
+            connection.close()
+        return None
+
+
+def root_of(home: str) -> str:
+    return re.sub(r"/profiles/[^/]+$", "", home)
+
 
 def state_of(home: str) -> str:
     """The state directory of its root home."""
-    return re.sub(r"/profiles/[^/]+$", "", home) + "/cache/hermesd-tmp"
+    return f"{root_of(home)}/cache/hermesd-tmp"
 
 
 def escape(text: str) -> str:
@@ -70,6 +82,20 @@ def _read_line(connection: socket.socket, deadline: float) -> bytes:
             raise ConnectionError
         line += chunk
     return line
+
+
+def _connections(home: str) -> Iterator[socket.socket]:
+    """To each socket on which this user or root listens."""
+    for path in _sockets(home):
+        connection = socket.socket(socket.AF_UNIX)
+        connection.settimeout(PATIENCE)
+        with contextlib.suppress(OSError):  # nobody listens
+            connection.connect(path)
+            uid = memoryview(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)).cast("I")[1]
+            if uid in (0, os.geteuid()):
+                yield connection
+                continue
+        connection.close()
 
 
 def _sockets(home: str) -> list[str]:

@@ -8,7 +8,7 @@ from hermesd_tmp.cache.home import Home
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Event, Topic
 from hermesd_tmp.notify import wording
-from hermesd_tmp.notify.episodes import Notice, State, Told
+from hermesd_tmp.notify.episodes import URGENT, Notice, State, Told
 from hermesd_tmp.prune.verdict import Reason
 from hermesd_tmp.report.alerts import Alert
 from hermesd_tmp.text import escape
@@ -18,8 +18,8 @@ _GATHER = 2.0  # a full disk, relief and a pause come within moments, and make o
 
 
 class DiskAnnouncer:
-    def __init__(self, post: Post, clock: Callable[[], float]) -> None:
-        self._post, self._clock, self._told = post, clock, Told()
+    def __init__(self, post: Post, clock: Callable[[], float], told: Told) -> None:
+        self._post, self._clock, self._told = post, clock, told
         self._due_since: float | None = None
         self._short_since: float | None = None
         self._homes: dict[Home, None] = {}
@@ -41,20 +41,29 @@ class DiskAnnouncer:
     def tell(self, homes: Sequence[Home], alert: Alert, states: set[State]) -> None:
         self._told.tell(states, self._clock())
         self._due_since, self._homes = None, self._homes | dict.fromkeys(homes)
-        self._post(self, homes, wording.of_disk(alert, states))
+        self._post(self._told, homes, wording.of_disk(alert, states))
 
-    def end(self, path: str, free: int) -> None:
-        homes, self._homes, self._due_since = self._homes, {}, None
+    @property
+    def was_low(self) -> bool:
+        return not self._told.episode.isdisjoint(URGENT)
+
+    @property
+    def owes_all_clear(self) -> bool:
+        return bool(self._told.episode)
+
+    def end(self, path: str, free: int, on_disk: Iterable[Home]) -> None:
+        """After a restart it is not known who was told, so all the homes `on_disk` hear it."""
+        homes, self._homes, self._due_since = self._homes or on_disk, {}, None
         if self._told.end():
-            self._post(self, homes, wording.all_clear(path, free))
+            self._post(self._told, homes, wording.all_clear(path, free))
 
 
 class HomeAnnouncer:
     """Of a bad config, of what `max_size` has evicted, and of stuck entries."""
 
-    def __init__(self, home: Home, post: Post) -> None:
+    def __init__(self, home: Home, post: Post, of_config: Told) -> None:
         self._home, self._post = home, post
-        self._config, self._budget = Told(), Told()
+        self._config, self._budget = of_config, Told()
         self._flawed_since: float | None = None
         self._evicted: list[tuple[str, int]] = []
         self._stuck: list[dict[str, Any]] = []
@@ -79,9 +88,9 @@ class HomeAnnouncer:
         if self._flawed_since and time.monotonic() - self._flawed_since >= _GATHER:  # else it is being saved
             if self._config.is_due({State.CONFIG}, now):
                 self._config.tell({State.CONFIG}, now)
-                self._post(self, [home], wording.of_config(home, problem))
+                self._post(self._config, [home], wording.of_config(home, problem))
         elif not problem and self._config.end():
-            self._post(self, [home], wording.of_config(home, None))
+            self._post(self._config, [home], wording.of_config(home, None))
         if self._evicted and self._budget.is_due({State.EVICTED}, now):
             self._budget.tell({State.EVICTED}, now)
             self._budget.end()

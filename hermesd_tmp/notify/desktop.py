@@ -16,8 +16,8 @@ _PATIENCE = 10.0
 _NORMAL, _CRITICAL = 1, 2  # a critical one stays on the screen until morning
 
 
-def show(title: str, body: str, is_urgent: bool) -> bool:
-    """False where there is no desktop."""
+def show(notice: tuple[str, str, bool] | None) -> bool:
+    """Its title, its body and whether it is urgent; None only asks. False where there is no desktop."""
     runtime = os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.geteuid()}"  # a system unit has neither variable
     try:
         bus = open_dbus_connection(os.environ.get("DBUS_SESSION_BUS_ADDRESS") or f"unix:path={runtime}/bus")
@@ -29,7 +29,11 @@ def show(title: str, body: str, is_urgent: bool) -> bool:
 
     with bus:
         try:
-            if "body-markup" in call("GetCapabilities"):
+            capabilities = call("GetCapabilities")
+            if notice is None:
+                return True
+            title, body, is_urgent = notice
+            if "body-markup" in capabilities:
                 body = html.escape(body, quote=False)
             hints = {"urgency": ("y", _CRITICAL if is_urgent else _NORMAL)}
             call("Notify", "susssasa{sv}i", ("hermesd-tmp", 0, "drive-harddisk", title, body, [], hints, -1))

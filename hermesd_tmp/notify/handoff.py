@@ -22,8 +22,8 @@ _LINGERS = 5.0
 _ACTIVATED_FD = 3
 
 
-def send(home: str, channel: str, notice: dict[str, Any]) -> bool:
-    """Waits for the outcome. False if there is no desktop to show it; raises Error if it has failed."""
+def send(home: str, channel: str, notice: dict[str, Any] | None) -> str | None:
+    """Waits for the outcome, which is as for `channels.deliver`. Raises Error if it has failed."""
     try:
         with contextlib.ExitStack() as stack:
             connection = stack.enter_context(_connect() or _start_child(stack))
@@ -36,7 +36,7 @@ def send(home: str, channel: str, notice: dict[str, Any]) -> bool:
         raise Error("delivery", f"the process that delivers has failed: {cause}", "see the journal") from None
     if isinstance(answer, list):
         raise Error(*answer)
-    return bool(answer)
+    return str(answer) if answer else None
 
 
 def serve() -> None:

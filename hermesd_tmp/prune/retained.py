@@ -96,13 +96,18 @@ def entry_at(home: Home, path: str) -> tuple[str, float] | None:
     return None
 
 
+def has_undo(home: Home, directory: str) -> bool:
+    """Or the user wants none."""
+    return not home.settings.undo or home.store.trash.can_take_from(directory, home.store.trash.own_places)
+
+
 def _matching(home: Home, rule: Rule, outcome: Outcome) -> Iterator[str]:
     own = [f"{each}/" for each in (*(root.real_path for root in home.caches.managed()), *home.store.trash.places())]
     level = [""]
     for part in rule.parts[1:-1]:
         level = [path for directory in level for path in _children(home, directory, part, outcome, must_enter=True)]
     for directory in level:
-        if home.settings.undo and not home.store.trash.can_take_from(directory, home.store.trash.own_places):
+        if not has_undo(home, directory):
             outcome.skipped = f"nothing goes in {shown(directory)}, as the trash lies on another mount"
             continue
         paths = _children(home, directory, rule.parts[-1], outcome, must_enter=False)
@@ -123,6 +128,9 @@ def _children(home: Home, directory: str, part: str, outcome: Outcome, must_ente
                 found = {child.name: (child.is_symlink(), child.is_dir(follow_symlinks=False)) for child in listing}
     except OSError as error:
         outcome.skipped = f"{shown(directory)} cannot be read ({error.strerror})"
+        return
+    if names.GIT in found and glob.has_magic(part[:1]):
+        outcome.skipped = f"{shown(directory)} is a git checkout, where a rule has to spell out how the names start"
         return
     for name, (is_link, is_directory) in found.items() if names.KEEP_MARKER not in found else ():
         if not matches(name, part) or name == names.GIT:

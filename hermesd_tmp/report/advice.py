@@ -68,7 +68,7 @@ def cure(grew: Sequence[Cause], offers: Sequence[Offer]) -> Advice | None:
 
 
 def _clean(offers: Sequence[Offer]) -> Advice:
-    loses = " and ".join(f"{offer.loses} (in {named(escape(offer.path))})" for offer in offers)
+    loses = " and ".join(f"{offer.loses} in {named(escape(offer.path))}" for offer in offers)
     command = " ".join(["hermesd-tmp clean", *(offer.id for offer in offers)])
     return Advice(command, *total(item for offer in offers for item in offer.items), loses)
 

@@ -17,7 +17,7 @@ from hermesd_tmp.report.alerts import Alert
 from hermesd_tmp.report.causes import Cause
 from hermesd_tmp.settings.values import Settings
 from hermesd_tmp.state.origins import Origin
-from hermesd_tmp.text import as_data, counted, escape, inert, named, printable, unescape
+from hermesd_tmp.text import as_data, counted, escape, for_a_chat, inert, named, printable, unescape
 from hermesd_tmp.usage.fall import Fall
 from hermesd_tmp.usage.written import most_written
 
@@ -124,7 +124,11 @@ def summary(status: Mapping[str, Any]) -> Note:
         lines += ["", f"hermesd-tmp doctor has more to say ({', '.join(problems)})."]
     if status["config_error"] is not None:
         lines.append("A bad config has paused pruning; see hermesd-tmp doctor.")
-    return Note("status", "```\n" + "\n".join(inert(printable(line)) for line in lines) + "\n```")
+    if status["mode"] == "watch":
+        lines.append("It only watches, and removes nothing unasked.")
+    lines += ["", "For more: hermesd-tmp help"]
+    text = for_a_chat("\n".join(map(printable, lines)), os.path.expanduser("~"))
+    return Note("status", f"```\n{inert(text)}\n```")
 
 
 def _line(sentences: Sequence[str]) -> str:
@@ -167,7 +171,7 @@ def _cause(alert: Alert) -> str:
 
 
 def _gain(cause: Cause) -> str:
-    most = f", most in {as_data(cause.largest)}" if cause.largest else ""
+    most = f", most in {as_data(cause.largest)}" if cause.is_mostly_there else ""
     return f"{_path(cause.path)} ({format_size(cause.bytes)}{most})"
 
 

@@ -24,14 +24,15 @@ class Cause:
     path: str
     bytes: int
     files: int
-    largest: str  # in a folder, the child that has most of it; else empty
+    largest: str  # in a folder, the child that has the largest part; else empty
+    is_mostly_there: bool
     since: float
     offers: Sequence[str] = ()  # the ids of those that would free some of it
     remedy: str | None = None  # its owner's
 
     def lines(self) -> list[str]:
         gain = format_size(self.bytes) + (f" in {counted(self.files, 'file')}" if self.files > 1 else "")
-        most = f", most in {named(self.largest)}" if self.largest else ""
+        most = f", most in {named(self.largest)}" if self.is_mostly_there else ""
         since = time.strftime("%F %R", time.localtime(self.since))
         lines = [f"{named(self.path)} has lately gained {gain} (since {since}){most}."]
         if not self.offers:

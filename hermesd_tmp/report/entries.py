@@ -176,7 +176,7 @@ def _explain_removal(home: Home, name: str, path: str) -> Row:
     elif copies:
         record, why = _unrecorded(name, max(copy.time for copy in copies)), "it had expired"
     else:
-        hint = "newer Hermes prunes this directory too; hermesd-tmp ls shows what is there"
+        hint = "newer Hermes prunes this directory too; hermesd-tmp ls shows what is there, and history what went"
         hint = str(home.caches.trouble or hint)
         raise Error("not_found", f"{shown(name)} is not in the cache, and there is no record of removing it", hint)
     ago = format_duration(home.runtime.clock() - record.time)

@@ -36,8 +36,11 @@ def path_named(home: Home, path: str, in_trash: bool = False) -> str:
         named = next(iter(home.caches.paths_at(path)), None) or _outside(home, path)
     else:
         given, named = path, (path := os.path.normpath(path))
-        if not _leaves(path) and not _is_known(home, path) and (session := session_named(home, given)):
+        is_unknown = not _leaves(path) and not _is_known(home, path)
+        if is_unknown and (session := session_named(home, given)):
             return path_named(home, session)
+        if is_unknown and in_trash and (outside := _by_its_last_part(home, path)):
+            return outside
         if not home.caches.root_of(path).prefix and not _leaves(path) and (others := _other_caches(home.caches)):
             may_wait()
             named = _in_which_cache(home, path, [path, *(other + path for other in others)], in_trash)
@@ -51,7 +54,7 @@ def path_named(home: Home, path: str, in_trash: bool = False) -> str:
             if path == home.caches.current.path
             else f"is not in the managed cache {shown(home.caches.current.path)}"
         )
-        raise Error("not_managed", f"{shown(path)} {where}", "only its entries are ever removed; see hermesd-tmp ls")
+        raise Error("not_managed", f"{shown(path)} {where}", "see hermesd-tmp ls, which lists its entries")
     return named
 
 
@@ -64,7 +67,15 @@ def _outside(home: Home, path: str) -> str | None:
     is_known = real != "/" and (
         home.store.pins.get(real) or home.store.ledger.history(1, real) or _is_in_trash(home, real)
     )
-    return real if is_known else None
+    is_glob = _is_glob(real) and any(fnmatch.fnmatchcase(name, real) for name in _in_trash(home))
+    return real if is_known or is_glob else None
+
+
+def _by_its_last_part(home: Home, name: str) -> str | None:
+    """Something from outside the cache that is in the trash."""
+    outside = (batch for batch in home.store.trash.batches() if not batch.folder.root)
+    found = {batch.folder.prefix + name for batch in outside if name in batch.entries()}
+    return found.pop() if len(found) == 1 else None
 
 
 def _other_caches(caches: Caches) -> list[str]:

@@ -22,7 +22,6 @@ from hermesd_tmp.prune.scan import Scope, surveying
 from hermesd_tmp.report import stuck
 from hermesd_tmp.report.alerts import Alert
 from hermesd_tmp.report.diagnosis import Situation, diagnose
-from hermesd_tmp.settings.channels import channels_of
 from hermesd_tmp.state.jobs import Paused
 from hermesd_tmp.state.origins import Origin
 from hermesd_tmp.text import escape, shown
@@ -132,7 +131,7 @@ def status(home: Home, temp_dir: str, upkeep: Upkeep, problems: list[Problem]) -
         "without_undo": [escape(root.path) for root in _without_undo(home)],
         "hermes_prunes": home.hermes_prunes,
         "settings": {"max_age": settings.max_age, "interval": settings.interval, "undo": settings.undo}
-        | {"manage": list(settings.manage), "notify": channels_of(settings, home.top.settings)},
+        | {"manage": list(settings.manage), "notify": home.channels},
         "time": home.runtime.clock(),
     }
 

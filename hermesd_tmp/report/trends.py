@@ -27,7 +27,8 @@ def causes_in(
     def cause(change: Change, since: float) -> Cause:
         ids = [offer.id for offer in offers if offer.bears_on(change.path) and offer.kind != "unsaved"]
         remedy = None if ids else tools.remedy_for(change.path, homes)
-        return Cause(escape(change.path), change.bytes, change.files, escape(change.largest), since, ids, remedy)
+        largest = escape(change.largest), change.is_mostly_there
+        return Cause(escape(change.path), change.bytes, change.files, *largest, since, ids, remedy)
 
     return [cause(change, growth.before.time) for change in growth.causes(of_inodes)] if growth else []
 

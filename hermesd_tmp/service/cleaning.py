@@ -14,7 +14,7 @@ from hermesd_tmp.linux.disk import sync_file_system
 from hermesd_tmp.linux.space import space_at
 from hermesd_tmp.protocol import plain
 from hermesd_tmp.prune import outside
-from hermesd_tmp.prune.account import Actor, Result
+from hermesd_tmp.prune.account import LISTED, Actor, Result
 from hermesd_tmp.prune.cleanup import Cleanup, cleaning
 from hermesd_tmp.prune.entry import Entry
 from hermesd_tmp.prune.scan import Scope
@@ -36,6 +36,7 @@ class Taken:
     id: str
     path: str
     loses: str
+    names: list[str]  # the first thousand
     freed_bytes: int = 0
     trashed_bytes: int = 0  # of folders in which a hidden process may be working
     kept: int = 0  # of what was shown: it is in use, or has changed
@@ -70,12 +71,15 @@ def _meant(offers: Sequence[Offer], wanted: str) -> tuple[Offer, list[Item]]:
     for offer in offers:
         if items := offer.shown_as(wanted):
             return offer, items
-    cause = "has changed or gone since it was shown" if wanted.partition("-")[0] in KINDS else "is not an offer's id"
+    kind, _, checksum = wanted.partition("-")
+    cause = "has changed or gone since it was shown" if kind in KINDS and checksum else "is not an offer's id"
     raise Error("not_found", f"{quoted(wanted)} {cause}, so nothing was taken", "hermesd-tmp clean lists today's")
 
 
 def _take(wanted: str, offer: Offer, items: list[Item], scope: Scope, dry_run: bool) -> Taken:
-    taken = Taken(wanted, escape(offer.path), offer.loses)
+    taken = Taken(
+        wanted, escape(offer.path), offer.loses, [*dict.fromkeys(escape(each.name) for each in items[:LISTED])]
+    )
     if offer.cache:
         _run_tool(offer, taken, os.environ if scope.env is None else scope.env, dry_run)
         return taken

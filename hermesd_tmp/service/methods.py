@@ -58,9 +58,10 @@ def _ping(call: Call) -> Json:
 
 @method("sight", needs_cache=False)
 def _sight(call: Call) -> Json:
-    """List the user's processes whose working directory the daemon cannot see."""
+    """List the user's processes whose working directory the daemon cannot see, and those that are Hermes."""
     closed = [pid for pid in uses.scan([], lambda: None).closed if pid != call.asker]
-    return {"hidden": [{"pid": pid, "program": process.program_of(pid)} for pid in closed]}
+    hermes = list(filter(None, map(process.pid_if_alive, call.service.pauses.stored.hermeses)))
+    return {"hidden": [{"pid": pid, "program": process.program_of(pid)} for pid in closed], "hermes": hermes}
 
 
 @method("describe", needs_cache=False)
@@ -423,12 +424,18 @@ def _brief(
     return {"notes": [protocol.plain(briefs.after_failure(call.home, alerts, paths, failed_at))]}
 
 
-@method("notify", deadline=handoff.DEADLINE, channel=Param(types.LABEL, "as status lists it", required=True))
-def _notify(call: Call, channel: str) -> Json:
+@method(
+    "notify",
+    deadline=handoff.DEADLINE,
+    channel=Param(types.LABEL, "as status lists it", required=True),
+    dry_run=Param(types.BOOLEAN, "only say who would get it"),
+)
+def _notify(call: Call, channel: str, dry_run: bool = False) -> Json:
     """Send a test notice through one channel, and wait for the outcome."""
     may_wait()
-    notice = wording.on_the_wire(wording.TEST, call.home, call.home.runtime.clock())
-    return {"channel": channel, "delivered": handoff.send(call.home.path, channel, notice)}
+    notice = None if dry_run else wording.on_the_wire(wording.TEST, call.home, call.home.runtime.clock())
+    to = handoff.send(call.home.path, channel, notice)
+    return {"channel": channel, "delivered": bool(to and notice), "to": to}
 
 
 @method("subscribe", needs_cache=False)

@@ -1,4 +1,4 @@
-"""The values of `notify` and `notify_command`. `hermes config set` can only write a string, so text is a list too."""
+"""The values of `notify` and `notify_command`. `config set` writes a string, so text is a list too."""
 
 import json
 import re
@@ -10,7 +10,8 @@ from hermesd_tmp.text import quoted
 
 KEYS = ("notify", "notify_command")
 _OFF = (["off"], ["no"], ["false"], ["none"])
-DESKTOP, CHAT, COMMAND = "desktop", "hermes:", "command"
+DESKTOP, HOME_CHANNEL, CHAT, COMMAND = "desktop", "hermes", "hermes:", "command"
+DEFAULT = (DESKTOP, HOME_CHANNEL)
 
 
 def parse_notify(text: str) -> tuple[str, ...]:
@@ -21,8 +22,8 @@ def parse_notify(text: str) -> tuple[str, ...]:
     for word in words:
         kind, colon, target = word.partition(":")
         channels.append(channel := kind.lower() + colon + target)
-        if channel != DESKTOP and not re.fullmatch(rf"{CHAT}\w\S*", channel):
-            hint = f"write {DESKTOP}, {CHAT}telegram (or another target of hermes send), or off"
+        if channel not in DEFAULT and not re.fullmatch(rf"{CHAT}\w\S*", channel):
+            hint = f"write {DESKTOP}, {HOME_CHANNEL}, {CHAT}telegram (or another target of hermes send), or off"
             raise Error("bad_config", f"{quoted(word)} is not a place to send notices to", hint)
     return tuple(dict.fromkeys(channels))
 
@@ -46,8 +47,9 @@ def _items(text: str) -> list[str]:
     return [word for item in text.strip("[]").split(",") if (word := item.strip().strip("'\""))]
 
 
-def channels_of(own: Settings, root: Settings) -> list[str]:
-    listed = next((each.notify for each in (own, root) if each.notify is not None), (DESKTOP,))
+def channels_of(own: Settings, root: Settings, *, has_plugin: bool = True) -> list[str]:
+    default = DEFAULT if has_plugin else (DESKTOP,)
+    listed = next((each.notify for each in (own, root) if each.notify is not None), default)
     return [*listed, COMMAND] if command_of(own, root) else list(listed)
 
 

@@ -116,7 +116,7 @@ def _min_free(text: str) -> MinFree:
 
 
 def _manage(text: str) -> tuple[str, ...]:
-    # `hermes config set` can only write a string, so "[terminal, scratch]" is a list too.
+    # `config set` writes a string, so "[terminal, scratch]" is a list too.
     words = re.findall(r"""[^][,\s'"]+""", text)
     for word in words:
         if word.lower() not in AREAS:

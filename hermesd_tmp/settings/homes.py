@@ -10,6 +10,7 @@ from hermesd_tmp.errors import Error
 from hermesd_tmp.text import quoted, shown
 
 STATE = "cache/hermesd-tmp"
+PLUGIN = "plugins/hermesd-tmp"
 UNSAVED = ".cache"  # in the state directory; `hermes backup` skips directories of this name
 RESERVE = f"{UNSAVED}/reserve.tmp"
 _PROFILE = r"[a-z0-9][a-z0-9_-]{0,63}"

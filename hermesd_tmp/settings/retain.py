@@ -7,6 +7,7 @@ happens to lie at the top of a home.
 import fnmatch
 import glob
 import os
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -60,7 +61,9 @@ def check(rules: Sequence[Rule], home: str) -> None:
             raise _refuse(rule.glob, f"is too wide: it reaches {shown(reached)}", "name the folder that piles up")
         literal = next((count for count, part in enumerate(rule.parts) if glob.has_magic(part)), len(rule.parts) - 1)
         directory, name = "/".join(rule.parts[:literal]), rule.parts[literal]
-        is_top = directory in (*roots, *profiles, user, os.path.realpath(user)) or directory.count("/") < 2
+        users = {user, os.path.realpath(user)}
+        is_a_program_s = os.path.dirname(directory) in users and os.path.basename(directory).startswith(".")
+        is_top = directory in roots | profiles | users or is_a_program_s or directory.count("/") < 2
         if is_top and (glob.has_magic(name[:_SPELT_OUT]) or not glob.has_magic(name)):
             cause = f"is too wide: it takes what lies at the top of {shown(directory or '/')}"
             raise _refuse(
@@ -85,6 +88,8 @@ def _rule(written: str, age: str) -> Rule:
         raise _refuse(written, "is not an absolute path", "start it with / or ~/")
     if ".." in path.split("/") or "**" in path:
         raise _refuse(written, "has .. or **, which could lead anywhere", "write one * for each level")
+    if re.search("{.*,.*}", path):
+        raise _refuse(written, "has {a,b}, which only a shell knows", "write one rule for each")
     if not (seconds := parse_duration("infinity" if age.lower() in ("off", "no", "false") else age)):
         raise _refuse(written, "has an age of 0, which would delete everything", "write one like 14d")
     return Rule("/" + os.path.normpath(path).lstrip("/"), seconds)

@@ -3,7 +3,7 @@
 Some programs keep all their runs under one fixed name, which then never idles. In a shared folder the children at a
 given depth are the entries. Depth 0 is an ordinary entry.
 
-`hermes config set` can only write a string, so a mapping is read from text too, with or without braces and quotes.
+`config set` writes a string, so a mapping is read from text too, with or without braces and quotes.
 """
 
 import fnmatch

@@ -29,8 +29,8 @@ def mark(directory: str, names: Iterable[str] = MARKERS) -> None:
                 os.close(fd)
 
 
-def unmark(directory: str) -> None:
-    for name in MARKERS:
+def unmark(directory: str, names: Iterable[str] = MARKERS) -> None:
+    for name in names:
         with contextlib.suppress(OSError):
             with open(os.open(path := f"{directory}/{name}", os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
                 is_ours = file.read(4096) == _CONTENT[name]

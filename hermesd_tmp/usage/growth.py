@@ -1,6 +1,7 @@
 """What grew and shrank between two measurements: the one answer to that, whoever asks."""
 
 import collections
+import fnmatch
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -20,7 +21,8 @@ class Change:
     path: str  # of a folder, of a file, or with a glob for many alike
     bytes: int
     files: int
-    largest: str  # in a folder, the child that has most of it; else empty
+    largest: str  # in a folder, the child that has the largest part; else empty
+    is_mostly_there: bool = False
 
     def amount(self, of_inodes: bool) -> int:
         return self.files if of_inodes else self.bytes
@@ -31,15 +33,20 @@ class Growth(NamedTuple):
     after: Reading
     changes: Sequence[Change]  # the largest gain first; no two overlap
     left_out: Sequence[str]  # folders that were not measured to their end
+    growing: Collection[str] = ()  # the paths that have gained in the last part of that time
 
     def lost(self, of_inodes: bool) -> int:
         return room(self.before, of_inodes) - room(self.after, of_inodes)
 
     def causes(self, of_inodes: bool = False) -> list[Change]:
-        """The few that each explain a tenth of what the disk has lost."""
+        """The few that each explain a tenth of what the disk has lost. One that has stopped growing comes last."""
         least = max(self.lost(of_inodes) / 10, 1)
         large = [each for each in self.changes if each.amount(of_inodes) >= least]
-        return sorted(large, key=lambda each: -each.amount(of_inodes))[:3]
+        return sorted(large, key=lambda each: (not self._is_growing(each.path), -each.amount(of_inodes)))[:3]
+
+    def _is_growing(self, path: str) -> bool:
+        pairs = ((f"{path}/", f"{each}/") for each in self.growing)
+        return any(a.startswith(b) or b.startswith(a) or fnmatch.fnmatchcase(b, a) for a, b in pairs)
 
 
 def room(reading: Reading, of_inodes: bool) -> int:
@@ -52,6 +59,12 @@ def baseline(earlier: Sequence[Reading], latest: Reading, of_inodes: bool) -> Re
     most = max(room(each, of_inodes) for each in lately)
     nearly = most - abs(most - room(latest, of_inodes)) / 50
     return next(each for each in reversed(lately) if room(each, of_inodes) >= nearly)
+
+
+def last_tenth(earlier: Sequence[Reading], start: Reading, latest: Reading, of_inodes: bool) -> Reading:
+    """The last since which the disk has lost a tenth of what it has since `start`."""
+    level = room(latest, of_inodes) + (room(start, of_inodes) - room(latest, of_inodes)) / 10
+    return next((each for each in reversed(earlier) if room(each, of_inodes) >= level), start)
 
 
 def changes(before: Sizes, after: Sizes, mixed: Collection[str], whole: Collection[str]) -> list[Change]:
@@ -117,7 +130,9 @@ class _Comparison:
             has_come_or_gone = any(path in known and child not in known for known in self._known)
             is_all = sign * self._weight(child) >= _NEARLY_ALL * sign * self._weight(path)
             if path in self._whole or has_come_or_gone or not (is_all and child.endswith("/")):
-                return Change(path[:-1], *self._of(path), _name(child) if sign * self._weight(child) > 0 else "")
+                size, inodes = self._of(path)
+                is_most = abs(self._weight(child)) >= abs(self._weight(path)) / 2
+                return Change(path[:-1], size, inodes - (path not in self._known[0]), _name(child), is_most)
             path = child
         return Change(path.rstrip("/"), *self._of(path), "")
 

@@ -19,7 +19,7 @@ from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.trash import Item, open_directory, total
 from hermesd_tmp.linux import extents, mounts, process, tree, uses
 from hermesd_tmp.linux.inodes import InodeMap
-from hermesd_tmp.prune import outside, trim
+from hermesd_tmp.prune import outside, retained, trim
 from hermesd_tmp.prune.entry import Entry
 from hermesd_tmp.prune.scan import Scope, Survey, surveying
 from hermesd_tmp.quantities import KIB, MIB, format_duration, format_size
@@ -188,7 +188,8 @@ class Finder:
         path = os.path.dirname(first.directory) if len(alike) > 1 else path
         times = [part.item.since for part in parts]
         rule = retain.suggestion(piles.glob_of(alike), home.path, times, home.runtime.clock())
-        return Offer("pile", home, path, _older(alike, parts), parts, idle, rule)
+        can_retain = all(pile.is_exact and retained.has_undo(home, pile.directory) for pile in alike)
+        return Offer("pile", home, path, _older(alike, parts), parts, idle, rule if can_retain else None)
 
     def _of_a_log(self, path: str) -> Offer | None:
         """Each MiB of its middle is a part, so that an id takes none that was written later."""
@@ -204,7 +205,7 @@ class Finder:
         count = trim.hole_in(found.st_size, tail)[1] // MIB
         sizes = [min(gain, count * MIB), *[0] * (count - 1)]
         parts = [Part(Item(path, 0, size, 0, file=path), found.st_ino) for size in sizes]
-        loses = f"the middle of this log; its first MiB and its last {format_size(tail)} stay"
+        loses = f"this log but for its first MiB and its last {format_size(tail)}, with zeros in between"
         return Offer("log", home, path, loses, parts)
 
     def _parts(self, survey: Survey, entries: Iterable[Entry]) -> Iterator[Part]:
@@ -225,4 +226,4 @@ def stamp_of(entry: Entry) -> int:
 
 def _older(alike: Sequence[Pile], parts: Sequence[Part]) -> str:
     count, every = sum(not part.is_held for part in parts), sum(pile.members for pile in alike)
-    return f"the {count:,} older ones of {every:,} named {named(escape(alike[0].pattern.shown))}; the newest stay"
+    return f"the oldest {count:,} of the {every:,} named {named(escape(alike[0].pattern.glob))}"

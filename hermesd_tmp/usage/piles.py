@@ -2,13 +2,17 @@
 
 import collections
 import contextlib
+import fnmatch
 import glob
+import itertools
 import os
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from hermesd_tmp.cache.trash import open_directory
 from hermesd_tmp.linux import mounts, tree
 from hermesd_tmp.names import KEEP_MARKER
 from hermesd_tmp.prune.trim import is_log
@@ -17,6 +21,7 @@ from hermesd_tmp.usage.leak_rules import MIN_IDLE
 from hermesd_tmp.usage.pile_rules import Pattern
 from hermesd_tmp.usage.places import Places
 
+_ROTATED = re.compile(r"\.(log\.[0-9]+|err)\Z")
 _SECONDS = 5.0  # of CPU time
 
 
@@ -26,6 +31,7 @@ class Pile(NamedTuple):
     older: dict[str, str]  # the paths of all but the newest members, each with the time of the one that made it old
     members: int
     is_alone: bool  # nothing else is in the directory
+    is_exact: bool  # the pattern's glob matches nothing else
 
 
 @dataclass(slots=True)
@@ -43,7 +49,8 @@ class Search:
     def everywhere(self) -> Found:
         found, places = Found(), self._places
         for top in dict.fromkeys([*places.agents, *places.chosen, *places.temp]):
-            if top not in places.user and not top.startswith(tuple(f"{each}/" for each in places.ours)):
+            is_the_user_s = top in places.user and top not in places.agents
+            if not (is_the_user_s or f"{top}/".startswith(tuple(f"{each}/" for each in places.ours))):
                 try:
                     self._below(top, ["tmp"] if top in places.temp else [], found)
                 except TimeoutError:
@@ -70,7 +77,7 @@ class Search:
                     continue
                 if is_directory and not rules.is_closed(name):
                     queue.append((path, [*(above if directory != top else ()), name]))
-                elif not is_directory and is_log(name):
+                elif not is_directory and is_log(_ROTATED.sub(".log", name)):
                     found.logs.append(path)
 
     def _piles(self, directory: str, children: dict[str, bool], above: Sequence[str]) -> Iterator[Pile]:
@@ -81,14 +88,28 @@ class Search:
             if pattern := rules.pattern_of(name):
                 groups[pattern, children[name]].append(name)
         for (pattern, are_folders), members in groups.items():
-            if not rules.is_pile(pattern, members, above):
+            if not (licence := rules.licence(pattern, members, above)):
                 continue
-            is_said_to = rules.is_said_to_go(pattern, above)
             paths, older = self._in_order(directory, pattern, members), dict[str, str]()
+            if paths and rules.are_backups(pattern, above):
+                paths = list(itertools.compress(paths, rules.whole_backups([self._size(path) for _, path in paths])))
             for count, (arrival, _) in enumerate(paths[rules.SMALLEST - 1 :], rules.SMALLEST):
                 older |= {path: arrival for _, path in paths[len(older) : count - rules.newest_that_stay(count)]}
-            if older := {path: older[path] for path in older if self._may_go(path, are_folders, is_said_to)}:
-                yield Pile(directory, pattern, older, len(paths), len(members) == len(children))
+            linked = _linked_to(directory) if older else ()
+            older = {
+                path: older[path] for path in older if path not in linked and self._may_go(path, are_folders, licence)
+            }
+            if older:
+                is_exact = len(fnmatch.filter(children, pattern.glob)) == len(members)
+                is_alone = len(members) == len(children) and directory not in self._known
+                yield Pile(directory, pattern, older, len(members), is_alone, is_exact)
+
+    def _size(self, path: str) -> int:
+        size = tree.Size()
+        with contextlib.suppress(FileNotFoundError), open_directory(os.path.dirname(path)) as fd:
+            if fd is not None:
+                tree.measure(fd, os.path.basename(path), size, self._heartbeat)
+        return size.bytes
 
     def _in_order(self, directory: str, pattern: Pattern, members: list[str]) -> list[tuple[str, str]]:
         """Time and path. There are none if they have come all at once, as the parts of one thing do."""
@@ -101,15 +122,15 @@ class Search:
         is_spread = bool(times) and max(times.values()) - min(times.values()) >= MIN_IDLE
         return sorted((f"{mtime:020.3f}", path) for path, mtime in times.items()) if is_spread else []
 
-    def _may_go(self, member: str, is_folder: bool, is_said_to: bool) -> bool:
-        if not rules.may_go(os.path.basename(member), is_said_to):
+    def _may_go(self, member: str, is_folder: bool, licence: rules.Licence) -> bool:
+        if not rules.may_go(os.path.basename(member), is_folder, licence):
             return False
         if is_folder and any(f"{place}/".startswith(f"{member}/") for place in self._known):
             return False
         pending = [member] if is_folder else []
         while pending:
             children = self._listing(directory := pending.pop())
-            if not all(rules.may_go(name, is_said_to) for name in children):
+            if not all(rules.may_go(*child, licence) for child in children.items()):
                 return False
             pending += [f"{directory}/{name}" for name, is_directory in children.items() if is_directory]
         return True
@@ -145,6 +166,16 @@ def glob_of(piles: Sequence[Pile]) -> str:
     directory = piles[0].directory
     where = glob.escape(directory) if len(piles) == 1 else f"{glob.escape(os.path.dirname(directory))}/*"
     return f"{where}/{piles[0].pattern.glob}"
+
+
+def _linked_to(directory: str) -> set[str]:
+    """The children that a symlink beside them, such as `current`, leads to or into."""
+    with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+        stack.callback(os.close, fd := tree.open_directory(None, directory))
+        links = [child.name for child in stack.enter_context(os.scandir(fd)) if child.is_symlink()]
+        targets = (os.path.relpath(os.path.join(directory, os.readlink(each, dir_fd=fd)), directory) for each in links)
+        return {f"{directory}/{target.partition('/')[0]}" for target in targets}
+    return set()
 
 
 def _is_ours(child: os.DirEntry[str]) -> bool:

@@ -85,10 +85,15 @@ class Record:
         if before is None or after is None:
             return None
         mixed = [f"{each}/" for each in (*places.agents, *places.temp, *places.chosen, *places.user, open_up) if each]
-        changes = growth.changes(before, after, mixed, [f"{each}/" for each in (*places.ours, *places.tools)])
+        whole = [f"{each}/" for each in (*places.ours, *places.tools)]
+        changes = lately = growth.changes(before, after, mixed, whole)
+        if since is None and (middle := self._stored.sizes(growth.last_tenth(earlier, start, latest, of_inodes))):
+            lately = growth.changes(middle, after, mixed, whole)
+        most = max((each.amount(of_inodes) for each in lately), default=0)
+        growing = [each.path for each in lately if each.amount(of_inodes) > most / 10]
         cut = {*before.cut, *after.cut}
         outermost = [each for each in cut if not each.startswith(tuple(cut - {each}))]
-        return Growth(start, latest, changes, sorted(each[:-1] for each in outermost))
+        return Growth(start, latest, changes, sorted(each[:-1] for each in outermost), growing)
 
     def _tops(self) -> list[str]:
         return [path for path in self._places.all if mounts.table().holding(path).device == self._disk.device]

@@ -17,8 +17,8 @@ class Tool(NamedTuple):
     loses: str
 
 
-_AGAIN = "{0}'s cache, which {0} downloads again when it needs it"
-_UV = _AGAIN.format("uv") + " (a venv made with --link-mode symlink breaks)"
+_AGAIN = "{0}'s cache (it downloads again what it needs)"
+_UV = "uv's cache (it downloads again what it needs, but a venv made with --link-mode symlink breaks)"
 _PIP = ("http", "http-v2", "wheels")
 _CLEAR = "hermes --profile {profile} checkpoints clear --force"
 TOOLS = (
@@ -33,7 +33,7 @@ TOOLS = (
         ["_cacache"],
         _AGAIN.format("npm"),
     ),
-    Tool("checkpoints", _CLEAR, "{home}/checkpoints", "", "", (), "all that Hermes's /rollback could go back to"),
+    Tool("checkpoints", _CLEAR, "{home}/checkpoints", "", "", (), "all the checkpoints for /rollback"),
 )
 _REMEDIES = {
     "state.db": "hermes sessions prune, and then hermes sessions optimize",

@@ -204,8 +204,9 @@ def test_doctor_fails_only_for_what_is_broken(world):
 
 
 def test_install_without_systemd_says_what_to_run(world):
-    said = world.cli("install", "--hermes", code=1).stdout
-    assert f"HERMES_HOME={world.home} " in said and " serve" in said and "ok    plugin" in said
+    said = world.cli("install", code=1).stdout
+    assert f"HERMES_HOME={world.home} " in said and " serve" in said
+    assert "ok    plugin" in world.cli("install", "--hermes").stdout
     assert not (world.top / ".config").exists() and (world.home / "plugins/hermesd-tmp/plugin.yaml").exists()
     world.cli("uninstall")
     assert os.listdir(world.home / "plugins") == []

@@ -128,7 +128,9 @@ def world(world):
 
 
 def install(world, **options):
-    return next(f for f in world.json("install", "--hermes", code=1, **options)["findings"] if f["check"] == "plugin")
+    return next(
+        f for f in world.json("install", "--hermes", code=None, **options)["findings"] if f["check"] == "plugin"
+    )
 
 
 def test_a_linked_config_keeps_its_link_mode_and_owner(world):
@@ -147,7 +149,7 @@ def test_a_linked_config_keeps_its_link_mode_and_owner(world):
 
 def test_a_profile_without_a_config_gets_a_private_one(world):
     config = world.mkdir(world.home / "profiles/work") / "config.yaml"
-    world.cli("install", "--hermes", "--profile", "work", code=1)
+    world.cli("install", "--hermes", "--profile", "work")
     assert (config.read_text(), config.stat().st_mode & 0o777) == (BLOCK, 0o600)
     assert not (world.home / "config.yaml").exists()
 

@@ -41,13 +41,21 @@ def test_they_age_as_entries_do(world):
     assert client.status({})["entries"] == 0
 
 
-def test_what_went_comes_back_after_its_rule_and_its_folder_have_gone(world):
+def test_a_wildcard_takes_nothing_from_a_checkout(world):
+    world.configure(retain='{"~/project/*": 1d}')
+    mine = put(world, "project/main.py"), put(world, "project/.git/HEAD")
+    world.advance(48)
+    assert "is a git checkout" in world.cli("prune").stderr and all(left(mine))
+
+
+@pytest.mark.parametrize("name", ["~/.hermes/cron/output/job", "~/.hermes/cron/output/job/*", "old \udcff.md"])
+def test_what_went_comes_back_after_its_rule_and_its_folder_have_gone(world, name):
     old = put(world, ".hermes/cron/output/job/old \udcff.md")
     world.advance(15 * 24)
     assert world.json("prune")["trashed_bytes"] == MIB
     old.parent.rmdir()
     world.configure()
-    world.cli("restore", old.parent)
+    world.cli("restore", name)
     assert old.exists()
 
 
@@ -104,7 +112,7 @@ def test_a_home_that_is_a_symlink_is_followed(world):
         *("/", "/*", "~", "~/*", "~/*/*", "~/.*", "~/Documents", "~/*/notes/*", "/tmp/*", "/etc/foo*"),
         *("~/.hermes", "~/.hermes/*", "~/.hermes/*/*", "~/.hermes/state*", "~/.hermes/*.md", "~/.hermes/cron/*"),
         *("~/.hermes/memories/*", "~/.hermes/cache/*", "~/.hermes/profiles/*", "~/.hermes/profiles/work/*"),
-        "${HOME}/.hermes/./*",
+        *("${HOME}/.hermes/./*", "~/.claude/*", "~/.codex/*/*"),
     ],
 )
 def test_a_pattern_that_is_too_wide_is_refused_with_its_line(world, pattern):
@@ -125,6 +133,7 @@ def test_a_pattern_that_is_too_wide_is_refused_with_its_line(world, pattern):
         ('{"~/.hermes/out/../*": 14d}', "could lead anywhere"),
         ('{"~/.hermes/out/*": 14}', "has no unit"),
         ('{"~/.hermes/out/*": 0}', "would delete everything"),
+        ('{"~/.hermes/out/*.{md,txt}": 1d}', "only a shell knows"),
         ('["~/.hermes/out/*"]', "is a list"),
     ],
 )
@@ -138,7 +147,7 @@ def test_a_bad_rule_is_named_and_pauses_nothing(world, value, cause):
     "path", [".hermes/state.db.malformed-backup-{}", ".hermes/profiles/work/cron/output/a [1]/{}.md"]
 )
 def test_the_line_that_clean_shows_keeps_that_pile_down(world, path):
-    members, others = pile(world, path), [put(world, ".hermes/state.db"), put(world, path.format("notes"))]
+    members, others = pile(world, path), [put(world, ".hermes/state.db"), put(world, path.format("2025-tax-records"))]
     (offer,) = offers(world).values()
     world.configure(retain=f"\n    {offer['retain']}")
     world.advance(30 * 24)

@@ -1,14 +1,21 @@
 """A stand-in for Hermes: it loads the plugin, then evaluates one expression a line and prints the value as JSON."""
 
+import importlib.util
 import json
 import os
 import subprocess
 import sys
 import tempfile
 import threading
+import time  # noqa: F401 (for the expressions)
 import types
 
-from hermesd_tmp import hermes_plugin
+if installed := os.environ.get("TEST_PLUGIN"):  # as Hermes loads it
+    spec = importlib.util.spec_from_file_location("installed", f"{installed}/__init__.py")
+    hermes_plugin = sys.modules["installed"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(hermes_plugin)
+else:
+    from hermesd_tmp import hermes_plugin
 
 hermes_plugin.daemon.PATIENCE = hermes_plugin.daemon.FIRST_PATIENCE = 2
 hermes = sys.modules["hermes_constants"] = types.SimpleNamespace(home=os.path.expanduser("~/.hermes"))
@@ -55,6 +62,7 @@ def terminal(command, session="chat", **more):
     return json.loads(result)
 
 
+exec(os.environ.get("TEST_BEFORE", ""))
 hermes_plugin.register(hermes)
 for line in sys.stdin:
     print(json.dumps(eval(line)), flush=True)

@@ -30,6 +30,7 @@ def chat(world, calls, config="", env=None, profile="default", prefix=()):
         world.write(home / "config.yaml", f"{model}security: {{tirith_enabled: false}}\n{config}")
         found = world.json("install", "--hermes", "--profile", profile, code=None)["findings"]
         assert (found[0]["check"], found[0]["level"]) == ("plugin", "ok"), found
+        (home / "plugins/hermesd-tmp/installation.json").unlink()  # the test starts the daemon, if it wants one
         toolsets = "terminal,code_execution,hermesd_tmp"
         assert (
             "All done."

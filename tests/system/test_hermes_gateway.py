@@ -11,6 +11,8 @@ import types
 from pathlib import Path
 
 import pytest
+from support.container import as_a_command, daemon_of, kill
+from support.homes import pile, put, stamp
 from support.model import scripted_model
 from support.ntfy import ntfy_server
 from support.world import MIB, until
@@ -28,19 +30,19 @@ def world(hermes_world):
 @pytest.fixture
 def start(world):
     """Starts a gateway. `tell(who, tool, **arguments)` has the model make that call, and returns its result."""
-    calls, requests = [], []
+    calls, requests, command = [], [], as_a_command(world)
     (url, answers), chat = (
         world.cleanup.enter_context(scripted_model(calls, requests)),
         world.cleanup.enter_context(ntfy_server()),
     )
     base = f"model: {{provider: custom, default: mock, base_url: '{url}', api_key: x, context_length: 128000}}\n"
     base += "security: {tirith_enabled: false}\napprovals: {mode: 'off'}\nplugins: {enabled: [hermesd-tmp]}\n"
-    base += "display: {busy_input_mode: queue}\n"  # a turn ends a moment after its reply
+    queued = "display: {busy_input_mode: queue}\n"  # a turn ends a moment after its reply
 
     world.cleanup.callback(lambda: print(chat.replies, world.log()))
 
     def configure(more="", home=world.home):
-        world.write(home / "config.yaml", base + more)
+        world.write(home / "config.yaml", base + ("" if "display:" in more else queued) + more)
 
     def tell(who, tool, **arguments):
         calls[:], done = [(tool, arguments)], chat.replies.count("All done.")
@@ -48,17 +50,26 @@ def start(world):
         until(lambda: chat.replies.count("All done.") > done)
         return json.loads(answers[-1])
 
-    def start(config="", dotenv=""):
+    def type_in(text, answer, who="alice"):
+        before = len(chat.replies)
+        chat.say(who, text)
+        return until(lambda: [each for each in chat.replies[before:] if answer in each], what=answer)[0]
+
+    def start(config="", dotenv="", starts_daemon=False):
         configure(config)
         names = f"NTFY_SERVER_URL={chat.url}\nNTFY_TOPIC=alice\nNTFY_ALLOWED_USERS=alice,bob\nNTFY_HOME_CHANNEL=alice\n"
         world.write(world.home / ".env", names + dotenv)
-        world.cli("install", "--hermes", code=None)
+        world.run(command, "install", "--hermes")
+        for home in () if starts_daemon else (world.home, *world.home.glob("profiles/*")):
+            world.write(home / "plugins/hermesd-tmp/installation.json", json.dumps({"command": [str(command)]}))
         with open(world.top / "gateway.log", "w") as log:
             world.spawn("hermes", "gateway", "run", stdout=log, stderr=subprocess.STDOUT)
         assert chat.has_listener.wait(120), (world.top / "gateway.log").read_text()
         return types.SimpleNamespace(
             tell=tell,
             chat=chat,
+            calls=calls,
+            type_in=type_in,
             requests=requests,
             sh=lambda who, command: tell(who, "terminal", command=command)["output"],
         )
@@ -131,8 +142,11 @@ def test_a_conversation_fills_the_disk_and_the_chat_and_the_model_are_told(world
     gateway.chat.say("bob", "/tempfiles")
     assert "export.bin" in until(lambda: [text for text in gateway.chat.replies if "Temp files: " in text])[0]
     command = message.strip("`\n").rpartition("\n")[2]
-    world.run("sh", "-c", f'alias hermesd-tmp="{" ".join(world.program)}"\n{command}')
+    gateway.chat.say("alice", command)
     until(lambda: notices()[1:])
+    gateway.sh("alice", "true")
+    said = [each["content"] or "" for each in gateway.requests[-1]["messages"] if each["role"] == "assistant"]
+    assert "All done." in said and "hermesd-tmp on" not in "".join(said)
     assert len(notices()) == 2 and "has room again" in notices()[1]
     assert world.client.status({})["free_bytes"] > 250 * MIB
     failed = gateway.sh("alice", "fallocate -l 1G $TMPDIR/too-large")
@@ -179,3 +193,68 @@ def test_a_disk_at_zero_bytes_is_cured_by_a_chat_message(world, start):
         until(lambda: is_second or world.free() >= MIB)  # noqa: B023
     assert world.free() < MIB / 16
     assert gateway.sh("alice", f"rm {world.home}/download; echo $?") == "0" and world.free() > 900 * MIB
+
+
+def test_a_command_in_a_busy_chat_interrupts_nothing_and_a_stranger_gets_none(world, start):
+    world.serve()
+    gateway, mine = start("display: {busy_input_mode: interrupt}\n"), world.write("mine")
+    gateway.calls[:] = [("terminal", {"command": f"cd {world.top}; touch began; until [ -e go ]; do sleep 0.1; done"})]
+    gateway.chat.say("alice", "go")
+    until((world.top / "began").exists)
+    gateway.chat.say("mallory", "/tempfiles rm mine")
+    assert "mine" in gateway.type_in("/tempfiles ls", "SIZE")
+    world.write(world.top / "go")
+    until(lambda: "All done." in gateway.chat.replies)
+    messages = gateway.requests[-1]["messages"]
+    assert json.loads(messages[-1]["content"])["exit_code"] == 0 and "/tempfiles" not in json.dumps(messages[1:])
+    assert mine.exists()
+
+
+def test_a_review_of_the_skills_does_not_take_the_note(world, start):
+    world.mount("-t", "tmpfs", "-o", "size=256m", "small", world.cache)
+    client = world.serve()
+    gateway = start("skills: {creation_nudge_interval: 1}\nhermesd_tmp: {notify: off}\n")
+    waits = f"until {world.top}/bin/hermesd-tmp status --json | grep -q min_free_inodes; do sleep 0.1; done"
+    gateway.sh("alice", f"fallocate -l 240M {world.cache}/big; {waits}")
+    until(lambda: [each for each in gateway.requests if "Review the conversation" in json.dumps(each["messages"][-1])])
+    assert client.status({})["alerts"]
+    gateway.calls.clear()
+    gateway.type_in("and now?", "All done.")
+    turn = next(each["messages"][-1] for each in gateway.requests if "and now?" in json.dumps(each["messages"][-1]))
+    assert "is nearly full" in json.dumps(turn)
+
+
+def test_a_whole_night_from_the_chat_alone(world, start):
+    world.small_disk("ext4", world.home, megabytes=8192, inodes=20_000)
+    world.user, gateway = world.top, start(starts_daemon=True)
+    client, chat = world.connect(), gateway.chat
+    kill(world)
+    until(lambda: daemon_of(world))
+
+    def notices():
+        return [text for text in chat.replies if text.startswith("hermesd-tmp on ")]
+
+    while not client.status({})["alerts"]:
+        copy = put(world, f".hermes/state-snapshots/{stamp(world)}/state.db", 0)
+        world.run("fallocate", "-l", "200M", copy)
+        world.advance(4)
+        until(lambda: client.trend()["disks"][0]["points"][-2]["time"] > world.now() - 600)
+    (notice,) = until(notices)
+    assert "state-snapshots" in notice and client.status({})["alerts"][0]["seconds_to_full"] > 2.5 * 86400
+    before, command = world.free(), notice.strip("`\n").rpartition("\n")[2]
+    cured, looked_back = gateway.type_in(command, "Freed"), gateway.type_in("/tempfiles history --limit 2", "cleaned")
+    assert world.free() > before + 2000 * MIB and "state-snapshots" in looked_back and not gateway.requests
+    print(notice, command, cured, "/tempfiles history --limit 2", looked_back, sep="\n\n")
+
+
+def test_a_notice_s_remedy_works_on_a_disk_at_zero_bytes(world, start):
+    world.small_disk("ext4", world.home, megabytes=1024, inodes=20_000)
+    world.user = world.top
+    world.serve()
+    gateway = start("hermesd_tmp: {reserve: off}\n")
+    gateway.sh("alice", "true")
+    pile(world, ".hermes/dumps/{}.bin", 10, 20)
+    offer = next(line for line in gateway.type_in("/tempfiles clean", "pile-").split("\n") if line.startswith("pile-"))
+    world.sh("cat /dev/zero >> download 2>/dev/null || true", cwd=world.home)
+    gateway.type_in(f"/tempfiles clean {offer.split()[0]}", "Freed")
+    assert world.free() > 150 * MIB

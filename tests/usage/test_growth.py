@@ -60,6 +60,16 @@ def test_two_folders_are_both_named_with_their_whole_growth(world):
     assert low(world, event)[1] == pytest.approx({".hermes/cron/output": 128, ".hermes/downloads": 106}, abs=1)
 
 
+def test_what_still_grows_is_named_before_a_larger_download_of_last_week(world):
+    world.serve()
+    event = world.events()
+    put(world, "film/a", 140)
+    for day in range(4):
+        world.next_sweep(25)
+        put(world, f".hermes/copies/{day}", 24)
+    assert list(low(world, event)[1]) == [".hermes/copies", "film"]
+
+
 def test_a_growing_database_gets_no_offer_but_its_owner_s_remedy(world):
     put(world, ".hermes/state.db", 10)
     world.serve()

@@ -32,7 +32,7 @@ def left(paths):
 
 def randomly_named(world, path, count=8, megabytes=1):
     letters = random.Random(2)
-    names = ("".join(letters.choices(string.ascii_letters + string.digits, k=10)) for _ in range(count))
+    names = ("7q" + "".join(letters.choices(string.ascii_letters + string.digits, k=8)) for _ in range(count))
     paths = [put(world, path.format(name), megabytes, hours=count - number) for number, name in enumerate(names)]
     for number, each in enumerate(paths):
         world.age(each.parent, count - number)
@@ -64,7 +64,7 @@ def test_a_whole_home(world, uv, daemon):
     own = {name: found for name, found in snapshot(world.user).items() if not name.startswith(".hermes/cache")}
     listed = offers(world)
     assert list(listed) == [".cache/uv", ".hermes/cron/output"]
-    assert listed[".hermes/cron/output"]["retain"] == '"~/.hermes/cron/output/*/[0-9]*.md": 10d'
+    assert listed[".hermes/cron/output"]["retain"] == '"~/.hermes/cron/output/*/????-??-??_??-??-??.md": 10d'
     shown = world.cli("clean").stdout
     assert all(each["id"] in shown for each in listed.values()) and listed[".hermes/cron/output"]["retain"] in shown
     for offer in listed.values():
@@ -149,7 +149,9 @@ def test_piles(world, path, form):
     assert left(members) == [False] * 8 + [True] * 2
 
 
-@pytest.mark.parametrize("path", [".hermes/staging/{}/a", ".hermes/tmp{}/a", ".hermes/cache/terminal/tmp.{}/a"])
+@pytest.mark.parametrize(
+    "path", [".hermes/staging/{}/a", ".hermes/tmp{}/a", ".hermes/cache/terminal/tmp.{}/a", ".claude/debug/a-{}.txt"]
+)
 def test_piles_with_random_names(world, path):
     members = randomly_named(world, path.replace("staging/", "staging/update-"))
     world.advance(1)
@@ -166,6 +168,12 @@ def test_piles_with_random_names(world, path):
         (".hermes/camera/{}/IMG_1.HEIC", "%Y%m%d_%H%M%S"),
         (".hermes/tmp/scan-{}.png", "%Y%m%d_%H%M%S"),
         (".hermes/daily/{}.md", "%Y-%m-%d"),
+        (".hermes/tmp/tax-return-{}.pdf", "%Y-%m-%d"),
+        (".hermes/tmp/wallet-{}.key", "%Y-%m-%d"),
+        (".hermes/outputs/{}/pytorch_model.bin", "%Y%m%d_%H%M%S"),
+        (".hermes/runs/{}.gpx", "%Y%m%d_%H%M%S"),
+        (".hermes/takeout-{}Z.zip", "%Y%m%dT%H%M%S"),
+        (".hermes/backups/{}/package.json", "%Y%m%d%H%M%S"),
         (".hermes/zettel/{}.md", "%Y%m%d%H%M%S"),
         (".hermes/prices/{}.json", "%Y-%m-%d"),
         (".hermes/ledgers/{}.db", "%Y%m%d%H%M%S"),
@@ -193,6 +201,41 @@ def test_nor_is_a_store_a_project_or_a_marked_folder(world):
     for sign in ("package.json", "pyvenv.cfg", ".git/HEAD", ".hermes-keep"):
         put(world, f".hermes/{len(sign)}/{sign}", 0), pile(world, f".hermes/{len(sign)}/deep/dumps/{{}}.bin")
     assert offers(world) == {}
+
+
+def test_a_name_that_somebody_chose_is_no_member_of_a_random_pile(world):
+    mine = [put(world, f".hermes/tmp/work-{name}/a", hours=99) for name in ("myinvoices", "MyProjects", "results_v2")]
+    members = randomly_named(world, ".hermes/tmp/work-{}/a")
+    world.advance(1)
+    (offer,) = offers(world).values()
+    shown = world.cli("clean", offer["id"], "-n").stdout
+    assert members[0].parent.name in shown and offer["retain"] is None
+    take(world, offer)
+    assert all(left(mine)) and left(members) == [False] * 6 + [True] * 2
+
+
+@pytest.mark.parametrize(
+    ("megabytes", "stay"),
+    [([2] * 6 + [0] * 3, "....xxxxx"), ([2] * 5 + [0] * 7, "xxxxxxxxxxxx"), ([9] + [1] * 6, "xxxxxxx")],
+    ids=["the last have failed", "most have failed", "increments"],
+)
+def test_a_usable_backup_always_stays(world, megabytes, stay):
+    members = [put(world, f".hermes/backups/{stamp(world, 99 - n)}.tar", size) for n, size in enumerate(megabytes)]
+    for offer in offers(world).values():
+        take(world, offer)
+    assert left(members) == [each == "x" for each in stay]
+
+
+def test_the_member_that_a_symlink_names_stays(world):
+    members = pile(world, ".hermes/snapshots/{}/a")
+    (world.home / "snapshots/current").symlink_to(members[1].parent.name)
+    take(world, *offers(world).values())
+    assert left(members[:3]) == [False, True, False]
+
+
+def test_piles_are_found_where_the_hermes_home_is_the_user_s_too(world):
+    pile(world, ".hermes/dumps/{}.bin")
+    assert list(offers(world, env={"HOME": str(world.home), "HERMES_HOME": str(world.home)})) == [".hermes/dumps"]
 
 
 def test_each_database_keeps_its_own_newest_dumps(world):

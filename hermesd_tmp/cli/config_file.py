@@ -1,0 +1,75 @@
+"""Editing config.yaml as text.
+
+Hermes's own commands save the file without its comments, and save the defaults over one that does not parse.
+So an edit is made here, and stands only if PyYAML reads the result as the original but for that change.
+"""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import yaml
+
+from hermesd_tmp.cli.rewrite import rewrite
+from hermesd_tmp.settings.document import LOADER, Flaw, decode, encoding_of, flaw_from, parse, require_keys
+from hermesd_tmp.settings.live import LiveSettings
+
+Values = dict[Any, Any]
+
+
+class UnprovenError(Exception):
+    """No edit was found that changes nothing else."""
+
+
+class _Loader(LOADER):  # type: ignore[misc,valid-type]
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        try:
+            return super().construct_object(node, deep)
+        except (ValueError, LookupError, AttributeError):  # PyYAML's own, for 2025-13-01 or !!bool maybe
+            cause = f"this is not a valid {node.tag.rpartition(':')[2]}"
+            raise Flaw(node.start_mark.line + 1, cause, "correct it, or put it in quotes") from None
+
+
+def load(data: bytes) -> Values:
+    """The file as Hermes reads it, which is stricter than the daemon about tags, anchors and documents."""
+    require_keys(parse(data), "the file")  # also keeps deep nesting and alias bombs from the loader
+    try:
+        return yaml.load(decode(data), _Loader) or {}
+    except yaml.MarkedYAMLError as error:
+        raise flaw_from(error, decode(data)) from None
+    except RecursionError:
+        raise Flaw(1, "the merges with << nest too deeply", "flatten them") from None
+
+
+def proven(
+    data: bytes,
+    proposals: Iterable[str],
+    expected: list[Values],
+    normal: Callable[[Values], Values] = lambda same: same,
+) -> bytes:
+    """The first proposal that reads as expected."""
+    mark, codec = encoding_of(data)
+    for text in proposals:
+        with contextlib.suppress(Flaw):
+            if normal(load(edited := mark + text.encode(codec))) in expected:
+                return edited
+    raise UnprovenError
+
+
+def edit(home: str, live: LiveSettings, change: Callable[[bytes], bytes]) -> str:
+    """Why config.yaml was not changed, if it was not. It has to parse."""
+    if os.path.exists(f"{home}/.managed"):
+        return f"a package manager writes it ({home}/.managed exists)"
+    if os.environ.get("HERMES_MANAGED", "").strip():
+        return "a package manager writes it (HERMES_MANAGED is set)"
+    path, data = live.own_config()
+    try:
+        if (edited := change(data)) != data:
+            os.makedirs(home, 0o700, exist_ok=True)
+            rewrite(path, edited, lambda: live.own_config()[1] == data)
+    except UnprovenError:
+        return "that key is not a plain list or value of its own, so an edit could change more"
+    except OSError as error:
+        return f"it cannot be replaced: {error.strerror}"
+    return ""

@@ -1,0 +1,142 @@
+"""`config get`, `set` and `unset`: one key of our section, with the rest of config.yaml left as it is."""
+
+import copy
+import json
+import math
+import os
+import re
+from argparse import Namespace
+from collections.abc import Sequence
+from typing import Any
+
+import yaml
+
+from hermesd_tmp.cli import config_file, output, yaml_edits
+from hermesd_tmp.cli.config_file import Values, load, proven
+from hermesd_tmp.errors import Error
+from hermesd_tmp.quantities import format_size, spell_duration
+from hermesd_tmp.service.params import suggest
+from hermesd_tmp.settings import retain, shared_folders
+from hermesd_tmp.settings.channels import DEFAULT
+from hermesd_tmp.settings.config import KEYS, read_config, settings_from
+from hermesd_tmp.settings.document import Flaw, decode, parse
+from hermesd_tmp.settings.live import LiveSettings
+from hermesd_tmp.settings.mentions import SECTION
+from hermesd_tmp.settings.values import Settings
+from hermesd_tmp.text import printable, quoted, shown
+
+
+def configure(home: str, args: Namespace) -> int:
+    if bool("".join(args.value).strip()) != (args.action == "set") or not (args.key or args.action == "get"):
+        raise Error("usage", "config takes get [KEY], set KEY VALUE or unset KEY", "see hermesd-tmp help config")
+    key, _, item = (args.key or "").removeprefix(f"{SECTION}.").partition(".")
+    if key and (key not in KEYS or (item and key not in (retain.KEY, shared_folders.KEY))):
+        if args.action != "unset" or key not in _section(_read(LiveSettings(home))[1]):
+            raise Error("usage", f"there is no setting {quoted(args.key)}", suggest(key, KEYS))
+    elif args.action == "set":
+        assign(home, [key, item] if item else [key], " ".join(args.value))
+    if args.action == "unset":
+        _change(home, [key, item] if item else [key], None)
+    values, warnings = _in_force(home, key)
+    if args.json:
+        output.print_json({"settings": values, "warnings": warnings})
+    elif args.action == "get" and key:
+        print(printable(values[key]))
+    else:
+        print("\n".join(printable(f"{name}: {value}") for name, value in values.items()) or f"Removed {key}.")
+    output.warn(warnings)
+    return 0
+
+
+def assign(home: str, path: Sequence[str], text: str) -> None:
+    """Raises Error, with nothing changed, if the value is no good or the file cannot be edited safely."""
+    is_plain = re.fullmatch(r"[A-Za-z0-9/][\w%./ -]*", text := text.strip()) and text.lower() != "null"
+    value = text if is_plain else json.dumps(text, ensure_ascii=False)
+    alone = yaml_edits.flow([SECTION, *path], value).encode(errors="surrogateescape")
+    config = read_config(alone, env=_env(LiveSettings(home)), home=home)
+    if flaw := config.flaw or next(iter(config.warnings), None):
+        raise Error("bad_config", flaw.cause, flaw.hint)
+    _change(home, path, value)
+
+
+def spelt(settings: Settings) -> dict[str, str]:
+    """As they could be written. Of notify_command only the program, as a key may follow it."""
+
+    def size(value: float) -> str:
+        return format_size(value).replace(" ", "") if 0 < value < math.inf else "off"
+
+    share, limit = settings.min_free.share, settings.min_free.size
+    marks = [size(limit)] if limit < math.inf else []
+    if 0 < share < 1:
+        marks.append(f"{share * 100:g}%")
+    found = {key: spell_duration(getattr(settings, key)) for key in ("max_age", "interval", "undo", "min_idle")}
+    found["min_free"] = marks[0] if len(marks) == 1 else f"min({','.join(marks)})"
+    found |= {key: size(getattr(settings, key)) for key in ("max_size", "log_tail")}
+    found |= {key: getattr(settings, key) for key in ("age_by", "leaks", "runaway", "mode")}
+    found["reserve"] = "auto" if settings.reserve is None else size(settings.reserve)
+    wait = settings.foreground_wait
+    found["foreground_wait"] = "off" if wait == math.inf else spell_duration(wait)
+    found |= {"cache_dir": settings.cache_dir} if settings.cache_dir else {}
+    found["manage"] = "+".join(settings.manage) or "none"
+    globs = {rule.glob: rule.depth for rules in settings.shared_folders.lists for rule in rules if rule.glob}
+    found |= {"shared_folders": "+".join(f"{glob}:{depth}" for glob, depth in globs.items())} if globs else {}
+    return found | ({"notify_command": settings.notify_command[0]} if settings.notify_command else {})
+
+
+def _in_force(home: str, key: str) -> tuple[dict[str, str], list[str]]:
+    """As they are written, or else the default."""
+    live = LiveSettings(home)
+    config = read_config(live.own_config()[1], live.managed_config()[1], _env(live), home)
+    values = dict.fromkeys(KEYS, "none") | spelt(settings_from("", config.written)) | {"notify": ", ".join(DEFAULT)}
+    values |= {name: text for name, text in config.written.items() if name in KEYS}
+    current = live.current()
+    warnings = [*(f"{message}; {fix}" for message, fix in current.warnings), *filter(None, [current.problem])]
+    return {name: text for name, text in values.items() if key in ("", name)}, list(map(str, warnings))
+
+
+def _change(home: str, path: Sequence[str], value: str | None) -> None:
+    def edit(data: bytes) -> bytes:
+        if value is not None:
+            proposals = yaml_edits.assignments(decode(data), parse(data), full, value)
+            return proven(data, proposals, [_with(load(data), full, yaml.safe_load(value))])
+        while path[-1] in _at(load(data), full[:-1]):  # a duplicate may come to light
+            proposals = yaml_edits.deletions(decode(data), parse(data), full)
+            data = proven(data, proposals, [_with(load(data), full, None)], lambda values: _with(values, full, None))
+        return data
+
+    full, live = [SECTION, *path], LiveSettings(home)
+    file, _ = _read(live)
+    if trouble := config_file.edit(home, live, edit):
+        raise Error("bad_config", f"{shown(file)} is left as it is, because {trouble}", "edit it by hand")
+
+
+def _read(live: LiveSettings) -> tuple[str, Values]:
+    path, data = live.own_config()
+    try:
+        return path, load(data)
+    except Flaw as flaw:
+        raise flaw.as_error(path) from None
+
+
+def _env(live: LiveSettings) -> dict[str, str]:
+    return {**os.environ, **live.current().envfile.values(os.environ)}
+
+
+def _section(values: Values) -> Values:
+    return _at(values, [SECTION])
+
+
+def _at(values: Any, path: Sequence[str]) -> Values:
+    for name in path:
+        values = values.get(name) if isinstance(values, dict) else None
+    return values if isinstance(values, dict) else {}
+
+
+def _with(values: Any, path: Sequence[str], value: object) -> Any:
+    """A copy with that value. None drops the key, and those above it that have nothing else."""
+    if not path:
+        return value
+    if not isinstance(values, dict | None):
+        raise config_file.UnprovenError
+    changed = copy.copy(values or {}) | {path[0]: _with((values or {}).get(path[0]), path[1:], value)}
+    return {key: each for key, each in changed.items() if key != path[0] or each not in (None, {})}
