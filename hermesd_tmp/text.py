@@ -12,7 +12,7 @@ from collections.abc import Sequence
 NAMED = 3  # of a list, in a notice
 CHAT_COMMANDS = (
     *("status", "du", "trend", "history", "ls", "explain", "clean", "rm", "prune"),
-    *("restore", "pin", "unpin", "resume", "stop", "doctor", "help"),
+    *("restore", "pin", "unpin", "resume", "stop", "config", "doctor", "help"),
 )
 
 
@@ -79,7 +79,7 @@ def inert(text: str) -> str:
 
 def for_a_chat(text: str, user: str) -> str:
     """With our commands as they are typed there, and with `~` for the user's home."""
-    text = re.sub(rf"(?<![^\s'\"(]){re.escape(user)}/", "~/", text)
+    text = re.sub(rf"(?<![^\s'\"(]){re.escape(user)}/", "~/", text) if user else text
     return re.sub(rf"(?<![\w/'\"-])hermesd-tmp(?= (?:{'|'.join(CHAT_COMMANDS)})\b)", "/tempfiles", text)
 
 

@@ -43,8 +43,10 @@ def present(args: Namespace, result: Json) -> int:
     elif args.command in ("resolve", "new"):
         output.print_path(result["path"])
     else:
-        from hermesd_tmp.cli.render import RENDERERS
+        from hermesd_tmp.cli import layout
+        from hermesd_tmp.cli.render import RENDERERS, without_arguments
 
+        result = without_arguments(result) if layout.fixed_width else result
         is_filtered = args.command == "ls" and bool(args.names or args.owner)
         print(RENDERERS[args.command](result | {"is_filtered": is_filtered, "profile": args.profile}), flush=True)
     output.warn(result.get("warnings", ()))

@@ -24,6 +24,8 @@ def answer(text: str, profile: str | None, run: Callable[[list[str]], int]) -> s
         return "A quote is not closed. A name with a space or an apostrophe goes in double quotes."
     if unknown := next((name for name, *_ in lines if name not in CHAT_COMMANDS), None):
         return f"There is no command {inert(quoted(unknown))} in a chat. /tempfiles help lists them."
+    if any(name == "config" and "notify_command" in " ".join(words) for name, *words in lines):
+        return "notify_command names a program to run, so it can only be read or set in a shell."
     with contextlib.redirect_stdout(said), contextlib.redirect_stderr(said):
         for name, *arguments in lines:
             if name == "help" and not arguments:
@@ -31,7 +33,7 @@ def answer(text: str, profile: str | None, run: Callable[[list[str]], int]) -> s
                 continue
             defaults = [*(("--profile", profile) if profile else ()), *(_ROWS if name in ("ls", "history") else ())]
             try:
-                code = run([name, *defaults, *arguments])
+                code = run([name, *defaults, *(each for each in arguments if each != "--json")])
             except SystemExit:  # argparse has said why
                 code = 2
             if code:

@@ -192,7 +192,7 @@ COMMANDS = {
 }
 GROUPS = {
     "look": ("status", "ls", "du", "trend", "explain", "history", "watch"),
-    "free space": ("clean", "rm", "prune", "adopt", "resume", "stop"),
+    "free space": ("rm", "clean", "prune", "adopt", "resume", "stop"),
     "keep": ("pin", "unpin", "restore"),
     "get a temp directory": ("run", "new", "release", "resolve", "mcp"),
     "set up": ("install", "uninstall", "config", "doctor", "serve", "help"),

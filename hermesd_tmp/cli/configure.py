@@ -5,12 +5,15 @@ import json
 import math
 import os
 import re
+import time
 from argparse import Namespace
 from collections.abc import Sequence
 from typing import Any
 
 import yaml
 
+from hermesd_tmp.cache.homes import Homes
+from hermesd_tmp.cache.runtime import Runtime
 from hermesd_tmp.cli import config_file, output, yaml_edits
 from hermesd_tmp.cli.config_file import Values, load, proven
 from hermesd_tmp.errors import Error
@@ -56,7 +59,19 @@ def assign(home: str, path: Sequence[str], text: str) -> None:
     config = read_config(alone, env=_env(LiveSettings(home)), home=home)
     if flaw := config.flaw or next(iter(config.warnings), None):
         raise Error("bad_config", flaw.cause, flaw.hint)
+    if directory := settings_from("", config.written).cache_dir:
+        _check_cache_dir(home, directory)
     _change(home, path, value)
+
+
+def _check_cache_dir(home: str, directory: str) -> None:
+    served = Homes(home, Runtime(time.time)).find()
+    try:
+        if directory != served.caches.default.path:
+            served.store.cache_dirs.open(directory, served.caches.tenant, may_create=False)
+    except Error as error:
+        if error.name != "not_found":  # the daemon makes it
+            raise Error("bad_config", f"{shown(directory)} cannot be the cache: {error.message}", error.hint) from None
 
 
 def spelt(settings: Settings) -> dict[str, str]:
@@ -89,6 +104,7 @@ def _in_force(home: str, key: str) -> tuple[dict[str, str], list[str]]:
     config = read_config(live.own_config()[1], live.managed_config()[1], _env(live), home)
     values = dict.fromkeys(KEYS, "none") | spelt(settings_from("", config.written)) | {"notify": ", ".join(DEFAULT)}
     values |= {name: text for name, text in config.written.items() if name in KEYS}
+    values |= {} if key else {"notify_command": values["notify_command"].partition(" ")[0]}  # a key may follow it
     current = live.current()
     warnings = [*(f"{message}; {fix}" for message, fix in current.warnings), *filter(None, [current.problem])]
     return {name: text for name, text in values.items() if key in ("", name)}, list(map(str, warnings))

@@ -25,7 +25,7 @@ from hermesd_tmp.prune.retained import Outcome
 from hermesd_tmp.quantities import format_duration, format_size
 from hermesd_tmp.service.locations import reachable
 from hermesd_tmp.settings.channels import DESKTOP, HOME_CHANNEL
-from hermesd_tmp.settings.homes import area_path, profile_paths, profiles_of, root_of
+from hermesd_tmp.settings.homes import area_path, profile_paths, root_of
 from hermesd_tmp.settings.live import Current, LiveSettings
 from hermesd_tmp.settings.placement import way_to
 from hermesd_tmp.settings.resolve import candidates, unusable
@@ -98,7 +98,7 @@ def _examine(home: str, args: Namespace, is_meant: bool) -> Iterator[Finding]:
     yield from _placement(placement) if placement else ()
     yield from _disk(status)
     if is_meant:
-        yield from _daemon(home, status, version)
+        yield from _daemon(reach, home, status, version)
         yield from _sight(status, sight.get("hidden"))
     if pong.get("stalled_for", 0) > PATIENCE:
         message = f"its work has shown no progress for {format_duration(pong['stalled_for'])}, so nothing is pruned"
@@ -132,7 +132,7 @@ def _retained(rows: Iterable[Json]) -> Iterator[Finding]:
 
 def _notices(client: Client, status: Json, is_tested: bool) -> Iterator[Finding]:
     """The daemon is asked, since it may have another environment than this command."""
-    channels, told = status["settings"].get("notify", []), []
+    channels, told, level = status["settings"].get("notify", []), [], "warn" if is_tested else "note"
     for channel in channels:
         try:
             answer = client.notify(channel, dry_run=not is_tested)
@@ -145,14 +145,16 @@ def _notices(client: Client, status: Json, is_tested: bool) -> Iterator[Finding]
             yield Finding("note", "notify", "there is no desktop here to show a notice")
     if told and is_tested:
         yield from (Finding("ok", "notify", f"a test notice has gone to {each}") for each in told)
+    elif told and not status["daemon"]:
+        yield Finding("note", "notify", f"a daemon would send notices to {' and '.join(told)}, but none is running")
     elif told:
         yield Finding("ok", "notify", f"notices go to {' and '.join(told)}; doctor --notify sends a test")
     elif HOME_CHANNEL in channels:
-        yield Finding("warn", "notify", "nobody would be told: Hermes has no home channel", "type /sethome in a chat")
+        yield Finding(level, "notify", "nobody would be told: Hermes has no home channel", "type /sethome in a chat")
     else:
         cause = "nobody would be told of a full disk" if channels else "notices are off"
         fix = "hermesd-tmp install --hermes" if channels == [DESKTOP] else "hermesd-tmp config set notify hermes"
-        yield Finding("warn" if channels or is_tested else "note", "notify", f"{cause}; only the log has it", fix)
+        yield Finding(level, "notify", f"{cause}; only the log has it", fix)
 
 
 def _leftovers() -> Iterator[Finding]:
@@ -222,12 +224,12 @@ def _disk(status: Json) -> Iterator[Finding]:
             yield Finding("warn", problem["code"], problem["message"], problem["fix"])
 
 
-def _daemon(home: str, status: Json, version: str) -> Iterator[Finding]:
+def _daemon(reach: Reach, home: str, status: Json, version: str) -> Iterator[Finding]:
     instance = units.template_instance()
     has_manager = units.has_manager()
     enabled, state = units.state_of(instance or units.SERVICE, user=not instance)
     root = root_of(home)
-    by_plugin = any(map(plugin.starts_the_daemon, (root, *profiles_of(root))))
+    by_plugin = next(filter(plugin.starts_the_daemon, (home, root, *filter(reach.resolve, _profiles(root)))), None)
     start = "hermesd-tmp install" if has_manager else "hermesd-tmp install --hermes, or have your init run serve"
     if by_plugin:
         start = f"start Hermes; if it runs, see {root}/{starter.LOG}"
@@ -247,7 +249,8 @@ def _daemon(home: str, status: Json, version: str) -> Iterator[Finding]:
     elif by_plugin and starter.was_stopped(root):
         yield Finding("note", "units", "the daemon was told to stop, so the plugin starts none")
     elif by_plugin:
-        yield Finding("ok", "units", "without systemd, the plugin starts and restarts the daemon while Hermes runs")
+        hermes = "Hermes" if by_plugin == home else f"the Hermes of {by_plugin}"
+        yield Finding("ok", "units", f"without systemd, the plugin starts and restarts the daemon while {hermes} runs")
     elif has_manager or instance:
         fix = f"sudo systemctl enable {shlex.quote(instance)}" if instance else start
         yield Finding("warn", "units", f"{unit} is not enabled, so no daemon starts by itself", fix)

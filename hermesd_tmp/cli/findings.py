@@ -7,6 +7,7 @@ from hermesd_tmp.cli import layout
 from hermesd_tmp.cli.output import print_json
 from hermesd_tmp.text import printable
 
+_IN_A_CHAT = ("daemon", "units", "plugin", "notify", "space", "retain")  # the others only if something is wrong
 _COLOURS = {"ok": layout.GREEN, "note": layout.CYAN, "warn": layout.YELLOW, "fail": layout.RED}
 
 
@@ -22,7 +23,9 @@ def present(findings: Iterable[Finding], as_json: bool) -> int:
     seen = []
     for finding in findings:
         seen.append(finding)
-        if not as_json:
+        if layout.fixed_width:
+            _in_a_chat(finding)
+        elif not as_json:
             label = f"{layout.paint(f'{finding.level:4}', _COLOURS[finding.level])}  {finding.check:9}  "
             for number, line in enumerate(
                 finding.message.split("\n") if finding.check == "space" else [finding.message]
@@ -34,6 +37,13 @@ def present(findings: Iterable[Finding], as_json: bool) -> int:
     if as_json:
         print_json({"ok": ok, "findings": [finding._asdict() for finding in seen]})
     return 0 if ok else 1
+
+
+def _in_a_chat(finding: Finding) -> None:
+    if finding.level in ("warn", "fail") or finding.check in _IN_A_CHAT:
+        print(layout.wrap(printable(" ".join(finding.message.split())), f"{finding.level}: ", 2))
+        if finding.fix:
+            print(layout.wrap(printable(finding.fix), "  fix: ", 2))
 
 
 def _fix(text: str) -> str:

@@ -17,6 +17,7 @@ from hermesd_tmp.client import Client
 from hermesd_tmp.daemon.takeover import end_plugin_s_daemon
 from hermesd_tmp.errors import Error
 from hermesd_tmp.hermes_plugin import starter
+from hermesd_tmp.linux import process
 from hermesd_tmp.notify.channels import chats_of
 from hermesd_tmp.pressure.reserve import give_all
 from hermesd_tmp.quantities import format_size
@@ -25,6 +26,7 @@ from hermesd_tmp.settings.homes import STATE, profiles_of, root_of, user_name
 from hermesd_tmp.settings.live import LiveSettings
 from hermesd_tmp.settings.programs import remember_hermes
 from hermesd_tmp.state.directory import StateDirectory
+from hermesd_tmp.state.jobs import JobFile
 
 
 def install(home: str, args: Namespace) -> Iterator[Finding]:
@@ -97,6 +99,8 @@ def _chat_notices(home: str) -> Finding:
 
 
 def uninstall(home: str, args: Namespace) -> Iterator[Finding]:
+    if args.purge and args.profile:
+        raise Error("usage", "uninstall is for all profiles, and so is --purge", "leave out --profile")
     root, directories = root_of(home), units.unit_directories()
     has_manager = units.has_manager()
     if has_manager:
@@ -109,6 +113,10 @@ def uninstall(home: str, args: Namespace) -> Iterator[Finding]:
     yield Finding("ok", "units", f"removed from {' and '.join(emptied)}" if emptied else "no user units were installed")
     for each in (root, *profiles_of(root)):  # first, so that it starts no other daemon
         yield from plugin.remove(each)
+    with contextlib.suppress(OSError):  # it cannot be told
+        for pid in filter(None, map(process.pid_if_alive, JobFile(StateDirectory(root)).read().hermeses)):
+            message = f"Hermes (pid {pid}) still has the plugin loaded, and goes on writing to the cache"
+            yield Finding("note", "plugin", message, "restart it")
     if end_plugin_s_daemon(root):
         yield Finding("ok", "daemon", "stopped")
     with contextlib.suppress(Error), Client(root) as client:  # they outlast the daemon

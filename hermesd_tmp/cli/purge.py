@@ -26,17 +26,24 @@ def purge(root: str, runtime: Runtime) -> Iterator[Finding]:
     homes = sorted(Homes(root, runtime).discover(), key=lambda home: home.parent is None)
     yield from _links(homes)
     for home in homes:
-        spared, entries = home.store.trash.spared(), naming.in_cache(home)
+        kept = {batch.path for batch in home.store.trash.batches(with_orphans=True) if purging.is_kept(batch)}
+        items, entries = home.store.trash.items(), naming.in_cache(home)
+        spared = [item for item in items if item.batch in kept]
         failures = purging.purge(home)
         yield from (Finding("fail", "purge", failure, "check its owner and mode") for failure in failures)
         if not failures:
-            yield Finding("ok", "purge", f"removed the history, the pins and the trash of {shown(home.path)}")
+            trash = f"{counted(len(items) - len(spared), 'entry')} of the trash"
+            yield Finding("ok", "purge", f"removed the history, the pins and {trash} of {shown(home.path)}")
         if entries:
             where = " and ".join(dict.fromkeys(shown(home.caches.root_of(name).path) for name in entries))
-            yield Finding("note", "left", f"{counted(len(entries), 'entry')} in {where}, which nothing prunes now")
+            message = f"{counted(len(entries), 'entry')} in {where}, which nothing prunes now"
+            yield Finding("note", "left", f"{message}, with the .gitignore, CACHEDIR.TAG and ../.env that shield them")
         if spared:
             which = some_of([escape(item.name) for item in spared[:NAMED]], len(spared))
-            message = f"{format_size(total(spared).bytes)} in the trash that is unsaved work, or may be in use: {which}"
+            message = (
+                f"{format_size(total(spared).bytes)} in the trash that is unsaved work, may be in use, or is from "
+            )
+            message += f"outside the cache: {which}"
             yield Finding("note", "left", f"{message}, as in {shown(spared[0].batch)}", "hermesd-tmp restore NAME")
         if b"hermesd_tmp" in home.live.own_config()[1]:
             yield Finding("note", "left", f"the section hermesd_tmp in {shown(home.live.own_config()[0])}")

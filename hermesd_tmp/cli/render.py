@@ -1,5 +1,7 @@
 """Results as text for people: aligned, in human units, and with no control characters."""
 
+import json
+import re
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,6 +15,16 @@ from hermesd_tmp.text import counted, printable, shell_word
 
 Json = dict[str, Any]
 _PRUNE_ROWS = 20
+
+
+def without_arguments(result: Json) -> Json:
+    """For a chat, as the arguments of a process may hold a secret."""
+    text = json.dumps(result)
+    commands = set(re.findall(r'''"command": "((?:[^"\\]|\\.)* (?:[^"\\]|\\.)*)"''', text))
+    for command in sorted(commands, key=len, reverse=True):
+        if not command.startswith("hermesd-tmp "):
+            text = text.replace(command, command.partition(" ")[0])
+    return dict(json.loads(text))
 
 
 def progress_line(report: Json) -> str:

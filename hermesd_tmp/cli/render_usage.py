@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +12,7 @@ from hermesd_tmp.cli.layout import prose, table
 from hermesd_tmp.cli.render_status import bar
 from hermesd_tmp.quantities import DAY, HOUR, format_duration, format_size
 from hermesd_tmp.report.causes import Cause
+from hermesd_tmp.settings import shared_folders
 from hermesd_tmp.text import counted, named, printable
 
 Json = dict[str, Any]
@@ -96,9 +98,11 @@ def _offer(offer: Json) -> str:
     ]
     lines.append(layout.wrap(printable(f"You lose {offer['loses']}."), "  "))
     if offer["retain"]:
-        hint = "To keep it down, add this under hermesd_tmp.retain. In time it takes the newest too."
-        lines.append(layout.wrap(hint, "  "))
-        lines.append(f"    {printable(offer['retain'])}")
+        (glob, age), *_ = shared_folders.items(offer["retain"], "", "")
+        command = f"hermesd-tmp config set {shlex.quote(f'retain.{glob}')} {age}"
+        how = "type" if layout.fixed_width else "add under hermesd_tmp.retain"
+        lines.append(layout.wrap(f"To keep it down, which in time takes the newest too, {how}:", "  "))
+        lines.append(f"    {printable(command if layout.fixed_width else offer['retain'])}")
     return "\n".join(lines)
 
 

@@ -32,7 +32,7 @@ from hermesd_tmp.quantities import MINUTE, format_size
 from hermesd_tmp.report.alerts import Alert
 from hermesd_tmp.report.diagnosis import Situation, diagnose, measure_growth
 from hermesd_tmp.state.jobs import Paused
-from hermesd_tmp.state.ledger import Incident
+from hermesd_tmp.state.ledger import Incident, Ledger
 from hermesd_tmp.text import escape, shown
 from hermesd_tmp.usage.fall import Fall, History
 from hermesd_tmp.usage.forecast import FORECAST, Episode, advance, fill_rate
@@ -41,12 +41,20 @@ _REMIND = 15 * MINUTE
 _SAMPLE_GAP = 0.5
 _FORECAST_LINGERS = 30.0
 _JUMP = 10 * MINUTE  # of the wall clock, as after a suspend; the samples before it give no rate
+_LATEST, _UNWATCHED = 100, "the daemon stopped watching"
 _LULL = 1.5  # a fall may stand still for this long, and still be the same one
 _REDIAGNOSE = 0.05  # the share of the time that keeping an alert current may take
 _GATHER = 0.01  # nudges, for this long
 _SOON, _LATER = 1.0, 15.0  # between readings; a tick comes before the second
 _IN_VAIN = 0.002  # the share of the time that relief may take while it finds nothing
 _SHORTEST_REST, _LONGEST_REST = 2.0, 5 * MINUTE  # each such round doubles it
+
+
+def end_spells(ledger: Ledger) -> None:
+    """Those that a daemon which was killed has left open."""
+    for each in ledger.incidents(_LATEST):
+        if each.kind == "low" and not each.end:
+            ledger.note(each._replace(end=_UNWATCHED))
 
 
 class DiskMonitor:
@@ -88,7 +96,7 @@ class DiskMonitor:
     def stop(self) -> None:
         self._is_stopped = True
         self._timer.cancel()
-        self._end_spell("the daemon stopped watching")
+        self._end_spell(_UNWATCHED)
 
     def nudge(self) -> None:
         """From any thread."""

@@ -17,7 +17,7 @@ from hermesd_tmp.cache.homes import Homes
 from hermesd_tmp.cache.runtime import Runtime
 from hermesd_tmp.daemon import standby
 from hermesd_tmp.daemon.connection import Clients
-from hermesd_tmp.daemon.disk_monitor import DiskMonitor
+from hermesd_tmp.daemon.disk_monitor import DiskMonitor, end_spells
 from hermesd_tmp.daemon.journal import Log, journal_socket
 from hermesd_tmp.daemon.listener import DaemonLock, Listener
 from hermesd_tmp.daemon.observer import Condition, Observation, Observer
@@ -96,7 +96,6 @@ class Daemon:
         self._guard = Guard(self._top, self._pauses, reserve)
         self._watcher = Watcher(self._emit, self._guard.alert)
         self._observer = Observer(self._homes, self._pauses, reserve, self._emit)
-        self._outbox = Outbox(Memory(self._top.store.ledger))
         self._schedules: dict[Home, Schedule] = {}
         self._monitors: dict[str, DiskMonitor] = {}
         self._listener = Listener(self._top.store.state)
@@ -109,6 +108,8 @@ class Daemon:
         self._is_open = self._must_reload = self._is_observing = False
         self._observed = asyncio.Event()
         self._failure = ""
+        self._outbox = Outbox(Memory(self._top.store.ledger))  # last, as reading the ledger may emit an event
+        end_spells(self._top.store.ledger)
 
     async def run(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):

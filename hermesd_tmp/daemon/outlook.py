@@ -24,7 +24,7 @@ from hermesd_tmp.usage.forecast import HORIZON, has_moved, slow_rate
 from hermesd_tmp.usage.record import BUDGET, LONGEST, Record
 
 _EVERY = 55 * MINUTE  # a little under the usual time between sweeps
-_QUICK = 0.05  # seconds of CPU time: a small home is measured before a process could have started
+_QUICK = 0.25  # seconds of CPU time, in which a small home is measured without a process of its own
 _SHARE = 0.002  # of the time, for measurements that a fall calls for
 _FORECASTS = "forecasts"  # in the ledger, by disk: when the present one was told, and when it last held
 

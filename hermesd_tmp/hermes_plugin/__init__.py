@@ -179,7 +179,8 @@ class Plugin:
                 self._daemon.ask(home, "brief", TOOL_PATIENCE, summary=True, env=self._env())["notes"][0]["text"]
             )
         except (*_NO_ANSWER, Refused):
-            return "The hermesd-tmp daemon is not answering. /tempfiles doctor says why."
+            status = chat.run("status", home, self._environment.without_plugin())
+            return f"The hermesd-tmp daemon is not answering. /tempfiles doctor says why.\n{status}"
 
     def _end(self, conversation: str, call_id: str) -> tuple[ToolCall | None, str]:
         """For whichever hook comes first after a call. Versions of Hermes differ in that, and in the threads."""

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 from hermesd_tmp.errors import Error
 from hermesd_tmp.hermes_plugin.chat import NOTICE_VARIABLE
 from hermesd_tmp.linux import running
+from hermesd_tmp.linux.reach import Reach
 from hermesd_tmp.notify import home_channel
 from hermesd_tmp.notify.episodes import URGENT
 from hermesd_tmp.settings.channels import CHAT, COMMAND, DESKTOP, HOME_CHANNEL, channels_of, command_of
-from hermesd_tmp.settings.homes import PLUGIN, profiles_of, root_of
+from hermesd_tmp.settings.homes import PLUGIN, area_path, profile_paths, root_of
 from hermesd_tmp.settings.live import LiveSettings
 from hermesd_tmp.settings.programs import find_program
 from hermesd_tmp.text import for_a_chat, inert, shown
@@ -37,7 +38,7 @@ def deliver(home: str, channel: str, notice: dict[str, Any] | None) -> str | Non
         from hermesd_tmp.notify import desktop
 
         text = notice and (notice["title"], _body(notice), notice["state"] in URGENT)
-        return "the desktop" if desktop.show(text or None) else None
+        return DESKTOP if desktop.show(text or None) else None
     if channel == COMMAND:
         program, *arguments = command_of(*settings)
         if notice:
@@ -46,7 +47,13 @@ def deliver(home: str, channel: str, notice: dict[str, Any] | None) -> str | Non
             raise Error("delivery", f"{shown(program)} cannot be run", "check its path and mode")
         return shown(program)
     sender = home if settings[0].notify is not None or channel == HOME_CHANNEL else root
-    return _to_a_chat(root, chats_of(sender, channel), notice)
+    chats = chats_of(sender, channel)
+    if channel == HOME_CHANNEL and chats and CHAT + chats[0].target in channels_of(*settings):
+        return None  # it gets it under that name
+    is_bare = channel != HOME_CHANNEL and ":" not in chats[0].target
+    if notice is None and is_bare and chats[0].target not in home_channel.platforms(sender, with_environment=True):
+        raise Error("delivery", f"Hermes has no home channel on {chats[0].target}", "check the name, or type /sethome")
+    return _to_a_chat(root, chats, notice)
 
 
 def chats_of(home: str, channel: str) -> list[Chat]:
@@ -61,8 +68,12 @@ def chats_of(home: str, channel: str) -> list[Chat]:
     root = root_of(home)
     if channel != HOME_CHANNEL:
         return [chat(home, channel.removeprefix(CHAT))]
-    senders = dict.fromkeys([home, *filter(has_plugin, (root, *profiles_of(root)))])
-    return [chat(each, target) for each in senders for target in home_channel.platforms(each, each == root)][:_TRIED]
+    reach = Reach(area_path(root), lambda _: None)
+    for each in (home, root, *filter(reach.resolve, profile_paths(root))):
+        targets = home_channel.platforms(each, each == root) if each == home or has_plugin(each) else []
+        if targets:
+            return [chat(each, target) for target in targets[:_TRIED]]
+    return []
 
 
 def _to_a_chat(root: str, chats: Sequence[Chat], notice: dict[str, Any] | None) -> str | None:

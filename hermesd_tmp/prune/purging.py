@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from hermesd_tmp import names
 from hermesd_tmp.cache.home import Home
-from hermesd_tmp.cache.trash import open_directory
+from hermesd_tmp.cache.trash import Batch, open_directory
 from hermesd_tmp.linux import removal
 from hermesd_tmp.state import markers
 
@@ -14,7 +14,7 @@ from hermesd_tmp.state import markers
 def purge(home: Home) -> list[str]:
     """The state, the trash and the markers. Returns the failures. A profile has to come before its root home."""
     trash, places = home.store.trash, home.store.trash.other_places
-    kept = [batch.path for batch in trash.batches(with_orphans=True) if batch.mark]
+    kept = [batch.path for batch in trash.batches(with_orphans=True) if is_kept(batch)]
     kept += [] if home.parent else list(_spared_of_profiles(home))
     kept += [root.path for root in home.caches.roots.values() if root.place and _has_entries(root.path)]
     failures = []
@@ -29,6 +29,11 @@ def purge(home: Home) -> list[str]:
             if os.listdir(private) == ["mark"]:
                 failures += _remove_all_but(private, [])
     return failures
+
+
+def is_kept(batch: Batch) -> bool:
+    """What `retain` has taken was never a temp file."""
+    return bool(batch.mark) or not batch.folder.root
 
 
 def _spared_of_profiles(home: Home) -> Iterator[str]:

@@ -60,7 +60,7 @@ class Blame(NamedTuple):
 
 def cure(grew: Sequence[Cause], offers: Sequence[Offer]) -> Advice | None:
     """The offers for what grew, unless they are small beside it."""
-    ids = {each for cause in grew for each in cause.offers}
+    ids = {each for cause in grew for each in cause.offers or ()}
     if not (related := sorted((each for each in offers if each.id in ids), key=lambda each: -total(each.items).bytes)):
         return None
     advice, grown = _clean(related[:NAMED]), total(Amount(cause.bytes, cause.files) for cause in grew)

@@ -91,6 +91,10 @@ class Alert:
         return dataclasses.replace(alert, message="\n".join([*alert.findings(), *alert.what_to_do()]))
 
     @property
+    def has_growth(self) -> bool:
+        return any(cause.since for cause in self.grew)
+
+    @property
     def culprit(self) -> Suspect | None:
         inside = [*self.trimmed, *self.growing, *self.largest] if self.cause == "cache" else []
         return next(iter([*self.paused, *inside, *self.deleted_open, *self.writers]), None)
@@ -103,7 +107,7 @@ class Alert:
         """For the history. It has no command in it."""
         if self.family and self.family.is_leak:
             return f"entries named {self.family.prefix}* were leaking into the cache"
-        if self.grew and not self.paused:
+        if self.has_growth and not self.paused:
             return f"{self.grew[0].path} had gained {format_size(self.grew[0].bytes)}"
         if culprit := self.culprit:
             return f"{culprit.name or culprit.path} held {format_size(culprit.bytes)}"
@@ -183,7 +187,7 @@ def _blame(alert: Alert) -> list[str]:
             lines += first("Biggest", alert.largest) if alert.free_inodes >= alert.min_free_inodes else []
     elif alert.managed:
         lines.append(f"The cause lies elsewhere: the cache holds {format_size(alert.cache_bytes)}.")
-    lines += [line for cause in alert.grew for line in cause.lines()]
+    lines += [line for cause in alert.grew if cause.since or cause.bytes >= MIB for line in cause.lines()]
     if alert.left_out:
         lines.append(f"There was no time to measure all of {some_of(alert.left_out, len(alert.left_out))}.")
     if alert.shared_bytes:
@@ -194,7 +198,7 @@ def _blame(alert: Alert) -> list[str]:
         lines.append(f"{some_of(alert.spared, 0)}. Once that is restored or not needed, prune --empty-trash frees it.")
     if alert.chosen:
         lines.append(f"You chose {named(alert.chosen)} for temp files, so nothing in it is ever removed.")
-    lines += first("Being written", alert.writers if alert.cause != "cache" and not alert.grew else ())
+    lines += first("Being written", alert.writers if alert.cause != "cache" and not alert.has_growth else ())
     return lines + first("Deleted but still open, until the process ends", alert.deleted_open)
 
 

@@ -46,7 +46,7 @@ def notes(
         text = f"the disk under {_path(alert.path)} is {state} ({format_size(alert.free_bytes)} free{soon})."
         advice = "Avoid large writes there, delete only temp files that you made and no longer need, and tell the user."
         cure = alert.advice.command if alert.advice and alert.advice.command.startswith("hermesd-tmp clean") else ""
-        offer = cure and f"The user can make room with {cure}; leave that to them."
+        offer = cure and f"The user can make room with {cure} (in a chat: {for_a_chat(cure, '')}); leave that to them."
         sentences = [text, _cause(alert), _room(home, [unescape(alert.path)], ()), advice, offer, _DATA]
         found.append(Note(f"{state} {alert.path} {alert.since}", _line(sentences)))
     for row in {row["path"]: row for row in paused}.values():
@@ -161,7 +161,7 @@ def _cause(alert: Alert) -> str:
     if alert.cause == "cache" and (family := alert.family) and family.is_leak:
         many = f"{counted(family.entries, 'temp file')} named {as_data(family.prefix + '*')}"
         return f"It was filled by {many} ({format_size(family.bytes)})."
-    if alert.grew and not alert.paused:
+    if alert.has_growth and not alert.paused:
         return f"It was filled by {' and '.join(map(_gain, alert.grew))}."
     if culprit := alert.culprit:
         made = f", made {culprit.origin.phrase(for_model=True)}" if culprit.origin else ""

@@ -26,16 +26,19 @@ class Cause:
     files: int
     largest: str  # in a folder, the child that has the largest part; else empty
     is_mostly_there: bool
-    since: float
-    offers: Sequence[str] = ()  # the ids of those that would free some of it
+    since: float | None  # None if it was there at the first measurement
+    offers: Sequence[str] | None = None  # the ids of those that would free some of it, if they were looked for
     remedy: str | None = None  # its owner's
 
     def lines(self) -> list[str]:
         gain = format_size(self.bytes) + (f" in {counted(self.files, 'file')}" if self.files > 1 else "")
         most = f", most in {named(self.largest)}" if self.is_mostly_there else ""
-        since = time.strftime("%F %R", time.localtime(self.since))
-        lines = [f"{named(self.path)} has lately gained {gain} (since {since}){most}."]
-        if not self.offers:
+        if self.since is None:
+            lines = [f"The largest that was measured is {named(self.path)}, with {gain}{most}."]
+        else:
+            since = time.strftime("%F %R", time.localtime(self.since))
+            lines = [f"{named(self.path)} has lately gained {gain} (since {since}){most}."]
+        if self.offers is not None and not self.offers:
             lines.append("None of it is offered for removal" + (f"; try {self.remedy}." if self.remedy else "."))
         return lines
 

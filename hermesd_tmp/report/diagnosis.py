@@ -109,10 +109,13 @@ def diagnose(where: Disk, situation: Situation) -> Alert:
     blame = Blame([file for file in files if file.is_deleted], began, leaking.get(home) if home else None, jobs)
     need = shortfall(space_at(where.path), Amount(int(mark.bytes * RECOVERY), int(mark.inodes * RECOVERY)))
     need = need if any(need) else shortfall(space, mark) if is_low else Amount(mark.bytes, 0)
-    offers = [] if is_cause or paused else _offers(where)
+    offers = None if is_cause or paused else _offers(where)  # a pause is told at once
     grew = [] if is_cause else trends.causes_in(measured, where.homes, offers, of_inodes)
-    advice = cure(grew, offers) or advise(
-        None if is_slow and not is_cause else home, where.roots[home] if home else (), blame, need, offers
+    was_low = measured is None or measured.before.free < mark.bytes or measured.before.free_inodes < mark.inodes
+    if is_low and was_low and not (grew or is_cause or paused) and (most := Record(where).largest(of_inodes)):
+        grew = [trends.cause_of(most, None, where.homes, offers)]
+    advice = cure(grew, offers or ()) or advise(
+        None if is_slow and not is_cause else home, where.roots[home] if home else (), blame, need, offers or ()
     )
     spared = home.store.trash.spared() if home else []
     spared = [item for item in spared if mounts.mount_at(item.batch).device == where.device]
@@ -150,17 +153,17 @@ def diagnose(where: Disk, situation: Situation) -> Alert:
 
 def _measured(where: Disk, afresh: bool, of_inodes: bool) -> Growth | None:
     record = Record(where)
-    if afresh and record.measured():
+    if afresh:
         record.measure_within(_PATIENCE)
     return record.growth(of_inodes=of_inodes)
 
 
-def _offers(where: Disk) -> list[Offer]:
+def _offers(where: Disk) -> list[Offer] | None:
     """Those outside the caches, where relief does not go."""
     try:
         offers = Finder(where.homes, Scope(patience=1)).offers(OUTSIDE)
     except (OSError, Error):
-        return []
+        return None
     return [offer for offer in offers if mounts.table().holding(offer.path).device == where.device]
 
 

@@ -21,16 +21,17 @@ Json = dict[str, Any]
 _AT_ONCE, _WITH_OFFERS = 0.3, 5.0  # seconds of CPU time for a fresh measurement; else the last one has to do
 
 
-def causes_in(
-    growth: Growth | None, homes: Sequence[Home], offers: Sequence[Offer], of_inodes: bool = False
-) -> list[Cause]:
-    def cause(change: Change, since: float) -> Cause:
-        ids = [offer.id for offer in offers if offer.bears_on(change.path) and offer.kind != "unsaved"]
-        remedy = None if ids else tools.remedy_for(change.path, homes)
-        largest = escape(change.largest), change.is_mostly_there
-        return Cause(escape(change.path), change.bytes, change.files, *largest, since, ids, remedy)
+def cause_of(change: Change, since: float | None, homes: Sequence[Home], offers: Sequence[Offer] | None) -> Cause:
+    """`offers` is None if they have not been looked for."""
+    ids = [offer.id for offer in offers or () if offer.bears_on(change.path) and offer.kind != "unsaved"]
+    what = escape(change.path), change.bytes, change.files, escape(change.largest), change.is_mostly_there
+    return Cause(*what, since, None if offers is None else ids, None if ids else tools.remedy_for(change.path, homes))
 
-    return [cause(change, growth.before.time) for change in growth.causes(of_inodes)] if growth else []
+
+def causes_in(
+    growth: Growth | None, homes: Sequence[Home], offers: Sequence[Offer] | None, of_inodes: bool = False
+) -> list[Cause]:
+    return [cause_of(each, growth.before.time, homes, offers) for each in growth.causes(of_inodes)] if growth else []
 
 
 def causes(homes: Sequence[Home], offers: Sequence[Offer]) -> list[Cause]:
@@ -66,7 +67,7 @@ def trend(homes: Sequence[Home], days: float) -> Json:
         points = [{"time": time, "free_bytes": free} for time, free in series if time >= now - days * DAY]
         row = {"path": escape(record.name), "free_bytes": space.free, "total_bytes": space.total, "points": points}
         row |= {"bytes_per_day": round(rate * DAY), "seconds_to_full": round(space.free / rate) if rate else None}
-        disks.append(row | {"forecast": is_news, "grew": plain(causes_in(record.growth(), homes, ()))})
+        disks.append(row | {"forecast": is_news, "grew": plain(causes_in(record.growth(), homes, None))})
     return {"disks": disks, "days": days, "time": now, "warnings": []}
 
 

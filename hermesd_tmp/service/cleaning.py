@@ -52,7 +52,7 @@ def listing(homes: Homes, scope: Scope) -> Json:
 
 def take(homes: Homes, scope: Scope, ids: Sequence[str], dry_run: bool) -> Json:
     """Every id is checked before anything goes."""
-    ids = list(dict.fromkeys(each.strip().lower() for each in ids))
+    ids = list(dict.fromkeys(each.strip(" .,!").lower() for each in ids))
     offers = Finder(homes.discover(), scope).all({each.partition("-")[0] for each in ids})
     chosen = [(each, *_meant(offers, each)) for each in ids]
     taken = [_take(*each, scope, dry_run) for each in chosen]

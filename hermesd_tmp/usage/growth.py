@@ -68,6 +68,13 @@ def last_tenth(earlier: Sequence[Reading], start: Reading, latest: Reading, of_i
 
 
 def changes(before: Sizes, after: Sizes, mixed: Collection[str], whole: Collection[str]) -> list[Change]:
+    """Those that are large enough to be sure of, the largest gain first."""
+    found, least = all_changes(before, after, mixed, whole), max(before.least, after.least, _LEAST_BYTES)
+    large = (each for each in found if abs(each.bytes) >= least or abs(each.files) >= max(least / KIB, _LEAST_INODES))
+    return sorted(large, key=lambda each: (-each.bytes, each.path))
+
+
+def all_changes(before: Sizes, after: Sizes, mixed: Collection[str], whole: Collection[str]) -> list[Change]:
     """A `mixed` folder is answered for child by child, and a `whole` one as it is. All paths end in a slash.
 
     Any other stands for itself, unless nearly all of its change is in one folder below it.
@@ -82,9 +89,12 @@ def changes(before: Sizes, after: Sizes, mixed: Collection[str], whole: Collecti
             found += comparison.among(folder, inner)
         else:
             found.append(comparison.narrowed(folder))
-    least = max(before.least, after.least, _LEAST_BYTES)
-    large = (each for each in found if abs(each.bytes) >= least or abs(each.files) >= max(least / KIB, _LEAST_INODES))
-    return sorted(large, key=lambda each: (-each.bytes, each.path))
+    return found
+
+
+def emptied(sizes: Sizes) -> Sizes:
+    """Beside this, everything has grown by all that it holds."""
+    return sizes._replace(of={path: (0, 0) for path in sizes.of if _parent(path) not in sizes.of})
 
 
 class _Comparison:

@@ -13,7 +13,7 @@ from hermesd_tmp.quantities import HOUR
 from hermesd_tmp.settings.homes import RESERVE
 from hermesd_tmp.state.measurements import Reading, Sizes
 from hermesd_tmp.usage import growth
-from hermesd_tmp.usage.growth import Growth
+from hermesd_tmp.usage.growth import Change, Growth
 from hermesd_tmp.usage.places import places_of
 from hermesd_tmp.usage.sizes import Walk
 
@@ -81,11 +81,10 @@ class Record:
             start = growth.baseline(earlier, latest, of_inodes)
         else:
             start = min(earlier, key=lambda each: abs(each.time - since))
-        before, after, places = self._stored.sizes(start), self._stored.sizes(latest), self._places
+        before, after = self._stored.sizes(start), self._stored.sizes(latest)
         if before is None or after is None:
             return None
-        mixed = [f"{each}/" for each in (*places.agents, *places.temp, *places.chosen, *places.user, open_up) if each]
-        whole = [f"{each}/" for each in (*places.ours, *places.tools)]
+        mixed, whole = self._kinds(open_up)
         changes = lately = growth.changes(before, after, mixed, whole)
         if since is None and (middle := self._stored.sizes(growth.last_tenth(earlier, start, latest, of_inodes))):
             lately = growth.changes(middle, after, mixed, whole)
@@ -94,6 +93,19 @@ class Record:
         cut = {*before.cut, *after.cut}
         outermost = [each for each in cut if not each.startswith(tuple(cut - {each}))]
         return Growth(start, latest, changes, sorted(each[:-1] for each in outermost), growing)
+
+    def largest(self, of_inodes: bool) -> Change | None:
+        """By the last measurement, for a disk that was full before the first."""
+        if not (sizes := next(map(self._stored.sizes, self.measured()[-1:]), None)):
+            return None
+        found = growth.all_changes(growth.emptied(sizes), sizes, *self._kinds(None))
+        return max(found, key=lambda each: each.amount(of_inodes), default=None)
+
+    def _kinds(self, open_up: str | None) -> tuple[list[str], list[str]]:
+        """The mixed folders, and the whole ones."""
+        places = self._places
+        mixed = (*places.agents, *places.temp, *places.chosen, *places.user, open_up)
+        return [f"{each}/" for each in mixed if each], [f"{each}/" for each in (*places.ours, *places.tools)]
 
     def _tops(self) -> list[str]:
         return [path for path in self._places.all if mounts.table().holding(path).device == self._disk.device]

@@ -1,6 +1,7 @@
 """Whether cost follows the work: each part does the same work beside little and beside much. Times are CPU time."""
 
 import contextlib
+import json
 import multiprocessing
 import os
 import subprocess
@@ -10,7 +11,15 @@ from pathlib import Path
 from statistics import median
 
 import trees
-from rig import FILES
+from rig import COMMAND, FILES, RUNS, timed
+
+from hermesd_tmp.cache.homes import Homes
+from hermesd_tmp.cache.runtime import Runtime
+from hermesd_tmp.linux import mounts, process
+from hermesd_tmp.quantities import DAY, HOUR
+from hermesd_tmp.state.measurements import Reading, Sizes
+from hermesd_tmp.usage import sizes
+from hermesd_tmp.usage.record import BUDGET
 
 MIB = 1 << 20
 IDLE_PROCESSES = """
@@ -137,3 +146,39 @@ def bench_ls(rig):
         for options in ({}, *({"sort": sort, "limit": 20} for sort in ("size", "age", "name"))):
             seconds = rig.cpu_of(lambda options=options: rig.client.call("list", **options))
             print(f"ls of 300,000 entries, {options or 'all'}: {seconds:.2f} s")
+
+
+def bench_growth(rig):
+    def measure():
+        """Wall seconds and peak MB of the process that the daemon starts."""
+        question = json.dumps([[rig.top], [], BUDGET, os.getpid()]).encode()
+        command, pipe, start = process.python_calling(sizes.__name__, "answer"), subprocess.PIPE, time.monotonic()
+        command[3] += "; print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0], file=sys.stderr)"
+        answer, peak = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe).communicate(question)
+        return time.monotonic() - start, int(peak) * 1024 / 1e6, Sizes(*json.loads(answer))
+
+    made, walls = 0, []
+    for files in (FILES, 10 * FILES):
+        for number in range(made, made := files // 100):  # with random names, which compress worst
+            os.makedirs(directory := f"{rig.top}/work/{number // 100}/{os.urandom(20).hex()}")
+            for name in range(100):
+                trees.touch(f"{directory}/{name}", 0)
+        os.sync()
+        runs = [(*measure(), timed(lambda: rig.run("du", "-sx", rig.top))) for _ in range(RUNS)]
+        wall, peak, theirs = (median(run[column] for run in runs) for column in (0, 1, 3))
+        found = runs[-1][2]
+        assert not found.cut
+        walls.append(wall)
+        print(f"measuring {files:,} files: {wall:.2f} s, {wall / theirs:.2f} x du -x, in {peak:.1f} MB")
+    print(f"  ten times the files: {walls[1] / walls[0]:.1f} x; once a day: {found.seconds / DAY:.4%} of a core")
+    store, now, disk = Homes(rig.home, Runtime(time.time)).find().store, time.time(), mounts.mount_at(rig.top).point
+    for hour in range(365 * 24, 0, -1):
+        store.measurements.add(reading := Reading(disk, now - hour * HOUR, 10**10 + hour, 10**6))
+        if not hour % 6:
+            store.measurements.add(reading._replace(time=reading.time + 1), found)
+            store.measurements.flush()
+    print(f"  a year, with four measurements a day: {os.path.getsize(store.ledger.path) / 1e6:.1f} MB")
+    with rig.serving():
+        for command in (["du", "--since", "7d"], ["trend", "--days", "365"]):
+            seconds = median(timed(lambda command=command: rig.run(COMMAND, *command)) for _ in range(RUNS))
+            print(f"  {' '.join(command)}: {seconds:.2f} s")

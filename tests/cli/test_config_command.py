@@ -83,6 +83,7 @@ def test_the_daemon_follows_and_get_says_what_counts(world):
         (HEAD, ["set", "mode", "watch\nmodel: y"], "is not a mode"),
         (HEAD, ["set", "undo", "${UNSET}"], "is not set"),
         (HEAD, ["set", "retain.~/*", "1d"], "is too wide"),
+        (HEAD, ["set", "cache_dir", "~"], "somebody's files"),
         ("a: [\n", ["set", "undo", "1h"], "line"),
         ("hermesd_tmp: &a {undo: 1h}\nb: *a\n", ["set", "undo", "2h"], "could change more"),
         ("hermesd_tmp: {retain: '~/.hermes/a/*: 1d'}\n", ["set", "retain.~/.hermes/b/*", "2d"], "could change more"),

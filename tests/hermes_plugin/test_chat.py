@@ -5,6 +5,7 @@ import json
 import pytest
 import yaml
 from support.container import as_a_command
+from support.homes import pile
 from support.notices import Pager
 from support.plugin import load_plugin
 from support.world import MIB, until
@@ -25,7 +26,7 @@ def test_every_command_works_and_fits_a_phone(world, say):
         world.write(f"hermes_{number}", bytes(4096), hours=100)
     world.write("my notes", bytes(MIB)), world.write("`@everyone\n")
     world.next_sweep()
-    answers = {name: say(name) for name in CHAT_COMMANDS if name != "prune"}
+    answers = {name: say(name) for name in CHAT_COMMANDS if name not in ("prune", "config")}
     for name, answer in answers.items():
         assert len(answer) < 2000 and answer.count("`") == 6 and "@everyone" not in answer, name
     assert "my notes" in answers["ls"] and "expired" in answers["history"] and "removed" in say("explain hermes_7")
@@ -38,15 +39,43 @@ def test_every_command_works_and_fits_a_phone(world, say):
     assert "lines left out" in say("history --limit 100")
 
 
-@pytest.mark.parametrize("text", ["run -- touch x", "serve", "config set notify_command sh", "ls; uninstall", "rm 'x"])
+@pytest.mark.parametrize("text", ["run -- touch x", "serve", "ls; uninstall", "rm 'x"])
 def test_nothing_else_can_be_run(world, say, text):
     assert say(text).startswith(("There is no command", "A quote is not closed")) and not list(world.top.rglob("x"))
+
+
+def test_no_argument_of_a_process_reaches_the_chat(world, say):
+    world.spawn("sh", "-c", "sleep 600; : --token=hunter2", cwd=world.mkdir("held"))
+    for text in ("explain held", "rm held", "explain held --json"):
+        assert "pid" in (said := say(text)) and "hunter2" not in said
+    assert "only be read or set in a shell" in say("config set notify_command sh")
+
+
+def test_a_pile_is_cleaned_and_kept_down_as_a_phone_types_it(world, say):
+    world.user = world.top
+    members = pile(world, ".hermes/it's dumps/{}.bin")
+    listed = say("clean").split("\n")
+    rule = next(line for line in listed if "config set" in line and "dumps" in line)
+    offer = next(line.split()[0] for line in listed[listed.index(rule) :: -1] if line.startswith("pile-"))
+    assert "Freed" in say(f"Clean {offer.capitalize()}.") and "dumps" in say(rule)
+    world.advance(30 * 24)
+    assert world.json("prune")["removed"] == 2 and not members[-1].exists()
+
+
+def test_one_chat_under_two_names_gets_one_notice_and_a_mistyped_one_is_named(world):
+    hermes = Pager(world, "hermes")
+    world.write(world.home / ".env", "SLACK_HOME_CHANNEL=1")
+    world.configure(notify="[hermes, 'hermes:slack']")
+    world.cli("doctor", "--notify", code=None)
+    assert len(hermes.calls()) == 1
+    world.configure(notify="hermes:slakc")
+    assert "no home channel on slakc" in world.cli("doctor", code=1).stdout
 
 
 def test_it_works_without_the_daemon(world, say):
     world.write("old", bytes(MIB))
     world.stop()
-    assert "Removed 1 entry" in say("rm old")
+    assert "1.0 MiB in 1 entry" in say("") and "Removed 1 entry" in say("rm old")
 
 
 @pytest.mark.parametrize(
@@ -95,7 +124,7 @@ def test_a_restart_during_a_low_spell_repeats_nothing(small_disk, is_cured_meanw
     world.serve()
     world.logged("Sent to command")
     world.client.prune()  # which writes the ledger
-    world.stop()
+    world.end(world.daemon)
     if not is_cured_meanwhile:
         client = world.serve()
         began = world.now()
@@ -105,6 +134,7 @@ def test_a_restart_during_a_low_spell_repeats_nothing(small_disk, is_cured_meanw
         world.serve()
     pager.wait("ok")
     assert pager.states() == ["low", "ok"]
+    assert all(each["end"] for each in world.client.history()["incidents"])
 
 
 def test_a_hidden_turn_takes_no_note(small_disk):

@@ -150,6 +150,17 @@ def test_purge_takes_what_is_ours_and_says_what_it_left(world):
     assert (world.cache / "clone/work").exists()
 
 
+def test_purge_is_for_no_single_profile_and_keeps_what_retain_has_taken(world):
+    world.configure(retain='{"~/data/*.csv": 1d}')
+    mine = world.write(world.top / "data/a.csv")
+    world.advance(48)
+    world.cli("prune")
+    assert "all profiles" in world.cli("uninstall", "--purge", "--profile", "default", code=2).stderr
+    assert "a.csv" in world.cli("uninstall", "--purge").stdout
+    world.cli("restore", mine)
+    assert mine.exists()
+
+
 def test_purge_of_an_empty_cache_leaves_nothing(world):
     world.configure(cache_dir=world.top / "other")
     world.serve(), world.stop()

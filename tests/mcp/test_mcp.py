@@ -75,9 +75,10 @@ def test_every_tool(either, sdk):
     agent = Agent(world, sys.executable if sdk == "newest" else HERMES_BIN / "python")
     assert agent.greeting["sdk"].startswith("1.26.") == (agent.greeting["revision"] < "2026-07-28") == (sdk == "1.26")
     hints = {tool["name"]: tool["annotations"] for tool in agent.greeting["tools"]}
-    assert list(hints) == ["temp_dir", "pin", "explain", "restore", "space"] and world.names() == []
+    assert list(hints) == ["temp_dir", "pin", "explain", "restore", "space", "offers"] and world.names() == []
     assert not any(each["destructiveHint"] for each in hints.values())
 
+    assert "Only the user" in agent.use("offers")["note"]
     directory = Path(agent.use("temp_dir")["path"])
     assert directory.parent == world.cache and directory.stat().st_mode & 0o777 == 0o700
     assert agent.use("temp_dir") == {"path": str(directory)}

@@ -87,7 +87,7 @@ def test_a_pin_in_scratch_is_kept_warm_though_scratch_is_not_managed(world, scra
     world.next_sweep(hours=100)
     assert warm(world, scratch) == {"pinned", "marked"} and sorted(os.listdir(scratch)) == ["marked", "other", "pinned"]
     assert "its pin shields it" in world.cli("explain", scratch / "pinned", code=1).stderr
-    assert "hermesd_tmp.manage terminal,scratch" in world.cli("doctor").stdout
+    assert "config set manage terminal,scratch" in world.cli("doctor").stdout
 
 
 def test_in_a_managed_scratch_hermess_pruner_is_held_off(world, scratch):

@@ -15,7 +15,6 @@ def as_a_command(world):
     launch = f"import sys\nsys.path.insert(0, {os.path.dirname(world.program[1])!r})\n"
     script = f"#!{world.program[0]}\n{launch}{Path(world.program[1]).read_text()}"
     (command := world.write(world.top / "bin/hermesd-tmp", script)).chmod(0o755)
-    world.cleanup.callback(_end_daemons, command)
     return command
 
 
@@ -30,19 +29,3 @@ def kill(world, number=signal.SIGKILL):
     os.kill(pid, number)
     until(lambda: not process.pid_if_alive(found.identity))
     return pid
-
-
-def _end_daemons(command):
-    """They are no children of the test's, but were started through its own copy of the command."""
-
-    def running():
-        found = []
-        for pid in process.pids():
-            with contextlib.suppress(OSError):
-                found += [pid] if str(command) in process.argv_of(pid) else []
-        return found
-
-    while pids := running():
-        for pid in pids:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)

@@ -144,12 +144,23 @@ class World:
 
     def close(self):
         self.cleanup.close()
+        while strays := list(self._descendants()):  # a daemon that the plugin has started, or a notice on its way
+            for pid in strays:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
         for link in Path("/var/tmp").glob(f"ht-{USER if IS_ROOT else os.geteuid()}/*"):  # the plugin's
             with contextlib.suppress(OSError):
                 if os.readlink(link).startswith(f"{self.top}/"):
                     link.unlink()
         subprocess.run(["chmod", "-R", "u+rwx", self.top], capture_output=True)
         subprocess.run(["rm", "-rf", "--one-file-system", self.top], check=True)
+
+    def _descendants(self):
+        """They have inherited this world's clock."""
+        for pid in (int(name) for name in os.listdir("/proc") if name.isdigit()):
+            with contextlib.suppress(OSError):
+                if f"TEST_CLOCK={self.top}/clock\0".encode() in Path(f"/proc/{pid}/environ").read_bytes():
+                    yield pid
 
     # Files
 

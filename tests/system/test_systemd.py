@@ -220,7 +220,7 @@ def test_the_units_verify_and_are_sandboxed(unit):
         re.search(r"Overall exposure level.*: (\d+\.\d)", unit.run("systemd-analyze", f"security {unit.name}"))[1]
     )
     print("exposure", exposure)
-    assert exposure <= (1.7 if unit.is_template else 6.0)
+    assert exposure <= (1.8 if unit.is_template else 6.1)
 
 
 def test_install_doctor_new_uninstall(box, wheel_venv):

@@ -70,6 +70,14 @@ def test_what_still_grows_is_named_before_a_larger_download_of_last_week(world):
     assert list(low(world, event)[1]) == [".hermes/copies", "film"]
 
 
+def test_a_disk_that_was_full_before_the_daemon_came_has_its_largest_named_with_a_cure(world):
+    pile(world, ".hermes/dumps/{}.bin", 10, 24)
+    client = world.serve()
+    (alert,) = until(lambda: client.status({})["alerts"])
+    assert f"The largest that was measured is {world.home}/dumps" in alert["message"]
+    assert follow(world, alert["advice"]["command"]) == pytest.approx(192 * MIB, abs=MIB)
+
+
 def test_a_growing_database_gets_no_offer_but_its_owner_s_remedy(world):
     put(world, ".hermes/state.db", 10)
     world.serve()
