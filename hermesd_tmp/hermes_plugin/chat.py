@@ -45,11 +45,11 @@ def let_past_a_busy_chat(gateway: Any, source: Any, answer: Callable[[str, str |
 
     It relies on Hermes's insides, and raises, with nothing changed, if those have changed.
     """
-    adapter, is_authorised, refusal = (
-        gateway._adapter_for_source(source),
-        gateway._is_user_authorized,
-        gateway._check_slash_access,
-    )
+    if hasattr(gateway, "_adapter_for_source"):  # 0.19.0
+        adapter, is_authorised = gateway._adapter_for_source(source), gateway._is_user_authorized
+    else:
+        adapter, is_authorised = gateway.adapters.get(source.platform), gateway._is_user_authorized_for_source
+    refusal = gateway._check_slash_access
     usual = adapter._busy_session_handler
     if usual is None or getattr(usual, "is_ours", False):
         return

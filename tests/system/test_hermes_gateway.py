@@ -215,7 +215,8 @@ def test_a_review_of_the_skills_does_not_take_the_note(world, start):
     client = world.serve()
     gateway = start("skills: {creation_nudge_interval: 1}\nhermesd_tmp: {notify: off}\n")
     waits = f"until {world.top}/bin/hermesd-tmp status --json | grep -q min_free_inodes; do sleep 0.1; done"
-    gateway.sh("alice", f"fallocate -l 240M {world.cache}/big; {waits}")
+    gateway.calls[:] = [("terminal", {"command": f"fallocate -l 240M {world.cache}/big; {waits}"})]
+    gateway.type_in("go", "All done.")
     until(lambda: [each for each in gateway.requests if "Review the conversation" in json.dumps(each["messages"][-1])])
     assert client.status({})["alerts"]
     gateway.calls.clear()
