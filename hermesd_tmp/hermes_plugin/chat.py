@@ -1,6 +1,5 @@
 """`/tempfiles`: the command line, in a chat. Hermes lets only authorised users reach a slash command."""
 
-import asyncio
 import os
 import shutil
 import subprocess
@@ -14,7 +13,7 @@ NAME = "tempfiles"
 NOTICE_VARIABLE = "HERMESD_TMP_NOTICE"  # set for the `hermes send` that delivers one
 _PATIENCE = 300.0
 _MISSING = "The command hermesd-tmp cannot be run. On that machine, run hermesd-tmp install --hermes again."
-_tasks: set["asyncio.Task[None]"] = set()
+_tasks: set[object] = set()
 
 
 def run(text: str, home: str, env: dict[str, str]) -> str:
@@ -33,6 +32,8 @@ def run(text: str, home: str, env: dict[str, str]) -> str:
 
 def off_the_loop(work: Callable[[], str]) -> str | Awaitable[str]:
     """A gateway of 0.19.0 calls a command on its event loop, and awaits what that returns."""
+    import asyncio  # here, since the commands import this package too
+
     try:
         asyncio.get_running_loop()
     except RuntimeError:
@@ -45,6 +46,8 @@ def let_past_a_busy_chat(gateway: Any, source: Any, answer: Callable[[str, str |
 
     It relies on Hermes's insides, and raises, with nothing changed, if those have changed.
     """
+    import asyncio
+
     if hasattr(gateway, "_adapter_for_source"):  # 0.19.0
         adapter, is_authorised = gateway._adapter_for_source(source), gateway._is_user_authorized
     else:

@@ -7,9 +7,9 @@ finds the part of today's offer that has this checksum. What has come since is l
 import collections
 import dataclasses
 import fnmatch
-import hashlib
 import math
 import os
+from _blake2 import blake2s  # hashlib would load OpenSSL, which takes 4 MB
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -83,7 +83,7 @@ class Offer:
         return None
 
     def _ids(self, parts: Iterable[Part]) -> Iterator[str]:
-        checksum = hashlib.blake2s(self.kind.encode())
+        checksum = blake2s(self.kind.encode())
         for part in parts:
             checksum.update(ascii((part.item.name, part.stamp)).encode())
             yield f"{self.kind}-{names.session_stem(checksum.digest())[2:][:_CHECKSUM]}"
