@@ -85,9 +85,9 @@ class Outlook:
         known = ledger.get(_FORECASTS) or {}
         told, held = known.get(record.name, (0, 0))
         is_news = abs(now - held) > DAY + HOUR
-        ledger.put(_FORECASTS, known | {record.name: (now if is_news else told, now)})
-        situation = Situation(space, mark, False, rate, since=now if is_news else told, is_slow=True, is_news=is_news)
-        self._alert = diagnose(disk, situation)
+        told = now if is_news else told
+        self._alert = diagnose(disk, Situation(space, mark, False, rate, since=told, is_slow=True, is_news=is_news))
+        ledger.put(_FORECASTS, known | {record.name: (told, now)})
         if is_news:
             ledger.flush()
         return self._alert if is_news else None

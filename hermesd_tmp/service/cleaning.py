@@ -77,19 +77,14 @@ def _meant(offers: Sequence[Offer], wanted: str) -> tuple[Offer, list[Item]]:
 
 
 def _take(wanted: str, offer: Offer, items: list[Item], scope: Scope, dry_run: bool) -> Taken:
-    taken = Taken(
-        wanted, escape(offer.path), offer.loses, [*dict.fromkeys(escape(each.name) for each in items[:LISTED])]
-    )
+    names = list(dict.fromkeys(escape(item.name) for item in items[:LISTED]))
+    taken = Taken(wanted, escape(offer.path), offer.loses, names)
     if offer.cache:
         _run_tool(offer, taken, os.environ if scope.env is None else scope.env, dry_run)
         return taken
     result = Result(0, dry_run)
-    for run in _runs(
-        offer,
-        items,
-        dataclasses.replace(scope, max_age=offer.idle, age_by=offer.age_by, thorough=offer.idle is not None),
-        dry_run,
-    ):
+    scope = dataclasses.replace(scope, max_age=offer.idle, age_by=offer.age_by, thorough=offer.idle is not None)
+    for run in _runs(offer, items, scope, dry_run):
         result.add(run.result)
     taken.freed_bytes, taken.trashed_bytes, taken.kept = result.freed_bytes, result.trashed_bytes, result.kept.total()
     taken.errors = [f"{each.name}: {each.error}" for each in result.errors]
@@ -118,9 +113,9 @@ def _runs(offer: Offer, items: list[Item], scope: Scope, dry_run: bool) -> Itera
         return
     with cleaning(home, Actor.CLEAN, scope, dry_run) as run:
         remove(filter(None, (run.survey.entry(item.name) for item in items if not item.batch)))
-        run.result.freed_bytes += total(
-            each for each in items if each.batch and (dry_run or run.purge_item(each))
-        ).bytes
+        for item in (each for each in items if each.batch):
+            if dry_run or run.purge_item(item):
+                run.result.freed_bytes += item.bytes
     yield run
 
 

@@ -100,7 +100,7 @@ class Finder:
     def offers(self, kinds: Iterable[str] = KINDS) -> list[Offer]:
         """Those that are worth showing."""
         amounts = [(offer, total(offer.items)) for offer in self.all(kinds)]
-        large = [(offer, sum) for offer, sum in amounts if sum.bytes >= _LEAST_BYTES or sum.inodes >= _LEAST_INODES]
+        large = [(offer, it) for offer, it in amounts if it.bytes >= _LEAST_BYTES or it.inodes >= _LEAST_INODES]
         return [offer for offer, _ in sorted(large, key=lambda pair: (KINDS.index(pair[0].kind), -pair[1].bytes))]
 
     def all(self, kinds: Iterable[str]) -> list[Offer]:
