@@ -125,7 +125,16 @@ def _dispatch(args: Namespace) -> int:
 
         watch(home, args.json)
     with Client(home, timeout=PATIENCE, clock=args.clock) as client:
-        return asking.ask(client, args)
+        try:
+            return asking.ask(client, args)
+        except Error as error:
+            if error.name == "method_not_found":
+                raise _older_daemon(error.name) from None
+            raise
+
+
+def _older_daemon(name: str) -> Error:
+    return Error(name, "the daemon is of an older version", "run hermesd-tmp install")
 
 
 def _du(home: str, args: Namespace) -> Json:
@@ -144,7 +153,7 @@ def _monitor(args: Namespace) -> int:
     with Client(active_home(args.profile), timeout=_CHECK_PATIENCE, clock=args.clock) as client:
         status = asking.status(client)
     if "config_error" not in status:
-        raise Error("unsupported", "the daemon is of an older version", "run hermesd-tmp install")
+        raise _older_daemon("unsupported")
     code, text = monitoring.check(status) if args.check else (0, "\n".join(monitoring.prometheus(status)))
     print(text)
     return code

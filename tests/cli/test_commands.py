@@ -210,3 +210,9 @@ def test_install_without_systemd_says_what_to_run(world):
     assert not (world.top / ".config").exists() and (world.home / "plugins/hermesd-tmp/plugin.yaml").exists()
     world.cli("uninstall")
     assert os.listdir(world.home / "plugins") == []
+
+
+def test_a_command_that_the_running_daemon_lacks_says_to_finish_the_upgrade(world):
+    world.serve(env={"TEST_PRELUDE": "from hermesd_tmp.service.methods import METHODS; del METHODS['trend']"})
+    error = world.cli("trend", code=1).stderr
+    assert "the daemon is of an older version" in error and "hermesd-tmp install" in error
