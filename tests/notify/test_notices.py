@@ -109,6 +109,7 @@ def test_an_awkward_name_stays_text_and_a_token_stays_here(small_disk, pager):
 def test_a_failed_delivery_is_logged_and_tried_again(small_disk, pager):
     world, chat = small_disk, Pager(small_disk, "hermes")
     world.configure(notify="hermes:telegram", notify_command=pager.path)
+    world.write(world.home / ".env", "TELEGRAM_HOME_CHANNEL=1\n")
     world.write(pager.down)
     world.serve()
     world.fill_to(2 * MIB)
