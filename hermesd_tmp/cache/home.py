@@ -15,7 +15,7 @@ from hermesd_tmp.cache.store import Store
 from hermesd_tmp.events import Event, Problem, Topic
 from hermesd_tmp.linux.reach import Reach
 from hermesd_tmp.settings.channels import channels_of
-from hermesd_tmp.settings.homes import PLUGIN
+from hermesd_tmp.settings.homes import has_plugin
 from hermesd_tmp.settings.live import LiveSettings
 from hermesd_tmp.settings.values import Settings
 from hermesd_tmp.text import escape
@@ -68,8 +68,8 @@ class Home:
 
     @property
     def channels(self) -> list[str]:
-        has_plugin = any(os.path.isdir(f"{home.path}/{PLUGIN}") for home in (self, self.top))
-        return channels_of(self.settings, self.top.settings, has_plugin=has_plugin)
+        is_installed = has_plugin(self.path) or has_plugin(self.top.path)
+        return channels_of(self.settings, self.top.settings, has_plugin=is_installed)
 
     def command(self, name: str) -> str:
         """The start of a command that acts on this home, whichever profile is active."""

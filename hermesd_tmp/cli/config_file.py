@@ -42,6 +42,15 @@ def load(data: bytes) -> Values:
         raise Flaw(1, "the merges with << nest too deeply", "flatten them") from None
 
 
+def read(live: LiveSettings) -> tuple[str, bytes, Values]:
+    """A home's own config.yaml: its path, its bytes and what they say. Raises Error if it does not parse."""
+    path, data = live.own_config()
+    try:
+        return path, data, load(data)
+    except Flaw as flaw:
+        raise flaw.as_error(path) from None
+
+
 def proven(
     data: bytes,
     proposals: Iterable[str],

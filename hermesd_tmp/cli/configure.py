@@ -22,7 +22,7 @@ from hermesd_tmp.service.params import suggest
 from hermesd_tmp.settings import retain, shared_folders
 from hermesd_tmp.settings.channels import DEFAULT
 from hermesd_tmp.settings.config import KEYS, read_config, settings_from
-from hermesd_tmp.settings.document import Flaw, decode, parse
+from hermesd_tmp.settings.document import decode, parse
 from hermesd_tmp.settings.live import LiveSettings
 from hermesd_tmp.settings.mentions import SECTION
 from hermesd_tmp.settings.values import Settings
@@ -34,7 +34,7 @@ def configure(home: str, args: Namespace) -> int:
         raise Error("usage", "config takes get [KEY], set KEY VALUE or unset KEY", "see hermesd-tmp help config")
     key, _, item = (args.key or "").removeprefix(f"{SECTION}.").partition(".")
     if key and (key not in KEYS or (item and key not in (retain.KEY, shared_folders.KEY))):
-        if args.action != "unset" or key not in _section(_read(LiveSettings(home))[1]):
+        if args.action != "unset" or key not in _at(config_file.read(LiveSettings(home))[2], [SECTION]):
             raise Error("usage", f"there is no setting {quoted(args.key)}", suggest(key, KEYS))
     elif args.action == "set":
         assign(home, [key, item] if item else [key], " ".join(args.value))
@@ -121,25 +121,13 @@ def _change(home: str, path: Sequence[str], value: str | None) -> None:
         return data
 
     full, live = [SECTION, *path], LiveSettings(home)
-    file, _ = _read(live)
+    file, _, _ = config_file.read(live)
     if trouble := config_file.edit(home, live, edit):
         raise Error("bad_config", f"{shown(file)} is left as it is, because {trouble}", "edit it by hand")
 
 
-def _read(live: LiveSettings) -> tuple[str, Values]:
-    path, data = live.own_config()
-    try:
-        return path, load(data)
-    except Flaw as flaw:
-        raise flaw.as_error(path) from None
-
-
 def _env(live: LiveSettings) -> dict[str, str]:
     return {**os.environ, **live.current().envfile.values(os.environ)}
-
-
-def _section(values: Values) -> Values:
-    return _at(values, [SECTION])
 
 
 def _at(values: Any, path: Sequence[str]) -> Values:

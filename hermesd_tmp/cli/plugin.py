@@ -137,11 +137,8 @@ def remove(home: str) -> Iterator[Finding]:
 
 def _own(live: LiveSettings) -> tuple[str, bytes, Values]:
     """The path of the home's config.yaml, its bytes, and what stands under `plugins`."""
-    path, data = live.own_config()
-    try:
-        return path, data, section(config_file.load(data))
-    except Flaw as flaw:
-        raise flaw.as_error(path) from None
+    path, data, values = config_file.read(live)
+    return path, data, section(values)
 
 
 def _managed(live: LiveSettings) -> tuple[str, Values]:

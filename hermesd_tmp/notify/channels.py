@@ -13,7 +13,7 @@ from hermesd_tmp.linux.reach import Reach
 from hermesd_tmp.notify import home_channel
 from hermesd_tmp.notify.episodes import URGENT
 from hermesd_tmp.settings.channels import CHAT, COMMAND, DESKTOP, HOME_CHANNEL, channels_of, command_of
-from hermesd_tmp.settings.homes import PLUGIN, area_path, profile_paths, root_of
+from hermesd_tmp.settings.homes import area_path, has_plugin, profile_paths, root_of
 from hermesd_tmp.settings.live import LiveSettings
 from hermesd_tmp.settings.programs import find_program
 from hermesd_tmp.text import for_a_chat, inert, shown
@@ -61,9 +61,6 @@ def chats_of(home: str, channel: str) -> list[Chat]:
 
     def chat(sender: str, target: str) -> Chat:
         return Chat("default" if sender == root else os.path.basename(sender), target, has_plugin(sender))
-
-    def has_plugin(each: str) -> bool:
-        return os.path.isdir(f"{each}/{PLUGIN}")
 
     root = root_of(home)
     if channel != HOME_CHANNEL:

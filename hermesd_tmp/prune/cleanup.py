@@ -208,13 +208,8 @@ class Cleanup:
         if self._actor is Actor.RELEASE or not entry.has_directory:
             return Mark.NONE, ""
         unsaved, unseen = self.survey.unsaved_work(entry), self.survey.unseen_use(entry)
-        mark = (
-            Mark.UNSAVED
-            if unsaved
-            else Mark.UNSEEN
-            if unseen and self._actor not in (Actor.RM, Actor.CLEAN)
-            else Mark.NONE
-        )
+        is_unseen = unseen and self._actor not in (Actor.RM, Actor.CLEAN)
+        mark = Mark.UNSAVED if unsaved else Mark.UNSEEN if is_unseen else Mark.NONE
         why = why_spared(unsaved, unseen)
         return mark, f"{why} (a low disk takes it from the trash sooner)" if why and not mark else why
 

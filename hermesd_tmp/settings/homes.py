@@ -25,6 +25,10 @@ def configured_home() -> str:
     return os.path.abspath(os.path.expanduser(home or "~/.hermes"))
 
 
+def has_plugin(home: str) -> bool:
+    return os.path.isdir(f"{home}/{PLUGIN}")
+
+
 def root_of(home: str) -> str:
     parent, name = os.path.split(home)
     return os.path.dirname(parent) if os.path.basename(parent) == "profiles" and re.fullmatch(_PROFILE, name) else home

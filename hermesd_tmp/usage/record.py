@@ -39,7 +39,7 @@ class Record:
 
     def measure_within(self, seconds: float) -> bool:
         """On this thread, for somebody who is waiting. False, with nothing noted, if that takes more CPU time."""
-        last = next(map(self._stored.sizes, self.measured()[-1:]), None)
+        last = self._last_sizes()
         if last and last.seconds > seconds:
             return False
         space = space_at(self._disk.path)
@@ -96,10 +96,13 @@ class Record:
 
     def largest(self, of_inodes: bool) -> Change | None:
         """By the last measurement, for a disk that was full before the first."""
-        if not (sizes := next(map(self._stored.sizes, self.measured()[-1:]), None)):
+        if not (sizes := self._last_sizes()):
             return None
         found = growth.all_changes(growth.emptied(sizes), sizes, *self._kinds(None))
         return max(found, key=lambda each: each.amount(of_inodes), default=None)
+
+    def _last_sizes(self) -> Sizes | None:
+        return next(map(self._stored.sizes, self.measured()[-1:]), None)
 
     def _kinds(self, open_up: str | None) -> tuple[list[str], list[str]]:
         """The mixed folders, and the whole ones."""
