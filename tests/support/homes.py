@@ -4,7 +4,7 @@ import os
 import shlex
 import time
 
-from support.world import HOUR, MIB
+from support.world import HOUR, MIB, until
 
 
 def on_a_disk(world, megabytes=256, kind="tmpfs", **settings):
@@ -42,3 +42,10 @@ def follow(world, command):
     before = world.free()
     world.run("sh", "-c", command.replace("hermesd-tmp", shlex.join(world.program)))
     return world.free() - before
+
+
+def wait_for_a_reading(world, hours):
+    world.advance(hours)
+    until(
+        lambda: [each for each in world.client.trend()["disks"][0]["points"][:-1] if each["time"] > world.now() - HOUR]
+    )

@@ -3,7 +3,7 @@
 import random
 
 import pytest
-from support.homes import follow, on_a_disk, put, stamp
+from support.homes import follow, on_a_disk, put, stamp, wait_for_a_reading
 from support.notices import Pager
 from support.world import DAY, HOUR, MIB, until
 
@@ -61,13 +61,6 @@ def test_one_that_takes_under_a_day_is_seen_after_six_hours():
 )
 def test_it_does_not_cry_wolf(free_at, every):
     assert first_warning(free_at, every=every) is None
-
-
-def wait_for_a_reading(world, hours):
-    world.advance(hours)
-    until(
-        lambda: [each for each in world.client.trend()["disks"][0]["points"][:-1] if each["time"] > world.now() - HOUR]
-    )
 
 
 def test_snapshots_every_four_hours_give_one_notice_with_their_folder_and_its_cure(world):

@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from support.homes import follow, on_a_disk, pile, put, stamp
+from support.homes import follow, on_a_disk, pile, put, stamp, wait_for_a_reading
 from support.world import DAY, HOUR, MIB, until
 
 from hermesd_tmp.linux import process
@@ -29,6 +29,13 @@ def grown(world, before, **options):
     return {os.path.relpath(each.path, world.user): round(each.bytes / MIB) for each in found}
 
 
+def serve_measured(world):
+    """Else the first measurement could hold a part of what is written next."""
+    client = world.serve()
+    wait_for_a_reading(world, 0)
+    return client
+
+
 def low(world, event):
     alert = event("space.low", forecast=False)
     return alert, {os.path.relpath(each["path"], world.user): each["bytes"] / MIB for each in alert["grew"]}
@@ -36,7 +43,7 @@ def low(world, event):
 
 def test_a_large_database_that_is_written_is_not_blamed_for_a_cache(world):
     database = put(world, ".hermes/state.db", 120)
-    client, event, began = world.serve(), world.events(), world.now()
+    client, event, began = serve_measured(world), world.events(), world.now()
     world.python(f"f = open({str(database)!r}, 'ab', 0); f.write(b'message')")
     for number in range(12):
         put(world, f".cache/uv/archive-v0/{number}/lib.so", 10)
@@ -50,10 +57,11 @@ def test_a_large_database_that_is_written_is_not_blamed_for_a_cache(world):
 
 
 def test_two_folders_are_both_named_with_their_whole_growth(world):
-    world.serve()
+    serve_measured(world)
     event = world.events()
     for day in range(4):
-        world.next_sweep(25)
+        if day:  # one taken just as the writing begins would count as the start of the fall
+            world.next_sweep(25)
         for job in "ab":
             put(world, f".hermes/cron/output/{job}/{day}.md", 16)
         put(world, f".hermes/downloads/{day}", 20 if day < 3 else 46)
@@ -61,7 +69,7 @@ def test_two_folders_are_both_named_with_their_whole_growth(world):
 
 
 def test_what_still_grows_is_named_before_a_larger_download_of_last_week(world):
-    world.serve()
+    serve_measured(world)
     event = world.events()
     put(world, "film/a", 140)
     for day in range(4):
@@ -80,7 +88,7 @@ def test_a_disk_that_was_full_before_the_daemon_came_has_its_largest_named_with_
 
 def test_a_growing_database_gets_no_offer_but_its_owner_s_remedy(world):
     put(world, ".hermes/state.db", 10)
-    world.serve()
+    serve_measured(world)
     event = world.events()
     put(world, ".hermes/state.db", 240)
     alert, causes = low(world, event)
@@ -90,7 +98,7 @@ def test_a_growing_database_gets_no_offer_but_its_owner_s_remedy(world):
 
 def test_a_repair_that_never_succeeds(world):
     database = put(world, ".hermes/state.db", 30)
-    world.serve()
+    serve_measured(world)
     event = world.events()
     copies = pile(world, ".hermes/state.db.malformed-backup-{}", 7, 29.5, every=1, form="%Y%m%d_%H%M%S")
     alert, causes = low(world, event)
