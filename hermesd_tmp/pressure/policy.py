@@ -163,7 +163,8 @@ def line(state: State) -> float:
     """The free space at which every job is stopped next."""
     now, top = state.last, state.free_at_stop
     guilty = _guilty(state)
-    limits = [_limit(state, job) for job in guilty if state.records[job].ran_at > now.at - STANDSTILL]
+    active = [job for job in guilty if max(state.records[job].ran_at, state.released_at) > now.at - STANDSTILL]
+    limits = [_limit(state, job) for job in active]
     if limits and set(_guilty(state, 1)) <= set(guilty):  # nobody is left to try
         return max(limits)
     if state.is_outsider:

@@ -119,6 +119,15 @@ def test_what_went_before_a_stop_is_not_put_down_to_somebody_else():
     assert state.level.free < first.free
 
 
+def test_a_guilty_job_that_has_waited_for_its_trial_runs_on_to_the_floor():
+    """It has not run for a while, but only because it was stopped. Each further trial would delay the others."""
+    sample = Sample(1.0, 50 * MIB, 10 * MIB, {1: Work(0, 100 * MIB)})
+    guilty = policy.Record(ran_at=0.8, woke_at=0.7, points=policy.POINTS, taken=100 * MIB)
+    state = replace(policy.start(sample), rate=1e9, records={1: guilty}, released_at=1.0)
+    assert policy.line(state) == sample.floor
+    assert policy.line(replace(state, released_at=0.8)) == 40 * MIB
+
+
 def test_somebody_else_s_large_allocation_does_not_make_a_slow_job_look_fast():
     job = Program(1e9, MIB, 0.15, total=8 * MIB, wakes_at=0.25)
     simulate(1, [job, Program(2e11, total=175 * MIB, is_job=False, wakes_at=0.2)], 200 * MIB, 10 * MIB)
