@@ -1,5 +1,7 @@
 """The one error type that crosses the socket, the command line and the Python API."""
 
+from hermesd_tmp.text import quoted
+
 
 class Error(Exception):
     """A failure with a `name` for programs, and a `message` and a `hint` (the next step) for people."""
@@ -17,3 +19,8 @@ class Error(Exception):
 
 class Cancelled(BaseException):
     """Unwinds long work that is no longer wanted. Not an Exception, so that nothing takes it for a failure."""
+
+
+def refusal(text: str, cause: str, hint: str) -> Error:
+    """For a value that somebody has written. In a config it becomes a flaw, with its line."""
+    return Error("invalid_params", f"{quoted(text)} {cause}", hint)

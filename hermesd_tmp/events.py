@@ -3,10 +3,13 @@
 The journal catalog is generated from this table. A MESSAGE_ID is public: people filter by it, so it never changes.
 """
 
+import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
+
+from hermesd_tmp.errors import Error
 
 ERROR, WARNING, NOTICE, INFO = 3, 4, 5, 6
 
@@ -254,3 +257,17 @@ class Problem:
 
     def __str__(self) -> str:
         return f"{self.message}; {self.fix}" if self.fix else self.message
+
+
+class Failures:
+    """Of work that recurs. One is logged when it first comes, and not at every try."""
+
+    def __init__(self, work: str, emit: Callable[..., None]) -> None:
+        self.last = ""
+        self._work, self._emit = work, emit
+
+    def note(self, error: BaseException | None) -> None:
+        before, self.last = self.last, f"{self._work} failed: {error}" if error else ""
+        if error and self.last != before and not (isinstance(error, Error) and error.name == "bad_config"):
+            trace = None if isinstance(error, Error | OSError) else "".join(traceback.format_exception(error))
+            self._emit(Topic.TASK_FAILED, self.last, traceback=trace)

@@ -16,7 +16,7 @@ KEEP_MARKER = ".hermes-keep"
 GIT = ".git"
 MARKERS = (".gitignore", "CACHEDIR.TAG")  # at the top of a root; they are no entries
 PRUNE_STAMP = ".last_prune"  # Hermes's own, in scratch; no entry either
-# Where doomed/ cannot be reached (a full disk, another file system), a directory takes this prefix in place.
+# Where doomed/ cannot be reached (a full disk, another disk), a directory takes this prefix in place.
 STAGING_PREFIX = ".hermesd-tmp-doomed-"
 PRIVATE = ".hermesd-tmp"  # in a cache_dir: its mark, its trash and the profiles' directories
 NOT_IN_CACHE_DIR = (PRIVATE, "lost+found")  # no entries there
@@ -156,6 +156,11 @@ def split(name: str) -> tuple[Folder, str]:
     return Folder(root.root, above + slash, above[len(root.prefix) :]), stem
 
 
+def is_within(path: str, top: str) -> bool:
+    """Whether it is `top`, or lies below it."""
+    return f"{path}/".startswith(f"{top}/")
+
+
 def is_always_whole(child: str) -> bool:
     """Whether no setting can make a folder of it."""
     is_special = child in ("", ".", "..") or child.startswith(STAGING_PREFIX)
@@ -167,7 +172,7 @@ def is_session(stem: str) -> bool:
 
 
 def session_stem(entropy: bytes) -> str:
-    """Ten characters, since the path has to leave room for a Unix socket."""
+    """Ten characters, since the path has to leave space for a Unix socket."""
     return "s-" + entropy[:8].translate(_TO_ALPHABET).decode()
 
 

@@ -12,9 +12,7 @@ TYPE_CHECKING = False  # importing typing would add a third to the start-up of `
 if TYPE_CHECKING:
     from collections.abc import Iterator
     from typing import Any
-
-    Json = dict[str, Any]
-
+Json = dict[str, "Any"]
 VERSION = 1
 MAX_REQUEST = 1 << 20
 MAX_DEPTH = 32

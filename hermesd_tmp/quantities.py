@@ -2,7 +2,7 @@
 
 import re
 
-from hermesd_tmp.errors import Error
+from hermesd_tmp.errors import refusal
 from hermesd_tmp.text import counted, quoted
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
@@ -12,6 +12,7 @@ YEAR = 365.25 * DAY
 # archives leave on files (1601, the year 1), and now plus this is still a date with a four-digit year.
 MAX_DURATION = 5000 * YEAR
 MAX_SIZE = 1 << 62
+OFF = ("off", "no", "false")  # YAML reads all three alike
 
 _SECONDS = {
     unit: seconds
@@ -49,18 +50,18 @@ def parse_duration(text: str) -> float:
     while position == 0 or position < len(text):
         term = _TERM.match(text, position)
         if term is None:
-            raise _bad(text, "is not a duration", "write it like 90s, 1h 30min, 3d or infinity")
+            raise refusal(text, "is not a duration", "write it like 90s, 1h 30min, 3d or infinity")
         number, unit = term.groups()
         if unit == "M":
-            raise _bad(text, "is a month to systemd and a minute to others", f"write {number}min or {number}month")
+            raise refusal(text, "is a month to systemd and a minute to others", f"write {number}min or {number}month")
         if not unit and float(number):
-            raise _bad(text, "has no unit", f"write {number}h or {number}d")
+            raise refusal(text, "has no unit", f"write {number}h or {number}d")
         if unit and unit.lower() not in _SECONDS:
-            raise _bad(text, f"has the unknown unit {quoted(unit)}", "use s, min, h, d or w")
+            raise refusal(text, f"has the unknown unit {quoted(unit)}", "use s, min, h, d or w")
         total += float(number) * _SECONDS.get(unit.lower(), 0)
         position = term.end()
     if total > MAX_DURATION:
-        raise _bad(text, "is over 5,000 years", "write something shorter, or infinity")
+        raise refusal(text, "is over 5,000 years", "write something shorter, or infinity")
     return total
 
 
@@ -68,10 +69,10 @@ def parse_size(text: str) -> int:
     """Bytes in a size. `500M` and `5GiB` count in 1024s, `5 GB` in 1000s."""
     term = _TERM.fullmatch(text.strip())
     if term is None or term[2].lower() not in _BYTES:
-        raise _bad(text, "is not a size", "write it like 500M, 5 GB or 5GiB")
+        raise refusal(text, "is not a size", "write it like 500M, 5 GB or 5GiB")
     size = int(float(term[1]) * _BYTES[term[2].lower()])
     if size > MAX_SIZE:
-        raise _bad(text, "is larger than any disk", "write something smaller")
+        raise refusal(text, "is larger than any disk", "write something smaller")
     return size
 
 
@@ -101,7 +102,3 @@ def spell_duration(seconds: float) -> str:
     return next(
         (f"{seconds / length:g}{unit}" for unit, length in units if length and not seconds % length), f"{seconds:g}s"
     )
-
-
-def _bad(text: str, cause: str, hint: str) -> Error:
-    return Error("invalid_params", f"{quoted(text)} {cause}", hint)

@@ -1,6 +1,7 @@
 """The rules of the house."""
 
 import ast
+import dataclasses
 import graphlib
 import re
 import sys
@@ -8,6 +9,7 @@ import sys
 from support.world import REPO
 
 from hermesd_tmp import __version__
+from hermesd_tmp.cache.home import Health
 
 LAYERS = [
     "errors hermes_plugin text",
@@ -103,6 +105,26 @@ def test_only_a_root_builds_a_path_into_a_cache():
     for path in sources("cache", "prune", "usage", "notify", "report", "service", "daemon", "cli", "state"):
         strings = [node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.JoinedStr | ast.Call)]
         assert not [node for node in strings if re.search(r"\}/cache/|'cache/", ast.unparse(node))], path
+
+
+def test_a_suppress_covers_one_statement_and_names_its_race():
+    """By a comment, unless the exception says it all."""
+    plain = {"FileNotFoundError", "FileExistsError", "NotADirectoryError", "KeyError", "queue.Full"}
+    for path in sources(""):
+        lines = path.read_text().splitlines()
+        for block in (node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.With)):
+            for call in (item.context_expr for item in block.items if "suppress(" in ast.unparse(item)):
+                assert sum(isinstance(node, ast.stmt) for node in ast.walk(block)) == 2, (path, block.lineno)
+                assert "#" in lines[block.lineno - 1] or set(map(ast.unparse, call.args)) <= plain, (path, block.lineno)
+
+
+def test_each_field_of_health_has_one_writer():
+    writers = [
+        (field, path)
+        for path in sources("")
+        for field in set(re.findall(r"health\.(\w+)(?: \W?= |\.append)", path.read_text()))
+    ]
+    assert len(writers) == len(dict(writers)) == len(dataclasses.fields(Health))
 
 
 def test_the_pkgbuild_has_this_version():

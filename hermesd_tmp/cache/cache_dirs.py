@@ -10,7 +10,7 @@ The file `cache-dirs` in the root home's state lists them, so that one which is 
 import contextlib
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from hermesd_tmp import names
@@ -21,10 +21,18 @@ from hermesd_tmp.linux.disk import FULL, birth_time
 from hermesd_tmp.linux.reach import Reach
 from hermesd_tmp.linux.space import space_at
 from hermesd_tmp.linux.waiting import may_wait
+from hermesd_tmp.names import is_within
 from hermesd_tmp.settings.homes import area_path
 from hermesd_tmp.settings.resolve import unusable
 from hermesd_tmp.state import markers
-from hermesd_tmp.state.directory import StateDirectory, open_regular, sync
+from hermesd_tmp.state.directory import (
+    StateDirectory,
+    open_regular,
+    profile_inodes,
+    profile_named_in,
+    read_or_nothing,
+    sync,
+)
 from hermesd_tmp.text import shown
 
 TOP, PROFILE = "default", "profile-"
@@ -48,10 +56,11 @@ class CacheDir(NamedTuple):
 
 
 def listed(state: StateDirectory) -> list[CacheDir]:
-    with contextlib.suppress(OSError, ValueError, TypeError), open_regular(f"{state.path}/{_LIST}") as file:
-        rows = [CacheDir(*row) for row in json.load(file)]
+    try:
+        rows = [CacheDir(*row) for row in json.loads(read_or_nothing(f"{state.path}/{_LIST}"))]
         return [row for row in rows if names.is_cache_dir(row.key) and os.path.isabs(row.path)]
-    return []
+    except (ValueError, TypeError):
+        return []
 
 
 class CacheDirs:
@@ -64,19 +73,21 @@ class CacheDirs:
 
     def load(self) -> list[CacheDir]:
         """While the list is missing, the last one holds."""
-        with contextlib.suppress(OSError):
+        try:
             found = os.stat(f"{self._state.path}/{_LIST}")
-            if (seen := (found.st_ino, found.st_mtime_ns)) != self._seen:
-                self.known, self._seen = listed(self._state), seen
+        except OSError:
+            return self.known
+        if (seen := (found.st_ino, found.st_mtime_ns)) != self._seen:
+            self.known, self._seen = listed(self._state), seen
         return self.known
 
     def has(self, directory: CacheDir, tenant: str) -> bool:
         """Whether that tenant's cache is there now, and is ours to prune."""
-        with contextlib.suppress(OSError):
-            self._reach.check(directory.path)
-            is_ours = self._is_ours(directory)
-            return is_ours and os.path.isdir(directory.place_of(tenant)) and not os.path.islink(directory.path)
-        return False
+        return (
+            self._is_ours(directory)
+            and os.path.isdir(directory.place_of(tenant))
+            and not os.path.islink(directory.path)
+        )
 
     def open(self, path: str, tenant: str, may_create: bool) -> CacheDir:
         """Raises Error, with nothing touched, if it cannot be used."""
@@ -103,24 +114,26 @@ class CacheDirs:
 
     def remains(self) -> list[Problem]:
         """What nobody ages any more."""
-        found = []
+        found: list[Problem] = []
         for each in self.known:
-            with contextlib.suppress(OSError):
-                self._reach.check(each.path)
-                if (copy := self._last_with(each.key)) != each and _mark_in(each.path):
-                    message = f"{shown(each.path)} is no longer pruned, as its copy {shown(copy.path)} has taken over"
-                    found.append(Problem("cache_dir", message, "delete it once you know that the copy is whole"))
-                for name in os.listdir(f"{each.path}/{names.PRIVATE}"):
-                    if name.startswith(_LEFT):
-                        trash = shown(each.place_of(name))
-                        message = f"{shown(each.path)} is yours now, and its old trash is in {trash}"
-                        found.append(Problem("cache_dir", message, "take what you want, and delete that"))
+            with contextlib.suppress(OSError):  # its disk is away
+                found += self._remains_in(each)
         return found
 
+    def _remains_in(self, each: CacheDir) -> Iterator[Problem]:
+        self._reach.check(each.path)
+        if (copy := self._last_with(each.key)) != each and _mark_in(each.path):
+            message = f"{shown(each.path)} is no longer pruned, as its copy {shown(copy.path)} has taken over"
+            yield Problem("cache_dir", message, "delete it once you know that the copy is whole")
+        for name in os.listdir(f"{each.path}/{names.PRIVATE}"):
+            if name.startswith(_LEFT):
+                message = f"{shown(each.path)} is yours now, and its old trash is in {shown(each.place_of(name))}"
+                yield Problem("cache_dir", message, "take what you want, and delete that")
+
     def leave(self, directory: CacheDir, tenant: str) -> None:
-        """Give up a tenant's place if it is empty. The directory itself stays."""
+        """Give up a tenant's place. The directory itself stays. Raises OSError while the place has a trash."""
         place, cache = directory.place_of(tenant), directory.cache_of(tenant)
-        with contextlib.suppress(OSError, Error), self._changing():
+        with self._changing():
             if self.is_empty(directory, tenant):
                 _remove_empty_trash(place)
                 markers.unmark(cache)
@@ -128,40 +141,37 @@ class CacheDirs:
                     with contextlib.suppress(FileNotFoundError):
                         os.rmdir(cache)
                     os.unlink(f"{place}/inode")
-                os.rmdir(place)
-                self._forget_if_unused(directory)
+                self._give_up(directory, place)
 
     def disown(self, directory: CacheDir) -> None:
         """Never prune its top again, as the user has chosen it for themselves. What is in its trash stays."""
         with self._changing():
             markers.unmark(directory.path)
             os.rename(directory.place_of(TOP), left := directory.place_of(_LEFT + os.urandom(3).hex()))
-            with contextlib.suppress(OSError):
-                _remove_empty_trash(left)
-                os.rmdir(left)
-                self._forget_if_unused(directory)
+            with contextlib.suppress(OSError):  # its trash is not empty
+                self._give_up(directory, left)
 
     def follow_profiles(self, directory: CacheDir) -> None:
         """A renamed profile keeps its place. That of a deleted one becomes one entry of the root home's."""
-        with contextlib.suppress(OSError, Error):
-            self._reach.check(directory.path)
-            if not self._is_ours(directory):
-                return
-            present = {}
-            with contextlib.suppress(FileNotFoundError), os.scandir(f"{self._state.home}/profiles") as profiles:
-                present = {PROFILE + each.name: str(each.inode()) for each in profiles}
-            for tenant in os.listdir(f"{directory.path}/{names.PRIVATE}"):
-                if tenant.startswith(PROFILE) and tenant not in present:
-                    with open_regular(f"{(place := directory.place_of(tenant))}/inode") as file:
-                        inode = file.read().decode(errors="replace")
-                    if heir := next((name for name in present if present[name] == inode), None):
-                        os.rename(place, directory.place_of(heir))
-                    else:
-                        os.rename(place, f"{self.open(directory.path, TOP, True).path}/{tenant}-{os.urandom(3).hex()}")
+        if not self._is_ours(directory):
+            return
+        present = [PROFILE + name for name in profile_inodes(self._state.home)]
+        for tenant in os.listdir(f"{directory.path}/{names.PRIVATE}"):
+            if tenant.startswith(PROFILE) and tenant not in present:
+                place = directory.place_of(tenant)
+                if heir := profile_named_in(f"{place}/inode", self._state.home):
+                    os.rename(place, directory.place_of(PROFILE + heir))
+                else:
+                    os.rename(place, f"{self.open(directory.path, TOP, True).path}/{tenant}-{os.urandom(3).hex()}")
 
     def _is_ours(self, directory: CacheDir) -> bool:
-        """It has this home's mark, and no copy of it has taken over."""
-        return _mark_in(directory.path) == (directory.key, self._home) and self._last_with(directory.key) == directory
+        """It answers, it has this home's mark, and no copy of it has taken over."""
+        try:
+            self._reach.check(directory.path)
+            mark = _mark_in(directory.path)
+        except OSError:
+            return False
+        return mark == (directory.key, self._home) and self._last_with(directory.key) == directory
 
     def _last_with(self, key: str) -> CacheDir:
         return next((each for each in reversed(self.known) if each.key == key), CacheDir(key, "", "", 0, None))
@@ -170,7 +180,10 @@ class CacheDirs:
         may_wait()
         return locks.holding(self._state.home, locks.Lock.CACHE_DIRS, _PATIENCE)
 
-    def _forget_if_unused(self, directory: CacheDir) -> None:
+    def _give_up(self, directory: CacheDir, place: str) -> None:
+        """And with the last place, the directory."""
+        _remove_empty_trash(place)
+        os.rmdir(place)
         if os.listdir(private := f"{directory.path}/{names.PRIVATE}") == ["mark"]:
             self._save(each for each in self.load() if each != directory)
             os.unlink(f"{directory.path}/{_MARK}")
@@ -180,7 +193,7 @@ class CacheDirs:
         """The key that it has had, if any."""
         in_use = (each.path for each in self.known if each.path != real and self.has(each, TOP))
         for other in (os.path.dirname(area_path(self._home)), f"{self._home}/profiles", *in_use):
-            if f"{real}/".startswith(f"{other}/"):
+            if is_within(real, other):
                 raise _refusal(f"it lies inside {shown(other)}", "name a directory on the disk that you want to use")
         is_there = os.path.lexists(real)
         if known and known.mount not in mounts.table().at and (not is_there or real == known.mount):
@@ -203,15 +216,12 @@ class CacheDirs:
         is_same = (
             known and not key and known.born and (known.inode, known.born) == (found.st_ino, birth_time(None, real))
         )
-        has_room = key and (tenant != TOP or os.path.isdir(f"{real}/{names.PRIVATE}/{TOP}"))
-        if not (has_room or is_same):
-            name = _foreign(real, names.NOT_IN_CACHE_DIR) or (
-                not key and _foreign(f"{real}/{names.PRIVATE}", ["mark.new"])
-            )
-            if name:
-                raise _refusal(
-                    f"it has somebody's files in it, such as {shown(name)}", "name an empty or a new directory"
-                )
+        has_place = key and (tenant != TOP or os.path.isdir(f"{real}/{names.PRIVATE}/{TOP}"))
+        if not (has_place or is_same):
+            inner = None if key else _foreign(f"{real}/{names.PRIVATE}", ["mark.new"])
+            if name := _foreign(real, names.NOT_IN_CACHE_DIR) or inner:
+                cause = f"it has somebody's files in it, such as {shown(name)}"
+                raise _refusal(cause, "name an empty or a new directory")
         return key or (known.key if known else None)
 
     def _take(self, real: str, key: str | None, tenant: str) -> CacheDir:
@@ -220,7 +230,7 @@ class CacheDirs:
             with contextlib.suppress(FileExistsError):
                 os.mkdir(path, 0o700)
         if _mark_in(real) != (key, self._home):
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError):  # some file systems have no modes
                 os.chmod(real, 0o700)
             with open(fresh := f"{real}/{_MARK}.new", "w") as file:
                 json.dump({"id": key, "home": self._home}, file)
@@ -245,11 +255,12 @@ class CacheDirs:
 
 
 def _mark_in(path: str) -> tuple[str, str] | None:
-    with contextlib.suppress(FileNotFoundError, ValueError, LookupError, TypeError):
+    try:
         with open_regular(f"{path}/{_MARK}") as file:
             mark = json.load(file)
         return (mark["id"], str(mark["home"])) if names.is_cache_dir(mark["id"]) else None
-    return None
+    except (FileNotFoundError, ValueError, LookupError, TypeError):
+        return None
 
 
 def _foreign(path: str, ours: Iterable[str]) -> str | None:

@@ -1,6 +1,6 @@
 """The managed directories of one home, and the way between a path and the name of an entry in them."""
 
-import contextlib
+import errno
 import functools
 import os
 from collections.abc import Callable, Iterable
@@ -21,6 +21,7 @@ from hermesd_tmp.settings.resolve import Candidate
 from hermesd_tmp.text import shown
 
 _STILL = 10.0  # seconds
+_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG)
 
 
 class Caches:
@@ -91,6 +92,19 @@ class Caches:
     def path_of(self, name: str) -> str:
         return self.root_of(name).path_of(name)
 
+    def members_of(self, name: str) -> dict[str, os.stat_result | None]:
+        """The paths that an entry has now, each with its lstat. That is None where it fails, or could hang."""
+        directory, stem = os.path.split(self.path_of(name))
+        table, found = mounts.table(), dict[str, os.stat_result | None]()
+        for member in names.possible_members(stem):
+            is_remote = member in table.remote_names and f"{os.path.realpath(directory)}/{member}" in table.at
+            try:
+                found[f"{directory}/{member}"] = None if is_remote else os.lstat(f"{directory}/{member}")
+            except OSError as error:
+                if error.errno not in _ABSENT:
+                    found[f"{directory}/{member}"] = None
+        return found
+
     def name_at(self, path: str) -> str:
         """The entry that a path in the form of a name lies in, or else the shared folder that it is."""
         return Spellings([]).name_at(self.root_of(path), path)
@@ -127,16 +141,21 @@ class Caches:
         real = os.path.join(os.path.realpath(parent or "/"), stem)
         found = Spellings(self.roots.values()).locate(real)
         if found and names.split(found[1])[0].below:
-            with contextlib.suppress(OSError, Error):
-                if known := next(filter(self._store.leases.get, (found[1], real)), None):
-                    return known
+            for key in filter(self._has_lease, (found[1], real)):
+                return key
         return found[0] if found and found[0] == found[1] else real
 
     def is_session(self, path: str) -> bool:
         if not names.is_session(os.path.basename(path)):
             return False
         try:
-            return not (key := self.session_key(path)).startswith("/") or self._store.leases.get(key) is not None
+            return not (key := self.session_key(path)).startswith("/") or self._has_lease(key)
+        except OSError:
+            return False
+
+    def _has_lease(self, key: str) -> bool:
+        try:
+            return self._store.leases.get(key) is not None
         except (OSError, Error):
             return False
 

@@ -1,6 +1,5 @@
-"""The file systems that temp files go to, each with all the roots and profiles on it."""
+"""The disks that temp files go to, each with all the roots and profiles on it."""
 
-import contextlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -10,6 +9,7 @@ from hermesd_tmp.cache.roots import Root
 from hermesd_tmp.linux import mounts
 from hermesd_tmp.linux.space import Amount, Space
 from hermesd_tmp.settings.values import MinFree
+from hermesd_tmp.text import escape
 
 ALWAYS_WATCHED = "/tmp"  # programs write there whatever TMPDIR says
 
@@ -30,30 +30,29 @@ class Disk:
         """The highest that a home has."""
         return max(marks(space, min_free) for min_free in self.min_free.values())
 
+    def first_to_hear(self, homes: Iterable[Home], escaped: str) -> list[Home]:
+        """The home whose path a warning names, and then the root home."""
+        return sorted(homes, key=lambda home: (escape(self.paths[home]) != escaped, home is not home.top))
+
 
 def disks_of(served: Iterable[Home]) -> dict[str, Disk]:
+    """By device. One that does not answer is left out."""
     disks: dict[str, Disk] = {}
-    homes, known = list(served), dict[str, mounts.Mount]()
-
-    def add(home: Home, path: str) -> Disk:
-        if path not in known:
-            home.reach.check(path)
-            known[path] = mounts.mount_at(path)
-        mount = known[path]
-        new = Disk(mount.device, path, home.reach.is_prompt(mount), homes, mount.type)
-        disk = disks.setdefault(mount.device, new)
-        disk.paths.setdefault(home, path)
-        disk.min_free[home] = min_free
-        return disk
-
+    homes, known = list(served), dict[str, mounts.Mount | None]()
     for home in homes:
-        min_free = home.settings.min_free
-        for root in dict.fromkeys([home.caches.current, *home.caches.managed()]):
-            with contextlib.suppress(OSError):
-                add(home, root.path).roots.setdefault(home, []).append(root)
-        for path in (*home.health.chosen, home.path, ALWAYS_WATCHED):
-            with contextlib.suppress(OSError):
-                disk = add(home, path)
-                if path in home.health.chosen:
-                    disk.chosen.append(path)
+        min_free, chosen = home.settings.min_free, home.health.chosen
+        roots = {root.path: root for root in (home.caches.current, *home.caches.managed())}
+        for path in dict.fromkeys([*roots, *chosen, home.path, ALWAYS_WATCHED]):
+            if path not in known:
+                known[path] = mounts.mount_at(path) if home.reach.can_touch(path) else None
+            if not (mount := known[path]):
+                continue
+            new = Disk(mount.device, path, home.reach.is_prompt(mount), homes, mount.type)
+            disk = disks.setdefault(mount.device, new)
+            disk.paths.setdefault(home, path)
+            disk.min_free[home] = min_free
+            if path in roots:
+                disk.roots.setdefault(home, []).append(roots[path])
+            if path in chosen:
+                disk.chosen.append(path)
     return disks

@@ -6,7 +6,6 @@ import functools
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from hermesd_tmp.cache.caches import Caches
 from hermesd_tmp.cache.inventory import Inventory
@@ -15,7 +14,7 @@ from hermesd_tmp.cache.store import Store
 from hermesd_tmp.events import Event, Problem, Topic
 from hermesd_tmp.linux.reach import Reach
 from hermesd_tmp.settings.channels import channels_of
-from hermesd_tmp.settings.homes import has_plugin
+from hermesd_tmp.settings.homes import has_plugin, profile_name
 from hermesd_tmp.settings.live import LiveSettings
 from hermesd_tmp.settings.values import Settings
 from hermesd_tmp.text import escape
@@ -26,11 +25,10 @@ _RECENT = 256
 
 @dataclass(slots=True)
 class Health:
-    """How a home is doing. None of it is stored, and a field is replaced in one step, so any thread may read it."""
+    """How a home is doing. None of it is stored. Each field has one file that writes it, and any thread may read it."""
 
     remote: str  # the device that might hang under it
     guest_of: str | None = None  # the home whose cache this one has by a symlink
-    last_sweep: dict[str, Any] | None = None
     chosen: tuple[str, ...] = ()  # locations of the user's that have been handed out, oldest first
     plugin_trouble: Problem | None = None  # what the plugin last could not do
     said: frozenset[str] = frozenset()  # of why it left TMPDIR alone
@@ -64,7 +62,7 @@ class Home:
     @property
     def hermes_prunes(self) -> bool:
         """Whether a Hermes with pruners of its own runs here. Those make a scratch directory at every start."""
-        return any("scratch" in _listing(os.path.dirname(home.caches.default.path)) for home in (self, self.top))
+        return any(_is_listed(home.caches.roots["scratch"].path) for home in (self, self.top))
 
     @property
     def channels(self) -> list[str]:
@@ -75,7 +73,7 @@ class Home:
         """The start of a command that acts on this home, whichever profile is active."""
         if not os.path.isdir(f"{self.top.path}/profiles"):
             return f"hermesd-tmp {name}"
-        return f"hermesd-tmp {name} --profile {os.path.basename(self.path) if self.parent else 'default'}"
+        return f"hermesd-tmp {name} --profile {profile_name(self.path)}"
 
     def recent_paths(self) -> list[str]:
         """Where to look first for what is growing: what the watcher has lately named. From any thread."""
@@ -87,7 +85,7 @@ class Home:
         self.store.migrate(again=True)
         self.live.remember()
         self.store.measurements.flush()
-        self.store.state.fill_reserve()
+        self.store.state.fill_spares()
         for root in self.caches.roots.values():
             with contextlib.suppress(OSError):  # its mount hangs, or it is not there
                 self.caches.mend_markers(root)
@@ -112,8 +110,9 @@ def _emit(runtime: Runtime, home: str, topic: Topic, message: str = "", /, **fie
     runtime.emit(Event(topic, message, fields | {"home": home}))
 
 
-def _listing(directory: str) -> list[str]:
+def _is_listed(path: str) -> bool:
+    """Without touching it, as it may be a mount that hangs."""
     try:
-        return os.listdir(directory)
+        return os.path.basename(path) in os.listdir(os.path.dirname(path))
     except OSError:
-        return []
+        return False

@@ -10,6 +10,7 @@ from hermesd_tmp.cache.roots import Spellings, ways_to
 from hermesd_tmp.cache.runtime import Runtime
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Event, Problem, Topic
+from hermesd_tmp.linux import disk
 from hermesd_tmp.linux.reach import Reach
 from hermesd_tmp.names import AREAS
 from hermesd_tmp.settings.homes import area_path, profile_paths, root_of
@@ -37,11 +38,9 @@ class Homes:
         if home := self._served.get(path):
             return home
         real = os.path.realpath(path)
-        for known in self._paths():
-            with contextlib.suppress(OSError):
-                self.reach.check(known)
-                if os.path.realpath(known) == real and (known in (self._default, self.root) or os.path.isdir(known)):
-                    return self._serve(known)
+        for known in filter(self.reach.can_touch, self._paths()):
+            if os.path.realpath(known) == real and (known in (self._default, self.root) or os.path.isdir(known)):
+                return self._serve(known)
         message = f"this daemon serves {shown(self.root)} and its profiles, not {shown(path)}"
         raise Error("wrong_home", message, "run another daemon for that home, with its own HERMESD_TMP_SOCKET")
 
@@ -51,17 +50,12 @@ class Homes:
         failures: dict[str, OSError] = {}
         for path in (paths := self._paths(failures)):
             try:
-                self.reach.check(area_path(path))
-                with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-                    os.close(os.open(path, os.O_RDONLY | os.O_DIRECTORY))
-                    os.lstat(area_path(path))
+                check_readable(path, self.reach)
                 if path == self.root or os.path.isdir(path):
                     found[home := self.find(path)] = None
                     home.caches.follow_cache_dir()
-                    paths_in_use = (
-                        root.path for root in home.caches.roots.values() if root is home.caches.default or root.place
-                    )
-                    home.health.remote = max(map(self.reach.remote_under, paths_in_use))
+                    roots = [home.caches.default, *(root for root in home.caches.roots.values() if root.place)]
+                    home.health.remote = max(self.reach.remote_under(root.path) for root in roots)
             except OSError as error:
                 failures[path] = error
             except Error:  # it went in this very moment
@@ -132,13 +126,19 @@ class Homes:
         return list(dict.fromkeys([self._default, self.root, *profiles]))
 
     def _may_be_in_a_cache(self, path: str) -> bool:
-        try:
-            self.reach.check(path)
-        except OSError:
+        if not self.reach.can_touch(path):
             return True
         others = tuple(f"{each.path}/" for each in self._serve(self.root).store.cache_dirs.load())
         ways = os.path.normpath(path), os.path.realpath(path)
         return any(_is_below_a_root(way) or f"{way}/".startswith(others) for way in ways)
+
+
+def check_readable(home: str, reach: Reach) -> None:
+    """Raises OSError if it hangs, or is closed to us. It need not exist."""
+    reach.check(area_path(home))
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        os.close(os.open(home, os.O_RDONLY | os.O_DIRECTORY))
+    disk.exists(None, area_path(home))
 
 
 def _find_guests(homes: list[Home]) -> list[Problem]:

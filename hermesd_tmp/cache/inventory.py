@@ -26,6 +26,7 @@ from hermesd_tmp.linux import tree
 from hermesd_tmp.linux.mounts import remote_among
 from hermesd_tmp.linux.probes import read_number
 from hermesd_tmp.names import Folder, Kind
+from hermesd_tmp.protocol import Json
 from hermesd_tmp.state.origins import Origin
 from hermesd_tmp.text import escape
 
@@ -59,7 +60,7 @@ class Line(NamedTuple):
 
 
 class Calm(NamedTuple):
-    """Of a root: the last measurement while its disk had room, in bytes."""
+    """Of a root: the last measurement while its disk had space, in bytes."""
 
     cache: int
     free: int
@@ -75,10 +76,11 @@ class Summary:
     growing: Sequence[Line] = ()
     reasons: Mapping[str, str] = field(default_factory=dict)  # of the largest
     origins: Mapping[str, Origin] = field(default_factory=dict)  # of the largest
-    stuck: Sequence[dict[str, Any]] = ()
+    stuck: Sequence[Json] = ()
     trash: Total = field(default_factory=Total)
     scratch: Mapping[str, Any] | None = None
     measured_at: float | None = None
+    last_sweep: Json | None = None
     calm: Mapping[str, Calm] = field(default_factory=dict)
     with_subvolumes: Sequence[str] = ()
     folders: Sequence[Folder] = ()  # below the roots, those most worth watching first; a parent precedes its children
@@ -156,8 +158,7 @@ class Inventory:
 
     def drop(self, name: str) -> bool:
         if record := self.records.pop(name, None):
-            self._count(name, record, -1)
-            if self.growing_families and (prefix := names.family_of(name)) not in self._families:
+            if (prefix := self._count(name, record, -1)) not in self._families:
                 self.growing_families.discard(prefix)
             self._growth.pop(name, None)
             self._with_subvolumes.discard(name)
@@ -223,10 +224,12 @@ class Inventory:
             self._put(name, Record(names.PLAIN, Kind.DIRECTORY))
             return
         for member in members:
-            with contextlib.suppress(FileNotFoundError):
+            try:
                 # Relief cannot wait for the end of a large tree, and may remove this very one meanwhile.
                 top = tree.measure(fd, member, size, self._runtime.run_urgent_work)
                 found[member] = os.lstat(member, dir_fd=fd) if stat.S_ISDIR(top.st_mode) else top
+            except FileNotFoundError:
+                continue
         if not found:
             self._lose(name)
             return
@@ -261,7 +264,7 @@ class Inventory:
     def _announce_exit(self, opened: OpenFolder, stem: str, name: str, found: os.stat_result) -> None:
         code = None
         if stat.S_ISREG(found.st_mode):
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError):  # it has gone again
                 code = read_number(opened.fd, f"{stem}.exit")
         now = time.monotonic()
         if code is not None or now - self.awaited.setdefault(name, now) > _EXIT_PATIENCE:
@@ -279,7 +282,8 @@ class Inventory:
         self._count(name, record, 1)
         return True
 
-    def _count(self, name: str, record: Record, sign: int) -> None:
+    def _count(self, name: str, record: Record, sign: int) -> str:
+        """Returns the prefix of its family."""
         self._totals.count((_root_of(name), record.kind), sign, record.bytes, record.inodes)
         if record.links and sign < 0:
             self._totals.unlink(record.links)
@@ -289,6 +293,7 @@ class Inventory:
             family[1] += sign * record.all_bytes
             if not family[0]:
                 del self._families[prefix]
+        return prefix
 
 
 def _root_of(name: str) -> str:

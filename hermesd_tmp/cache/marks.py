@@ -32,7 +32,7 @@ def is_worse(space: Space, before: Space, mark: Amount) -> bool:
 
 
 def is_news(before: Space, space: Space, mark: Amount) -> bool:
-    """Whether the room has crossed the mark, or has changed by a good part of the mark or of what is left."""
+    """Whether free space has crossed the mark, or has changed by a good part of the mark or of what is left."""
     is_moved = abs(before.free - space.free) > max(mark.bytes, space.free) / 64
     is_low = is_short(space, mark)
     return is_moved or is_low != is_short(before, mark) or (is_low and is_worse(space, before, mark))

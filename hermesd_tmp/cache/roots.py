@@ -1,4 +1,4 @@
-"""A managed directory, with its settings, its trash and its file system. Nothing else builds a path into one."""
+"""A managed directory, with its settings, its trash and its disk. Nothing else builds a path into one."""
 
 import contextlib
 import errno
@@ -12,7 +12,7 @@ from hermesd_tmp.cache.trash import Trash
 from hermesd_tmp.linux import mounts
 from hermesd_tmp.linux.reach import Reach
 from hermesd_tmp.linux.tree import DIRECTORY
-from hermesd_tmp.names import Folder
+from hermesd_tmp.names import Folder, is_within
 from hermesd_tmp.settings.live import LiveSettings
 from hermesd_tmp.settings.resolve import make_private
 from hermesd_tmp.settings.shared_folders import SharedFolders
@@ -62,13 +62,9 @@ class Root:
         return self.area in self.live.current().settings.manage
 
     @property
-    def mount(self) -> mounts.Mount:
+    def device(self) -> str:
         self.reach.check(self.path)
-        return mounts.mount_at(self.path)
-
-    @property
-    def file_system(self) -> str:
-        return self.mount.device
+        return mounts.mount_at(self.path).device
 
     def path_of(self, name: str) -> str:
         """Of an entry, or of a folder, given its prefix."""
@@ -76,7 +72,7 @@ class Root:
 
     def holds(self, real_path: str) -> bool:
         is_private = self.place and f"{real_path}/".startswith(f"{self.path}/{names.PRIVATE}/")
-        return f"{real_path}/".startswith(f"{self.real_path}/") and not is_private
+        return is_within(real_path, self.real_path) and not is_private
 
     def create(self) -> None:
         make_private(self.path.rpartition("/cache/")[0], self.path, with_home=False)
@@ -157,8 +153,7 @@ class Spellings:
             if not (root.folder.root and self._shared.reach(below)):
                 return False
             self._is_folder[name] = True  # if the root does not answer, the name has to do
-            with contextlib.suppress(OSError):
-                root.reach.check(root.path)
+            if root.reach.can_touch(root.path):
                 self._is_folder[name] = can_divide(f"{os.path.realpath(root.path)}/{below}", below == names.RESULTS)
         return self._is_folder[name]
 
@@ -167,11 +162,10 @@ def ways_to(path: str, reach: Reach) -> list[str]:
     """An absolute path as it is written, and with its symlinks resolved: but for the last, and then all."""
     parent, last = os.path.split(path := os.path.normpath(path))
     ways = [path]
-    with contextlib.suppress(OSError):
-        reach.check(parent)
+    if reach.can_touch(parent):
         ways.append(os.path.join(os.path.realpath(parent), last))
-        reach.check(path)
-        ways.append(os.path.realpath(path))
+        if reach.can_touch(path):
+            ways.append(os.path.realpath(path))
     return ways
 
 

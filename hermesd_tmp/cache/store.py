@@ -63,18 +63,19 @@ class Store:
 
     def migrate(self, again: bool = False) -> None:
         """Bring the state to this release's format, unless that has been done. What fails is tried again."""
-        if again or not self._is_migrated:
-            self._is_migrated = False
-            may_wait()
-            with contextlib.suppress(OSError, Error):
-                self.ledger.check()
-                if not self.ledger.is_current:
-                    return
-                self.state.follow_renames()
-                for directory in self.cache_dirs.load():
+        if self._is_migrated and not again:
+            return
+        self._is_migrated = False
+        may_wait()
+        with contextlib.suppress(OSError, Error):  # `status` says what is wrong with the ledger
+            self.ledger.check()
+        if self.ledger.is_current:
+            self.state.follow_renames()
+            for directory in self.cache_dirs.load():
+                with contextlib.suppress(OSError, Error):  # another process is first, or its disk has just gone
                     self.cache_dirs.follow_profiles(directory)
-                migrations.move_files(self.state, self.pins)
-                self._is_migrated = True
+            migrations.move_files(self.state, self.pins)
+            self._is_migrated = True
 
     def sync_soon(self, parents: Callable[[], Iterable[str]]) -> None:
         """Put the leases and the directories that sessions lie in on the disk: in a daemon soon, else now."""

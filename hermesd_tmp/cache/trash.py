@@ -16,9 +16,11 @@ from typing import NamedTuple
 from hermesd_tmp import names
 from hermesd_tmp.cache.runtime import Runtime
 from hermesd_tmp.linux import tree
+from hermesd_tmp.linux.disk import mtime_of
 from hermesd_tmp.linux.inodes import InodeMap
 from hermesd_tmp.linux.mounts import Mount, mount_at
 from hermesd_tmp.linux.space import Amount
+from hermesd_tmp.linux.tree import open_if_there
 from hermesd_tmp.names import Folder
 from hermesd_tmp.quantities import MINUTE
 from hermesd_tmp.settings.resolve import make_private
@@ -49,7 +51,7 @@ def total(items: Iterable[Item | Amount]) -> Amount:
 
 
 class Mark(StrEnum):
-    """Before the random part of a batch's name. One that has a mark is never purged to make room."""
+    """Before the random part of a batch's name. One that has a mark is never purged to free space."""
 
     UNSAVED = "unsaved-"  # checkouts with unsaved work
     UNSEEN = "unseen-"  # directories that a hidden process may be working in
@@ -93,12 +95,11 @@ class Trash:
         """The children of trash/, each with the number of directories between it and its entries."""
         found, limit = [], self._clock() + _SLACK
         for place in self.places(with_orphans):
-            with contextlib.suppress(PermissionError), open_directory(f"{place}/trash") as fd:
-                for match in map(_is_batch, [] if fd is None else os.listdir(fd)):
-                    if match and (stored := names.stored_as(match[2])):
-                        stamp = int(match[4] if match[4] and int(match[1]) > limit * 1000 else match[1]) / 1000
-                        mark = next(each for each in Mark if (match[3] or "").startswith(each))
-                        found.append((Batch(stamp, stored[0], f"{place}/trash/{match[0]}", mark), stored[1]))
+            for match in map(_is_batch, readable_in(f"{place}/trash") or ()):
+                if match and (stored := names.stored_as(match[2])):
+                    stamp = int(match[4] if match[4] and int(match[1]) > limit * 1000 else match[1]) / 1000
+                    mark = next(each for each in Mark if (match[3] or "").startswith(each))
+                    found.append((Batch(stamp, stored[0], f"{place}/trash/{match[0]}", mark), stored[1]))
         return found
 
     def can_take_from(self, path: str, places: list[str]) -> bool:
@@ -116,9 +117,9 @@ class Trash:
         for batch, _ in self._tops(with_orphans=True):
             if batch.time > now + _SLACK:
                 directory, name = os.path.split(batch.path)
-                with contextlib.suppress(OSError):
-                    seen = int(min(os.lstat(batch.path).st_ctime, now) * 1000)
-                    os.rename(batch.path, f"{directory}/{'.'.join([*name.split('.'), '0'][:3])}.{seen}")
+                stem = f"{directory}/{'.'.join([*name.split('.'), '0'][:3])}"
+                with contextlib.suppress(OSError):  # the disk is full, and the next sweep tries again
+                    os.rename(batch.path, f"{stem}.{int(min(os.lstat(batch.path).st_ctime, now) * 1000)}")
 
     @staticmethod
     def new_batch(folder: Folder, now: float, mark: Mark, random: str) -> str:
@@ -130,15 +131,14 @@ class Trash:
         """All that is in it. A batch is measured again only when it has changed."""
         measured = {}
         for batch in self.batches(with_orphans=True):
-            with contextlib.suppress(FileNotFoundError):
-                stamp = os.stat(batch.path).st_mtime_ns
+            if stamp := mtime_of(batch.path):
                 old = self._measured.get(batch.path)
                 measured[batch.path] = old if old and old[0] == stamp else (stamp, self.items_in(batch, InodeMap()))
         self._measured = measured
         return [item for _, items in measured.values() for item in items]
 
     def spared(self) -> list[Item]:
-        """What is not purged to make room, the largest first."""
+        """What is not purged to free space, the largest first."""
         marked = {batch.path for batch in self.batches(with_orphans=True) if batch.mark}
         items = [item for item in self.items() if item.batch in marked] if marked else []
         return sorted(items, key=lambda item: -item.bytes)
@@ -146,7 +146,7 @@ class Trash:
     def items_in(self, batch: Batch, names_left: InodeMap) -> list[Item]:
         """The entries of a batch, each with the bytes that deleting it after the earlier ones would free."""
         items = []
-        with open_directory(batch.path) as fd:
+        with open_if_there(batch.path) as fd:
             if fd is None:
                 return []
             for stem, mask in batch.entries().items():
@@ -162,9 +162,15 @@ class Trash:
 
 def entries_in(directory: str) -> dict[str, int]:
     """Stem to member mask, for a directory of the trash."""
-    with open_directory(directory) as fd:
-        children = [] if fd is None else os.listdir(fd)
-    return names.group(child for child in children if not child.startswith(names.STAGING_PREFIX))
+    return names.group(child for child in tree.list_at(directory) if not child.startswith(names.STAGING_PREFIX))
+
+
+def readable_in(directory: str) -> dict[str, bool] | None:
+    """As `tree.list_at`. None for one that root has made, which is not ours to empty."""
+    try:
+        return tree.list_at(directory)
+    except PermissionError:
+        return None
 
 
 def up_to_top(path: str) -> Iterator[str]:
@@ -178,31 +184,8 @@ def up_to_top(path: str) -> Iterator[str]:
 
 def _descend(batch: Batch, levels: int) -> Iterator[Batch]:
     """A directory that leads nowhere, as a crash can leave it, is an empty batch. So it expires like any other."""
-    if not levels:
+    children = readable_in(batch.path) if levels else {}
+    if children == {}:
         yield batch
-        return
-    with contextlib.suppress(PermissionError), open_directory(batch.path) as fd:
-        if fd is None:
-            return
-        with os.scandir(fd) as found:
-            children = {child.name: child.is_dir(follow_symlinks=False) for child in found}
-        if not children:
-            yield batch
-        for name in filter(children.get, children):
-            yield from _descend(
-                batch._replace(folder=batch.folder.child(name), path=f"{batch.path}/{name}"), levels - 1
-            )
-
-
-@contextlib.contextmanager
-def open_directory(path: str) -> Iterator[int | None]:
-    """None if it is absent, or is a symlink."""
-    try:
-        fd = os.open(path, tree.DIRECTORY)
-    except (FileNotFoundError, NotADirectoryError):
-        yield None
-        return
-    try:
-        yield fd
-    finally:
-        os.close(fd)
+    for name in (name for name, is_directory in (children or {}).items() if is_directory):
+        yield from _descend(batch._replace(folder=batch.folder.child(name), path=f"{batch.path}/{name}"), levels - 1)

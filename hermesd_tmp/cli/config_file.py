@@ -5,13 +5,16 @@ So an edit is made here, and stands only if PyYAML reads the result as the origi
 """
 
 import contextlib
+import errno
 import os
+import shutil
+import stat
+import tempfile
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import yaml
 
-from hermesd_tmp.cli.rewrite import rewrite
 from hermesd_tmp.settings.document import LOADER, Flaw, decode, encoding_of, flaw_from, parse, require_keys
 from hermesd_tmp.settings.live import LiveSettings
 
@@ -60,9 +63,11 @@ def proven(
     """The first proposal that reads as expected."""
     mark, codec = encoding_of(data)
     for text in proposals:
-        with contextlib.suppress(Flaw):
+        try:
             if normal(load(edited := mark + text.encode(codec))) in expected:
                 return edited
+        except Flaw:
+            continue
     raise UnprovenError
 
 
@@ -82,3 +87,36 @@ def edit(home: str, live: LiveSettings, change: Callable[[bytes], bytes]) -> str
     except OSError as error:
         return f"it cannot be replaced: {error.strerror}"
     return ""
+
+
+def rewrite(path: str, data: bytes, is_unchanged: Callable[[], bool]) -> None:
+    """Replace a user's file in one step, with all else about it as it was. On OSError, it is unchanged.
+
+    A symlink is followed, and a missing file is made private.
+    """
+    real = os.path.realpath(path)
+    directory = os.path.dirname(real)
+    old = os.stat(real) if os.path.exists(real) else None
+    if old and not (old.st_mode & stat.S_IWUSR and os.access(real, os.W_OK)):  # a rename would not ask
+        raise OSError(errno.EACCES, "it is read-only")
+    if old and old.st_nlink > 1:
+        raise OSError(errno.EMLINK, "it has other hard links, which would keep the old text")
+    fd, fresh = tempfile.mkstemp(prefix=f".{os.path.basename(real)}.", dir=directory)
+    try:
+        with open(fd, "wb") as file:
+            if old:
+                os.fchown(fd, old.st_uid, old.st_gid)
+                shutil.copystat(real, fresh)  # the mode, ACL and other attributes
+            elif os.geteuid() == 0:
+                owner = os.stat(directory)
+                os.fchown(fd, owner.st_uid, owner.st_gid)
+            file.write(data)
+            file.flush()
+            os.utime(fd)
+            os.fsync(fd)
+        if not is_unchanged():
+            raise OSError(errno.EAGAIN, "another program changed it meanwhile")
+        os.replace(fresh, real)
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(fresh)

@@ -3,7 +3,6 @@
 import copy
 import json
 import math
-import os
 import re
 import time
 from argparse import Namespace
@@ -56,7 +55,7 @@ def assign(home: str, path: Sequence[str], text: str) -> None:
     is_plain = re.fullmatch(r"[A-Za-z0-9/][\w%./ -]*", text := text.strip()) and text.lower() != "null"
     value = text if is_plain else json.dumps(text, ensure_ascii=False)
     alone = yaml_edits.flow([SECTION, *path], value).encode(errors="surrogateescape")
-    config = read_config(alone, env=_env(LiveSettings(home)), home=home)
+    config = read_config(alone, env=LiveSettings(home).current().envfile.over_our_own(), home=home)
     if flaw := config.flaw or next(iter(config.warnings), None):
         raise Error("bad_config", flaw.cause, flaw.hint)
     if directory := settings_from("", config.written).cache_dir:
@@ -101,7 +100,7 @@ def spelt(settings: Settings) -> dict[str, str]:
 def _in_force(home: str, key: str) -> tuple[dict[str, str], list[str]]:
     """As they are written, or else the default."""
     live = LiveSettings(home)
-    config = read_config(live.own_config()[1], live.managed_config()[1], _env(live), home)
+    config = read_config(live.own_config()[1], live.managed_config()[1], live.current().envfile.over_our_own(), home)
     values = dict.fromkeys(KEYS, "none") | spelt(settings_from("", config.written)) | {"notify": ", ".join(DEFAULT)}
     values |= {name: text for name, text in config.written.items() if name in KEYS}
     values |= {} if key else {"notify_command": values["notify_command"].partition(" ")[0]}  # a key may follow it
@@ -124,10 +123,6 @@ def _change(home: str, path: Sequence[str], value: str | None) -> None:
     file, _, _ = config_file.read(live)
     if trouble := config_file.edit(home, live, edit):
         raise Error("bad_config", f"{shown(file)} is left as it is, because {trouble}", "edit it by hand")
-
-
-def _env(live: LiveSettings) -> dict[str, str]:
-    return {**os.environ, **live.current().envfile.values(os.environ)}
 
 
 def _at(values: Any, path: Sequence[str]) -> Values:

@@ -6,10 +6,9 @@ import re
 import shlex
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from hermesd_tmp import __version__
-from hermesd_tmp.cache.trash import open_directory
+from hermesd_tmp.cache.homes import check_readable
 from hermesd_tmp.cli import asking, doctor_hermes, plugin, units
 from hermesd_tmp.cli.commands import PATIENCE
 from hermesd_tmp.cli.configure import spelt
@@ -18,24 +17,25 @@ from hermesd_tmp.cli.install import lingering
 from hermesd_tmp.client import Client
 from hermesd_tmp.errors import Error
 from hermesd_tmp.hermes_plugin import starter
-from hermesd_tmp.linux import disk
 from hermesd_tmp.linux.reach import Reach
+from hermesd_tmp.linux.syscalls import closing_fd
+from hermesd_tmp.protocol import Json
 from hermesd_tmp.prune import leftovers
 from hermesd_tmp.prune.retained import Outcome
 from hermesd_tmp.quantities import format_duration, format_size
 from hermesd_tmp.service.locations import reachable
 from hermesd_tmp.settings.channels import DESKTOP, HOME_CHANNEL
-from hermesd_tmp.settings.homes import area_path, profile_paths, root_of
+from hermesd_tmp.settings.homes import area_path, profile_name, profile_paths, root_of
 from hermesd_tmp.settings.live import Current, LiveSettings
 from hermesd_tmp.settings.placement import way_to
 from hermesd_tmp.settings.resolve import candidates, unusable
 from hermesd_tmp.text import counted, unescape
 
-Json = dict[str, Any]
 _NETWORKED = ("nfs", "nfs4", "cifs", "smb3", "fuse.sshfs")
 _SPARED = "So a directory goes only by way of the trash, and is not evicted early"
 _ORIGINS = {
     "config": "terminal.temp_dir says so",
+    "cache_dir": "hermesd_tmp.cache_dir says so",
     "default": "nothing else is set",
     "fallback": "the managed cache cannot be used",
 }
@@ -45,23 +45,24 @@ def examine(home: str, args: Namespace) -> Iterator[Finding]:
     """All of the home that is meant. Of each other profile, what differs."""
     root, said = root_of(home), set[Finding]()
     for each in dict.fromkeys([home, root, *_profiles(root)]):
-        name = "default" if each == root else os.path.basename(each)
         news = [finding for finding in _examine(each, args, each == home) if finding not in said]
         said.update(news)
         if each == home:
             yield from news
         else:
             news = [found for found in news if found.level != "ok" or found.check in ("settings", "location")]
-            yield from (_of_profile(name, finding) for finding in news)
+            yield from (_of_profile(profile_name(each), finding) for finding in news)
     yield from _leftovers()
 
 
 def _profiles(root: str) -> list[str]:
     """By name, since one may hang. `status` says if they cannot be listed."""
-    with contextlib.suppress(OSError), os.scandir(f"{root}/profiles") as found:
-        files = {each.path for each in found if each.is_file(follow_symlinks=False)}
+    try:
+        with os.scandir(f"{root}/profiles") as found:
+            files = {each.path for each in found if each.is_file(follow_symlinks=False)}
         return [path for path in profile_paths(root) if path not in files]
-    return []
+    except OSError:
+        return []
 
 
 def _of_profile(name: str, finding: Finding) -> Finding:
@@ -72,10 +73,8 @@ def _of_profile(name: str, finding: Finding) -> Finding:
 def _examine(home: str, args: Namespace, is_meant: bool) -> Iterator[Finding]:
     reach = Reach(area_path(root_of(home)), lambda _: None)
     try:
-        reach.check(area_path(home))
         if home != root_of(home):
-            os.close(os.open(home, os.O_RDONLY))
-            disk.exists(None, area_path(home))
+            check_readable(home, reach)
     except OSError as error:
         yield Finding("warn", "profile", f"it cannot be read ({error.strerror})", "check its owner, mode and mount")
         return
@@ -158,10 +157,12 @@ def _notices(client: Client, status: Json, is_tested: bool) -> Iterator[Finding]
 
 
 def _leftovers() -> Iterator[Finding]:
-    with contextlib.suppress(OSError), open_directory(os.path.realpath("/tmp")) as fd:
-        if fd is not None and (found := leftovers.listing(fd)):
-            message = f"Hermes has left {counted(len(found), 'entry')} in /tmp, where hermesd-tmp prunes nothing"
-            yield Finding("note", "leftovers", message, "hermesd-tmp adopt")
+    found: dict[str, int] = {}
+    with contextlib.suppress(OSError), closing_fd(os.open("/tmp", os.O_RDONLY)) as fd:  # it cannot be listed
+        found = leftovers.listing(fd)
+    if found:
+        message = f"Hermes has left {counted(len(found), 'entry')} in /tmp, where hermesd-tmp prunes nothing"
+        yield Finding("note", "leftovers", message, "hermesd-tmp adopt")
 
 
 def _location(reach: Reach, current: Current, status: Json) -> Iterator[Finding]:
@@ -173,11 +174,7 @@ def _location(reach: Reach, current: Current, status: Json) -> Iterator[Finding]
             cause, fix = flaw
             level = "fail" if each.lasting else "warn"
             yield Finding(level, "location", f'{each.label} "{each.value}" is skipped: {cause}', fix)
-    why = (
-        "hermesd_tmp.cache_dir says so"
-        if source == "default" and doctor_hermes.has_moved(status)
-        else _ORIGINS.get(source)
-    )
+    why = _ORIGINS.get("cache_dir" if source == "default" and doctor_hermes.has_moved(status) else source)
     where = f"temp files go to {path}, because {why or f'{source} is set'}"
     if source == "fallback":
         yield Finding("fail", "location", where, f"make {status['cache']} a writable directory")

@@ -1,21 +1,19 @@
 """What `doctor` says of Hermes: its plugin, and its own cleaners."""
 
-import contextlib
 import json
 import os
 import shutil
 from collections.abc import Iterator
-from typing import Any
 
 from hermesd_tmp.cli import plugin
 from hermesd_tmp.cli.findings import Finding
 from hermesd_tmp.linux import process
+from hermesd_tmp.protocol import Json
 from hermesd_tmp.quantities import HOUR
 from hermesd_tmp.settings.homes import area_path
 from hermesd_tmp.settings.live import Current
-from hermesd_tmp.state.directory import open_regular
+from hermesd_tmp.state.directory import read_or_nothing
 
-Json = dict[str, Any]
 _MOVE = "hermesd-tmp config set cache_dir /a/new/directory"
 _SLACK = 1.0  # file times and process start times are both coarse
 
@@ -67,12 +65,13 @@ def _loaded(home: str, known: list[int], has_daemon: bool) -> Finding:
     return Finding("ok", "plugin", "installed and enabled; no running Hermes is known to have loaded it")
 
 
-def _gateways(home: str) -> Iterator[int]:
+def _gateways(home: str) -> list[int]:
     """From Hermes's own pid file."""
-    with contextlib.suppress(OSError, ValueError, LookupError, TypeError), open_regular(f"{home}/gateway.pid") as file:
-        pid = int(json.load(file)["pid"])
-        if process.is_ours(pid) and "gateway" in process.argv_of(pid):
-            yield pid
+    try:
+        pid = int(json.loads(read_or_nothing(f"{home}/gateway.pid"))["pid"])
+    except (ValueError, LookupError, TypeError):
+        return []
+    return [pid] if process.is_ours(pid) and "gateway" in process.argv_of(pid) else []
 
 
 def _pruners(home: str, current: Current, status: Json) -> Iterator[Finding]:

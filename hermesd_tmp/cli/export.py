@@ -4,17 +4,15 @@ Every shell evaluates them, so they come whole or not at all, and soon. Where th
 the variables stay unset.
 """
 
-import contextlib
 import os
 import shlex
 import sys
 from argparse import Namespace
 
-from hermesd_tmp import names
 from hermesd_tmp.cli import output, variables
 from hermesd_tmp.client import Client
 from hermesd_tmp.hermes_plugin.environment import CEILING, TEMP
-from hermesd_tmp.linux import probes
+from hermesd_tmp.linux import probes, process
 from hermesd_tmp.linux.reach import Reach
 from hermesd_tmp.settings.placement import directory_at, drawback
 from hermesd_tmp.settings.resolve import unusable
@@ -43,12 +41,10 @@ def export(home: str, args: Namespace) -> int:
 
 def _follow(home: str, given: dict[str, str]) -> tuple[dict[str, str], list[str]]:
     """TMPDIR is the user's, or that of `run` or of Hermes. The other variables go where it goes."""
-    with contextlib.suppress(OSError):
-        if (path := given["TMPDIR"]).startswith("/"):
-            Reach(home, lambda _: None).check(path)
-            if not unusable(path) and (short := variables.spelled(path)):
-                return variables.pointed_at(short, given), []
-    return given, []
+    path = given["TMPDIR"]
+    is_usable = path.startswith("/") and Reach(home, lambda _: None).can_touch(path) and not unusable(path)
+    short = variables.spelled(path) if is_usable else None
+    return variables.pointed_at(short, given) if short else given, []
 
 
 def _resolve(home: str, given: dict[str, str], args: Namespace) -> tuple[dict[str, str], list[str]]:
@@ -72,20 +68,14 @@ def _drawback(path: str, is_managed: bool) -> str:
     """Looked at from this process, which may have other mounts and rights than the daemon."""
     if is_managed and os.stat(path).st_uid != os.geteuid():
         return f"{shown(path)} is another user's; check HOME and HERMES_HOME"
-    try:
-        probes.bind_socket_in(path, names.STAGING_PREFIX + os.urandom(6).hex())
-    except OSError as error:
-        return f"no Unix socket can be bound in {shown(path)} ({error.strerror}); see hermesd-tmp doctor"
+    if refusal := probes.socket_refusal(path):
+        return f"no Unix socket can be bound in {shown(path)} ({refusal}); see hermesd-tmp doctor"
     return str(drawback(directory_at(path), directory_at("/tmp"), is_chosen=not is_managed) or "")
 
 
 def _parent() -> str:
     """The shell that is asking. $SHELL is only the one that the user logs in with."""
-    try:
-        with open(f"/proc/{os.getppid()}/comm", "rb") as file:
-            return os.fsdecode(file.read().strip())
-    except OSError:
-        return ""
+    return os.fsdecode(process.read_if_there(f"/proc/{os.getppid()}/comm").strip())
 
 
 def _for_sh(name: str, value: str | None) -> str:

@@ -14,7 +14,7 @@ from hermesd_tmp.cli.findings import Finding
 from hermesd_tmp.cli.purge import purge
 from hermesd_tmp.cli.units import SERVICE, SOCKET
 from hermesd_tmp.client import Client
-from hermesd_tmp.daemon.takeover import end_plugin_s_daemon
+from hermesd_tmp.daemon.takeover import end_plugin_s_daemon, forget_stop
 from hermesd_tmp.errors import Error
 from hermesd_tmp.hermes_plugin import starter
 from hermesd_tmp.linux import process
@@ -22,23 +22,23 @@ from hermesd_tmp.notify.channels import chats_of
 from hermesd_tmp.pressure.reserve import give_all
 from hermesd_tmp.quantities import format_size
 from hermesd_tmp.settings.channels import CHAT, HOME_CHANNEL, channels_of
-from hermesd_tmp.settings.homes import STATE, profiles_of, root_of, user_name
+from hermesd_tmp.settings.homes import profiles_of, root_of, user_name
 from hermesd_tmp.settings.live import LiveSettings
 from hermesd_tmp.settings.programs import remember_hermes
 from hermesd_tmp.state.directory import StateDirectory
-from hermesd_tmp.state.jobs import JobFile
+from hermesd_tmp.state.jobs import JobFile, Stored
 
 
 def install(home: str, args: Namespace) -> Iterator[Finding]:
     if args.hermes:
         plugin.check_config(home)  # before anything is touched
-    root = root_of(home)
-    for each in (root, *profiles_of(root)) if args.watch else ():  # before a daemon can act
-        configure.assign(each, ["mode"], "watch")
+    homes = [root := root_of(home), *profiles_of(root)]
     if args.watch:
+        for each in homes:  # before a daemon can act
+            configure.assign(each, ["mode"], "watch")
         message = "the daemon removes, trims and pauses nothing; hermesd-tmp history says what it would have done"
         yield Finding("ok", "mode", message, "to let it act: hermesd-tmp config set mode act")
-    for each in (root, *profiles_of(root)):
+    for each in homes:
         if plugin.directory(each).is_dir() and not plugin.is_current(each):
             plugin.write(each)
             yield Finding("ok", "plugin", f"upgraded {plugin.directory(each)}; Hermes loads that at its next start")
@@ -48,15 +48,14 @@ def install(home: str, args: Namespace) -> Iterator[Finding]:
     yield from user_files.add()
     instance = units.template_instance()
     has_systemd = bool(instance) or units.has_manager()
-    plugins = [each for each in (root, *profiles_of(root)) if plugin.directory(each).is_dir()]
+    plugins = [each for each in homes if plugin.directory(each).is_dir()]
     for each in plugins:
         plugin.describe_installation(each, starts=not (has_systemd or units.has_user_units()))
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError):  # the disk is full, which is no reason to fail
         StateDirectory(root).ensure(insist=True)
     remember_hermes(root)
     was_running = end_plugin_s_daemon(root)
-    with contextlib.suppress(FileNotFoundError):
-        os.unlink(f"{root}/{STATE}/{starter.STOPPED}")
+    forget_stop(root)
     if instance:
         yield Finding("ok", "units", f"{instance} looks after this user, so no user unit is needed")
         yield _answering(home, None)
@@ -113,15 +112,17 @@ def uninstall(home: str, args: Namespace) -> Iterator[Finding]:
     yield Finding("ok", "units", f"removed from {' and '.join(emptied)}" if emptied else "no user units were installed")
     for each in (root, *profiles_of(root)):  # first, so that it starts no other daemon
         yield from plugin.remove(each)
+    stored, resumed = Stored(), []
     with contextlib.suppress(OSError):  # it cannot be told
-        for pid in filter(None, map(process.pid_if_alive, JobFile(StateDirectory(root)).read().hermeses)):
-            message = f"Hermes (pid {pid}) still has the plugin loaded, and goes on writing to the cache"
-            yield Finding("note", "plugin", message, "restart it")
+        stored = JobFile(StateDirectory(root)).read()
+    for pid in filter(None, map(process.pid_if_alive, stored.hermeses)):
+        message = f"Hermes (pid {pid}) still has the plugin loaded, and goes on writing to the cache"
+        yield Finding("note", "plugin", message, "restart it")
     if end_plugin_s_daemon(root):
         yield Finding("ok", "daemon", "stopped")
-    with contextlib.suppress(Error), Client(root) as client:  # they outlast the daemon
-        for row in client.resume()["resumed"]:
-            yield Finding("ok", "paused", f"resumed pid {row['pid']} ({row['command']})")
+    with contextlib.suppress(Error), Client(root) as client:  # a daemon that is left does not answer
+        resumed = client.resume()["resumed"]
+    yield from (Finding("ok", "paused", f"resumed pid {row['pid']} ({row['command']})") for row in resumed)
     if size := give_all(StateDirectory(root)):
         yield Finding("ok", "reserve", f"gave back {format_size(size)}")
     if instance := units.template_instance():

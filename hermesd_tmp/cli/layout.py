@@ -81,12 +81,12 @@ def table(
     cells = [[printable(cell) for cell in row] for row in ([head, *rows] if head else rows)]
     if not cells:
         return []
-    room, count = columns() - margin, len(cells[0]) - 1
+    limit, count = columns() - margin, len(cells[0]) - 1
     widths = {column: max(width_of(row[column]) for row in cells) for column in range(count)}
-    if fixed_width:  # a chat has no room for a column that says nothing
+    if fixed_width:  # a chat has no space for a column that says nothing
         widths = {column: width for column, width in widths.items() if any(row[column] != "-" for row in rows)}
-    usual_name = min(sorted(width_of(row[-1]) for row in cells)[len(cells) * 3 // 4], room // 3)
-    is_cut = _fit(widths, room - usual_name, optional, flexible)
+    usual_name = min(sorted(width_of(row[-1]) for row in cells)[len(cells) * 3 // 4], limit // 3)
+    is_cut = _fit(widths, limit - usual_name, optional, flexible)
     lines = []
     for number, row in enumerate(cells):
         line = ""
@@ -94,17 +94,17 @@ def table(
             cell = _cut(row[column], width)
             cell, padding = paint(cell, (colours or {}).get(cell)), " " * (width - width_of(cell))
             line += f"{padding}{cell}  " if column in right else f"{cell}{padding}  "
-        fits = width_of(line + row[-1]) <= room
-        parts = [line + row[-1]] if fits else [line.rstrip(), " " * max(min(4, room - width_of(row[-1])), 0) + row[-1]]
+        fits = width_of(line + row[-1]) <= limit
+        parts = [line + row[-1]] if fits else [line.rstrip(), " " * max(min(4, limit - width_of(row[-1])), 0) + row[-1]]
         lines += [paint(part.rstrip(), BOLD if head and not number else None) for part in parts]
     return [*lines, paint(_CUT, DIM)] if is_cut and not fixed_width else lines
 
 
-def _fit(widths: dict[int, int], room: int, optional: Sequence[int], flexible: Sequence[int]) -> bool:
+def _fit(widths: dict[int, int], limit: int, optional: Sequence[int], flexible: Sequence[int]) -> bool:
     """True if anything had to give."""
 
     def excess() -> int:
-        return sum(widths.values()) + 2 * len(widths) - room
+        return sum(widths.values()) + 2 * len(widths) - limit
 
     def slack() -> dict[int, int]:
         return {

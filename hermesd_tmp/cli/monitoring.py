@@ -1,12 +1,11 @@
 """`status` for monitoring systems: as a check plugin, and as Prometheus text."""
 
 from collections.abc import Iterator
-from typing import Any
 
+from hermesd_tmp.protocol import Json
 from hermesd_tmp.quantities import format_size
 from hermesd_tmp.text import counted, printable
 
-Json = dict[str, Any]
 OK, WARNING, CRITICAL, UNKNOWN = range(4)
 _WORDS = ("OK", "WARNING", "CRITICAL", "UNKNOWN")
 _GAUGES = {

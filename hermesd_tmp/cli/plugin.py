@@ -14,9 +14,9 @@ from hermesd_tmp.cli.plugin_lists import listed, section
 from hermesd_tmp.errors import Error
 from hermesd_tmp.hermes_plugin import HOOKS, disk_cleanup, starter, tool
 from hermesd_tmp.settings.document import Flaw, encoding_of
+from hermesd_tmp.settings.envfile import expand
 from hermesd_tmp.settings.homes import PLUGIN
 from hermesd_tmp.settings.live import LiveSettings
-from hermesd_tmp.settings.references import expand
 
 NAME = os.path.basename(PLUGIN)
 
@@ -156,7 +156,7 @@ def _is_utf8(data: bytes) -> bool:
 
 def _missing_steps(live: LiveSettings, plugins: Values, name: str = NAME) -> dict[str, str]:
     """What has to change before Hermes loads the plugin, by list."""
-    env = {**os.environ, **live.current().envfile.values(os.environ)}
+    env = live.current().envfile.over_our_own()
 
     def names(key: str) -> list[str]:
         items = listed(plugins, key)

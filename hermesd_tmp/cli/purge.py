@@ -11,10 +11,14 @@ from hermesd_tmp.cache.trash import total
 from hermesd_tmp.cli.findings import Finding
 from hermesd_tmp.hermes_plugin import links, starter
 from hermesd_tmp.linux import locks, uses
+from hermesd_tmp.linux.syscalls import link_of
+from hermesd_tmp.names import is_within
 from hermesd_tmp.prune import purging
 from hermesd_tmp.quantities import format_size
 from hermesd_tmp.report import naming
+from hermesd_tmp.settings.mentions import SECTION
 from hermesd_tmp.settings.resolve import candidates
+from hermesd_tmp.state.directory import discard
 from hermesd_tmp.text import NAMED, counted, escape, shown, some_of
 
 
@@ -40,16 +44,14 @@ def purge(root: str, runtime: Runtime) -> Iterator[Finding]:
             yield Finding("note", "left", f"{message}, with the .gitignore, CACHEDIR.TAG and ../.env that shield them")
         if spared:
             which = some_of([escape(item.name) for item in spared[:NAMED]], len(spared))
-            message = (
-                f"{format_size(total(spared).bytes)} in the trash that is unsaved work, may be in use, or is from "
-            )
-            message += f"outside the cache: {which}"
+            message = f"{format_size(total(spared).bytes)} in the trash that is unsaved work, may be in use, "
+            message += f"or is from outside the cache: {which}"
             yield Finding("note", "left", f"{message}, as in {shown(spared[0].batch)}", "hermesd-tmp restore NAME")
-        if b"hermesd_tmp" in home.live.own_config()[1]:
-            yield Finding("note", "left", f"the section hermesd_tmp in {shown(home.live.own_config()[0])}")
+        config, data = home.live.own_config()
+        if SECTION.encode() in data:
+            yield Finding("note", "left", f"the section {SECTION} in {shown(config)}")
     for path in (f"{root}/{starter.LOG}", f"{root}/{starter.LOG}.1"):
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(path)
+        discard(path)
 
 
 def _links(homes: Sequence[Home]) -> Iterator[Finding]:
@@ -59,9 +61,9 @@ def _links(homes: Sequence[Home]) -> Iterator[Finding]:
     named = [use.path for use in uses.scan([], lambda: None).named if use.how == "tmpdir"]
     for directory in links.directories():
         for link in (f"{directory}/{name}" for name in os.listdir(directory)):
-            target = os.readlink(link) if os.path.islink(link) else ""
-            if any(f"{target}/".startswith(f"{each}/") for each in ours):
-                if any(f"{path}/".startswith(f"{link}/") for path in named):
+            target = link_of(link)
+            if any(is_within(target, each) for each in ours):
+                if any(is_within(path, link) for path in named):
                     yield Finding("note", "left", f"the link {link}, which a running process has as its TMPDIR")
                 else:
                     os.unlink(link)

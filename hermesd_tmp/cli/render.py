@@ -9,11 +9,11 @@ from typing import Any
 from hermesd_tmp.cli import layout, render_usage
 from hermesd_tmp.cli.layout import prose, table, wrap
 from hermesd_tmp.cli.render_status import REASONS, bar, status
+from hermesd_tmp.protocol import Json
 from hermesd_tmp.quantities import format_duration, format_size
 from hermesd_tmp.state.origins import Origin
 from hermesd_tmp.text import counted, printable, shell_word
 
-Json = dict[str, Any]
 _PRUNE_ROWS = 20
 
 
@@ -69,7 +69,7 @@ def _entries(result: Json, head: Sequence[str], cells: Callable[[Json], Sequence
 
 
 def _span(seconds: float) -> str:
-    """On a terminal `3h`, which leaves room for the owner."""
+    """On a terminal `3h`, which leaves space for the owner."""
     number, unit = format_duration(seconds).split()
     return f"{number} {unit}" if layout.columns() > 120 else number + ("min" if unit.startswith("min") else unit[0])
 

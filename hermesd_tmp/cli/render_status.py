@@ -1,16 +1,15 @@
 """`status` as text for people."""
 
 import fnmatch
-from typing import Any
 
 from hermesd_tmp.cli import layout
 from hermesd_tmp.cli.layout import table, wrap
+from hermesd_tmp.protocol import Json
 from hermesd_tmp.prune.verdict import HOLDS
 from hermesd_tmp.quantities import format_duration, format_size
 from hermesd_tmp.state.origins import Origin
 from hermesd_tmp.text import counted, printable
 
-Json = dict[str, Any]
 _BAR = 16
 _TITLE = 12
 REASONS = dict.fromkeys(map(str, HOLDS), layout.CYAN) | {"expired": layout.YELLOW, "unsure": layout.YELLOW}

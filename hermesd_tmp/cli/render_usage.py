@@ -5,17 +5,16 @@ import re
 import shlex
 import time
 from collections.abc import Sequence
-from typing import Any
 
 from hermesd_tmp.cli import layout
 from hermesd_tmp.cli.layout import prose, table
 from hermesd_tmp.cli.render_status import bar
+from hermesd_tmp.protocol import Json
 from hermesd_tmp.quantities import DAY, HOUR, format_duration, format_size
 from hermesd_tmp.report.causes import Cause
 from hermesd_tmp.settings import shared_folders
 from hermesd_tmp.text import counted, named, printable
 
-Json = dict[str, Any]
 _DU_ROWS, _CHART_ROWS = 25, 15
 _STEPS = (HOUR, 2 * HOUR, 4 * HOUR, 6 * HOUR, 12 * HOUR, DAY, 2 * DAY, 7 * DAY, 30 * DAY)
 _PHONE = 36  # columns

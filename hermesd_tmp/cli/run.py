@@ -41,7 +41,7 @@ def run(home: str, args: Namespace) -> int:
     _close_session(home, args, path, delete=True, patience=_PATIENCE_AFTER_SIGNAL if was_signalled else PATIENCE)
     if code < 0:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):  # KILL has no handler
             signal.signal(-code, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [-code])
         signal.raise_signal(-code)
@@ -60,7 +60,7 @@ def _open_session(home: str, argv: list[str], args: Namespace) -> tuple[str, dic
 
 def _attribute(client: Client, argv: list[str], args: Namespace, since: float, path: str) -> None:
     """It ends before it begins, so that it is given only this path, and not whatever else appears meanwhile."""
-    with contextlib.suppress(Error):
+    with contextlib.suppress(Error):  # an older daemon knows no owners
         client.attribute(args.name, program=program_of(argv), since=since, until=0, paths=[unescape(path)])
 
 
@@ -123,7 +123,7 @@ def _detach(home: str, argv: list[str], args: Namespace) -> int:
     except OSError as error:
         status = output.fail(Error("io_error", f"cannot start the job: {error}", "see hermesd-tmp status"), args.json)
     finally:
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):  # the caller has left
             os.write(tell, bytes([status]))
         os._exit(status)
 
@@ -146,14 +146,11 @@ def _supervise(home: str, argv: list[str], args: Namespace, tell: int) -> int:
         os.unlink(unescape(job["log"]))
         return _cannot_run(home, args, path, argv, error)
     _write_number(job["pid"], pid, log)
-    with contextlib.suppress(OSError):
-        if args.json:
-            output.print_json(job | {"session": escape(path)})
-        else:
-            output.print_path(job["log"])
+    with contextlib.suppress(OSError):  # nobody reads it
+        output.print_json(job | {"session": escape(path)}) if args.json else output.print_path(job["log"])
     os.dup2(null, 1)
     os.dup2(log, 2)
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError):  # the caller has left
         os.write(tell, b"\0")
     code, _ = _wait(pid)
     signal.pthread_sigmask(signal.SIG_BLOCK, _STOPPING)  # the exit code is written, whatever comes

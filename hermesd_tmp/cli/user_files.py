@@ -49,7 +49,7 @@ def remove() -> Iterator[Finding]:
     if ours := _written():
         for file in (*ours, _list()):
             file.unlink(missing_ok=True)
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):  # it has other files
             _list().parent.rmdir()
         yield Finding("ok", "command", "removed what install had put on the PATH, the man page and the completions")
 

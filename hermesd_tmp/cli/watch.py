@@ -1,16 +1,18 @@
 """`watch`: events as they happen, across restarts of the daemon."""
 
 import contextlib
+import json
 import sys
 import time
+from collections.abc import Iterable
 from typing import NoReturn
 
-from hermesd_tmp.cli import output
 from hermesd_tmp.cli.commands import PATIENCE
 from hermesd_tmp.cli.render import event_line
 from hermesd_tmp.client import Client
 from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import locks
+from hermesd_tmp.protocol import Json
 from hermesd_tmp.settings.homes import root_of
 
 _RETRY = 0.05
@@ -30,14 +32,15 @@ def watch(home: str, as_json: bool) -> NoReturn:
                 if has_watched or sys.stderr.isatty():
                     print("The daemon is back." if has_watched else "Watching; Ctrl-C ends it.", file=sys.stderr)
                 has_watched = True
-                with contextlib.suppress(Error):
-                    for event in events:
-                        if as_json:
-                            output.print_json(event)
-                        else:
-                            print(event_line(event), flush=True)
+                with contextlib.suppress(Error):  # it has gone
+                    _print_all(events, as_json)
                 print("The daemon has gone; waiting for it.", file=sys.stderr)
         time.sleep(_RETRY)
         # To connect to systemd's socket would start a daemon that somebody has just stopped.
         while not locks.is_held(root_of(home), locks.Lock.DAEMON):
             time.sleep(_RETRY)
+
+
+def _print_all(events: Iterable[Json], as_json: bool) -> None:
+    for event in events:
+        print(json.dumps(event) if as_json else event_line(event), flush=True)

@@ -14,8 +14,9 @@ from hermesd_tmp.errors import Cancelled, Error
 from hermesd_tmp.events import Emit, Event, Topic
 from hermesd_tmp.linux.syscalls import trim_heap
 from hermesd_tmp.linux.waiting import WouldWait
+from hermesd_tmp.protocol import Json
 from hermesd_tmp.quantities import MIB
-from hermesd_tmp.service.calls import Call, Json, Service
+from hermesd_tmp.service.calls import Call, Service
 from hermesd_tmp.service.methods import prepare
 from hermesd_tmp.text import escape
 

@@ -1,11 +1,10 @@
-"""Watches free space on one file system, for all the homes on it: calls for relief, and warns.
+"""Watches free space on one disk, for all the homes on it: calls for relief, and warns.
 
-It reads the disk at each tick, and whenever the guard has seen the room change.
+It reads the disk at each tick, and whenever the guard has seen free space change.
 """
 
 import asyncio
 import collections
-import contextlib
 import threading
 import time
 from collections.abc import Callable, Collection
@@ -151,9 +150,10 @@ class DiskMonitor:
         self._timer.cancel()
         delay = _LATER
         try:
-            with contextlib.suppress(OSError, Error):
-                self.space = reading()
-                delay = delay if self._is_stopped else self._observe(self.space)
+            self.space = reading()
+            delay = delay if self._is_stopped else self._observe(self.space)
+        except (OSError, Error):  # it has been unmounted, or does not answer
+            pass
         finally:
             if not self._is_stopped:
                 self._timer = self._loop.call_later(delay, self._poll)
@@ -179,19 +179,18 @@ class DiskMonitor:
         untold = self._announcer.due(self._states(space, mark, now))
         if self._diagnosis.is_running:
             return _SOON
-        if state and is_due and not (self._diagnosis.failure and now - self._announced_at < MINUTE):
+        if state and is_due and not (self._diagnosis.failures.last and now - self._announced_at < MINUTE):
             self._began = self._began if self._announced else self._clock()
             self._announced, self._announced_at = state, now
             self._diagnose(worst, concerned | (self.alerts.keys() & own_marks.keys()), state)
-        elif untold and self.alerts and not self._diagnosis.failure:
+        elif untold and self.alerts and not self._diagnosis.failures.last:
             self._diagnose(space, self.alerts.keys() & own_marks.keys(), None, untold)
         elif not state and (self._announced or self._announcer.owes_all_clear):
             self._all_clear(space)
         elif self.alerts and self._paused() != self._diagnosed_with:
             self._diagnose(space, self.alerts.keys() & own_marks.keys(), None, set())
-        return (
-            _SOON if self._announcer.is_gathering or self._episode.calm_since or state is Topic.SPACE_FILLING else delay
-        )
+        is_changing = self._announcer.is_gathering or self._episode.calm_since or state is Topic.SPACE_FILLING
+        return _SOON if is_changing else delay
 
     def _paused(self) -> list[Paused]:
         return self._pauses.on(self._disk.device)
@@ -276,8 +275,7 @@ class DiskMonitor:
                 self._spell = self._spell._replace(cause=alert.cause_in_brief())
                 self._ledger.note(self._spell)
             if untold and homes:
-                ranked = sorted(homes, key=lambda home: (escape(disk.paths[home]) != alert.path, home is not home.top))
-                self._announcer.tell(ranked, alert, untold)
+                self._announcer.tell(disk.first_to_hear(homes, alert.path), alert, untold)
             culprits = alert.growing or alert.largest if alert.cause == "cache" else alert.writers
             who = [{"name": c.name, "writer_pid": c.pid, "writer_command": c.command} for c in culprits[:1]] or [{}]
             for number, (home, each) in enumerate(self.alerts.items() if news else ()):

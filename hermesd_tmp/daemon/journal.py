@@ -32,11 +32,8 @@ _Fields = dict[str, str]
 
 def journal_socket() -> str | None:
     """The journal's socket, if standard error leads there too."""
-    with contextlib.suppress(OSError):
-        found = os.fstat(2)
-        if os.environ.get("JOURNAL_STREAM") == f"{found.st_dev}:{found.st_ino}":
-            return JOURNAL_SOCKET
-    return None
+    found = os.fstat(2)
+    return JOURNAL_SOCKET if os.environ.get("JOURNAL_STREAM") == f"{found.st_dev}:{found.st_ino}" else None
 
 
 class Log:
@@ -92,17 +89,18 @@ class Log:
         priority = int(fields["PRIORITY"])
         message = fields["MESSAGE"].replace("\n", "\n  " if self._is_terminal else " ")  # a file has a line for each
         if self._journal:
-            with contextlib.suppress(OSError):
+            try:
                 self._socket.sendto(b"".join(map(_encode, fields.items())), self._journal)
                 return
-            line = f"<{priority}>{message}"
+            except OSError:
+                line = f"<{priority}>{message}"
         else:
             word, colour = _LEVELS[priority]
             level = f"\x1b[{colour}m{word:7}\x1b[0m" if self._colour else f"{word:7}"
             line = f"{time.strftime('%F %T')} {level} {message}"
             if priority == ERROR and "TRACEBACK" in fields:
                 line += f" [{fields['TRACEBACK']}]"
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):  # nobody reads it, or its disk is full
             os.write(self._stream, f"{line}\n".encode())
         if self._file and os.fstat(self._stream).st_size > LONGEST_LOG:
             self._rotate(self._file)
@@ -134,8 +132,5 @@ def _as_journal_fields(_: object, __: str, event: MutableMapping[str, Any]) -> _
 
 def _encode(field: tuple[str, str]) -> bytes:
     name, value = (each.encode() for each in field)
-    return (
-        b"%s\n%s%s\n" % (name, len(value).to_bytes(8, "little"), value)
-        if b"\n" in value
-        else b"%s=%s\n" % (name, value)
-    )
+    separator = b"\n" + len(value).to_bytes(8, "little") if b"\n" in value else b"="
+    return name + separator + value + b"\n"

@@ -8,9 +8,10 @@ import stat
 from hermesd_tmp.client import Client, at_address
 from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import locks, probes
-from hermesd_tmp.linux.disk import FULL
+from hermesd_tmp.linux.disk import FULL, leads_to
+from hermesd_tmp.linux.syscalls import closing_fd
 from hermesd_tmp.settings.homes import UNSAVED, socket_paths
-from hermesd_tmp.state.directory import StateDirectory
+from hermesd_tmp.state.directory import StateDirectory, discard
 from hermesd_tmp.text import shown
 
 BACKLOG = 1024
@@ -38,7 +39,7 @@ class DaemonLock:
         is_first, pid = self._fd is None, None
         has_lock = locks.take(fd, locks.Lock.DAEMON, 0.05)
         if is_first and not is_activated():  # a daemon of format 1 holds another kind of lock, but it answers
-            with contextlib.suppress(Error), Client(self._root, timeout=1, in_process=False) as client:
+            with contextlib.suppress(Error), Client(self._root, timeout=1, in_process=False) as client:  # none does
                 pid = client.ping()["pid"]
         if pid or not has_lock:
             os.close(fd)
@@ -84,7 +85,7 @@ class Listener:
                 try:
                     self._bind(path)
                 except OSError as error:
-                    if not self._state.spend_reserve(error):
+                    if not self._state.spend_spares(error):
                         raise
                     self._bind(path)
             except OSError as error:
@@ -97,19 +98,15 @@ class Listener:
 
     def close(self) -> None:
         if self._is_in_place():
-            with contextlib.suppress(OSError):
-                os.unlink(os.path.realpath(self.path))
-                if self.path == self._link:
-                    os.unlink(self._link)
+            discard(os.path.realpath(self.path))
+            if self.path == self._link:
+                discard(self._link)
         if self.socket is not None:
             self.socket.close()
         self.socket = self._bound = None
 
     def _is_in_place(self) -> bool:
-        try:
-            return self._bound is not None and os.path.samestat(os.stat(self.path), self._bound)
-        except OSError:
-            return False
+        return self._bound is not None and leads_to(self.path, self._bound)
 
     def _bind(self, path: str) -> None:
         real = f"{self._state.path}/{self._target}" if path == self._link else path
@@ -133,13 +130,12 @@ class Listener:
 
 def _clear_stale(path: str) -> None:
     parent, name = os.path.split(path)
-    directory = os.open(parent, os.O_PATH | os.O_DIRECTORY)
-    try:
-        with contextlib.suppress(FileNotFoundError):
+    with closing_fd(os.open(parent, os.O_PATH | os.O_DIRECTORY)) as directory:
+        try:
             if not stat.S_ISSOCK(os.lstat(name, dir_fd=directory).st_mode):
                 raise FileExistsError("it exists and is not a socket")
             if probes.is_listening(directory, name):
                 raise FileExistsError("another daemon is listening there")
             os.unlink(name, dir_fd=directory)
-    finally:
-        os.close(directory)
+        except FileNotFoundError:
+            return

@@ -7,7 +7,6 @@ import os
 import signal
 import sys
 import time
-import traceback
 from collections.abc import Callable, Mapping
 
 from hermesd_tmp import __version__
@@ -25,18 +24,17 @@ from hermesd_tmp.daemon.outbox import Outbox
 from hermesd_tmp.daemon.schedule import Schedule
 from hermesd_tmp.daemon.server import Server, raise_descriptor_limit
 from hermesd_tmp.daemon.systemd import Notifier
-from hermesd_tmp.daemon.takeover import end_plugin_s_daemon
+from hermesd_tmp.daemon.takeover import end_plugin_s_daemon, forget_stop, note_stop
 from hermesd_tmp.daemon.tasks import Task
 from hermesd_tmp.daemon.threads import on_loop, run_in_pool
 from hermesd_tmp.daemon.watcher import Watcher
 from hermesd_tmp.daemon.worker import ORDINARY, Workers, heartbeat, run_urgent_work
 from hermesd_tmp.errors import Error
-from hermesd_tmp.events import PUBLISHED, Event, Topic
+from hermesd_tmp.events import PUBLISHED, Event, Failures, Topic
 from hermesd_tmp.hermes_plugin import starter
 from hermesd_tmp.linux import probes
 from hermesd_tmp.linux.waiting import forbid_waiting
-from hermesd_tmp.notify.announcer import HomeAnnouncer
-from hermesd_tmp.notify.told import Memory
+from hermesd_tmp.notify.announcer import HomeAnnouncer, Memory
 from hermesd_tmp.pressure.guard import Guard
 from hermesd_tmp.pressure.pauses import Pauses
 from hermesd_tmp.pressure.reserve import Reserve
@@ -44,7 +42,7 @@ from hermesd_tmp.quantities import format_size
 from hermesd_tmp.report.alerts import Alert
 from hermesd_tmp.report.status import Upkeep
 from hermesd_tmp.service.calls import Service
-from hermesd_tmp.settings.homes import STATE, root_of
+from hermesd_tmp.settings.homes import root_of
 from hermesd_tmp.text import counted, printable, shown
 
 # A tick costs up to 2 ms of CPU time, so at one a second it would be over the idle budget of 0.1 %.
@@ -64,8 +62,7 @@ def serve(home: str, clock: Callable[[], float] = time.time) -> None:
     if not (log_file := os.environ.get(starter.LOG_VARIABLE)):
         end_plugin_s_daemon(root)
     standby.take(lock)
-    with contextlib.suppress(OSError):  # there is none
-        os.unlink(f"{root}/{STATE}/{starter.STOPPED}")
+    forget_stop(root)
     raise_descriptor_limit()
     probes.ignore_sigio()
     sys.setswitchinterval(_SWITCH_INTERVAL)
@@ -107,7 +104,7 @@ class Daemon:
         self._is_ready = False  # as far as systemd has been told
         self._is_open = self._must_reload = self._is_observing = False
         self._observed = asyncio.Event()
-        self._failure = ""
+        self._failures = Failures("Upkeep", self._top.emit)
         self._outbox = Outbox(Memory(self._top.store.ledger))  # last, as reading the ledger may emit an event
         end_spells(self._top.store.ledger)
 
@@ -138,7 +135,7 @@ class Daemon:
                 self._timer.cancel()
             self._guard.close()
             self._follow({}, {})
-            with contextlib.suppress(OSError, Error):
+            with contextlib.suppress(OSError, Error):  # the home hangs, and the sentinel knows the jobs
                 await run_in_pool(self._pauses.sync)
             self._server.listen(None)
             self._listener.close()
@@ -152,9 +149,7 @@ class Daemon:
             self._stopped.set_exception(error)
         else:
             self._emit(Event(Topic.DAEMON_STOPPING, "Stopping"))
-            with contextlib.suppress(OSError):  # the state has been deleted
-                state = self._top.store.state
-                state.write(f"{state.path}/{starter.STOPPED}", starter.note_of_a_stop(), is_durable=False)
+            note_stop(self._top.store.state)
             self._stopped.set_result(None)
 
     def _reload(self) -> None:
@@ -179,9 +174,8 @@ class Daemon:
     def _act(self, observed: "asyncio.Future[tuple[Observation, bool]]") -> None:
         self._is_observing = False
         self._observed.set()
-        delay = (
-            TICK if self._pauses.current or time.monotonic() - self._clients.last_heard < QUIET_AFTER else QUIET_TICK
-        )
+        is_quiet = not self._pauses.current and time.monotonic() - self._clients.last_heard >= QUIET_AFTER
+        delay = QUIET_TICK if is_quiet else TICK
         try:
             observation, socket_is_lost = observed.result()
             if self._stopped.done():
@@ -195,21 +189,19 @@ class Daemon:
                 self._server.listen(None)
                 self._listener.open()
                 self._server.listen(self._listener.socket)
-            self._failure = ""
+            self._failures.note(None)
         except Exception as error:
             if isinstance(error, Error) and error.name == "already_running":
                 self._stop(error)
-            elif str(error) != self._failure:
-                trace = None if isinstance(error, Error | OSError) else traceback.format_exc()
-                self._emit(Event(Topic.TASK_FAILED, f"Upkeep failed: {error}", {"traceback": trace}))
-            self._failure = str(error)
+            else:
+                self._failures.note(error)
         self._clients.tick()
         if self._is_open and not self._must_reload:
             self._tell_systemd()
         self._timer = self._loop.call_later(0 if self._must_reload else delay, self._tick)
 
     def _follow(self, homes: Mapping[Home, Condition], disks: Mapping[str, Disk]) -> None:
-        """Keep one schedule for each home, and one monitor for each file system."""
+        """Keep one schedule for each home, and one monitor for each disk."""
         self._outbox.follow({home: each.channels for home, each in homes.items()})
         for home, schedule in list(self._schedules.items()):
             if home not in homes or schedule.worker is not self._workers.of(home):

@@ -6,7 +6,6 @@ import math
 import os
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from hermesd_tmp import names
 from hermesd_tmp.cache.home import Home
@@ -17,6 +16,7 @@ from hermesd_tmp.daemon.worker import EVENTS, LISTING, MEASURING, Worker
 from hermesd_tmp.events import Problem, Topic
 from hermesd_tmp.names import Folder
 from hermesd_tmp.pressure.relief import Relief
+from hermesd_tmp.protocol import Json
 from hermesd_tmp.quantities import format_size
 from hermesd_tmp.report import status
 from hermesd_tmp.settings.shared_folders import SharedFolders
@@ -81,11 +81,10 @@ class Measuring:
         if self._measuring.is_rested(*_WANTED):
             self._measure(True, afterwards)
 
-    def health(self) -> dict[str, Any]:
+    def health(self) -> Json:
         failure = self._watcher.failure
-        return {"mode": "scan" if failure else "inotify", "healthy": not failure, "error": failure or None} | dict(
-            self._watcher.recoveries
-        )
+        state = {"mode": "scan" if failure else "inotify", "healthy": not failure, "error": failure or None}
+        return {**state, **self._watcher.recoveries}
 
     def stop(self) -> None:
         self._areas = ()
@@ -129,13 +128,8 @@ class Measuring:
             root = roots.get(folder.root, home.caches.default)
             # Only below a watched directory, since that is known to be neither a symlink nor a remote mount.
             is_in_reach = not folder.below or self._watcher.is_watching(os.path.dirname(path))
-            if (
-                root.area not in self._areas
-                or muted
-                or home.health.remote
-                or not is_in_reach
-                or root.is_remote_mount(folder)
-            ):
+            is_wanted = root.area in self._areas and not (muted or home.health.remote)
+            if not (is_wanted and is_in_reach) or root.is_remote_mount(folder):
                 self._watcher.release(path)
             elif self._watcher.ensure(path, functools.partial(self._on_change, folder)):
                 self._must_rescan = True

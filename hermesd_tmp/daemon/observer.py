@@ -44,20 +44,11 @@ class Observer:
         self._problems: list[Problem] = []
 
     def observe(self, reload: bool, socket_is_lost: bool) -> Observation:
-        conditions, known = {}, {}
+        conditions = {}
         for home in [home for home in self._homes.discover() if not home.health.guest_of]:
             with contextlib.suppress(OSError):  # the next `discover` names it
-                previous, repair = self._known.get(home) or (None, Repair(home))
-                is_left_alone = repair.has_to_wait(socket_is_lost and home.path == self._homes.root)
-                if (current := home.live.current(force=reload)) is not previous:
-                    self._adopt(home, previous, current, is_left_alone)
-                if not is_left_alone:
-                    hold_off_hermes(home)
-                if home is home.top and not (is_left_alone or current.problem):
-                    self._reserve.tend()
-                known[home] = current, repair
-                conditions[home] = Condition(current, space_at(home.caches.current.path), is_left_alone, home.channels)
-        self._known = known
+                conditions[home] = self._condition(home, reload, socket_is_lost)
+        self._known = {home: self._known[home] for home in conditions}
         self._pauses.review()
         for problem in self._homes.problems:
             if problem not in self._problems:
@@ -65,11 +56,22 @@ class Observer:
         self._problems = self._homes.problems
         return Observation(conditions, self._orders(conditions))
 
+    def _condition(self, home: Home, reload: bool, socket_is_lost: bool) -> Condition:
+        previous, repair = self._known.get(home) or (None, Repair(home))
+        is_left_alone = repair.has_to_wait(socket_is_lost and home is home.top)
+        if (current := home.live.current(force=reload)) is not previous:
+            self._adopt(home, previous, current, is_left_alone)
+        if not is_left_alone:
+            with contextlib.suppress(OSError):  # the disk is full
+                hold_off_hermes(home)
+        if home is home.top and not (is_left_alone or current.problem):
+            self._reserve.tend()
+        self._known[home] = current, repair
+        return Condition(current, space_at(home.caches.current.path), is_left_alone, home.channels)
+
     def _orders(self, homes: Mapping[Home, Condition]) -> Orders:
-        top, settings = (
-            self._homes.find(self._homes.root),
-            {home: each.current.settings for home, each in homes.items()},
-        )
+        top = self._homes.find(self._homes.root)
+        settings = {home: each.current.settings for home, each in homes.items()}
         pausing = [home for home in homes if settings[home].may_pause]
         watching = [home for home in homes if settings[home].runaway == "pause" and home not in pausing]
         return Orders(disks_of(homes), Signs.of(top, homes), pausing, watching, mount_at(top.path).device)
@@ -84,15 +86,18 @@ class Observer:
         for warning in said[bool(current.problem) :]:
             home.emit(Topic.CONFIG_WARNING, warning)
         if previous and previous.settings.temp_dir != settings.temp_dir:
-            home.health.chosen = ()
+            locations.forget_chosen(home)
         if is_left_alone:
             return
         if settings.cache_dir:
             home.caches.follow_cache_dir(may_create=True)
         if settings.temp_dir or settings.cache_dir or home is self._homes.find():
-            with contextlib.suppress(Error):
-                found = locations.locate(self._homes, home, None, create=previous is None)
-                for warning in found.warnings[len(said) :] + locations.too_long(found.path):
-                    if warning != str(home.caches.trouble):  # that one is logged as it arises
-                        home.emit(Topic.LOCATION_WARNING, warning)
+            with contextlib.suppress(Error):  # no location can be used, as each request is told
+                self._warn_of_location(home, len(said), create=previous is None)
         home.live.remember()
+
+    def _warn_of_location(self, home: Home, said: int, create: bool) -> None:
+        found = locations.locate(self._homes, home, None, create)
+        for warning in found.warnings[said:] + locations.too_long(found.path):
+            if warning != str(home.caches.trouble):  # that one is logged as it arises
+                home.emit(Topic.LOCATION_WARNING, warning)

@@ -13,8 +13,8 @@ from hermesd_tmp.daemon.threads import run_in_pool
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Problem, Topic
 from hermesd_tmp.notify import handoff
+from hermesd_tmp.notify.announcer import Memory
 from hermesd_tmp.notify.episodes import Notice
-from hermesd_tmp.notify.told import Memory
 from hermesd_tmp.notify.wording import on_the_wire
 from hermesd_tmp.quantities import HOUR, MINUTE
 
@@ -67,15 +67,10 @@ class Outbox:
 
     def _send_next(self, channel: str) -> None:
         queue = self._queues[channel]
-        if (
-            queue.letters
-            and not queue.is_sending
-            and (letter := queue.letters[0]).home.runtime.clock() >= queue.retry_at
-        ):
-            queue.is_sending = True
-            send = functools.partial(
-                handoff.send, letter.home.path, channel, on_the_wire(letter.notice, letter.home, letter.time)
-            )
+        letter = queue.letters[0] if queue.letters and not queue.is_sending else None
+        if letter and letter.home.runtime.clock() >= queue.retry_at:
+            queue.is_sending, notice = True, on_the_wire(letter.notice, letter.home, letter.time)
+            send = functools.partial(handoff.send, letter.home.path, channel, notice)
             run_in_pool(send, handoff.DEADLINE).add_done_callback(functools.partial(self._sent, channel, letter))
 
     def _sent(self, channel: str, letter: _Letter, outcome: "asyncio.Future[str | None]") -> None:

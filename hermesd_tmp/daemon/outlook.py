@@ -19,7 +19,6 @@ from hermesd_tmp.quantities import DAY, HOUR, MINUTE
 from hermesd_tmp.report.alerts import Alert
 from hermesd_tmp.report.diagnosis import Situation, diagnose
 from hermesd_tmp.state.measurements import Reading
-from hermesd_tmp.text import escape
 from hermesd_tmp.usage.forecast import HORIZON, has_moved, slow_rate
 from hermesd_tmp.usage.record import BUDGET, LONGEST, Record
 
@@ -39,7 +38,7 @@ class Outlook:
         self._alert: Alert | None = None
 
     def alert(self, space: Space) -> Alert | None:
-        """From any thread. It ends as soon as room has been made."""
+        """From any thread. It ends as soon as space has been freed."""
         alert = self._alert
         return alert if alert and space.free <= alert.growth * (HORIZON + DAY) else None
 
@@ -64,9 +63,8 @@ class Outlook:
     def _walk(self, work: Callable[[], Reading] | None) -> None:
         def done(future: "asyncio.Future[Reading]") -> None:
             self._is_walking = False
-            if error := future.exception():
-                self._top.emit(Topic.TASK_FAILED, f"Measuring what grows failed: {error}")
-            else:
+            self._task.failures.note(future.exception())
+            if not future.exception():
                 self._rest = max(MINUTE, min(self._clock() - started, BUDGET) / _SHARE)
                 self._on_measured()
 
@@ -95,7 +93,7 @@ class Outlook:
     def _tell(self, disk: Disk, alert: Alert | None) -> None:
         if alert is None:
             return
-        homes = sorted(disk.paths, key=lambda home: (escape(disk.paths[home]) != alert.path, home is not home.top))
+        homes = disk.first_to_hear(disk.paths, alert.path)
         self._post(self, homes, wording.of_disk(alert, {State.GROWING}))
         for number, home in enumerate(homes):
             home.emit(Topic.SPACE_FILLING, "" if number else alert.message, **plain(alert))  # logged once

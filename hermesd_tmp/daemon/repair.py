@@ -10,8 +10,7 @@ import time
 
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.linux import mounts, process, uses
-from hermesd_tmp.names import MARKERS
-from hermesd_tmp.settings.homes import root_of
+from hermesd_tmp.names import MARKERS, is_within
 from hermesd_tmp.state import markers
 
 _QUIET, _QUIET_WITHOUT_CACHE = 2.0, 10.0
@@ -21,16 +20,10 @@ _LONGEST_WAIT = 600.0  # for a process that only keeps a directory open
 class Repair:
     def __init__(self, home: Home) -> None:
         self._home = home
-        self._roots = [
-            root for root in home.caches.roots.values() if root.area == home.caches.current.area and not root.place
-        ]
-        paths = [
-            *(root.path for root in self._roots),
-            home.store.state.path,
-            f"{home.store.state.path}/{markers.GIT}",
-            home.store.ledger.path,
-        ]
-        self._paths = paths + [root.path_of(name) for root in self._roots for name in MARKERS]
+        state, area = home.store.state.path, home.caches.current.area
+        self._roots = [root for root in home.caches.roots.values() if root.area == area and not root.place]
+        self._paths = [state, f"{state}/{markers.GIT}", home.store.ledger.path]
+        self._paths += [root.path_of(name) for root in self._roots for name in ("", *MARKERS)]
         self._had: set[str] = set()
         self._losses: set[str] = set()
         self._last_loss = 0.0
@@ -57,7 +50,8 @@ class Repair:
         # Only now, since the remover may have taken cache/ and left during that scan.
         if quiet_for < _QUIET_WITHOUT_CACHE and not os.path.isdir(os.path.dirname(home.caches.default.path)):
             return True
-        self._repair()
+        with contextlib.suppress(OSError):  # the disk is full, and the next tick tries again
+            self._repair()
         return False
 
     def _has_lost_cache_dir(self) -> bool:
@@ -71,24 +65,20 @@ class Repair:
 
     def _repair(self) -> None:
         home = self._home
-        with contextlib.suppress(OSError):
-            for root in self._roots:
-                if root.path in self._had:  # running programs have it as their TMPDIR
-                    root.create()
-            if home.store.state.is_lost:
-                home.store.state.ensure(insist=True)
-            home.caches.follow_cache_dir(may_create=True)
-            markers.mark(home.store.state.path, [markers.GIT])
-            home.store.pins.repair()
-            if home.store.leases.is_lost:
-                home.store.leases.tidy()
-            self._had = set()
+        for root in self._roots:
+            if root.path in self._had:  # running programs have it as their TMPDIR
+                root.create()
+        if home.store.state.is_lost:
+            home.store.state.ensure(insist=True)
+        home.caches.follow_cache_dir(may_create=True)
+        markers.mark(home.store.state.path, [markers.GIT])
+        home.store.pins.repair()
+        if home.store.leases.is_lost:
+            home.store.leases.tidy()
+        self._had = set()
 
     def _is_being_walked(self) -> bool:
-        top, table, own = os.path.realpath(root_of(self._home.path)), mounts.table(), process.readers()
-        with contextlib.suppress(OSError):
-            for use in uses.scan([os.path.dirname(top)], lambda: None).uses:
-                is_inside = use.how == "open" and use.pid not in own and f"{use.path}/".startswith(f"{top}/")
-                if is_inside and self._home.reach.is_prompt(table.holding(use.path)) and os.path.isdir(use.path):
-                    return True
-        return False
+        top, table, own = self._home.top.real_path, mounts.table(), process.readers()
+        found = uses.scan([os.path.dirname(top)], lambda: None).uses
+        paths = {use.path for use in found if use.how == "open" and use.pid not in own and is_within(use.path, top)}
+        return any(self._home.reach.is_prompt(table.holding(path)) and os.path.isdir(path) for path in paths)

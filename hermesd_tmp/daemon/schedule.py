@@ -52,7 +52,7 @@ class Schedule:
         health = self.measuring.health()
         problems = [
             health["error"] and Problem("inotify", f"inotify is not available ({health['error']})", "scanning instead"),
-            self._sweep.failure and Problem("sweep", self._sweep.failure),
+            self._sweep.failures.last and Problem("sweep", self._sweep.failures.last),
             self.measuring.over_budget,
             *others,
         ]

@@ -21,7 +21,7 @@ def raise_descriptor_limit() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = MAX_CONNECTIONS + _OWN_DESCRIPTORS
     if 0 <= soft < wanted:
-        with contextlib.suppress(OSError, ValueError):
+        with contextlib.suppress(OSError, ValueError):  # a sandbox forbids it
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))
 
 
@@ -83,6 +83,8 @@ class Server:
 
     def _turn_away(self, client: socket.socket, pid: int, error: Error) -> None:
         self._clients.refuse(f"Refused pid {pid}: {error.message}")
-        with client, contextlib.suppress(OSError):
-            client.send(protocol.encode(protocol.failure(None, error)))
-            client.recv(65536)  # closing over unread data would reset the connection
+        with client:
+            with contextlib.suppress(OSError):  # it has left
+                client.send(protocol.encode(protocol.failure(None, error)))
+            with contextlib.suppress(OSError):  # it has sent nothing yet
+                client.recv(65536)  # closing over unread data would reset the connection

@@ -39,15 +39,16 @@ def _stand_by(lock: DaemonLock, cause: str) -> None:
             is_ready = is_ready or notifier.send("READY=1")
             notifier.send("WATCHDOG=1")
             is_asked = select.select([listener], [], [], _PERIOD)[0]
-            with contextlib.suppress(Error):
-                if not lock.is_held():
+            if not lock.is_held():
+                with contextlib.suppress(Error):  # a third daemon has been first
                     return lock.renew()  # whoever has asked is still in the backlog
             if is_asked:
-                _refuse(listener, refusal)
+                with contextlib.suppress(OSError, Error):  # it has left, or has sent no request
+                    _refuse(listener, refusal)
 
 
 def _refuse(listener: socket.socket, refusal: Error) -> None:
-    with contextlib.suppress(OSError, Error), listener.accept()[0] as connection, connection.makefile("rb") as lines:
+    with listener.accept()[0] as connection, connection.makefile("rb") as lines:
         connection.settimeout(_PERIOD)
         request = protocol.decode(lines.readline(protocol.MAX_REQUEST))
         connection.sendall(protocol.encode(protocol.failure(protocol.id_of(request), refusal)))

@@ -1,12 +1,15 @@
-"""A daemon that the plugin has started gives way to any other, and to `install` and `uninstall`."""
+"""A daemon that the plugin has started gives way to any other, to `install` and `uninstall`, and to a stop."""
 
+import contextlib
 import signal
 import time
 
 from hermesd_tmp.client import Client
 from hermesd_tmp.errors import Error
-from hermesd_tmp.hermes_plugin.starter import LOG_VARIABLE
+from hermesd_tmp.hermes_plugin.starter import LOG_VARIABLE, STOPPED, note_of_a_stop
 from hermesd_tmp.linux import locks, process, signals
+from hermesd_tmp.settings.homes import STATE
+from hermesd_tmp.state.directory import StateDirectory, discard
 
 _PATIENCE = 15.0
 
@@ -30,3 +33,13 @@ def end_plugin_s_daemon(root: str) -> bool:
     while locks.is_held(root, locks.Lock.DAEMON) and time.monotonic() < deadline:
         time.sleep(0.02)
     return True
+
+
+def note_stop(state: StateDirectory) -> None:
+    """So that the plugin starts no other."""
+    with contextlib.suppress(OSError):  # the state has been deleted
+        state.write(f"{state.path}/{STOPPED}", note_of_a_stop(), is_durable=False)
+
+
+def forget_stop(root: str) -> None:
+    discard(f"{root}/{STATE}/{STOPPED}")

@@ -2,17 +2,15 @@
 
 import asyncio
 import time
-import traceback
 from collections.abc import Callable
 from typing import Any
 
 from hermesd_tmp.daemon.worker import Worker
-from hermesd_tmp.errors import Error
-from hermesd_tmp.events import Topic
+from hermesd_tmp.events import Failures
 
 
 class Task:
-    """One kind of work. At most one run is under way; a failure is logged once, not at every try."""
+    """One kind of work. At most one run is under way."""
 
     def __init__(
         self,
@@ -24,8 +22,8 @@ class Task:
     ) -> None:
         """It rests by `clock`."""
         self.is_running = False
-        self.failure = ""
-        self._name, self._worker, self._level, self._emit, self._clock = name, worker, level, emit, clock
+        self.failures = Failures(name, emit)
+        self._worker, self._level, self._clock = worker, level, clock
         self._cost = 0.0  # seconds that the last run took
         self._ended = float("-inf")
 
@@ -48,12 +46,7 @@ class Task:
             self.is_running = False
             if future.cancelled():
                 return
-            error = future.exception()
-            failure = f"{self._name} failed: {error}" if error else ""
-            if error and failure != self.failure and not (isinstance(error, Error) and error.name == "bad_config"):
-                trace = None if isinstance(error, Error | OSError) else "".join(traceback.format_exception(error))
-                self._emit(Topic.TASK_FAILED, failure, traceback=trace)
-            self.failure = failure
+            self.failures.note(error := future.exception())
             if then:
                 then(None if error else future.result())
 

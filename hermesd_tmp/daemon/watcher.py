@@ -76,7 +76,7 @@ class Watcher:
     def release(self, path: str) -> bool:
         watch = self._watches.pop(path, None)
         if watch and watch.descriptor and self._inotify:
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError):  # the kernel has dropped it, with its directory
                 self._inotify.remove_callbacks([(watch.descriptor, CallbackId(id(watch)))])
         return watch is not None
 

@@ -34,7 +34,7 @@ HOOKS = {
     "transform_tool_result": "on_result",
 }
 _MOST_TOLD, _MOST_ENDED = 4096, 64
-_LITTLE_ROOM, _FEW_INODES = 2**20, 12
+_FEW_BYTES, _FEW_INODES = 2**20, 12
 _NO_ANSWER = (OSError, ValueError, LookupError, TypeError)
 # A gateway loads the plugin once for each profile, and there is one environment.
 _SHARED = "hermesd_tmp_plugin_state"
@@ -206,9 +206,8 @@ class Plugin:
 
     def _make_room(self) -> None:
         """On a full disk Hermes fails before it calls the model, so the daemon gives back a piece of its reserve."""
-        with contextlib.suppress(*_NO_ANSWER, Refused):
-            found = os.statvfs(home := _home())
-            if found.f_bavail * found.f_frsize < _LITTLE_ROOM or found.f_favail < min(_FEW_INODES, found.f_files):
+        if os.path.isdir(home := _home()) and _is_full(home):
+            with contextlib.suppress(*_NO_ANSWER, Refused):  # no daemon runs
                 self._daemon.ask(home, "make_room", TOOL_PATIENCE)
 
     def _place(self, home: str, session_id: str) -> None:
@@ -246,10 +245,8 @@ def register(ctx: Any) -> None:
         _quietly(chat.keep_out_of_the_conversation)()
         return
     shared = vars(sys.modules.setdefault(_SHARED, types.ModuleType(_SHARED)))
-    environment, foreground = (
-        shared.setdefault("environment", Environment()),
-        shared.setdefault("foreground", Foreground()),
-    )
+    environment = shared.setdefault("environment", Environment())
+    foreground = shared.setdefault("foreground", Foreground())
     plugin, starter = Plugin(ctx, environment, Reporter(), foreground), shared.setdefault("starter", Starter())
     _quietly(starter.watch)(root=root_of(_home()), env=environment.without_plugin)
     _quietly(plugin.follow)()
@@ -257,16 +254,17 @@ def register(ctx: Any) -> None:
     plugin.offer_tool()
     for hook, method in HOOKS.items():
         ctx.register_hook(hook, _quietly(getattr(plugin, method)))
-    with contextlib.suppress(Exception):
-        about = "Show the disk and the temp files, or free space"
+    about = "Show the disk and the temp files, or free space"
+    with contextlib.suppress(Exception):  # an older Hermes has no commands
         ctx.register_command(chat.NAME, plugin.on_command, description=about, args_hint="[command]")
 
 
 def _quietly(hook: Callable[..., object]) -> Callable[..., object]:
     def quiet(*_: object, **arguments: object) -> object:
-        with contextlib.suppress(Exception):
+        try:
             return hook(**arguments)
-        return None
+        except Exception:
+            return None
 
     return quiet
 
@@ -294,3 +292,8 @@ def _first_home() -> str:
 
 def _is_usable(directory: str) -> bool:
     return os.path.isdir(directory) and os.access(directory, os.W_OK | os.X_OK)
+
+
+def _is_full(directory: str) -> bool:
+    found = os.statvfs(directory)
+    return found.f_bavail * found.f_frsize < _FEW_BYTES or found.f_favail < min(_FEW_INODES, found.f_files)

@@ -31,7 +31,7 @@ def variables_of(snapshots: set[str], env: Mapping[str, str]) -> dict[str, str]:
     """Those that a command finds: what earlier ones have exported is in the shell's snapshot."""
     found = dict(env)
     for path in snapshots:
-        with contextlib.suppress(OSError), open(path, errors="replace") as file:
+        with contextlib.suppress(OSError), open(path, errors="replace") as file:  # a command is replacing it
             found |= _EXPORTED.findall(file.read(1 << 20))
     return found
 
@@ -102,14 +102,10 @@ def _simple_commands(text: str) -> Iterator[list[str]]:
     lexer = shlex.shlex(text.replace("\\\n", " ")[:4096], posix=True, punctuation_chars="();<>|&\n`")
     lexer.whitespace, lexer.whitespace_split = " \t\r", True
     words: list[str] = []
-    with contextlib.suppress(ValueError):  # an open quote
-        for word in lexer:
-            if word and not word.strip("();|&\n`"):
-                yield words
-                words = []
-            else:
-                words.append(word)
-    yield words
+    with contextlib.suppress(ValueError):  # an open quote; the words before it stay
+        words.extend(lexer)
+    runs = itertools.groupby(words, lambda word: bool(word) and not word.strip("();|&\n`"))
+    return (list(run) for is_operator, run in runs if not is_operator)
 
 
 def _strings(value: object, depth: int = 0) -> Iterator[str]:

@@ -26,13 +26,11 @@ class Daemon:
 
     def ask(self, home: str, method: str, patience: float | None = None, **params: object) -> Json:
         """Raises OSError if there is no answer, and TimeoutError if there is none in time."""
-        request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": {"home": escape(home), **params}}
         for connection in _connections(home):
             with connection:
                 deadline = time.monotonic() + (patience or PATIENCE if self._has_waited else FIRST_PATIENCE)
                 self._has_waited = True
-                connection.sendall(json.dumps(request).encode() + b"\n")
-                response = json.loads(_read_line(connection, deadline))
+                response = json.loads(_exchange(connection, method, {"home": escape(home), **params}, deadline))
             if "error" not in response:
                 return dict(response["result"])
             if response["error"]["data"]["name"] != "wrong_home":
@@ -41,11 +39,10 @@ class Daemon:
 
     def connect(self, home: str) -> socket.socket | None:
         """To the daemon of this home. One that is slow to answer counts as that."""
-        request = {"jsonrpc": "2.0", "id": 1, "method": "ping", "params": {"home": escape(home)}}
         for connection in _connections(home):
             try:
-                connection.sendall(json.dumps(request).encode() + b"\n")
-                if b'"wrong_home"' not in _read_line(connection, time.monotonic() + FIRST_PATIENCE):
+                deadline = time.monotonic() + FIRST_PATIENCE
+                if b'"wrong_home"' not in _exchange(connection, "ping", {"home": escape(home)}, deadline):
                     return connection
             except TimeoutError:
                 return connection
@@ -72,7 +69,8 @@ def unescape(text: str) -> str:
     return os.fsdecode(re.sub(rb"\\x([0-9a-f]{2})", lambda match: bytes([int(match[1], 16)]), text.encode()))
 
 
-def _read_line(connection: socket.socket, deadline: float) -> bytes:
+def _exchange(connection: socket.socket, method: str, params: Json, deadline: float) -> bytes:
+    connection.sendall(json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).encode() + b"\n")
     line = b""
     while not line.endswith(b"\n"):
         if (left := deadline - time.monotonic()) <= 0:
@@ -89,13 +87,15 @@ def _connections(home: str) -> Iterator[socket.socket]:
     for path in _sockets(home):
         connection = socket.socket(socket.AF_UNIX)
         connection.settimeout(PATIENCE)
-        with contextlib.suppress(OSError):  # nobody listens
+        try:
             connection.connect(path)
             uid = memoryview(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)).cast("I")[1]
-            if uid in (0, os.geteuid()):
-                yield connection
-                continue
-        connection.close()
+        except OSError:  # nobody listens
+            uid = -1
+        if uid in (0, os.geteuid()):
+            yield connection
+        else:
+            connection.close()
 
 
 def _sockets(home: str) -> list[str]:
@@ -104,7 +104,7 @@ def _sockets(home: str) -> list[str]:
     if chosen := os.environ.get("HERMESD_TMP_SOCKET"):
         return [chosen]
     paths = [f"{runtime}/hermesd-tmp.sock"] if (runtime := os.environ.get("XDG_RUNTIME_DIR")) else []
-    with contextlib.suppress(KeyError):
+    with contextlib.suppress(KeyError):  # a container's user may have no name
         paths.append(f"/run/hermesd-tmp/{pwd.getpwuid(os.geteuid()).pw_name}.sock")
     paths.append(f"{state_of(home)}/sock")
     return paths if runtime else [*paths, f"/run/user/{os.geteuid()}/hermesd-tmp.sock"]

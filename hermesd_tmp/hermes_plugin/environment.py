@@ -15,7 +15,7 @@ TEMP = ("TMPDIR", "TMP", "TEMP")
 CEILING = "GIT_CEILING_DIRECTORIES"
 # Its value is the root home. The name starts as Hermes's code sandbox requires of a variable that it passes on.
 MARKER = "TMP_HERMESD_JOB"
-LONGEST_PATH = 58  # for children: a Hermes among them binds <TMPDIR>/hermes_rpc_<32 hex>.sock
+LONGEST_PATH = 58  # a socket's path has 107 bytes, and a Hermes binds <TMPDIR>/hermes_rpc_<32 hex>.sock
 needs_quotes = re.compile(r"[\s*?\[]").search  # `cd $(mktemp -d)` worked with /tmp
 
 
@@ -84,19 +84,15 @@ class Environment:
         ]
         text = os.fsencode("".join(lines))
         for path in snapshots() if lines else ():
-            with (
-                contextlib.suppress(OSError),
-                open(os.open(path, os.O_RDWR | os.O_APPEND | os.O_NOFOLLOW), "r+b") as file,
-            ):
-                if not file.read().endswith(text):
-                    file.write(text)
+            with contextlib.suppress(OSError):  # it has been deleted, or the disk is full
+                _append_once(path, text)
 
     def hold_shells(self) -> None:
         """Keep each snapshot open, which tells the daemon that it is in use. Every command replaces the file."""
         with self._lock:
             before, self._snapshots = self._snapshots, {}
             for path in snapshots():
-                with contextlib.suppress(OSError):
+                with contextlib.suppress(OSError):  # it has been deleted
                     self._snapshots[path] = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
             for fd in before.values():
                 os.close(fd)
@@ -113,3 +109,9 @@ def snapshots() -> set[str]:
     environments = getattr(sys.modules.get("tools.terminal_tool"), "_active_environments", {})
     local = [each for each in list(environments.values()) if type(each).__name__ == "LocalEnvironment"]
     return {path for each in local if isinstance(path := getattr(each, "_snapshot_path", None), str)}
+
+
+def _append_once(path: str, text: bytes) -> None:
+    with open(os.open(path, os.O_RDWR | os.O_APPEND | os.O_NOFOLLOW), "r+b") as file:
+        if not file.read().endswith(text):
+            file.write(text)

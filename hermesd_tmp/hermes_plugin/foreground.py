@@ -70,9 +70,14 @@ class Foreground:
             for call in [each for each in list(self._running.values()) if each.is_waiting]:
                 self._wake.set()
                 for pid in (pid for pid, _ in paused_jobs(call.home) if self._call_of(pid) is call):
-                    with self._lock, contextlib.suppress(OSError, ValueError, LookupError, Refused):
-                        answer = self._daemon.ask(call.home, "stop", _PATIENCE, pids=[pid], foreground=True)
-                        call.note = answer["note"] or call.note
+                    with self._lock:
+                        call.note = self._stop(call.home, pid) or call.note
+
+    def _stop(self, home: str, pid: int) -> str:
+        try:
+            return str(self._daemon.ask(home, "stop", _PATIENCE, pids=[pid], foreground=True)["note"] or "")
+        except (OSError, ValueError, LookupError, Refused):
+            return ""
 
     def _call_of(self, pid: int) -> Call | None:
         fields = _stat(pid)
@@ -86,15 +91,13 @@ class Foreground:
 
 def paused_jobs(home: str) -> list[tuple[int, float]]:
     """The oldest process of each, and since when."""
-    with (
-        contextlib.suppress(OSError, ValueError, LookupError, TypeError),
-        open(f"{state_of(home)}/{JOBS_FILE}") as file,
-    ):
-        jobs = [
-            (each["members"][0].split(":"), each["since"]) for each in json.load(file)["paused"] if not each["until"]
-        ]
+    try:
+        with open(f"{state_of(home)}/{JOBS_FILE}") as file:
+            paused = [each for each in json.load(file)["paused"] if not each["until"]]
+        jobs = [(each["members"][0].split(":"), each["since"]) for each in paused]
         return [(int(pid), since) for (pid, ticks, *_), since in jobs if _stat(int(pid))[19:20] == [ticks.encode()]]
-    return []
+    except (OSError, ValueError, LookupError, TypeError):
+        return []
 
 
 def stranded(home: str) -> list[dict[str, str]]:

@@ -16,19 +16,25 @@ _ALPHABET = "abcdefghijklmnopqrstuvwxyz234567"
 
 def link_to(target: str) -> str | None:
     """Made if it is missing, and touched so that no cleaner takes it. None if there is nowhere safe to put it."""
-    for directory in _directories():
-        with contextlib.suppress(OSError):
-            with contextlib.suppress(FileExistsError):
-                os.mkdir(directory, 0o700)
-            for attempt in range(8 if _is_private(directory) else 0):
-                number = zlib.crc32(os.fsencode(f"{attempt} {target}"))
-                link = f"{directory}/{''.join(_ALPHABET[number >> 5 * place & 31] for place in range(_NAME))}"
-                with contextlib.suppress(FileExistsError):
+    return next(filter(None, (_link_in(directory, target) for directory in _directories())), None)
+
+
+def _link_in(directory: str, target: str) -> str | None:
+    try:
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(directory, 0o700)
+        for attempt in range(8 if _is_private(directory) else 0):
+            number = zlib.crc32(os.fsencode(f"{attempt} {target}"))
+            link = f"{directory}/{''.join(_ALPHABET[number >> 5 * place & 31] for place in range(_NAME))}"
+            if not os.path.lexists(link):
+                _drop_dead(directory)
+                with contextlib.suppress(FileExistsError):  # another Hermes is starting too
                     os.symlink(target, link)
-                    _drop_dead(directory)
-                if os.path.islink(link) and os.readlink(link) == target:
-                    os.utime(link, follow_symlinks=False)
-                    return link
+            if os.path.islink(link) and os.readlink(link) == target:
+                os.utime(link, follow_symlinks=False)
+                return link
+    except OSError:  # it is read-only, or full
+        pass
     return None
 
 
@@ -37,7 +43,7 @@ def target_of(path: str) -> str:
     for directory in _directories():
         link = path[: len(directory) + 1 + _NAME]
         if link.startswith(f"{directory}/") and path[len(link) : len(link) + 1] in ("", "/"):
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError):  # it is no link
                 return os.readlink(link) + path[len(link) :] if _is_private(directory) else path
     return path
 
@@ -62,6 +68,8 @@ def _is_private(directory: str) -> bool:
 def _drop_dead(directory: str) -> None:
     """Those to sessions that have ended. Any other target might be a mount that hangs."""
     for name in os.listdir(directory):
-        with contextlib.suppress(OSError):
+        try:
             if "/cache/" in os.readlink(link := f"{directory}/{name}") and not os.path.exists(link):
                 os.unlink(link)
+        except OSError:  # another Hermes has been first
+            continue

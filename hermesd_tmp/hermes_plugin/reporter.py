@@ -90,11 +90,12 @@ class Reporter:
 
     def _work(self) -> None:
         while True:
-            with contextlib.suppress(Exception):
-                try:
-                    self._queue.get(timeout=_TITLE_COMES if self._untitled else None)()
-                except queue.Empty:
-                    self._retitle_all()
+            try:
+                work = self._queue.get(timeout=_TITLE_COMES if self._untitled else None)
+            except queue.Empty:
+                work = self._retitle_all
+            with contextlib.suppress(Exception):  # the daemon is down, and Hermes must not notice
+                work()
 
     def _finish(self) -> None:
         if self._thread and self._thread.is_alive():
@@ -126,22 +127,25 @@ class Reporter:
 
 def _cwd(task: str) -> str:
     """Of this conversation's shell. This reads Hermes's insides; if they change, it is that of the process."""
-    with contextlib.suppress(Exception):
+    try:
         key = sys.modules["tools.approval"].get_current_session_key(default="") or task
-        if found := sys.modules["tools.terminal_tool"].get_session_cwd(key):
-            return str(found)
-    with contextlib.suppress(OSError):
-        return os.path.abspath(os.environ.get("TERMINAL_CWD") or ".")
-    return "/"
+        found = sys.modules["tools.terminal_tool"].get_session_cwd(key)
+    except Exception:
+        found = None
+    try:
+        return str(found or os.path.abspath(os.environ.get("TERMINAL_CWD") or "."))
+    except OSError:  # it has been deleted
+        return "/"
 
 
 def _title(home: str, conversation: str) -> str:
     """From Hermes's own database, as no hook is given it."""
     import sqlite3
 
-    with contextlib.suppress(sqlite3.Error):
-        uri = f"file:{urllib.parse.quote(os.fsencode(home))}/state.db?mode=ro"
+    uri = f"file:{urllib.parse.quote(os.fsencode(home))}/state.db?mode=ro"
+    try:
         with contextlib.closing(sqlite3.connect(uri, timeout=0.2, uri=True)) as db:
             row = db.execute("SELECT title FROM sessions WHERE id = ?", [conversation]).fetchone()
-            return str(row[0] or "") if row else ""
-    return ""
+    except sqlite3.Error:
+        return ""
+    return str(row[0] or "") if row else ""

@@ -5,6 +5,7 @@ systemd service that Hermes runs in, since each of those tells all its processes
 """
 
 import contextlib
+import functools
 import json
 import os
 import subprocess
@@ -95,10 +96,9 @@ def _keep_alive(root: str, env: Callable[[], Mapping[str, str]], has_tried: thre
                 time.sleep(0.05)
         has_tried.set()
         if connection:
+            connection.settimeout(None)
             with connection, contextlib.suppress(OSError):  # either way, it has gone
-                connection.settimeout(None)
-                while connection.recv(4096):
-                    pass
+                list(iter(functools.partial(connection.recv, 4096), b""))
         is_failing = is_starting and time.monotonic() - began < _LASTING
         time.sleep(pause if is_failing else SHORTEST_PAUSE)
         pause = min(2 * pause, _LONGEST_PAUSE) if is_failing else SHORTEST_PAUSE

@@ -87,13 +87,12 @@ def has_run_out(result: str) -> bool:
 
 def with_line(result: str, line: str) -> str:
     """JSON stays JSON, since Hermes tells a failed command by its exit_code."""
-    with contextlib.suppress(ValueError):
-        if isinstance(fields := json.loads(result), dict):
-            texts = [
-                key
-                for key, value in fields.items()
-                if isinstance(value, str) and (has_run_out(value) or TIMED_OUT in value)
-            ]
-            key = texts[0] if texts else "hermesd-tmp"
-            return json.dumps(fields | {key: f"{fields[key]}\n{line}" if texts else line}, ensure_ascii=False)
-    return f"{result}\n{line}"
+    fields = None
+    with contextlib.suppress(ValueError):  # it is plain text
+        fields = json.loads(result)
+    if not isinstance(fields, dict):
+        return f"{result}\n{line}"
+    for key, value in fields.items():
+        if isinstance(value, str) and (has_run_out(value) or TIMED_OUT in value):
+            return json.dumps(fields | {key: f"{value}\n{line}"}, ensure_ascii=False)
+    return json.dumps(fields | {"hermesd-tmp": line}, ensure_ascii=False)

@@ -4,6 +4,7 @@ import fcntl
 import os
 
 from hermesd_tmp.linux.process import read_proc
+from hermesd_tmp.linux.syscalls import closing_fd
 
 _FS_INFO, _FS_INFO_SIZE = 0x8400941F, 1024  # BTRFS_IOC_FS_INFO
 _MOST_KNOWN = 256
@@ -35,12 +36,9 @@ def unflushed(path: str, fsid: int) -> int:
 def _locate(path: str) -> tuple[str, bool]:
     # Never a file: closing it would drop this process's POSIX locks on it.
     directory = path if os.path.isdir(path) else os.path.dirname(os.path.realpath(path))
-    fd = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
-    try:
+    with closing_fd(os.open(directory, os.O_RDONLY | os.O_DIRECTORY)) as fd:
         info = bytearray(_FS_INFO_SIZE)
         fcntl.ioctl(fd, _FS_INFO, info)
-    finally:
-        os.close(fd)
     uuid = "-".join(info[start:end].hex() for start, end in ((16, 20), (20, 22), (22, 24), (24, 26), (26, 32)))
     top = f"/sys/fs/btrfs/{uuid}/allocation"
     return top, os.path.isdir(f"{top}/mixed")

@@ -8,21 +8,21 @@ from collections.abc import Callable
 from hermesd_tmp.linux import tree
 
 
-def copy(source: int, name: str, target: int, leave_out: str, room: int, heartbeat: Callable[[], None]) -> None:
+def copy(source: int, name: str, target: int, leave_out: str, allowed: int, heartbeat: Callable[[], None]) -> None:
     """With modes and times. Sockets, FIFOs and files that start with `leave_out` are not copied.
 
-    On one file system files are linked instead. Raises ENOSPC before it has written more than `room` bytes.
+    On one disk files are linked instead. Raises ENOSPC before it has written more than `allowed` bytes.
     """
     targets, modes = [target], list[os.stat_result]()
 
     def copy_file(directory: int, child: str, found: os.stat_result) -> None:
-        nonlocal room
+        nonlocal allowed
         if stat.S_ISLNK(found.st_mode):
             os.symlink(os.readlink(child, dir_fd=directory), child, dir_fd=targets[-1])
         elif (
             stat.S_ISREG(found.st_mode) and not child.startswith(leave_out) and not _link(directory, child, targets[-1])
         ):
-            if (room := room - found.st_size) < 0:
+            if (allowed := allowed - found.st_size) < 0:
                 raise OSError(errno.ENOSPC, "the disk of the trash has no room for it")
             with (
                 open(os.open(child, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=directory), "rb") as old,

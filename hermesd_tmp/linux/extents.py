@@ -8,6 +8,7 @@ import struct
 from collections.abc import Callable
 
 from hermesd_tmp.linux import tree
+from hermesd_tmp.linux.syscalls import closing_fd
 
 CAN_SHARE = frozenset({"btrfs", "xfs", "bcachefs"})
 _FIEMAP = 0xC020660B
@@ -18,32 +19,22 @@ _LAST, _ENCODED, _INLINE, _SHARED = 0x1, 0x8, 0x200, 0x2000
 
 def unfreeable(parent: int, name: str, heartbeat: Callable[[], None]) -> int:
     """Of the bytes that a file or tree counts as, those that are shared, or that compression has saved."""
-    total = 0
+    sizes: list[int] = []
 
-    def visit(directory: int, _: tree.Trail) -> list[str]:
-        nonlocal total
-        subdirectories = []
-        for children in tree.children(directory, heartbeat):
-            total += sum(_in_file(directory, child, found) for child, found in children.items())
-            subdirectories += [key for key, s in children.items() if stat.S_ISDIR(s.st_mode) and s.st_dev == top.st_dev]
-        return subdirectories
+    def add(directory: int, children: dict[str, os.stat_result]) -> None:
+        sizes.append(sum(_in_file(directory, child, found) for child, found in children.items()))
 
-    with contextlib.suppress(OSError):  # what was counted stands
-        if not stat.S_ISDIR((top := os.lstat(name, dir_fd=parent)).st_mode):
-            return _in_file(parent, name, top)
-        tree.walk(parent, name, lambda directory, trail: tree.open_directory(directory, trail[1]), visit)
-    return total
+    with contextlib.suppress(OSError):  # it has gone
+        tree.stats_of(parent, name, add, heartbeat)
+    return sum(sizes)
 
 
 def _in_file(directory: int, name: str, found: os.stat_result) -> int:
     if not (stat.S_ISREG(found.st_mode) and found.st_blocks):
         return 0
     try:
-        fd = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=directory)
-        try:
+        with closing_fd(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=directory)) as fd:
             extents = _extents(fd)
-        finally:
-            os.close(fd)
     except OSError:
         return 0
     total = 0

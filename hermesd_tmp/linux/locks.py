@@ -14,6 +14,7 @@ from enum import IntEnum
 
 from hermesd_tmp.errors import Error
 from hermesd_tmp.linux.process import read_proc
+from hermesd_tmp.linux.syscalls import closing_fd
 from hermesd_tmp.linux.waiting import may_wait
 from hermesd_tmp.text import shown
 
@@ -50,14 +51,11 @@ def holding(home: str, lock: Lock, patience: float, waiting: Callable[[], None] 
         fd = os.open(home, os.O_RDONLY | os.O_DIRECTORY)
     except FileNotFoundError:
         fd = None
-    try:
+    with contextlib.nullcontext() if fd is None else closing_fd(fd):
         if fd is not None and not take(fd, lock, patience, waiting):
             message = f"another hermesd-tmp process is at work in {shown(home)}"
             raise Locked("busy", message, "try again; if it has been stopped, let it go on or end it")
         yield
-    finally:
-        if fd is not None:
-            os.close(fd)
 
 
 def is_held(home: str, lock: Lock) -> bool:
@@ -66,10 +64,8 @@ def is_held(home: str, lock: Lock) -> bool:
         fd = os.open(home, os.O_RDONLY | os.O_DIRECTORY)
     except OSError:
         return False
-    try:
+    with closing_fd(fd):
         return _is_taken(fd, lock, own=0)
-    finally:
-        os.close(fd)
 
 
 def _try(fd: int, lock: Lock) -> bool:

@@ -11,7 +11,9 @@ import re
 import signal
 import socket
 
-from hermesd_tmp.linux.process import read_proc
+from hermesd_tmp.linux.process import read_if_there
+from hermesd_tmp.linux.syscalls import closing_fd
+from hermesd_tmp.names import STAGING_PREFIX
 
 _NO_SIDE_EFFECTS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 _SIGURG = int(signal.SIGURG)
@@ -29,7 +31,7 @@ def is_open(directory: int, name: str) -> bool:
     """Whether anyone has this regular file open, mapped or executing: a write lease is refused if so."""
     try:
         fd = os.open(name, _NO_SIDE_EFFECTS, dir_fd=directory)
-        try:
+        try:  # a sweep does this for each file, so it does without `closing_fd`
             # An open by somebody else signals the lease holder. SIGIO would kill us; SIGURG is ignored.
             if not _ignores_sigio:
                 fcntl.fcntl(fd, fcntl.F_SETSIG, _SIGURG)
@@ -53,27 +55,27 @@ def is_locked(fd: int) -> bool:
 
 def is_listening(directory: int, name: str) -> bool:
     """Whether a socket file has a live owner. A datagram connect finds out without the server seeing a client."""
-    fd = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=directory)
-    try:
-        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as probe:
-            code = probe.connect_ex(f"/proc/self/fd/{fd}")
-    finally:
-        os.close(fd)
+    with (
+        closing_fd(os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=directory)) as fd,
+        socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as probe,
+    ):
+        code = probe.connect_ex(f"/proc/self/fd/{fd}")
     if code not in (0, errno.EPROTOTYPE, errno.EPERM, errno.ECONNREFUSED):
         raise OSError(code, os.strerror(code))
     return code != errno.ECONNREFUSED
 
 
-def bind_socket_in(path: str, name: str) -> None:
-    """Try it, and leave nothing behind."""
-    directory = os.open(path, os.O_PATH | os.O_DIRECTORY)
+def socket_refusal(path: str) -> str:
+    """Why no Unix socket can be bound in a directory, if none can. It leaves nothing that a sweep would keep."""
+    name = STAGING_PREFIX + os.urandom(6).hex()
     try:
-        with socket.socket(socket.AF_UNIX) as probe:
+        with closing_fd(os.open(path, os.O_PATH | os.O_DIRECTORY)) as directory, socket.socket(socket.AF_UNIX) as probe:
             probe.bind(f"/proc/self/fd/{directory}/{name}")
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(name, dir_fd=directory)
-    finally:
-        os.close(directory)
+            with contextlib.suppress(FileNotFoundError):  # a sweep has been first
+                os.unlink(name, dir_fd=directory)
+    except OSError as error:
+        return str(error.strerror)
+    return ""
 
 
 def read_number(directory: int, name: str, open_as: int | None = None) -> int | None:
@@ -96,9 +98,5 @@ def own_locks() -> dict[int, int]:
 
     These must not be opened: closing any descriptor of a file drops the process's locks on it.
     """
-    found = {}
-    for fd in os.listdir("/proc/self/fdinfo"):
-        with contextlib.suppress(FileNotFoundError):
-            for inode in re.findall(rb"(?m)^lock:.* POSIX .*:(\d+) ", read_proc(f"/proc/self/fdinfo/{fd}")):
-                found[int(inode)] = int(fd)
-    return found
+    infos = {int(fd): read_if_there(f"/proc/self/fdinfo/{fd}") for fd in os.listdir("/proc/self/fdinfo")}
+    return {int(inode): fd for fd in infos for inode in re.findall(rb"(?m)^lock:.* POSIX .*:(\d+) ", infos[fd])}

@@ -1,6 +1,5 @@
 """One process: who it is, and whether it is still the one that was meant."""
 
-import contextlib
 import functools
 import os
 import stat
@@ -10,6 +9,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from hermesd_tmp.hermes_plugin import programs
+from hermesd_tmp.hermes_plugin.environment import TEMP
+from hermesd_tmp.linux.syscalls import closing_fd, link_of
 
 GONE = (FileNotFoundError, ProcessLookupError)
 OUTERMOST = 0xEFFFFFFC  # the inode of the first pid namespace
@@ -56,6 +57,14 @@ def read_proc(path: str) -> bytes:
         os.close(fd)
 
 
+def read_if_there(path: str) -> bytes:
+    """Empty for a process or a descriptor that has gone, or that is closed to us."""
+    try:
+        return read_proc(path)
+    except (*GONE, PermissionError):
+        return b""
+
+
 def find(pid: int) -> Process | None:
     """The live process with this pid. Raises OSError if that cannot be told."""
     try:
@@ -79,11 +88,8 @@ def pid_if_alive(identity: str) -> int | None:
     if boot != boot_id():
         return None
     if namespace != pid_namespace():  # it may be in one below ours, where it has that number
-        for found in filter(None, map(find, pids())):
-            with contextlib.suppress(*GONE, PermissionError):
-                if found.start_ticks == ticks and b"%d" % pid in _status(found.pid, b"NSpid"):
-                    return found.pid
-        return None
+        alike = (found.pid for found in map(find, pids()) if found and found.start_ticks == ticks)
+        return next((each for each in alike if b"%d" % pid in _status(each, b"NSpid")), None)
     known = find(pid)
     return known.pid if known and (known.start_ticks == ticks or 0 in (known.start_ticks, ticks)) else None
 
@@ -113,17 +119,9 @@ def cpu_time(pid: int) -> int:
 
 
 def descriptors(task: str) -> dict[str, str]:
-    """Where each leads, or an empty string if that could not be read."""
-    found, directory = {}, os.open(f"{task}/fd", os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        for fd in os.listdir(directory):
-            try:
-                found[fd] = os.readlink(fd, dir_fd=directory)
-            except OSError:
-                found[fd] = ""
-    finally:
-        os.close(directory)
-    return found
+    """Where each leads, as `link_of` says it."""
+    with closing_fd(os.open(f"{task}/fd", os.O_RDONLY | os.O_DIRECTORY)) as directory:
+        return {fd: link_of(fd, directory) for fd in os.listdir(directory)}
 
 
 def is_writing(link: str) -> bool:
@@ -132,10 +130,8 @@ def is_writing(link: str) -> bool:
 
 
 def is_ours(pid: int) -> bool:
-    try:
-        return str(os.geteuid()).encode() in _status(pid, b"Uid")[:2]
-    except (*GONE, PermissionError):
-        return _is_hidden(pid, ours=True)
+    uids = _status(pid, b"Uid")
+    return str(os.geteuid()).encode() in uids[:2] if uids else _is_hidden(pid, ours=True)
 
 
 def own_pid() -> int:
@@ -145,42 +141,30 @@ def own_pid() -> int:
 
 def as_seen_here(pid: int, by: int) -> int | None:
     """The process that the process `by` knows as `pid`. The two numbers differ if it is in a child pid namespace."""
-    try:
-        level = len(_status(by, b"NSpid")) - 1
-    except (*GONE, PermissionError):
-        return pid
-    if level < 1:
+    if (level := len(_status(by, b"NSpid")) - 1) < 1:
         return pid
     # Its ancestors share its namespace as far as they have that level. Another process has to prove it.
-    family = lineage(by)
+    family, namespace = lineage(by), link_of(f"/proc/{by}/ns/pid")
     for each in (*family, *pids()):
-        with contextlib.suppress(OSError):
-            if _status(each, b"NSpid")[level : level + 1] == [b"%d" % pid] and (
-                each in family or os.readlink(f"/proc/{each}/ns/pid") == os.readlink(f"/proc/{by}/ns/pid")
-            ):
-                return each
+        has_number = _status(each, b"NSpid")[level : level + 1] == [b"%d" % pid]
+        if has_number and (each in family or (namespace and link_of(f"/proc/{each}/ns/pid") == namespace)):
+            return each
     return None
 
 
 def argv_of(pid: int) -> list[str]:
-    return os.fsdecode(read_proc(f"/proc/{pid}/cmdline")).split("\0")
+    return os.fsdecode(read_if_there(f"/proc/{pid}/cmdline")).split("\0")
 
 
 def command_of(pid: int) -> str:
-    try:
-        raw = read_proc(f"/proc/{pid}/cmdline") or read_proc(f"/proc/{pid}/comm")
-    except OSError:
-        return "?"
+    raw = read_if_there(f"/proc/{pid}/cmdline") or read_if_there(f"/proc/{pid}/comm") or b"?"
     command = " ".join(raw[:1000].replace(b"\0", b" ").decode(errors="backslashreplace").split())
     return command if len(command) <= 120 else command[:117] + "..."
 
 
 def program_of(pid: int) -> str | None:
     """Unlike its command, this may be stored or sent away."""
-    try:
-        return programs.program_of(argv_of(pid))
-    except OSError:
-        return None
+    return programs.program_of(argv_of(pid))
 
 
 def python_calling(module: str, function: str) -> list[str]:
@@ -191,6 +175,11 @@ def python_calling(module: str, function: str) -> list[str]:
     top = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
     code = f"import sys; sys.path.insert(0, sys.argv[1]); from {module} import {function}; {function}(*sys.argv[2:])"
     return [sys.executable, "-P", "-c", code, top]
+
+
+def helper_environment() -> dict[str, str]:
+    """Without a TMPDIR, by which it would hold an entry."""
+    return {name: value for name, value in os.environ.items() if name not in TEMP}
 
 
 def readers() -> set[int]:
@@ -223,7 +212,7 @@ def _parts(identity: str) -> tuple[int, int, str, int]:
 
 
 def _status(pid: int, field: bytes) -> list[bytes]:
-    return read_proc(f"/proc/{pid}/status").partition(b"\n%s:" % field)[2].partition(b"\n")[0].split()
+    return read_if_there(f"/proc/{pid}/status").partition(b"\n%s:" % field)[2].partition(b"\n")[0].split()
 
 
 def _is_hidden(pid: int, ours: bool = False) -> bool:

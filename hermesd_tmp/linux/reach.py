@@ -24,7 +24,7 @@ _MOST_LINKS = 40
 class Reach:
     def __init__(self, cache: str, on_stuck: Callable[[Problem], None]) -> None:
         self._trusted = {"/"}
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):  # /proc is not mounted
             self._trusted.update(mount.point for mount in _mounts_on_the_way(cache))
         self._on_stuck = on_stuck
         self._lock = threading.Lock()
@@ -38,6 +38,14 @@ class Reach:
                 may_wait()
                 if mount.is_remote and not self.answers(mount):
                     raise OSError(errno.ETIMEDOUT, f"the mount at {shown(mount.point)} does not answer", path)
+
+    def can_touch(self, path: str) -> bool:
+        """The same, for work that passes over such a path."""
+        try:
+            self.check(path)
+        except OSError:
+            return False
+        return True
 
     def resolve(self, path: str) -> str | None:
         """The real path, unless that means touching a remote mount, or /proc, where `self` would be the wrong one."""

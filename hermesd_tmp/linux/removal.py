@@ -6,19 +6,17 @@ import os
 import stat
 from collections.abc import Callable, Collection
 
+from hermesd_tmp.linux.syscalls import closing_fd
 from hermesd_tmp.linux.tree import HEARTBEAT_EVERY, Trail, open_directory, spell, walk
 
 
 def set_mode(parent: int, name: str, mode: int) -> None:
     """chmod a directory, and never what a symlink in its place points to."""
-    fd = os.open(name, os.O_PATH | os.O_NOFOLLOW | os.O_DIRECTORY, dir_fd=parent)
-    try:
+    with closing_fd(os.open(name, os.O_PATH | os.O_NOFOLLOW | os.O_DIRECTORY, dir_fd=parent)) as fd:
         try:
             os.chmod(f"/proc/self/fd/{fd}", mode)
         except PermissionError:  # RestrictSUIDSGID= refuses any mode with those bits
             os.chmod(f"/proc/self/fd/{fd}", mode & 0o1777)
-    finally:
-        os.close(fd)
 
 
 def open_up(parent: int, name: str) -> int | None:
@@ -163,5 +161,5 @@ def _rename(source_dir: int, source: str, target_dir: int, target: str) -> None:
 
 
 def remove_if_empty(path: str) -> None:
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError):  # it is not
         os.rmdir(path)

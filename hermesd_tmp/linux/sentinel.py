@@ -1,6 +1,5 @@
 """A small process that outlives this one and its process group, to let stopped processes go on."""
 
-import contextlib
 import os
 import subprocess
 from collections.abc import Sequence
@@ -22,17 +21,21 @@ class Sentinel:
         Only the first call has to fork.
         """
         for _ in range(2):
-            with contextlib.suppress(OSError):
-                if self._process is None:
-                    self._process = subprocess.Popen(
-                        self._argv, bufsize=0, stdin=subprocess.PIPE, cwd="/", start_new_session=True
-                    )
-                assert self._process.stdin
-                os.set_blocking(self._process.stdin.fileno(), False)
-                line = f"{' '.join(map(str, pids))}|{' '.join(arguments)}\n".encode()
-                if self._process.stdin.write(line) == len(line):
-                    return
-            self.dismiss()  # it has died, or does not read
+            if self._write(f"{' '.join(map(str, pids))}|{' '.join(arguments)}\n".encode()):
+                return
+            self.dismiss()
+
+    def _write(self, line: bytes) -> bool:
+        """False if it cannot be started, has died, or does not read."""
+        try:
+            self._process = self._process or subprocess.Popen(
+                self._argv, bufsize=0, stdin=subprocess.PIPE, cwd="/", start_new_session=True
+            )
+            assert self._process.stdin
+            os.set_blocking(self._process.stdin.fileno(), False)
+            return self._process.stdin.write(line) == len(line)
+        except OSError:
+            return False
 
     def dismiss(self) -> None:
         process, self._process = self._process, None

@@ -1,12 +1,12 @@
 """Signalling a process, and telling what it has made of a signal."""
 
-import contextlib
 import os
 import re
 import signal
 import time
 
 from hermesd_tmp.linux import process, syscalls
+from hermesd_tmp.linux.syscalls import closing_fd
 
 _ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 _TURN = 1_000_000  # nanoseconds of CPU time, many times what it takes to fill a pipe
@@ -14,16 +14,15 @@ _TURN = 1_000_000  # nanoseconds of CPU time, many times what it takes to fill a
 
 def send(identity: str, number: int) -> bool:
     """Through a pidfd, so that it can never reach the next owner of the pid. False if it is gone, or not ours."""
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        if pid := process.pid_if_alive(identity):
-            fd = syscalls.pidfd_open(pid)
-            try:
-                if process.pid_if_alive(identity) == pid:
-                    syscalls.pidfd_send_signal(fd, number)
-                    return True
-            finally:
-                os.close(fd)
-    return False
+    if not (pid := process.pid_if_alive(identity)):
+        return False
+    try:
+        with closing_fd(syscalls.pidfd_open(pid)) as fd:
+            if is_the_same := process.pid_if_alive(identity) == pid:
+                syscalls.pidfd_send_signal(fd, number)
+    except (ProcessLookupError, PermissionError):
+        return False
+    return is_the_same
 
 
 def is_told_to_end(pid: int) -> bool:
@@ -52,19 +51,13 @@ def wait_until_stopped(pid: int, patience: float) -> None:
 def waits_for_pipe(pid: int, patience: float) -> bool:
     """To write to it. One that is only ready to run may be in the middle of that, so it is given a turn first."""
     deadline, enough = time.monotonic() + patience, process.cpu_time(pid) + _TURN
-    try:
-        while (call := process.read_proc(f"/proc/{pid}/wchan")) == b"0":
-            if time.monotonic() > deadline or process.cpu_time(pid) > enough:
-                break
-            time.sleep(0.0002)
-    except OSError:
-        return False
+    while (call := process.read_if_there(f"/proc/{pid}/wchan")) == b"0":
+        if time.monotonic() > deadline or process.cpu_time(pid) > enough:
+            break
+        time.sleep(0.0002)
     return call.endswith(b"pipe_write")
 
 
 def _has(pid: int, field: bytes, number: int) -> bool:
-    try:
-        masks = re.findall(field + rb":\s*(\w+)", process.read_proc(f"/proc/{pid}/status"))
-    except OSError:
-        return False
+    masks = re.findall(field + rb":\s*(\w+)", process.read_if_there(f"/proc/{pid}/status"))
     return any(int(mask, 16) >> number - 1 & 1 for mask in masks)

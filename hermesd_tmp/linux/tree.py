@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 from hermesd_tmp.linux.inodes import InodeMap
 from hermesd_tmp.linux.mounts import remote_among
+from hermesd_tmp.linux.syscalls import closing_fd
 
 DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 HEARTBEAT_EVERY = 512  # files
@@ -22,6 +23,7 @@ _SUBVOLUME = 256  # the inode number of every btrfs subvolume
 
 # A path as a chain, (parent, name), so that going down a level costs the same at any depth.
 Trail = tuple["Trail | None", str]
+Visitor = Callable[[int, dict[str, os.stat_result]], object]  # gets a directory, and some of its children
 
 
 def open_directory(parent: int | None, name: str) -> int:
@@ -31,6 +33,27 @@ def open_directory(parent: int | None, name: str) -> int:
         if error.errno != errno.EPERM:  # O_NOATIME is only for the owner
             raise
         return os.open(name, DIRECTORY, dir_fd=parent)
+
+
+@contextlib.contextmanager
+def open_if_there(path: str) -> Iterator[int | None]:
+    """A directory. None if it is absent, or is a symlink."""
+    try:
+        fd = os.open(path, DIRECTORY)
+    except (FileNotFoundError, NotADirectoryError):
+        yield None
+        return
+    with closing_fd(fd):
+        yield fd
+
+
+def list_at(path: str) -> dict[str, bool]:
+    """Whether each child of a directory is one too. One that is absent, or is a symlink, has none. Its atime stays."""
+    try:
+        with closing_fd(open_directory(None, path)) as fd, os.scandir(fd) as listing:
+            return {child.name: child.is_dir(follow_symlinks=False) for child in listing}
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
 
 
 def names_in(trail: Trail | None) -> list[str]:
@@ -144,7 +167,7 @@ class Size:
 
 
 def children(directory: int, heartbeat: Callable[[], None]) -> Iterator[dict[str, os.stat_result]]:
-    """Name and lstat of each child that is still there, in batches that grow: the first few often settle it.
+    """Name and lstat of each child that is still there, in batches that grow: the first few often decide.
 
     Remote mount points are left out. The mount table says where they are.
     """
@@ -169,10 +192,8 @@ def fingerprint_of(stats: Iterable[os.stat_result]) -> int:
     return sum([found.st_mtime_ns + found.st_size + found.st_ino for found in stats])
 
 
-def stats_below(
-    parent: int, name: str, each: Callable[[Iterable[os.stat_result]], None], heartbeat: Callable[[], None]
-) -> None:
-    """Pass on the lstat of everything below a directory, except inside closed directories and other file systems."""
+def stats_below(parent: int, name: str, each: Visitor, heartbeat: Callable[[], None]) -> None:
+    """Pass on the lstat of everything below a directory, except inside closed directories and on other disks."""
     device = os.fstat(parent).st_dev
 
     def enter(directory: int, trail: Trail) -> int | None:
@@ -183,11 +204,28 @@ def stats_below(
     def visit(directory: int, _: Trail) -> list[str]:
         subdirectories = []
         for batch in children(directory, heartbeat):
-            each(batch.values())
+            each(directory, batch)
             subdirectories += [key for key, s in batch.items() if stat.S_ISDIR(s.st_mode) and s.st_dev == device]
         return subdirectories
 
     walk(parent, name, enter, visit)
+
+
+def stats_of(parent: int, name: str, each: Visitor, heartbeat: Callable[[], None]) -> os.stat_result:
+    """The same for a file or a tree with its top, as far as it can be read. Returns the lstat of the top."""
+    each(parent, {name: (top := os.lstat(name, dir_fd=parent))})
+    if stat.S_ISDIR(top.st_mode) and top.st_dev == os.fstat(parent).st_dev:
+        with contextlib.suppress(OSError):  # it changed under the walk; what was counted stands
+            stats_below(parent, name, each, heartbeat)
+    return top
+
+
+def stats_at(path: str, each: Visitor, heartbeat: Callable[[], None]) -> None:
+    """The same by a path, which may be a mount point. Raises OSError unless it is read to its end."""
+    each(-1, {path: (top := os.lstat(path))})
+    if stat.S_ISDIR(top.st_mode):
+        with closing_fd(open_directory(None, path)) as fd:
+            stats_below(fd, ".", each, heartbeat)
 
 
 def is_subvolume(found: os.stat_result, parent: os.stat_result) -> bool:
@@ -197,12 +235,16 @@ def is_subvolume(found: os.stat_result, parent: os.stat_result) -> bool:
 def measure(parent: int, name: str, size: Size, heartbeat: Callable[[], None]) -> os.stat_result:
     """Add what can be read of a file or tree to `size`, and return its own stat."""
 
-    def add(stats: Iterable[os.stat_result]) -> None:
-        size.add(stats)
+    def add(_: int, batch: dict[str, os.stat_result]) -> None:
+        size.add(stats := batch.values())
         size.has_subvolume |= any(is_subvolume(each, os.fstat(parent)) for each in stats if each.st_ino == _SUBVOLUME)
 
-    add([top := os.lstat(name, dir_fd=parent)])
-    if stat.S_ISDIR(top.st_mode) and top.st_dev == os.fstat(parent).st_dev:
-        with contextlib.suppress(OSError):  # it changed under the walk; what was counted stands
-            stats_below(parent, name, add, heartbeat)
-    return top
+    return stats_of(parent, name, add, heartbeat)
+
+
+def size_at(path: str, heartbeat: Callable[[], None] = lambda: None) -> Size:
+    """Of what can be read of a file or tree. Without any inodes, it is not there."""
+    size = Size()
+    with contextlib.suppress(OSError):  # it changed under the walk; what was counted stands
+        stats_at(path, lambda _, batch: size.add(batch.values()), heartbeat)
+    return size

@@ -1,6 +1,5 @@
 """What all processes are using, read from /proc."""
 
-import contextlib
 import ctypes
 import errno
 import os
@@ -11,12 +10,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from hermesd_tmp.linux import mounts
-from hermesd_tmp.linux.process import GONE, cpu_time, descriptors, is_writing, own_pid, pids, read_proc
+from hermesd_tmp.linux.process import GONE, cpu_time, descriptors, is_writing, own_pid, pids, read_if_there, read_proc
+from hermesd_tmp.linux.syscalls import libc
 from hermesd_tmp.linux.writers import DELETED
 
-# Some processes are always closed to us, such as (sd-pam) and those of other users. Any other error is raised,
-# since a scan that skipped what it could not read would find nothing in use.
-_UNSEEN = (*GONE, PermissionError)
 _WORD_END = re.compile(rb"""[\s'";:,&|<>()]""")
 _PATH_ARGUMENT = re.compile(rb"\0(?:[-\w]+=)?(/[^\0]{1,4095})")
 _MOST_NAMES = 256  # of one process
@@ -25,7 +22,6 @@ _TEMP_VARIABLE = re.compile(rb"(?:^|\0)(?:TMPDIR|TMP|TEMP)=([^\0]*)")
 _ALWAYS_CLOSED = (b"(sd-pam)", b"systemd", b"sshd", b"sshd-session", b"ssh-agent", b"gpg-agent")
 _KCMP = {"x86_64": 312, "aarch64": 272, "riscv64": 272}.get(os.uname().machine) if sys.maxsize > 1 << 32 else None
 _KCMP_FILES = 2
-_syscall = ctypes.CDLL(None).syscall
 
 
 class Use(NamedTuple):
@@ -93,26 +89,29 @@ def has_hidepid() -> bool:
 
 
 def _part_of(pid: int, own: int, prefixes: tuple[str, ...], needles: list[bytes]) -> Usage:
+    """Some processes are closed to us. Any other error is raised, or a scan could wrongly find nothing in use."""
     part = Usage()
     try:
         part.others_seen += _scan_process(pid, prefixes, needles, part) and pid != own and _is_ours(pid)
     except PermissionError:
-        with contextlib.suppress(*_UNSEEN):
-            is_program = _is_ours(pid) and read_proc(f"/proc/{pid}/cmdline")
-            if is_program and read_proc(f"/proc/{pid}/comm").strip() not in _ALWAYS_CLOSED:
-                part.closed.append(pid)
+        is_program = _is_ours(pid) and read_if_there(f"/proc/{pid}/cmdline")
+        if is_program and read_if_there(f"/proc/{pid}/comm").strip() not in (b"", *_ALWAYS_CLOSED):
+            part.closed.append(pid)
     except GONE:
         pass
     return part
 
 
 def _is_ours(pid: int) -> bool:
-    return os.stat(f"/proc/{pid}").st_uid == os.geteuid()
+    try:
+        return os.stat(f"/proc/{pid}").st_uid == os.geteuid()
+    except (*GONE, PermissionError):
+        return False
 
 
 def _share_descriptors(thread: int, other: int) -> bool:
     """False where the kernel will not say, too."""
-    return _KCMP is not None and _syscall(*map(ctypes.c_long, (_KCMP, thread, other, _KCMP_FILES, 0, 0))) == 0
+    return _KCMP is not None and libc.syscall(*map(ctypes.c_long, (_KCMP, thread, other, _KCMP_FILES, 0, 0))) == 0
 
 
 def _scan_process(pid: int, prefixes: tuple[str, ...], needles: list[bytes], view: Usage) -> bool:
@@ -142,7 +141,7 @@ def _scan_process(pid: int, prefixes: tuple[str, ...], needles: list[bytes], vie
     first = 0
     for thread in threads:
         task = f"/proc/{pid}/task/{thread}" if thread != pid else f"/proc/{pid}"
-        with contextlib.suppress(*GONE):
+        try:
             if not first:
                 if not (arguments := read_proc(f"{task}/cmdline")) and thread == pid and has_threads:
                     continue
@@ -158,6 +157,8 @@ def _scan_process(pid: int, prefixes: tuple[str, ...], needles: list[bytes], vie
                 for fd, path in descriptors(task).items():
                     if not path or path.startswith(prefixes):
                         follow(f"{task}/fd/{fd}", "open")
+        except GONE:
+            continue
     return bool(first)
 
 

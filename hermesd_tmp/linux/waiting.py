@@ -8,10 +8,11 @@ from __future__ import annotations
 import threading
 import time
 
+from hermesd_tmp.protocol import Json
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any
 
 _FRESH_FIGURES = 0.5
 POOL_DEADLINE = 15.0  # after this, the call is given up
@@ -32,7 +33,7 @@ def may_wait() -> None:
         raise WouldWait
 
 
-def once_measured(status: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+def once_measured(status: Callable[[], Json]) -> Json:
     """The method never waits for a scan. A person would rather wait a moment than read old figures."""
     result = status()
     measured_at, deadline = result["measured_at"], time.monotonic() + _FRESH_FIGURES

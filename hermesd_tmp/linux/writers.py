@@ -1,13 +1,15 @@
-"""Who has which files open on one file system."""
+"""Who has which files open on one disk."""
 
+import collections
 import contextlib
 import functools
 import os
 import stat
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from hermesd_tmp.linux import mounts, process
+from hermesd_tmp.linux.syscalls import link_of
 
 DELETED = " (deleted)"
 
@@ -20,6 +22,7 @@ class OpenFile(NamedTuple):
     bytes: int
     is_written: bool
     is_deleted: bool
+    written: float
 
 
 _candidates: dict[str, dict[int, tuple[int, list[str]]]] = {}  # by device and pid: CPU time, and descriptors there
@@ -27,52 +30,57 @@ _candidates: dict[str, dict[int, tuple[int, list[str]]]] = {}  # by device and p
 
 def open_files(device: str, pids: Sequence[int] | None = None) -> list[OpenFile]:
     """Each descriptor of a regular file that is open for writing, or deleted. Largest first."""
-    found, table = [], mounts.table()
+    found, table = list[OpenFile](), mounts.table()
 
     @functools.cache
     def is_there(path: str) -> bool:
-        """Told by name, since a stat on another file system may hang."""
+        """Told by name, since a stat on another disk may hang."""
         return path.startswith("/") and not path.startswith("/memfd:") and table.holding(path).device == device
 
     before = _candidates.setdefault(device, {})
     candidates = {} if pids is None else before  # a whole reading drops those that have ended
     for pid in process.pids() if pids is None else pids:
-        with contextlib.suppress(OSError):
-            ran_for, (ran_before, fds) = process.cpu_time(pid), before.get(pid, (0, []))
-            if not ran_for or ran_for != ran_before:  # else it has opened nothing since
-                fds = [fd for fd, path in process.descriptors(f"/proc/{pid}").items() if is_there(path)]
-            candidates[pid] = ran_for, fds
-            for link in (f"/proc/{pid}/fd/{fd}" for fd in fds):
-                with contextlib.suppress(OSError):
-                    if not is_there(path := os.readlink(link)):
-                        continue
-                    file, is_written = os.stat(link), process.is_writing(link)
-                    if stat.S_ISREG(file.st_mode) and (is_written or not file.st_nlink):
-                        facts = (file.st_dev, file.st_ino), file.st_blocks * 512, is_written, not file.st_nlink
-                        found.append(OpenFile(pid, link, path.removesuffix(DELETED), *facts))
+        ran_for, (ran_before, fds) = process.cpu_time(pid), before.get(pid, (0, []))
+        if not ran_for or ran_for != ran_before:  # else it has opened nothing since
+            fds = [fd for fd, path in _descriptors_of(pid).items() if is_there(path)]
+        candidates[pid] = ran_for, fds
+        for link in (f"/proc/{pid}/fd/{fd}" for fd in fds):
+            if is_there(path := link_of(link)):
+                with contextlib.suppress(OSError):  # it has been closed
+                    found += _if_of_interest(pid, link, path.removesuffix(DELETED))
     _candidates[device] = candidates
     return sorted(found, key=lambda file: -file.bytes)
 
 
+def _if_of_interest(pid: int, link: str, path: str) -> Iterator[OpenFile]:
+    file, is_written = os.stat(link), process.is_writing(link)
+    if stat.S_ISREG(file.st_mode) and (is_written or not file.st_nlink):
+        key, size = (file.st_dev, file.st_ino), file.st_blocks * 512
+        yield OpenFile(pid, link, path, key, size, is_written, not file.st_nlink, file.st_mtime)
+
+
+def _descriptors_of(pid: int) -> dict[str, str]:
+    try:
+        return process.descriptors(f"/proc/{pid}")
+    except OSError:  # it has ended, or is closed to us
+        return {}
+
+
 def is_logged_to(file: OpenFile) -> bool:
     """Whether that descriptor appends, or is a standard error."""
-    with contextlib.suppress(OSError):
-        flags = process.read_proc(file.link.replace("/fd/", "/fdinfo/")).partition(b"flags:")[2].split()[0]
-        return file.link.endswith("/2") or bool(int(flags, 8) & os.O_APPEND)
-    return False
+    return file.link.endswith("/2") or bool(_flags_of(file.link) & os.O_APPEND)
+
+
+def _flags_of(link: str) -> int:
+    info = process.read_if_there(link.replace("/fd/", "/fdinfo/"))
+    return int(info.partition(b"flags:")[2].partition(b"\n")[0] or b"0", 8)
 
 
 def is_piped_to(pid: int, readers: Iterable[int]) -> bool:
     """Whether one of these reads that process's standard output."""
-    for reader in readers:
-        with contextlib.suppress(OSError):  # one of the two has ended
-            output, task = os.readlink(f"/proc/{pid}/fd/1"), f"/proc/{reader}"
-            if not output.startswith("pipe:"):
-                return False
-            ends = [fd for fd, target in process.descriptors(task).items() if target == output]
-            if not all(process.is_writing(f"{task}/fd/{fd}") for fd in ends):
-                return True
-    return False
+    output = link_of(f"/proc/{pid}/fd/1")
+    ends = (f"/proc/{each}/fd/{fd}" for each in readers for fd, path in _descriptors_of(each).items() if path == output)
+    return output.startswith("pipe:") and any(_flags_of(end) & os.O_ACCMODE == os.O_RDONLY for end in ends)
 
 
 def bytes_written(pid: int, in_ram: bool) -> int:
@@ -80,7 +88,6 @@ def bytes_written(pid: int, in_ram: bool) -> int:
 
     Only the count with pipes in it covers tmpfs.
     """
-    with contextlib.suppress(OSError, KeyError):
-        counts = dict(line.split(b": ") for line in process.read_proc(f"/proc/{pid}/io").splitlines())
-        return int(counts[b"wchar"]) if in_ram else int(counts[b"write_bytes"]) - int(counts[b"cancelled_write_bytes"])
-    return 0
+    lines = (line.split(b": ") for line in process.read_if_there(f"/proc/{pid}/io").splitlines())
+    counts = collections.Counter({name: int(count) for name, count in lines})
+    return counts[b"wchar"] if in_ram else counts[b"write_bytes"] - counts[b"cancelled_write_bytes"]

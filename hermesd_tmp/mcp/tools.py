@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from hermesd_tmp.client import Client
 from hermesd_tmp.errors import Error
-from hermesd_tmp.hermes_plugin.daemon import Json
 from hermesd_tmp.hermes_plugin.tool import expanded, explanation, offers, space
 from hermesd_tmp.linux.waiting import once_measured
+from hermesd_tmp.protocol import Json
 from hermesd_tmp.text import quoted, unescape
 
 _PAUSES = (0.1, 0.5, 2.0)  # before each new try: a daemon that is dying may still accept a connection
@@ -75,7 +75,7 @@ class Tools:
     def close(self) -> None:
         """So that the directory's idle time counts from now."""
         for path in self._leased:
-            with contextlib.suppress(Error), self._connect(_PATIENCE_AT_EXIT) as client:
+            with contextlib.suppress(Error), self._connect(_PATIENCE_AT_EXIT) as client:  # it has been released
                 client.session_close(unescape(path))
 
     def _call(self, name: str, arguments: dict[str, str]) -> Json:
@@ -98,7 +98,7 @@ class Tools:
         session = client.session_open(self._session, pid=os.getpid())
         if session["path"] not in self._leased:
             self._leased.add(session["path"])
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError):  # nobody reads it
                 sys.stderr.writelines(f"hermesd-tmp: warning: {each}\n" for each in session["warnings"])
         return {"path": session["path"]}
 

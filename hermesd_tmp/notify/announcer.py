@@ -1,5 +1,6 @@
 """When the person is told of a disk, or of a home. It belongs to the loop."""
 
+import dataclasses
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -9,12 +10,15 @@ from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Event, Topic
 from hermesd_tmp.notify import wording
 from hermesd_tmp.notify.episodes import URGENT, Notice, State, Told
+from hermesd_tmp.protocol import Json
 from hermesd_tmp.prune.verdict import Reason
 from hermesd_tmp.report.alerts import Alert
+from hermesd_tmp.state.ledger import Ledger
 from hermesd_tmp.text import escape
 
 Post = Callable[[object, Iterable[Home], Notice], None]  # its subject, whose channels get it, and the notice
 _GATHER = 2.0  # a full disk, relief and a pause come within moments, and make one notice
+_KEY = "told"
 
 
 class DiskAnnouncer:
@@ -66,7 +70,7 @@ class HomeAnnouncer:
         self._config, self._budget = of_config, Told()
         self._flawed_since: float | None = None
         self._evicted: list[tuple[str, int]] = []
-        self._stuck: list[dict[str, Any]] = []
+        self._stuck: list[Json] = []
 
     @staticmethod
     def is_news(event: Event) -> bool:
@@ -99,3 +103,29 @@ class HomeAnnouncer:
         if self._stuck:
             self._post(object(), [home], wording.of_stuck(home, self._stuck))
             self._stuck = []
+
+
+class Memory:
+    """What people have been told, kept in the ledger, so that a daemon which restarts does not say it again."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        """It reads the disk now. Later, only the ledger's next flush touches it."""
+        self.ledger, self._stored = ledger, ledger.get(_KEY) or {}
+        self._recalled: dict[str, Told] = {}
+
+    def recall(self, subject: str) -> Told:
+        told = self._recalled[subject] = Told()
+        if found := self._stored.get(subject):
+            told.reminders, told.ends = found["reminders"], found["ends"]
+            told.episode = set(map(State, found["episode"]))
+            told.last = {State(state): time for state, time in found["last"].items()}
+        return told
+
+    def keep(self, told: object) -> bool:
+        """Once its notice has gone out. False if it is none that was recalled."""
+        for subject, each in self._recalled.items():
+            if each is told:
+                self._stored = self._stored | {subject: dataclasses.asdict(each) | {"episode": sorted(each.episode)}}
+                self.ledger.put(_KEY, self._stored)
+                return True
+        return False

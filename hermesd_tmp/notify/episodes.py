@@ -78,7 +78,7 @@ class Told:
 
 
 def is_forecast_news(space: Space, mark: Amount, rate: float, falling_for: float) -> bool:
-    """An install is a burst. On a disk with room to spare, it is over before anybody could have looked.
+    """An install is a burst. On a disk with space to spare, it is over before anybody could have looked.
 
     With the mark only moments away, the notice that says what was done about it will do.
     """

@@ -9,11 +9,11 @@ import os
 import socket
 import subprocess
 import threading
-from typing import Any
 
 from hermesd_tmp.errors import Error
 from hermesd_tmp.linux.process import python_calling
 from hermesd_tmp.notify import channels
+from hermesd_tmp.protocol import Json
 
 SOCKET_VARIABLE = "HERMESD_TMP_NOTIFY_SOCKET"
 _SYSTEMD_VARIABLES = ("LISTEN_", "WATCHDOG_", "NOTIFY_SOCKET", "JOURNAL_STREAM")
@@ -22,7 +22,7 @@ _LINGERS = 5.0
 _ACTIVATED_FD = 3
 
 
-def send(home: str, channel: str, notice: dict[str, Any] | None) -> str | None:
+def send(home: str, channel: str, notice: Json | None) -> str | None:
     """Waits for the outcome, which is as for `channels.deliver`. Raises Error if it has failed."""
     try:
         with contextlib.ExitStack() as stack:
@@ -60,13 +60,16 @@ def answer_parent() -> None:
 
 
 def _answer(connection: socket.socket) -> None:
-    with connection, connection.makefile("rb") as lines, contextlib.suppress(OSError, ValueError):
-        connection.settimeout(channels.PATIENCE)
-        try:
-            outcome: object = channels.deliver(*json.loads(lines.readline()))
-        except Error as error:
-            outcome = [error.name, error.message, error.hint]
-        connection.sendall(json.dumps(outcome).encode() + b"\n")
+    connection.settimeout(channels.PATIENCE)
+    with connection, connection.makefile("rb") as lines, contextlib.suppress(OSError, ValueError):  # it has given up
+        connection.sendall(json.dumps(_outcome(*json.loads(lines.readline()))).encode() + b"\n")
+
+
+def _outcome(home: str, channel: str, notice: Json | None) -> object:
+    try:
+        return channels.deliver(home, channel, notice)
+    except Error as error:
+        return [error.name, error.message, error.hint]
 
 
 def _connect() -> socket.socket | None:

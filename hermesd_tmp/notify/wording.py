@@ -3,12 +3,11 @@
 import os
 import re
 from collections.abc import Sequence
-from typing import Any
 
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.errors import Error
 from hermesd_tmp.notify.episodes import Notice, State
-from hermesd_tmp.protocol import plain
+from hermesd_tmp.protocol import Json, plain
 from hermesd_tmp.quantities import format_size
 from hermesd_tmp.report.alerts import Alert
 from hermesd_tmp.report.stuck import problem_of
@@ -59,7 +58,7 @@ def of_budget(home: Home, evicted: Sequence[tuple[str, int]]) -> Notice:
     return Notice(State.EVICTED, _TITLES[State.EVICTED], message, home.command("history"))
 
 
-def of_stuck(home: Home, rows: Sequence[dict[str, Any]]) -> Notice:
+def of_stuck(home: Home, rows: Sequence[Json]) -> Notice:
     lines = [f"{problem_of(row).message}." for row in rows[:_LISTED]]
     if len(rows) > _LISTED:
         lines.append(f"{len(rows) - _LISTED} more are stuck too.")
@@ -69,6 +68,6 @@ def of_stuck(home: Home, rows: Sequence[dict[str, Any]]) -> Notice:
     return Notice(State.STUCK, "Old temp files do not go", "\n".join(lines), home.command("doctor"), rows[0])
 
 
-def on_the_wire(notice: Notice, home: Home, now: float) -> dict[str, Any]:
+def on_the_wire(notice: Notice, home: Home, now: float) -> Json:
     words = {"state": str(notice.state), "title": notice.title, "message": notice.message, "command": notice.command}
     return {**notice.fields, **words, "time": now, "home": escape(home.path), "host": printable(os.uname().nodename)}

@@ -1,1 +1,1 @@
-"""A disk that fills: room is made at its mark, and jobs are stopped at its floor."""
+"""A disk that fills: space is freed at its mark, and jobs are stopped at its floor."""

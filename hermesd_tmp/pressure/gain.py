@@ -1,4 +1,4 @@
-"""What relief really gains on a file system.
+"""What relief really gains on a disk.
 
 On ext4 and in RAM, a file's blocks are free the moment it goes. Elsewhere they may be freed late (btrfs shows them at
 its next commit, up to 30 s on) or never (a snapshot has them). There the file system is synced, and measured.
@@ -86,4 +86,4 @@ class Gain:
         return balance
 
     def _sync(self) -> None:
-        disk.sync_file_system(self._path)
+        disk.sync_disk(self._path)

@@ -1,11 +1,9 @@
 """The thread that samples every disk, asks the policy, and stops jobs. What may wait, it leaves to a small pool."""
 
-import contextlib
 import os
 import queue
 import threading
 import time
-import traceback
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -14,7 +12,7 @@ from hermesd_tmp.cache.disks import Disk
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.marks import is_news
 from hermesd_tmp.errors import Error
-from hermesd_tmp.events import Topic
+from hermesd_tmp.events import Failures
 from hermesd_tmp.linux import process
 from hermesd_tmp.linux.disk import file_time
 from hermesd_tmp.linux.pool import Pool
@@ -58,7 +56,7 @@ class _Watch:
 
 class Guard:
     def __init__(self, top: Home, pauses: Pauses, reserve: Reserve) -> None:
-        self._top, self._pauses, self._reserve = top, pauses, reserve
+        self._pauses, self._reserve = pauses, reserve
         self._orders: tuple[Orders, Mapping[str, Monitor]] | None = None
         self._watches: dict[str, _Watch] = {}
         self._finder, self._pool = Jobs(), Pool("pressure", 4)
@@ -68,7 +66,7 @@ class Guard:
         self._mentioned: set[str] = set()  # jobs that were delayed, or would have been paused
         self._is_alerted = self._is_closed = False
         self.is_in_haste = False  # other threads should keep off the interpreter
-        self._failure = ""
+        self._failures = Failures("Guarding the disks", top.emit)
         self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()  # the cheapest thing to wait on
         self._thread = threading.Thread(target=self._run, name="guard", daemon=True)
         self._thread.start()
@@ -96,7 +94,7 @@ class Guard:
             try:
                 delay = self._turn(*self._orders) if self._orders else delay
             except Exception as error:
-                self._report(error)
+                self._failures.note(error)
                 self._watches, self.is_in_haste, delay = {}, False, 1.0
                 self._hold({}, ())
             self._sleep(delay)
@@ -122,26 +120,23 @@ class Guard:
     def _turn(self, orders: Orders, monitors: Mapping[str, Monitor]) -> float:
         """Returns the time until the next."""
         is_alerted, self._is_alerted = self._is_alerted, False
-        found: dict[int, Job] | None = None
+        before = self._found
 
         def find() -> dict[int, Job]:
-            nonlocal found
-            return (found := self._find(orders) if found is None else found)
+            """Once in a turn."""
+            return self._find(orders) if self._found is before else self._found
 
         for device in self._watches.keys() - orders.disks.keys():
             del self._watches[device]
         for device, disk in orders.disks.items():
             if disk.is_prompt:
-                monitor = monitors[device]
-                watch = self._watches.get(device) or self._watches.setdefault(
-                    device, _Watch(disk, monitor, Reclaimer(monitor))
-                )
+                if (watch := self._watches.get(device)) is None:
+                    watch = self._watches[device] = _Watch(disk, monitors[device], Reclaimer(monitors[device]))
                 if is_alerted or watch.due <= time.monotonic():
                     watch.disk = disk
                     self._sample(orders, watch, find, is_alerted)
-        states = [state for watch in self._watches.values() for state in watch.states.values()]
-        self.is_in_haste = any(policy.is_in_haste(state) or policy.is_trying(state) for state in states)
-        if found is not None or (self._stopped and not self.is_in_haste):
+        self.is_in_haste = any(policy.is_in_haste(state) or policy.is_trying(state) for state in self._states())
+        if self._found is not before or (self._stopped and not self.is_in_haste):
             self._reconcile(orders, find())
         # The first reading of /proc is the slow one, and the sentinel takes a fork.
         elif is_alerted and any(watch.delay < policy.IDLE_POLL for watch in self._watches.values()) and find():
@@ -149,11 +144,13 @@ class Guard:
         soonest = min((watch.due for watch in self._watches.values()), default=float("inf"))
         return min(max(soonest - time.monotonic(), 0), policy.SLOWEST_POLL)
 
+    def _states(self) -> list[State]:
+        return [state for watch in self._watches.values() for state in watch.states.values()]
+
     def _reconcile(self, orders: Orders, found: Mapping[int, Job], more: Iterable[int] = ()) -> None:
         """Have the jobs stopped that any disk wants stopped, the likeliest writer first."""
-        states = [state for watch in self._watches.values() for state in watch.states.values()]
-        wanted = {session for state in states for session in (*state.stopped, *state.held)}
-        wanted.update(more)
+        states = self._states()
+        wanted = {*more, *(session for state in states for session in (*state.stopped, *state.held))}
         ranks = {session: (each.points, each.ran_at) for state in states for session, each in state.records.items()}
         order = sorted(wanted, key=lambda session: (ranks.get(session, (0, 0)), session), reverse=True)
         self._hold({session: job for session, job in found.items() if job.home in orders.pausing}, order)
@@ -226,9 +223,8 @@ class Guard:
             match action:
                 case Reclaim():
                     since = min((found[each].started for each in policy.possible_makers(state)), default=float("inf"))
-                    self._delegate(
-                        (disk.device, gauge), partial(self._reclaim, watch, gauge, action, since, has_reserve)
-                    )
+                    reclaim = partial(self._reclaim, watch, gauge, action, since, has_reserve)
+                    self._delegate((disk.device, gauge), reclaim)
                 case Pause(session) if session in self._stopped:
                     self._pause(found[session], self._stopped.pop(session), disk, gauge, state)
         has_moved = abs(now.free - watch.logs_read_at) >= max(min(now.floor, now.free), now.floor / 8) / 4
@@ -303,21 +299,17 @@ class Guard:
 
         def run() -> None:
             try:
-                with contextlib.suppress(OSError, Error):  # a disk or a home has gone, which the tick reports
-                    work()
+                work()
+            except (OSError, Error):  # a disk or a home has gone, which the tick reports
+                pass
             except Exception as error:
-                self._report(error)
+                self._failures.note(error)
             finally:
                 self._delegated.discard(key)
 
         if key not in self._delegated:
             self._delegated.add(key)
             self._pool.submit(run)
-
-    def _report(self, error: Exception) -> None:
-        if repr(error) != self._failure:
-            self._failure = repr(error)
-            self._top.emit(Topic.TASK_FAILED, f"Guarding the disks failed: {error}", traceback=traceback.format_exc())
 
 
 def _reading(disk: Disk) -> object:

@@ -1,6 +1,5 @@
 """Jobs: the process sessions that an agent started. Finding them, stopping them and letting them go on."""
 
-import contextlib
 import os
 import re
 import signal
@@ -139,23 +138,20 @@ def go_on(identities: Iterable[str]) -> None:
 
 def _read(pid: int, ran: int, signs: Signs) -> Member | None:
     try:
-        found = process.find(pid)
+        if not (found := process.find(pid)):
+            return None
+        is_ours = not found.is_kernel and process.is_ours(pid)
+        argv = process.argv_of(pid) if is_ours else [""]
+        environ = process.read_if_there(f"/proc/{pid}/environ") if is_ours else b""
     except OSError:
         return None
-    if found is None:
-        return None
-    home, has_marker, is_it, is_unbuffered = None, False, False, False
-    with contextlib.suppress(OSError):  # it has ended, or it hides its environment
-        if not found.is_kernel and process.is_ours(pid):
-            argv, environ = process.argv_of(pid), process.read_proc(f"/proc/{pid}/environ")
-            is_it, named = is_hermes(argv), dict(_variables(environ))
-            is_python = os.path.basename(argv[0]).startswith("python")
-            is_unbuffered = is_python and (b"PYTHONUNBUFFERED=" in environ or "-u" in argv)
-            has_marker = os.fsdecode(named.get(MARKER.encode(), b"")) in (signs.top.path, signs.top.real_path)
-            temp = os.path.normpath(os.fsdecode(named.get(b"TMPDIR", b""))) + "/"
-            homes = (home for directory, home in signs.directories.items() if temp.startswith(directory))
-            home = next(homes, signs.top if has_marker else None)
-    return Member(found, found.identity, ran, home, has_marker, is_it, is_unbuffered)
+    named, is_python = dict(_variables(environ)), os.path.basename(argv[0]).startswith("python")
+    is_unbuffered = is_python and (b"PYTHONUNBUFFERED=" in environ or "-u" in argv)
+    has_marker = os.fsdecode(named.get(MARKER.encode(), b"")) in (signs.top.path, signs.top.real_path)
+    temp = os.path.normpath(os.fsdecode(named.get(b"TMPDIR", b""))) + "/"
+    homes = (home for directory, home in signs.directories.items() if temp.startswith(directory))
+    home = next(homes, signs.top if has_marker else None)
+    return Member(found, found.identity, ran, home, has_marker, is_hermes(argv), is_unbuffered)
 
 
 def _job(session: int, members: list[Member]) -> Job | None:

@@ -1,10 +1,10 @@
-"""The logs on one file system: which are growing, and whether that is why it fills."""
+"""The logs on one disk: which are growing, and whether that is why it fills."""
 
 import contextlib
 import os
 import stat
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from hermesd_tmp.cache.disks import Disk
@@ -56,21 +56,23 @@ def live_logs(disk: Disk) -> list[Log]:
     opened = [file for file in writers.open_files(disk.device) if file.is_written and not file.is_deleted]
     names = ((file, os.path.basename(file.path)) for file in opened)
     paths = {file.path for file, name in names if is_job_log(name) or (is_log(name) and writers.is_logged_to(file))}
-    logs, now = {}, file_time()
+    logs: list[Log] = []
     for home, roots in disk.roots.items():
         for path in {*paths, *_job_logs(home)}:
-            with contextlib.suppress(OSError):  # it has just gone
-                if not any(root.is_managed and root.holds(path) for root in roots):
-                    continue
-                found = os.lstat(path)
-                allocated = found.st_blocks * 512
-                if stat.S_ISREG(found.st_mode) and now - found.st_mtime < MINUTE:
-                    gain = gain_from(found.st_size, allocated, found.st_nlink, home.settings.log_tail)
-                    found_open = (process.find(file.pid) for file in opened if file.path == path)
-                    sessions = {each.session for each in found_open if each}
-                    for name in home.caches.entries_at(path)[:1]:
-                        logs[path] = Log(home, Item(name, now, gain, 0, file=path), allocated, sessions)
-    return list(logs.values())
+            if any(root.is_managed and root.holds(path) for root in roots):
+                with contextlib.suppress(OSError):  # it has just gone
+                    logs += _if_live(home, path, (file.pid for file in opened if file.path == path))
+    return logs
+
+
+def _if_live(home: Home, path: str, pids: Iterable[int]) -> list[Log]:
+    found, now = os.lstat(path), file_time()
+    if not stat.S_ISREG(found.st_mode) or now - found.st_mtime >= MINUTE:
+        return []
+    allocated, sessions = found.st_blocks * 512, {each.session for each in map(process.find, pids) if each}
+    gain = gain_from(found.st_size, allocated, found.st_nlink, home.settings.log_tail)
+    items = [Item(name, now, gain, 0, file=path) for name in home.caches.entries_at(path)[:1]]
+    return [Log(home, item, allocated, sessions) for item in items]
 
 
 def still_growing(logs: list[Log], read_free: Callable[[], int]) -> list[Log]:

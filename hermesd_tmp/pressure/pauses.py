@@ -4,13 +4,11 @@ None may stay stopped for want of a daemon. So the next daemon finds each in `jo
 outlives this one, to let them go on if no other comes.
 """
 
-import contextlib
 import math
 import signal
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import Any
 
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.homes import Homes
@@ -23,6 +21,7 @@ from hermesd_tmp.linux.sentinel import Sentinel
 from hermesd_tmp.linux.space import Amount, space_at
 from hermesd_tmp.linux.waiting import may_wait
 from hermesd_tmp.pressure import jobs
+from hermesd_tmp.protocol import Json
 from hermesd_tmp.state.jobs import Paused, Stored
 from hermesd_tmp.state.ledger import Incident
 from hermesd_tmp.text import escape, printable
@@ -69,13 +68,16 @@ class Pauses:
 
     def save(self) -> None:
         """What cannot be written is tried again at the next review."""
-        with self._file_lock, contextlib.suppress(OSError):
+        with self._file_lock:
             if self._saved is not None and (stored := self.stored) != self._saved:
-                self._top.store.jobs.write(stored)
+                try:
+                    self._top.store.jobs.write(stored)
+                except OSError:
+                    return
                 self._saved = stored
 
     def note_hermes(self, pid: int) -> None:
-        with contextlib.suppress(OSError), self._lock:
+        with self._lock:
             if (found := process.find(pid)) and found.identity not in self.stored.hermeses:
                 alive = filter(process.pid_if_alive, self.stored.hermeses)
                 self.stored = self.stored._replace(hermeses=[found.identity, *alive])
@@ -113,14 +115,14 @@ class Pauses:
         self._on_change()
         self.sync()
 
-    def resume(self, pids: Collection[int] | None, why: str, for_good: bool) -> list[dict[str, Any]]:
+    def resume(self, pids: Collection[int] | None, why: str, for_good: bool) -> list[Json]:
         """The jobs of these processes, or else all. `for_good`, they are not stopped again."""
         rows = self.rows(chosen := self._chosen(pids))
         for each in chosen:
             self._let_go(each, why, for_good)
         return rows
 
-    def end(self, pids: Collection[int] | None, why: str, paused_before: float = math.inf) -> list[dict[str, Any]]:
+    def end(self, pids: Collection[int] | None, why: str, paused_before: float = math.inf) -> list[Json]:
         """Every process of those jobs. They may tidy up for a moment, unless they go on filling the disk."""
         rows = self.rows(chosen := [each for each in self._chosen(pids) if each.since <= paused_before])
         for each in filter(lambda each: self._replace(each, each._replace(until=self._now(), is_exempt=True)), chosen):
@@ -144,12 +146,11 @@ class Pauses:
         """Let those go on that may, and forget those that have ended."""
         self.load()
         for each in self.stored.paused:
-            with contextlib.suppress(OSError):  # its disk does not answer
-                if not (pids := each.pids()):
-                    if self._replace(each, None) and each.until is None:
-                        self._write_down(each, "it has ended")
-                elif each in self.current and (verdict := self._reason_to_go_on(each, pids)):
-                    self._let_go(each, *verdict)
+            if not (pids := each.pids()):
+                if self._replace(each, None) and each.until is None:
+                    self._write_down(each, "it has ended")
+            elif each in self.current and (verdict := self._reason_to_go_on(each, pids)):
+                self._let_go(each, *verdict)
         self.sync()
 
     def sync(self) -> None:
@@ -158,7 +159,7 @@ class Pauses:
         self.save()
         self._top.store.ledger.flush_incidents()
 
-    def rows(self, among: Iterable[Paused] | None = None) -> list[dict[str, Any]]:
+    def rows(self, among: Iterable[Paused] | None = None) -> list[Json]:
         return [
             {"pid": pid, "command": process.command_of(pid), "path": escape(each.path), "since": each.since}
             | {"program": process.program_of(pid), "pids": each.pids()}
@@ -192,8 +193,11 @@ class Pauses:
             return "somebody has let it go on", True
         if not any(home.settings.may_pause for home in self._homes.discover()):
             return "the settings no longer pause jobs", False
-        self._top.reach.check(paused.place)
-        space = space_at(paused.place)
+        try:
+            self._top.reach.check(paused.place)
+            space = space_at(paused.place)
+        except OSError:  # its disk does not answer
+            return None
         if not any(any(marks(space, home.settings.min_free)) for home in self._homes.discover()):
             return "min_free is off", False
         wanted = Amount(*paused.wanted) if paused.wanted else marks(space, self._top.settings.min_free)
@@ -207,9 +211,8 @@ class Pauses:
             self._on_change()
             jobs.go_on(paused.members)
         for row in rows:
-            self._top.emit(
-                Topic.JOB_RESUMED, f"Process {row['pid']} ({row['program'] or '?'}) goes on, as {why}", **row
-            )
+            message = f"Process {row['pid']} ({row['program'] or '?'}) goes on, as {why}"
+            self._top.emit(Topic.JOB_RESUMED, message, **row)
         self._write_down(paused, why)
         self.sync()
 
@@ -255,7 +258,7 @@ def _left_of(paused: Paused, sessions: Collection[int]) -> set[str]:
     return newer | set(filter(process.pid_if_alive, paused.members))
 
 
-def _problem(row: dict[str, Any], has_daemon: bool = True) -> Problem:
+def _problem(row: Json, has_daemon: bool = True) -> Problem:
     message = f"process {row['pid']} ({row['program'] or '?'}) is paused, because it was filling the disk with "
     how = "it goes on once there is room, or now" if has_daemon else "no daemon runs to let it go on, so do that"
     fix = f"{how} with hermesd-tmp resume {row['pid']}; "

@@ -137,7 +137,7 @@ def step(before: State, now: Sample) -> tuple[State, list[Action]]:
     _follow_rate(state, now)
     if now.has_jobs:
         _follow_jobs(state, before.last, now)
-    has_fallen = _follow_room(state, before.last, now)
+    has_fallen = _follow_space(state, before.last, now)
     if state.stopped_at is not None:
         actions += _judge(state, now, state.stopped_at, has_fallen)
     elif now.free < (aim := min(max(line(state), line(before)), before.last.free)):
@@ -280,7 +280,7 @@ def _follow_jobs(state: State, last: Sample, now: Sample) -> None:
     state.records = records
 
 
-def _follow_room(state: State, last: Sample, now: Sample) -> bool:
+def _follow_space(state: State, last: Sample, now: Sample) -> bool:
     """True if it has fallen, by more than a far slower writer would take."""
     change = now.free - state.level.free
     if has_moved := abs(change) >= max(min(state.rate * STANDSTILL / 4, now.free / 16), BLOCK):
@@ -396,7 +396,7 @@ def _judge(state: State, now: Sample, since: float, has_fallen: bool) -> list[Ac
         state.still = now
     if state.blamed:
         state.overrun = max(state.aimed_at - now.free, state.overrun * 3 / 4)
-    guilty = _guilty(state, 1 if now.free < _margin(state) * SLACK else POINTS)  # or no room is left for trials
+    guilty = _guilty(state, 1 if now.free < _margin(state) * SLACK else POINTS)  # or no space is left for trials
     limits = {job: _limit(state, job) for job in guilty if state.blamed.intersection(guilty)}
     limits = {job: limit for job, limit in limits.items() if now.free < limit * SLACK}
     if limits:

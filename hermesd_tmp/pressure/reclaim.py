@@ -1,6 +1,5 @@
-"""Making room at the floor, the least loss first: the reserve, what the mark allows, a log's middle, a leak."""
+"""Freeing space at the floor, the least loss first: the reserve, what the mark allows, a log's middle, a leak."""
 
-import contextlib
 import errno
 import threading
 import time
@@ -9,7 +8,7 @@ from typing import Protocol
 from hermesd_tmp.cache.disks import Disk
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Topic
-from hermesd_tmp.linux.disk import sync_file_system
+from hermesd_tmp.linux.disk import sync_disk
 from hermesd_tmp.linux.space import Amount
 from hermesd_tmp.pressure.logs import Growth, Log, still_growing
 from hermesd_tmp.pressure.policy import Reclaim
@@ -23,7 +22,7 @@ from hermesd_tmp.quantities import MINUTE, format_size
 from hermesd_tmp.state.ledger import Action, Incident
 from hermesd_tmp.text import escape, shown
 
-_PATIENCE = 2.0  # with the worker. After that the job is paused, and goes on when the worker has made room.
+_PATIENCE = 2.0  # with the worker. After that the job is paused, and goes on when the worker has freed space.
 _REPORT_EVERY = 10 * MINUTE  # for one log, which may be trimmed ten times a second
 
 
@@ -71,16 +70,19 @@ class Reclaimer:
         trimmed, first = list[Log](), gauge.read(disk)[0]
         for log in logs:
             scope = Scope(roots=[root for root in disk.roots[log.home] if root.is_managed], is_beside=True)
-            with contextlib.suppress(Error, OSError), cleaning(log.home, Actor.PRESSURE, scope) as run:
-                if self._trim_one(run, log):
-                    trimmed.append(log)
+            try:
+                with cleaning(log.home, Actor.PRESSURE, scope) as run:
+                    if self._trim_one(run, log):
+                        trimmed.append(log)
+            except (Error, OSError):  # that home has a bad config, and says so itself
+                continue
             if first + sum(each.item.bytes for each in trimmed) >= enough:
                 break
         if not trimmed:
             return False
         freed = sum(each.item.bytes for each in trimmed)
         if gauge.read(disk)[0] < first + freed / 2:  # btrfs shows it at its next commit, and a snapshot may have it
-            sync_file_system(disk.path)
+            sync_disk(disk.path)
             freed = min(freed, max(gauge.read(disk)[0] - first, 0))
         self._growth.forget()
         self.growing_logs(disk, gauge)

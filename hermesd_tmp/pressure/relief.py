@@ -1,4 +1,4 @@
-"""Making room, over all the homes on one file system: the least loss first, measuring again before each act."""
+"""Freeing space, over all the homes on one disk: the least loss first, measuring again before each act."""
 
 import contextlib
 import dataclasses
@@ -74,15 +74,15 @@ class Relief:
         with contextlib.ExitStack() as stack:
             for home, roots in disk.roots.items():
                 if is_short(space, mark := marks(space, home.settings.min_free)):
+                    door, wanted = cleaning(home, Actor.PRESSURE, _scope(home, roots)), target(space, mark)
                     with contextlib.suppress(Error, OSError):  # it says so itself, and must not hold up the others
-                        run = stack.enter_context(cleaning(home, Actor.PRESSURE, _scope(home, roots)))
-                        shares.append(_Share(run, roots, mark, target(space, mark)))
+                        shares.append(_Share(stack.enter_context(door), roots, mark, wanted))
             for step in _AT_MARK:
                 if step is not Step.EVICT or floor or not _may_be_a_log(disk, fall):
                     shared += self._take_step(step, shares, gain, disk.path)
-            for share in shares if floor else ():
-                assert floor
-                self._evict_leak(share, gain, fall, floor)
+            if floor:
+                for share in shares:
+                    self._evict_leak(share, gain, fall, floor)
         for share in shares:
             _report_purged(share.run.home, share.taken[Step.PURGE], Actor.PRESSURE)
         evicted = [item.name for share in shares for step in (Step.EVICT, Step.LEAK) for item in share.taken[step]]
@@ -160,8 +160,7 @@ class Relief:
                     continue
                 if entry.facts.used or leak_rules.was_used(member) or run.survey.judge(entry).keep:
                     continue
-                shared = run.survey.unfreeable(entry)
-                item = Item(name, 0, max(entry.size.freed(InodeMap()) - shared, 0), entry.size.inodes, shared=shared)
+                item = run.survey.item_of(entry, InodeMap())
                 gain.prepare()
                 if rules.helps(Step.LEAK, item, need) and run.remove([entry]):
                     share.count(Step.LEAK, item, gain)

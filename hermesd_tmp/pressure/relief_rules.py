@@ -54,7 +54,7 @@ def restores_the_mark(on_offer: Amount, space: Space, mark: Amount) -> bool:
 def has_filled_the_disk(cache: Amount, space: Space, need: Amount, then: tuple[int, int] | None) -> bool:
     """Whether the cache holds half of what is used, or has taken half of what was lost since `then`.
 
-    `then` is the size of the cache and the free space when the disk last had room.
+    `then` is the size of the cache and the free space when the disk last had space.
     """
     if need.inodes:
         return cache.inodes >= (space.total_inodes - space.free_inodes) / 2

@@ -9,6 +9,7 @@ from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.marks import RECOVERY, floors, is_short, marks
 from hermesd_tmp.linux import disk, mounts
 from hermesd_tmp.linux.space import Amount, Space, space_at
+from hermesd_tmp.linux.syscalls import closing_fd
 from hermesd_tmp.quantities import MIB
 from hermesd_tmp.settings.homes import RESERVE
 from hermesd_tmp.state import markers
@@ -45,23 +46,23 @@ class Reserve:
     def tend(self) -> None:
         """Bring it to its size, as far as that leaves the disk well over its mark."""
         space = space_at(self._top.path)
-        plan, mark = self._plan(space), marks(space, self._top.settings.min_free)
-        with self._lock, contextlib.suppress(OSError):  # the next tick tries again
-            if self._tended == (plan, _mtime(self._path)):
-                return
-            held = _held(self._path)
-            _remove(self._path, *(name for name, size in held.items() if plan.pieces.get(name) != size))
-            missing = {name: size for name, size in plan.pieces.items() if held.get(name) != size}
-            size, inodes = sum(missing.values()), len(missing) * (_INODES + 1)
-            needed = Amount(
-                int(mark.bytes * RECOVERY) + size, int(mark.inodes * RECOVERY) + inodes if mark.inodes else 0
-            )
-            if missing and is_short(space, needed):
-                return
-            self.has_most = True
-            for name, size in missing.items():
-                self._take(name, size)
-            self._tended, self._has_met_zero = (plan, _mtime(self._path)), False
+        with self._lock, contextlib.suppress(OSError):  # a writer has been faster, and the next tick tries again
+            self._follow(self._plan(space), space)
+
+    def _follow(self, plan: Plan, space: Space) -> None:
+        if self._tended == (plan, disk.mtime_of(self._path)):
+            return
+        held, mark = _held(self._path), marks(space, self._top.settings.min_free)
+        _remove(self._path, *(name for name, size in held.items() if plan.pieces.get(name) != size))
+        missing = {name: size for name, size in plan.pieces.items() if held.get(name) != size}
+        size, inodes = sum(missing.values()), len(missing) * (_INODES + 1)
+        needed = Amount(int(mark.bytes * RECOVERY) + size, int(mark.inodes * RECOVERY) + inodes if mark.inodes else 0)
+        if missing and is_short(space, needed):
+            return
+        self.has_most = True
+        for name, size in missing.items():
+            self._take(name, size)
+        self._tended, self._has_met_zero = (plan, disk.mtime_of(self._path)), False
 
     def give_most(self) -> None:
         with self._lock:
@@ -94,8 +95,7 @@ class Reserve:
             "reserve is off": settings.reserve == 0,
             "mode is watch": settings.mode == "watch",
             "min_free is off": not floor,
-            "reserve is more than this disk can spare": bool(settings.reserve)
-            and size + mark.bytes * RECOVERY > space.total,
+            "reserve is more than this disk can spare": (settings.reserve or 0) > space.total - mark.bytes * RECOVERY,
             f"on {kind}, deleting a file may free no room": kind not in _FREES_AT_ONCE,
             "under a quota, deleting a file may free no room": space.is_quota,
         }
@@ -107,18 +107,12 @@ class Reserve:
         return Plan({f"{_LAST}{number}": piece for number in range(count)} | {_MOST: size - count * piece})
 
     def _take(self, name: str, size: int) -> None:
-        directory = self._top.store.state.open(self._path)
-        try:
+        with closing_fd(self._top.store.state.open(self._path)) as directory:
             markers.mark(self._path, [markers.BACKUP])
             for each in reversed(_files_of(name)):
-                fd = os.open(each, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600, dir_fd=directory)
-                try:
+                with closing_fd(os.open(each, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600, dir_fd=directory)) as fd:
                     if each == name:
                         os.posix_fallocate(fd, 0, size)
-                finally:
-                    os.close(fd)
-        finally:
-            os.close(directory)
 
 
 def give_all(state: StateDirectory) -> int:
@@ -129,10 +123,11 @@ def give_all(state: StateDirectory) -> int:
 
 
 def _held(path: str) -> dict[str, int]:
-    with contextlib.suppress(OSError), os.scandir(path) as listing:
-        pieces = [each for each in listing if each.name == _MOST or each.name.removeprefix(_LAST).isdigit()]
-        return {each.name: each.stat(follow_symlinks=False).st_size for each in pieces}
-    return {}
+    try:
+        pieces = [name for name in os.listdir(path) if name == _MOST or name.removeprefix(_LAST).isdigit()]
+        return {name: os.lstat(f"{path}/{name}").st_size for name in pieces}
+    except OSError:
+        return {}
 
 
 def _remove(path: str, *names: str) -> None:
@@ -143,10 +138,3 @@ def _remove(path: str, *names: str) -> None:
 
 def _files_of(piece: str) -> list[str]:
     return [piece, *(f"{piece}-inode-{number}" for number in range(0 if piece == _MOST else _INODES))]
-
-
-def _mtime(path: str) -> int:
-    try:
-        return os.lstat(path).st_mtime_ns
-    except FileNotFoundError:
-        return 0

@@ -1,12 +1,12 @@
 """Saying which job it was, and what it was writing. This decides nothing, and may take a while."""
 
-import contextlib
 import os
 from collections.abc import Sequence
 
 from hermesd_tmp.cache.disks import Disk
 from hermesd_tmp.events import Topic
 from hermesd_tmp.linux import mounts, process, writers
+from hermesd_tmp.linux.syscalls import link_of
 from hermesd_tmp.pressure import policy
 from hermesd_tmp.pressure.jobs import Job
 from hermesd_tmp.pressure.pauses import Pauses
@@ -61,9 +61,7 @@ def _writer_and_path(job: Job, pids: Sequence[int], disk: Disk, gauge: Gauge, ta
         return pid, files[0].path
     tops = [os.path.dirname(file.path) for file in files[:2]]
     tops += [root.real_path for home in disk.homes for root in home.caches.managed()]
-    with contextlib.suppress(OSError):
-        tops.append(os.readlink(f"/proc/{pid}/cwd"))
-    tops += [job.home.top.real_path, os.path.realpath("/tmp")]
+    tops += [link_of(f"/proc/{pid}/cwd") or "/", job.home.top.real_path, os.path.realpath("/tmp")]
     for top in (top for top in dict.fromkeys(tops) if mounts.table().holding(top).device == device and top != "/"):
         grown = most_written(top, fall, lambda: None)
         if grown and (grown.files if fall.of_inodes else grown.bytes) >= fall.lost / 2:

@@ -127,9 +127,8 @@ class Account:
             self.result.trashed_bytes += entry.size.bytes
         now, name = self._survey.now, self._home.caches.current.prefix + entry.stem
         idle = now - entry.facts.modified
-        self._write_down(
-            Record(now, name, entry.facts.kind, action, Reason.ADOPTED, self._actor, entry.size.bytes, idle)
-        )
+        size = entry.size.bytes
+        self._write_down(Record(now, name, entry.facts.kind, action, Reason.ADOPTED, self._actor, size, idle))
 
     def record(self, item: Item, action: Action) -> None:
         kind = names.Kind.JOB if action is Action.TRIMMED and "hermes_bg_" in item.name else ""
@@ -186,11 +185,5 @@ class Account:
                 message += f"; it can be restored for {format_duration(fate.undo)}: "
                 message += f"{self._home.command('restore')} {shell_word(name)}"
         fields = {"name": name, "kind": facts.kind, "reason": reason, "action": action, "actor": self._actor}
-        self._home.emit(
-            Topic.ENTRY_REMOVED,
-            message,
-            bytes=size,
-            idle_seconds=int(idle),
-            **fields,
-            **plain(origin) if origin else {},
-        )
+        made = plain(origin) if origin else {}
+        self._home.emit(Topic.ENTRY_REMOVED, message, bytes=size, idle_seconds=int(idle), **fields, **made)

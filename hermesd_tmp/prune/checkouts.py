@@ -2,13 +2,11 @@
 
 import contextlib
 import json
-import os
 import select
 import subprocess
 import time
 from collections.abc import Callable, Sequence
 
-from hermesd_tmp.hermes_plugin.environment import TEMP
 from hermesd_tmp.linux import process
 
 _LONGEST = 120.0  # seconds, for one checkout
@@ -57,7 +55,7 @@ class Checkouts:
 
 
 def _start() -> subprocess.Popen[bytes]:
-    """Its working directory and its TMPDIR must not hold an entry."""
+    """Its working directory must not hold an entry."""
     return subprocess.Popen(
         process.python_calling("hermesd_tmp.prune.git", "answer"),
         bufsize=0,
@@ -65,5 +63,5 @@ def _start() -> subprocess.Popen[bytes]:
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
         cwd="/",
-        env={name: value for name, value in os.environ.items() if name not in TEMP},
+        env=process.helper_environment(),
     )

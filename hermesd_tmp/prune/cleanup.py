@@ -129,7 +129,7 @@ class Cleanup:
 
     def remove_if_empty(self, opened: OpenFolder) -> Entry | None:
         """A directory of a shared folder is judged as an entry would be. Returns it if it is empty and has to stay."""
-        with contextlib.suppress(OSError):
+        try:
             # Hermes counts on its results folder being there.
             if opened.folder.is_results or os.listdir(opened.fd) or not (entry := self.survey.whole(opened)):
                 return None
@@ -138,6 +138,8 @@ class Cleanup:
             self._check_settings()
             if not self._dry_run:
                 self._remover.remove_empty(opened, entry)
+        except OSError:  # something has been put into it, or it has gone
+            pass
         return None
 
     def undo_for(self, mark: Mark) -> float:
@@ -193,7 +195,7 @@ class Cleanup:
         return True
 
     def finish_interrupted(self, folder: int | None = None, leftovers: list[str] | None = None) -> None:
-        """Delete what an earlier run had set aside: in a folder, or else in doomed/."""
+        """Delete what an earlier run had staged: in a folder, or else in doomed/."""
         if self._dry_run:
             return
         if folder is None:
@@ -204,7 +206,7 @@ class Cleanup:
                 self.account.fail(name, removal.remove(folder, name, self.home.runtime.heartbeat))
 
     def _sparing(self, entry: Entry) -> tuple[Mark, str]:
-        """Its mark for the trash, and why it is spared. Whoever names an entry wants its room, so that gets no mark."""
+        """Its mark for the trash, and why it is spared. Whoever names an entry wants the space, so it gets no mark."""
         if self._actor is Actor.RELEASE or not entry.has_directory:
             return Mark.NONE, ""
         unsaved, unseen = self.survey.unsaved_work(entry), self.survey.unseen_use(entry)

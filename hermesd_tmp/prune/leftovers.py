@@ -18,11 +18,11 @@ def listing(directory: int) -> dict[str, int]:
     """Stem to member mask, of what has one of Hermes's names, is this user's, and is no symlink."""
 
     def is_ours(member: str) -> bool:
-        with contextlib.suppress(OSError):
-            if not mounts.remote_among(directory, [member]):
-                found = os.lstat(member, dir_fd=directory)
-                return found.st_uid == os.geteuid() and not stat.S_ISLNK(found.st_mode)
-        return False
+        try:
+            found = None if mounts.remote_among(directory, [member]) else os.lstat(member, dir_fd=directory)
+        except OSError:
+            return False
+        return found is not None and found.st_uid == os.geteuid() and not stat.S_ISLNK(found.st_mode)
 
     named = {stem: mask for stem, mask in names.group(os.listdir(directory)).items() if names.is_hermes_temp(stem)}
     return {stem: mask for stem, mask in named.items() if all(map(is_ours, names.members(stem, mask)))}
@@ -44,23 +44,15 @@ def entries(survey: Survey, opened: OpenFolder, chosen: Sequence[str]) -> Iterat
 
 def _hermes_from_before(moment: float) -> int | None:
     """Without the plugin, Hermes does not keep its snapshot open."""
-    for pid in process.pids():
-        with contextlib.suppress(OSError):
-            is_candidate = is_hermes(process.argv_of(pid)) and process.is_ours(pid)
-            if (
-                is_candidate
-                and (found := process.find(pid))
-                and process.boot_time() + found.started_after_boot <= moment
-            ):
-                return pid
-    return None
+    running = (process.find(pid) for pid in process.pids() if is_hermes(process.argv_of(pid)) and process.is_ours(pid))
+    since_boot = moment - process.boot_time()
+    return next((each.pid for each in running if each and each.started_after_boot <= since_boot), None)
 
 
 def _has_foreign_files(entry: Entry) -> bool:
-    owners = {found.st_uid for found in entry.members.values()}
-    with contextlib.suppress(OSError):
-        if entry.has_directory:
-            tree.stats_below(
-                entry.opened.fd, entry.stem, lambda stats: owners.update(s.st_uid for s in stats), lambda: None
-            )
-    return owners != {os.geteuid()}
+    owners: set[int] = set()
+    with contextlib.suppress(OSError):  # it has gone, or is a job, which has only files
+        tree.stats_of(
+            entry.opened.fd, entry.stem, lambda _, it: owners.update(s.st_uid for s in it.values()), lambda: None
+        )
+    return owners | {found.st_uid for found in entry.members.values()} != {os.geteuid()}

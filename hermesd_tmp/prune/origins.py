@@ -3,13 +3,12 @@
 import contextlib
 import dataclasses
 import functools
-import os
 
 from hermesd_tmp import names
 from hermesd_tmp.cache.caches import Caches
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.errors import Error
-from hermesd_tmp.linux import disk, mounts, process
+from hermesd_tmp.linux import process
 from hermesd_tmp.linux.disk import birth_time
 from hermesd_tmp.quantities import KIB
 from hermesd_tmp.state.origins import Command, Commands, Origin
@@ -31,7 +30,7 @@ class Origins:
     def of(self, name: str) -> Origin:
         session = ""
         if names.is_session(names.split(name)[1]):
-            with contextlib.suppress(OSError, Error):
+            with contextlib.suppress(OSError, Error):  # the leases cannot be read
                 session = lease.name if (lease := self._home.store.leases.get(name)) else ""
         if names.SECRET_PREFIX in name:
             return _UNKNOWN  # each command of each conversation makes the shell's snapshot anew
@@ -40,22 +39,17 @@ class Origins:
 
     def of_process(self, pid: int) -> Origin:
         """It belongs to the command during which it started."""
-        with contextlib.suppress(OSError):
-            if found := process.find(pid):
-                origin = self._commands.origin("", process.boot_time() + found.started_after_boot + _TICK)
-                return dataclasses.replace(origin, program=process.program_of(pid))
-        return _UNKNOWN
+        if not (found := process.find(pid)):
+            return _UNKNOWN
+        origin = self._commands.origin("", process.boot_time() + found.started_after_boot + _TICK)
+        return dataclasses.replace(origin, program=process.program_of(pid))
 
 
 def birth_of(caches: Caches, name: str) -> tuple[float, bool] | None:
     """The time, and whether it is exact: where none is recorded, ctime stands in. None if it is gone."""
-    directory, stem = os.path.split(caches.path_of(name))
-    for member in names.possible_members(stem):
-        if member not in mounts.table().remote_names:
-            if born := birth_time(None, path := f"{directory}/{member}"):
-                return born, True
-            with contextlib.suppress(OSError):
-                return os.lstat(path).st_ctime, False
+    for path, found in caches.members_of(name).items():
+        if found:
+            return (born, True) if (born := birth_time(None, path)) else (found.st_ctime, False)
     return None
 
 
@@ -71,17 +65,9 @@ def tidy(home: Home) -> None:
         owners = {each.owner for each in kept} | {lease.name for lease in home.store.leases.all().values()}
         return kept + list({each.owner: each for each in commands.all if each.title and each.owner in owners}.values())
 
-    with contextlib.suppress(OSError, Error):
-        for root in home.caches.managed():
-            home.reach.check(root.path)
-        gone = [name for name in home.store.uses.all() if home.caches.is_swept(name) and _is_gone(home.caches, name)]
-        with home.store.entry_lock():
-            home.store.uses.tidy({name for name in gone if _is_gone(home.caches, name)})
-        home.store.commands.tidy(_TIDY_EVERY, worth_keeping, home.store.entry_lock)
-
-
-def _is_gone(caches: Caches, name: str) -> bool:
-    """Raises OSError if that cannot be told."""
-    directory, stem = os.path.split(caches.path_of(name))
-    members = names.possible_members(stem)
-    return not any(each in mounts.table().remote_names or disk.exists(None, f"{directory}/{each}") for each in members)
+    for root in home.caches.managed():
+        home.reach.check(root.path)
+    gone = [name for name in home.store.uses.all() if home.caches.is_swept(name) and not home.caches.members_of(name)]
+    with home.store.entry_lock():
+        home.store.uses.tidy({name for name in gone if not home.caches.members_of(name)})
+    home.store.commands.tidy(_TIDY_EVERY, worth_keeping, home.store.entry_lock)

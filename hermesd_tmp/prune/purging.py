@@ -1,13 +1,12 @@
 """For `uninstall --purge`: deleting what is ours in a home. No entry goes, and nothing that the trash spares."""
 
-import contextlib
 import os
-from collections.abc import Iterator
 
 from hermesd_tmp import names
 from hermesd_tmp.cache.home import Home
-from hermesd_tmp.cache.trash import Batch, open_directory
-from hermesd_tmp.linux import removal
+from hermesd_tmp.cache.trash import Batch
+from hermesd_tmp.linux import removal, tree
+from hermesd_tmp.linux.tree import open_if_there
 from hermesd_tmp.state import markers
 
 
@@ -15,7 +14,7 @@ def purge(home: Home) -> list[str]:
     """The state, the trash and the markers. Returns the failures. A profile has to come before its root home."""
     trash, places = home.store.trash, home.store.trash.other_places
     kept = [batch.path for batch in trash.batches(with_orphans=True) if is_kept(batch)]
-    kept += [] if home.parent else list(_spared_of_profiles(home))
+    kept += [] if home.parent else _spared_of_profiles(home)
     kept += [root.path for root in home.caches.roots.values() if root.place and _has_entries(root.path)]
     failures = []
     with home.store.cleanup_lock():
@@ -36,12 +35,11 @@ def is_kept(batch: Batch) -> bool:
     return bool(batch.mark) or not batch.folder.root
 
 
-def _spared_of_profiles(home: Home) -> Iterator[str]:
+def _spared_of_profiles(home: Home) -> list[str]:
     """Their purge has left nothing else in their places."""
     above = os.path.dirname(home.store.state.places[0])
-    with contextlib.suppress(FileNotFoundError):
-        paths = [f"{above}/{name}" for name in os.listdir(above) if name.startswith("profile-")]
-        yield from (path for path in paths if path not in home.store.state.orphans())
+    paths = [f"{above}/{name}" for name in tree.list_at(os.path.realpath(above)) if name.startswith("profile-")]
+    return [path for path in paths if path not in home.store.state.orphans()]
 
 
 def _has_files(home: Home) -> bool:
@@ -49,8 +47,7 @@ def _has_files(home: Home) -> bool:
 
 
 def _has_entries(directory: str) -> bool:
-    with open_directory(directory) as fd:
-        return fd is not None and bool(set(os.listdir(fd)) - {*names.MARKERS, *names.NOT_IN_CACHE_DIR})
+    return bool(tree.list_at(directory).keys() - {*names.MARKERS, *names.NOT_IN_CACHE_DIR})
 
 
 def _remove_all_but(path: str, kept: list[str]) -> list[str]:
@@ -58,5 +55,5 @@ def _remove_all_but(path: str, kept: list[str]) -> list[str]:
         return []
     if any(each.startswith(f"{path}/") for each in kept):
         return [failure for name in os.listdir(path) for failure in _remove_all_but(f"{path}/{name}", kept)]
-    with open_directory(os.path.realpath(os.path.dirname(path))) as parent:
+    with open_if_there(os.path.realpath(os.path.dirname(path))) as parent:
         return [] if parent is None else removal.remove(parent, os.path.basename(path), lambda: None)

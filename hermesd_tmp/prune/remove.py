@@ -133,7 +133,7 @@ class Remover:
         try:
             try:
                 for where in directories:
-                    tree.stats_below(*where, lambda stats: prints.append(tree.fingerprint_of(stats)), heartbeat)
+                    tree.stats_below(*where, lambda _, it: prints.append(tree.fingerprint_of(it.values())), heartbeat)
                 if sum(prints) != entry.fingerprint:
                     self._put_back(entry, staged)
                     return Outcome.KEPT

@@ -8,17 +8,17 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hermesd_tmp import names
-from hermesd_tmp.cache.caches import Caches
 from hermesd_tmp.cache.copies import Copy, copies_of
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.roots import Spellings
-from hermesd_tmp.cache.trash import open_directory
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Topic
 from hermesd_tmp.linux import disk, mounts, removal, tree
+from hermesd_tmp.linux.syscalls import link_of
+from hermesd_tmp.linux.tree import open_if_there
 from hermesd_tmp.prune.staging import tidy_trash
 from hermesd_tmp.settings.resolve import make_private
-from hermesd_tmp.state.directory import open_regular
+from hermesd_tmp.state.directory import discard, read_or_nothing
 from hermesd_tmp.state.leases import Lease
 from hermesd_tmp.state.ledger import Action, Record
 from hermesd_tmp.text import escape, shown
@@ -41,7 +41,7 @@ def restore(home: Home, path: str) -> Restored:
     with home.store.cleanup_lock():
         finished = finish_restore(home)
         if finished is not None and finished == home.caches.name_at(path):
-            return Restored(finished, _paths(home.caches, finished), [])
+            return Restored(finished, [*home.caches.members_of(finished)], [])
         if not (copies := copies_of(home.caches.root_of(path), path)):
             name = shown(home.caches.name_at(path))
             raise Error("not_found", f"{name} is not in the trash", "hermesd-tmp history shows what is")
@@ -61,27 +61,22 @@ def restore(home: Home, path: str) -> Restored:
         if not back:
             raise refusals[0]
         name = path if back[0].startswith(f"{path}/") else back[0]
-        return Restored(name, [each for entry in back for each in _paths(home.caches, entry)], list(map(str, refusals)))
+        return Restored(
+            name, [each for entry in back for each in home.caches.members_of(entry)], list(map(str, refusals))
+        )
 
 
 def finish_restore(home: Home) -> str | None:
     """Complete a restore that a crash has cut short, and say whose it was."""
     marker = f"{home.store.state.path}/{_RESTORING}"
-    try:
-        if os.path.islink(marker):
-            name = os.readlink(marker)
-        else:
-            with open_regular(marker) as file:
-                name = os.fsdecode(file.read())
-    except OSError:
+    if not (name := link_of(marker) or os.fsdecode(read_or_nothing(marker))):
         return None
-    back = [os.path.basename(path) for path in _paths(home.caches, name)]
+    back = [os.path.basename(path) for path in home.caches.members_of(name)]
     found = copies_of(home.caches.root_of(name), name).get(name, {})
     if missing := {member: copy for member, copy in found.items() if member not in back}:
         _bring_back(home, name, missing)
         home.store.ledger.flush()
-    with contextlib.suppress(FileNotFoundError):
-        os.unlink(marker)
+    discard(marker)
     return name
 
 
@@ -97,17 +92,16 @@ def _bring_back(home: Home, name: str, found: dict[str, Copy]) -> None:
             home.store.state.ensure(insist=True)
             home.store.state.write(marker, os.fsencode(name))
         for member, copy in found.items():
-            with open_directory(copy.directory) as source:
+            with open_if_there(copy.directory) as source:
                 if source is None:
                     raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), copy.directory)
-                with contextlib.suppress(PermissionError):
+                with contextlib.suppress(PermissionError):  # it is another user's
                     os.utime(member, (now, now), dir_fd=source, follow_symlinks=False)
                 removal.move(source, member, fd, member, disk.rename_noreplace)
             tidy_trash(copy.directory)
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(marker)
+        discard(marker)
         if names.is_session(stem):
-            with contextlib.suppress(OSError, Error):
+            with contextlib.suppress(OSError, Error):  # without a lease it still has its new mtime
                 home.store.leases.add(Lease(name, "", now, 0, ""))
     spellings = Spellings([])
     if folder.root and not spellings.is_folder(entry := spellings.name_at(home.caches.root_of(name), name)):
@@ -145,17 +139,12 @@ def _make_folder(home: Home, folder: names.Folder, model: str) -> Iterator[int]:
 def _make_directory(parent: int, name: str, mode: int) -> int | None:
     if mounts.remote_among(parent, [name]):
         return None
-    with contextlib.suppress(FileExistsError):
+    try:
         os.mkdir(name, 0o700, dir_fd=parent)
-        if mode != 0o700:
-            removal.set_mode(parent, name, mode)
+        removal.set_mode(parent, name, mode)
+    except FileExistsError:
+        pass
     try:
         return tree.open_directory(parent, name)
     except NotADirectoryError:
         return None
-
-
-def _paths(caches: Caches, name: str) -> list[str]:
-    folder, stem = names.split(name)
-    paths = [caches.path_of(folder.prefix + member) for member in names.possible_members(stem)]
-    return [path for path in paths if os.path.lexists(path)]

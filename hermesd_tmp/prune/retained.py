@@ -11,9 +11,8 @@ from dataclasses import dataclass
 
 from hermesd_tmp import names
 from hermesd_tmp.cache.home import Home
-from hermesd_tmp.cache.trash import open_directory
 from hermesd_tmp.events import Topic
-from hermesd_tmp.linux import mounts
+from hermesd_tmp.linux import mounts, tree
 from hermesd_tmp.prune import outside
 from hermesd_tmp.prune.account import Actor, Result
 from hermesd_tmp.prune.cleanup import cleaning
@@ -121,23 +120,18 @@ def _children(home: Home, directory: str, part: str, outcome: Outcome, must_ente
     home.runtime.run_urgent_work()
     try:
         home.reach.check(directory)
-        with open_directory(directory or "/") as fd:
-            if fd is None:
-                return
-            with os.scandir(fd) as listing:
-                found = {child.name: (child.is_symlink(), child.is_dir(follow_symlinks=False)) for child in listing}
+        found = tree.list_at(directory or "/")
     except OSError as error:
         outcome.skipped = f"{shown(directory)} cannot be read ({error.strerror})"
         return
     if names.GIT in found and glob.has_magic(part[:1]):
         outcome.skipped = f"{shown(directory)} is a git checkout, where a rule has to spell out how the names start"
         return
-    for name, (is_link, is_directory) in found.items() if names.KEEP_MARKER not in found else ():
+    for name, is_directory in found.items() if names.KEEP_MARKER not in found else ():
         if not matches(name, part) or name == names.GIT:
             continue
-        if is_link and must_enter:
-            outcome.skipped = f"{shown(f'{directory}/{name}')} is a symlink, which is not followed"
-        elif not must_enter or (
-            is_directory and not (glob.has_magic(part) and f"{directory}/{name}" in mounts.table().at)
-        ):
-            yield f"{directory}/{name}"
+        path = f"{directory}/{name}"
+        if not must_enter or (is_directory and not (glob.has_magic(part) and path in mounts.table().at)):
+            yield path
+        elif not is_directory and os.path.islink(path):
+            outcome.skipped = f"{shown(path)} is a symlink, which is not followed"

@@ -18,7 +18,9 @@ from hermesd_tmp.cache.folders import Folders, OpenFolder
 from hermesd_tmp.cache.home import Env, Home
 from hermesd_tmp.cache.roots import Root, open_folders
 from hermesd_tmp.cache.store import CLEANUP_PATIENCE
+from hermesd_tmp.cache.trash import Item
 from hermesd_tmp.linux import disk, extents, mounts, probes, process, tree
+from hermesd_tmp.linux.inodes import InodeMap
 from hermesd_tmp.linux.uses import Use
 from hermesd_tmp.names import Kind
 from hermesd_tmp.prune.checkouts import Checkouts
@@ -132,6 +134,12 @@ class Survey:
         with contextlib.suppress(FileNotFoundError):
             return sum(extents.unfreeable(entry.opened.fd, member, self._runtime.heartbeat) for member in members)
         return 0
+
+    def item_of(self, entry: Entry, names_left: InodeMap, measure_sharing: bool = True) -> Item:
+        """What removing an entry that nothing holds would free, after those that `names_left` has seen."""
+        size, shared = entry.size.freed(names_left), self.unfreeable(entry) if measure_sharing else 0
+        since = self.judge(entry).last_activity
+        return Item(entry.facts.name, since, max(size - shared, 0), entry.size.inodes, shared=shared)
 
     def entries(self, top: OpenFolder | None = None, wanted: Callable[[str], bool] | None = None) -> Iterator[Entry]:
         """All of them, or those in and below one folder, or those with names that are wanted."""

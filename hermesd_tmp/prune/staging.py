@@ -12,10 +12,11 @@ from typing import NamedTuple
 
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.marks import marks
-from hermesd_tmp.cache.trash import Trash, open_directory, up_to_top
+from hermesd_tmp.cache.trash import Trash, readable_in, up_to_top
 from hermesd_tmp.linux import copying, removal
-from hermesd_tmp.linux.disk import FULL, exists, sync_file_system
+from hermesd_tmp.linux.disk import FULL, exists, sync_disk
 from hermesd_tmp.linux.space import space_at
+from hermesd_tmp.linux.tree import open_if_there
 from hermesd_tmp.names import SECRET_PREFIX, STAGING_PREFIX
 from hermesd_tmp.prune.entry import Entry
 
@@ -81,11 +82,9 @@ class Staging:
         """Take something away from its name in one step."""
         # With its name in it, in case it cannot be deleted and somebody has to look.
         alias = f"{STAGING_PREFIX}{os.fsdecode(os.fsencode(name)[:100])}-{os.urandom(6).hex()}"
-        with contextlib.suppress(OSError):
-            if places[0] not in self._doomed:
-                self._doomed[places[0]] = Destination(self._trash, places, "doomed")
-            return self._doomed[places[0]].take(Location(parent, name), alias)
-        # doomed/ is on another file system, cannot be made on a full one, or has been deleted.
+        doomed = self._doomed.setdefault(places[0], Destination(self._trash, places, "doomed"))
+        with contextlib.suppress(OSError):  # doomed/ is on another disk, cannot be made on a full one, or is deleted
+            return doomed.take(Location(parent, name), alias)
         try:
             removal.move(parent, name, parent, alias)
         except OSError as error:
@@ -100,9 +99,9 @@ class Staging:
         fd, batch = self._trash.open(place, below), f"{place}/{below}"
         try:
             for member in entry.members:
-                room = (space := space_at(batch)).free - 2 * marks(space, self._home.settings.min_free).bytes
-                copying.copy(entry.opened.fd, member, fd, SECRET_PREFIX, room, self._heartbeat)
-            sync_file_system(batch)  # before the original goes
+                allowed = (space := space_at(batch)).free - 2 * marks(space, self._home.settings.min_free).bytes
+                copying.copy(entry.opened.fd, member, fd, SECRET_PREFIX, allowed, self._heartbeat)
+            sync_disk(batch)  # before the original goes
             return any(exists(fd, member) for member in entry.members)
         finally:
             os.close(fd)
@@ -112,7 +111,7 @@ class Staging:
         """Delete a file or tree of the trash for good. Returns the failures."""
         directory, name = os.path.split(path)
         try:
-            with open_directory(directory) as parent:
+            with open_if_there(directory) as parent:
                 if parent is None:
                     return []
                 if not stat.S_ISDIR(os.lstat(name, dir_fd=parent).st_mode):
@@ -130,7 +129,7 @@ class Staging:
     def empty(self) -> Iterator[tuple[str, list[str]]]:
         """Finish the removals that were interrupted. Gives each path with its failures."""
         for place in self._trash.places():
-            with contextlib.suppress(PermissionError), open_directory(f"{place}/doomed") as fd:
-                if fd is not None:
-                    for name in os.listdir(fd):
-                        yield f"{place}/doomed/{name}", removal.remove(fd, name, self._heartbeat)
+            if left := readable_in(doomed := f"{place}/doomed"):
+                with open_if_there(doomed) as fd:
+                    for name in left:
+                        yield f"{doomed}/{name}", [] if fd is None else removal.remove(fd, name, self._heartbeat)

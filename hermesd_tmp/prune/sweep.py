@@ -18,6 +18,7 @@ from hermesd_tmp.prune.holds import lease_of
 from hermesd_tmp.prune.scan import Scope, Survey
 from hermesd_tmp.prune.verdict import KEPT_WARM, Reason
 from hermesd_tmp.quantities import format_size
+from hermesd_tmp.state.leases import Lease
 from hermesd_tmp.text import counted, some_of
 
 Progress = Callable[[dict[str, int]], None] | None
@@ -33,7 +34,7 @@ def sweep(
     start = time.monotonic()
     with cleaning(home, actor, scope, dry_run) as run:
         if not dry_run:
-            with contextlib.suppress(OSError, Error):
+            with contextlib.suppress(OSError, Error):  # its place has been taken, so the rest stays in the trash
                 restore.finish_restore(home)
             home.store.trash.date_future_batches()
         run.finish_interrupted()
@@ -55,7 +56,8 @@ def sweep(
         summary = {key: plain(getattr(result, key)) for key in _SUMMARY}
         if os.path.isdir(os.path.dirname(home.caches.default.path)):
             _tidy_holds(home, run.survey)
-            origins.tidy(home)
+            with contextlib.suppress(OSError, Error):  # a mount hangs, or a report has the lock
+                origins.tidy(home)
             _leave_former_caches(home, run.survey)
             home.store.ledger.put(FAILURES, run.account.failures)
             home.store.ledger.put("last_sweep", summary)
@@ -65,7 +67,7 @@ def sweep(
                 warming.warm_pinned(home)
             home.tidy()
         _announce(home, actor, result, summary)
-        home.health.last_sweep = summary
+        home.inventory.publish(last_sweep=summary)
     home.caches.probe_mounts()
     return result
 
@@ -100,26 +102,30 @@ def _sweep_folders(run: Cleanup, actor: Actor, for_good: bool, progress: Progres
 
 def _tidy_holds(home: Home, survey: Survey) -> None:
     """Note which sessions are still held; forget those whose directory is gone, and pins that have run out."""
-    held, gone = [], []
+    held, gone = list[str](), list[Lease]()
     for key, session in survey.holds.sessions.items():
         home.runtime.heartbeat()
-        with contextlib.suppress(OSError):
+        try:
             if lease := lease_of(session, survey.now):
                 if lease.pid:
                     held.append(key)
-            elif abs(session.seen - survey.now) > _BEING_OPENED:
-                path = key if key.startswith("/") else home.caches.path_of(key)
-                if "/" in key:
-                    home.reach.check(path)
-                if not disk.exists(None, path):
-                    gone.append(session)
+            elif abs(session.seen - survey.now) > _BEING_OPENED and _is_gone(home, key):
+                gone.append(session)
+        except OSError:  # it cannot be told, so its lease stays as it is
+            continue
     home.store.leases.tidy(held, gone)
     survey.holds.read_pins()
     for name, pin in survey.holds.pins.items():
         if pin.until <= survey.now:
-            with contextlib.suppress(OSError, Error), home.store.entry_lock():
-                if home.store.pins.get(name) == pin:
-                    home.store.pins.drop(name)
+            with contextlib.suppress(OSError, Error), home.store.entry_lock():  # a new pin is being made
+                home.store.pins.drop(name, only=pin)
+
+
+def _is_gone(home: Home, session: str) -> bool:
+    path = session if session.startswith("/") else home.caches.path_of(session)
+    if "/" in session:
+        home.reach.check(path)
+    return not disk.exists(None, path)
 
 
 def _leave_former_caches(home: Home, survey: Survey) -> None:
@@ -129,7 +135,8 @@ def _leave_former_caches(home: Home, survey: Survey) -> None:
         if home.store.cache_dirs.is_empty(directory, home.caches.tenant):
             empty_since[directory.key] = since = before.get(directory.key, survey.now)
             if since <= survey.now - survey.settings.max_age and not _is_a_tmpdir(home, root):
-                home.store.cache_dirs.leave(directory, home.caches.tenant)
+                with contextlib.suppress(OSError, Error):  # its trash has yet to expire
+                    home.store.cache_dirs.leave(directory, home.caches.tenant)
                 home.caches.follow_cache_dir()
     if empty_since != before:
         home.store.ledger.put(_EMPTY_SINCE, empty_since)

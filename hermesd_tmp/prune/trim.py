@@ -44,7 +44,7 @@ def trim(directory: int, below: str, log_tail: float, expected: int, dry_run: bo
         if not dry_run:
             start, length = hole_in(found.st_size, log_tail)
             disk.punch_hole(fd, start, length)
-            with contextlib.suppress(OSError):  # a writer has taken the room already
+            with contextlib.suppress(OSError):  # a writer has taken the space already
                 os.pwrite(fd, _GAP.format(length).encode(), start)
     return True
 

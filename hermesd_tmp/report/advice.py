@@ -116,7 +116,7 @@ def _meets(advice: Advice, need: Amount) -> bool:
 def _unheld(home: Home, roots: Sequence[Root], wanted: Callable[[str], bool] | None) -> list[Item]:
     found: list[Item] = []
     scope = Scope(max_age=0, roots=[root for root in roots if root.is_managed], patience=1, heeds_pauses=False)
-    with contextlib.suppress(OSError, Error), surveying(home, scope) as survey:
+    with contextlib.suppress(OSError, Error), surveying(home, scope) as survey:  # another process is at work
         found.extend(unheld(survey, measure_sharing=True, wanted=wanted))
     return found
 
@@ -150,10 +150,12 @@ def _of_the_paused(home: Home, blame: Blame) -> Iterator[Advice]:
         for name in home.caches.entries_at(job.path)[:1]:
             writers[name].append(pid)
     for name, pids in writers.items():
-        with contextlib.suppress(OSError):
-            if (record := home.inventory.records.get(name)) and pids and not home.store.pins.get(name):
-                command = f"{_stop(pids)}; {home.command('rm')} {shell_word(escape(name))}"
-                yield Advice(command, record.all_bytes, record.inodes, f"the paused job and {named(escape(name))}")
+        record, is_pinned = home.inventory.records.get(name), True
+        with contextlib.suppress(OSError):  # the pins cannot be read
+            is_pinned = home.store.pins.get(name) is not None
+        if record and not is_pinned:
+            command = f"{_stop(pids)}; {home.command('rm')} {shell_word(escape(name))}"
+            yield Advice(command, record.all_bytes, record.inodes, f"the paused job and {named(escape(name))}")
 
 
 def _of_the_cause(home: Home, spare: list[Item], blame: Blame) -> Iterator[Advice]:

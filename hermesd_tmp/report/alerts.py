@@ -73,7 +73,7 @@ class Alert:
     evicted: int
     since: float  # when the episode began
     evicted_names: Sequence[str] = ()  # the first few
-    spared: Sequence[str] = ()  # the first few in the trash that do not go to make room
+    spared: Sequence[str] = ()  # the first few in the trash that do not go to free space
     spared_bytes: int = 0
     grew: Sequence[Cause] = ()  # `grown` is the first of them
     left_out: Sequence[str] = ()  # folders that there was no time to measure
@@ -132,11 +132,8 @@ def no_space(home: Home, directory: str, what: str, advice: Advice | None) -> Er
         message += " in your quota"
     if space.total_inodes and not space.free_inodes:
         message += ", but no free inodes"
-    largest = (
-        home.inventory.summary.within([home.caches.current]).largest[:3]
-        if mounts.mount_at(directory).device == home.caches.current.file_system
-        else []
-    )
+    is_here = mounts.mount_at(directory).device == home.caches.current.device
+    largest = home.inventory.summary.within([home.caches.current]).largest[:3] if is_here else []
     if largest:
         listed = ", ".join(f"{shown(line.name)} ({format_size(line.bytes)})" for line in largest)
         message += f". The biggest entries are {listed}"
@@ -145,8 +142,9 @@ def no_space(home: Home, directory: str, what: str, advice: Advice | None) -> Er
         hint = "the Hermes home needs a little for its records; hermesd-tmp du shows what fills it"
     elif directory in home.health.chosen:
         hint = way_to("larger disk", "config" if home.settings.temp_dir else "TMPDIR or TERMINAL_TEMP_DIR")
+    hint = f"t{str(advice)[1:]}" if advice and is_here else hint
     rows = [{"name": escape(line.name), "bytes": line.bytes} for line in largest]
-    return Error("no_space", message, f"t{str(advice)[1:]}" if advice else hint, free_bytes=space.free, largest=rows)
+    return Error("no_space", message, hint, free_bytes=space.free, largest=rows)
 
 
 def _state(alert: Alert) -> list[str]:

@@ -1,6 +1,5 @@
 """What a model is told. A file's name could be written to instruct it, so each is quoted, cut short and called data."""
 
-import contextlib
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,12 +8,13 @@ from typing import Any
 from hermesd_tmp.cache.disks import disks_of
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.marks import is_short, marks
-from hermesd_tmp.linux import disk, mounts
+from hermesd_tmp.linux import disk, mounts, tree
 from hermesd_tmp.linux.reach import Reach
 from hermesd_tmp.linux.space import Space, space_at
 from hermesd_tmp.quantities import MIB, format_duration, format_size
 from hermesd_tmp.report.alerts import Alert
 from hermesd_tmp.report.causes import Cause
+from hermesd_tmp.settings.resolve import unusable
 from hermesd_tmp.settings.values import Settings
 from hermesd_tmp.state.origins import Origin
 from hermesd_tmp.text import as_data, counted, escape, for_a_chat, inert, named, printable, unescape
@@ -38,29 +38,22 @@ def notes(
     found = []
     for alert in alerts:
         state = "filling" if alert.forecast else "nearly full"
-        soon = (
-            f", and full in {format_duration(alert.seconds_to_full)}"
-            if alert.forecast and alert.seconds_to_full
-            else ""
-        )
+        left = alert.seconds_to_full if alert.forecast else None
+        soon = f", and full in {format_duration(left)}" if left else ""
         text = f"the disk under {_path(alert.path)} is {state} ({format_size(alert.free_bytes)} free{soon})."
         advice = "Avoid large writes there, delete only temp files that you made and no longer need, and tell the user."
         cure = alert.advice.command if alert.advice and alert.advice.command.startswith("hermesd-tmp clean") else ""
         offer = cure and f"The user can make room with {cure} (in a chat: {for_a_chat(cure, '')}); leave that to them."
-        sentences = [text, _cause(alert), _room(home, [unescape(alert.path)], ()), advice, offer, _DATA]
+        sentences = [text, _cause(alert), _elsewhere(home, [unescape(alert.path)], ()), advice, offer, _DATA]
         found.append(Note(f"{state} {alert.path} {alert.since}", _line(sentences)))
     for row in {row["path"]: row for row in paused}.values():
         text = f"process {row['pid']} ({row['program'] or '?'}) is paused, as it was filling the disk with"
         advice = f"It goes on once there is room, and hermesd-tmp stop {row['pid']} ends it. Do not start it again."
-        found.append(
-            Note(f"paused {row['pid']} {row['since']}", _line([text, f"{_path(row['path'])}.", advice, _DATA]))
-        )
-    with contextlib.suppress(OSError):
-        home.reach.check(tmpdir := env.get("TMPDIR", "/tmp"))
-        if disk.is_ram("/tmp") and not disk.is_ram(tmpdir) and "HERMES_SCRATCH_DIR" not in env:  # that one says so
-            found.append(
-                Note("ram", _line(["/tmp is RAM here. Put temp files in $TMPDIR (mktemp does), not in /tmp."]))
-            )
+        line = _line([text, f"{_path(row['path'])}.", advice, _DATA])
+        found.append(Note(f"paused {row['pid']} {row['since']}", line))
+    is_on_disk = home.reach.can_touch(tmpdir := env.get("TMPDIR", "/tmp")) and not disk.is_ram(tmpdir)
+    if is_on_disk and disk.is_ram("/tmp") and "HERMES_SCRATCH_DIR" not in env:  # that Hermes says so itself
+        found.append(Note("ram", _line(["/tmp is RAM here. Put temp files in $TMPDIR (mktemp does), not in /tmp."])))
     return found
 
 
@@ -69,12 +62,11 @@ def after_failure(home: Home, alerts: Sequence[Alert], paths: Sequence[str], sin
     reached = [real for path in paths if (real := home.reach.resolve(path))]
     places = [*(where.paths[home] for where in disks_of([home]).values()), *reached]
     devices = {mounts.mount_at(path).device for path in reached}
-    full = [path for path, space in _spaces(home.reach, places).items() if _is_full(space)]
+    spaces = _spaces(home.reach, places)
+    full = [path for path, space in spaces.items() if _is_full(space)]
     full.sort(key=lambda path: (mounts.mount_at(path).device not in devices, space_at(path).free))
     if not full:
-        listed = [
-            f"{_path(escape(path))} has {format_size(each.free)}" for path, each in _spaces(home.reach, places).items()
-        ]
+        listed = [f"{_path(escape(path))} has {format_size(each.free)}" for path, each in spaces.items()]
         text = f"no disk is full now: {', '.join(listed[:3])} free."
         others = "The write may have needed more than that, or the error is an old one, or is about file watchers."
         return Note("failure", _line([text, others, _DATA]))
@@ -85,27 +77,19 @@ def after_failure(home: Home, alerts: Sequence[Alert], paths: Sequence[str], sin
     cause = _written_since(home, path, since) or (_cause(alert) if alert else "") or _largest(home, mount.device)
     where = path if path in places[: len(places) - len(reached)] else mount.point
     text = f"{what} under {_path(escape(where))} is full ({left})."
-    return Note("failure", _line([text, cause, _room(home, full, reached), _DATA]))
+    return Note("failure", _line([text, cause, _elsewhere(home, full, reached), _DATA]))
 
 
 def after_stop(home: Home, job: Mapping[str, Any], waited: float) -> Note:
     """For a foreground command that was paused, and then ended."""
     path = unescape(job["path"])
-    free, size = format_size(space_at(path).free), format_size(_bytes_at(path))
+    free, size = format_size(space_at(path).free), format_size(tree.size_at(path).bytes)
     why = f"this command was ended because it was filling the disk ({free} free)."
     pause = f"It was paused first, and no room came in {format_duration(waited)}."
     left = f"It left {_path(job['path'])} behind ({size}, unfinished); deleting what it wrote gives that room back."
     again = "Do not run it again unchanged: make it write less or elsewhere, or ask the user to make room."
-    return Note(
-        "stopped", _line([why, pause, left if os.path.lexists(path) else "", _room(home, [path], ()), again, _DATA])
-    )
-
-
-def _bytes_at(path: str) -> int:
-    with contextlib.suppress(OSError):
-        grown = most_written(path, Fall(0, 0, False), lambda: None) if os.path.isdir(path) else None
-        return grown.bytes if grown else os.lstat(path).st_blocks * 512
-    return 0
+    left = left if os.path.lexists(path) else ""
+    return Note("stopped", _line([why, pause, left, _elsewhere(home, [path], ()), again, _DATA]))
 
 
 def summary(status: Mapping[str, Any]) -> Note:
@@ -144,16 +128,17 @@ def _is_full(space: Space) -> bool:
 
 
 def _spaces(reach: Reach, paths: Sequence[str]) -> dict[str, Space]:
-    """For the first path on each file system that can be written to."""
+    """For the first path on each disk that can be written to."""
     first: dict[str, str] = {}
     spaces = {}
-    for path in paths:
-        with contextlib.suppress(OSError):
-            reach.check(path)
-            mount = mounts.mount_at(path)
+    for path in filter(reach.can_touch, paths):
+        mount = mounts.mount_at(path)
+        try:
             is_writable = not os.statvfs(mount.point).f_flag & os.ST_RDONLY and not mount.point.startswith("/dev")
             if is_writable and first.setdefault(mount.device, path) == path and (space := space_at(path)).total:
                 spaces[path] = space
+        except OSError:  # it is closed to us
+            continue
     return spaces
 
 
@@ -192,22 +177,17 @@ def _written_since(home: Home, path: str, since: float) -> str:
 
 def _largest(home: Home, device: str) -> str:
     top = next(iter(home.inventory.summary.within([home.caches.current]).largest), None)
-    if top and top.bytes >= MIB and home.caches.current.file_system == device:
+    if top and top.bytes >= MIB and home.caches.current.device == device:
         return f"The largest temp file is {as_data(escape(top.name))} ({format_size(top.bytes)})."
     return "hermesd-tmp du shows what fills it."
 
 
-def _room(home: Home, full: Sequence[str], others: Sequence[str]) -> str:
+def _elsewhere(home: Home, full: Sequence[str], others: Sequence[str]) -> str:
     places = [home.caches.current.path, "/var/tmp", os.path.expanduser("~"), "/tmp", *others]
     taken = {mounts.mount_at(path).device for path in full}
-    usable = [
-        path for path in map(home.reach.resolve, places) if path and os.path.isdir(path) and os.access(path, os.W_OK)
-    ]
-    spaces = {
-        p: s
-        for p, s in _spaces(home.reach, usable).items()
-        if mounts.mount_at(p).device not in taken and not _is_full(s)
-    }
+    usable = [path for path in map(home.reach.resolve, places) if path and not unusable(path)]
+    elsewhere = _spaces(home.reach, [path for path in usable if mounts.mount_at(path).device not in taken])
+    spaces = {path: space for path, space in elsewhere.items() if not _is_full(space)}
     if not spaces:
         return "No other disk has room."
     best = max(spaces, key=lambda path: (not disk.is_ram(path), spaces[path].free))

@@ -2,12 +2,12 @@
 
 import contextlib
 import math
-import os
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from hermesd_tmp.cache.disks import Disk
+from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.marks import RECOVERY, shortfall
 from hermesd_tmp.cache.roots import Spellings
 from hermesd_tmp.cache.trash import total
@@ -15,6 +15,7 @@ from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import mounts, process, writers
 from hermesd_tmp.linux.space import Amount, Space, space_at
 from hermesd_tmp.linux.writers import OpenFile
+from hermesd_tmp.names import is_within
 from hermesd_tmp.pressure.relief_rules import Outcome
 from hermesd_tmp.prune.processes import Processes
 from hermesd_tmp.prune.scan import Scope
@@ -53,16 +54,9 @@ class Situation(NamedTuple):
 
 def measure_growth(where: Disk, fall: Fall | None) -> None:
     """Measure everything or, in a large cache, what has lately changed. A moment later, what is likeliest to grow."""
-    for home, roots in where.roots.items():
-        summary = home.inventory.summary
-        with contextlib.suppress(OSError):
-            if not (fall and summary.measured_at and summary.total.inodes > _LARGE):
-                home.inventory.rescan(measure=True)
-                continue
-            grown = filter(None, (_in_cache(where, root.real_path, fall) for root in roots))
-            paths = [*home.recent_paths(), *(f"{each.path}/{each.largest}" for each in grown)]
-            spellings = Spellings(roots)
-            home.inventory.update({found[0] for found in map(spellings.locate, paths) if found})
+    for home in where.roots:
+        with contextlib.suppress(OSError):  # this home cannot be read, and the others still count
+            _measure_changes(where, home, fall)
     for _ in range(10):
         time.sleep(_GROWTH_SPAN / 10)
         where.homes[0].runtime.run_urgent_work()
@@ -70,8 +64,18 @@ def measure_growth(where: Disk, fall: Fall | None) -> None:
         if (summary := home.inventory.summary.within(roots)).largest:
             uses = Processes(roots, home.runtime).fresh().uses
             written = [name for name, use in uses.items() if use.how == "writing"]
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError):  # as above
                 home.inventory.update({*written, *(line.name for line in (*summary.largest, *summary.growing))})
+
+
+def _measure_changes(where: Disk, home: Home, fall: Fall | None) -> None:
+    summary, roots = home.inventory.summary, where.roots[home]
+    if not (fall and summary.measured_at and summary.total.inodes > _LARGE):
+        home.inventory.rescan(measure=True)
+        return
+    grown = filter(None, (_in_cache(where, root.real_path, fall) for root in roots))
+    paths = [*home.recent_paths(), *(f"{each.path}/{each.largest}" for each in grown)]
+    home.inventory.update({found[0] for found in map(Spellings(roots).locate, paths) if found})
 
 
 def diagnose(where: Disk, situation: Situation) -> Alert:
@@ -91,7 +95,7 @@ def diagnose(where: Disk, situation: Situation) -> Alert:
         gained = sum(_weight(grown, fall) for top in inside if (grown := _in_cache(where, top, fall)))
         gained += 0 if fall.of_inodes else _nameless(in_cache, fall)
         is_cause = gained > fall.lost / 2 or sum(growth.values()) >= rate / 2 > 0
-    has_paused = any(f"{row.path}/".startswith(f"{top}/") for row in paused for top in inside)
+    has_paused = any(is_within(row.path, top) for row in paused for top in inside)
     of_inodes = space.free_inodes < mark.inodes
     measured = None if is_cause and fall else _measured(where, is_news and not paused, of_inodes)
     if measured and fall is None and (causes := measured.causes(of_inodes)):
@@ -176,12 +180,7 @@ def _in_cache(where: Disk, top: str, fall: Fall) -> Written | None:
 
 def _nameless(files: list[OpenFile], fall: Fall) -> int:
     """The bytes of those being written that no search finds, such as Python's `TemporaryFile`."""
-    sizes = {}
-    for file in files:
-        with contextlib.suppress(OSError):
-            if file.is_deleted and os.stat(file.link).st_mtime >= fall.since:
-                sizes[file.key] = file.bytes
-    return sum(sizes.values())
+    return sum({file.key: file.bytes for file in files if file.is_deleted and file.written >= fall.since}.values())
 
 
 def _weight(grown: Written, fall: Fall) -> int:

@@ -4,7 +4,6 @@ import dataclasses
 import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 from hermesd_tmp import names
 from hermesd_tmp.cache.copies import copies_of
@@ -12,7 +11,7 @@ from hermesd_tmp.cache.folders import OpenFolder
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.store import Store
 from hermesd_tmp.errors import Error
-from hermesd_tmp.protocol import plain
+from hermesd_tmp.protocol import Json, plain
 from hermesd_tmp.prune import retained
 from hermesd_tmp.prune.entry import Entry
 from hermesd_tmp.prune.scan import Scope, Survey, surveying
@@ -24,7 +23,6 @@ from hermesd_tmp.state.ledger import Action, Record
 from hermesd_tmp.state.origins import Origin
 from hermesd_tmp.text import counted, escape, printable, shown
 
-Row = dict[str, Any]
 SORTS: dict[str, Callable[[Entry, Verdict], float]] = {  # what goes before the name
     "size": lambda entry, _: -entry.size.bytes,
     "age": lambda _, verdict: verdict.last_activity,
@@ -43,7 +41,7 @@ _WHY = {
 }
 
 
-def list_entries(home: Home, sort: str, limit: int | None, scope: Scope, globs: Sequence[str], owner: str) -> Row:
+def list_entries(home: Home, sort: str, limit: int | None, scope: Scope, globs: Sequence[str], owner: str) -> Json:
     """Its `entries` are an iterator."""
     total, matchers, key = 0, [matcher(home, each) for each in globs], SORTS[sort]
 
@@ -69,7 +67,7 @@ def list_entries(home: Home, sort: str, limit: int | None, scope: Scope, globs: 
     return {"total": total, "time": survey.now, "entries": entries}
 
 
-def explain(home: Home, path: str, scope: Scope) -> Row:
+def explain(home: Home, path: str, scope: Scope) -> Json:
     name = home.caches.name_at(path := path_named(home, path))
     if name.startswith("/"):
         if not (rule := retained.entry_at(home, name)):
@@ -88,11 +86,8 @@ def explain(home: Home, path: str, scope: Scope) -> Row:
             raise Error("not_managed", f"{shown(name)} itself always stays", "it is no entry; see hermesd-tmp ls")
         message = f"{shown(home.caches.root_of(name).path)} is not managed, so {shown(name)} is never removed here"
         if home.hermes_prunes and home.caches.root_of(name).area == "scratch":
-            fate = (
-                "its pin shields it from"
-                if home.store.pins.get(name)
-                else "without a pin, it goes after 24 idle hours by"
-            )
+            is_pinned = home.store.pins.get(name)
+            fate = "its pin shields it from" if is_pinned else "without a pin, it goes after 24 idle hours by"
             message += f", and {fate} Hermes's own pruner"
         raise Error("not_managed", message, "it is a symlink, or is left out of hermesd_tmp.manage")
     if entry is None:
@@ -108,7 +103,7 @@ def explain(home: Home, path: str, scope: Scope) -> Row:
     return answer(entry, verdict, origin, bool(unsaved), message)
 
 
-def _explain_folder(survey: Survey, opened: OpenFolder, whole: Entry) -> Row:
+def _explain_folder(survey: Survey, opened: OpenFolder, whole: Entry) -> Json:
     """The figures are those of all that is in it, and it is kept if any of that is."""
     verdict = survey.judge(whole)
     kept = [survey.judge(entry).keep for entry in survey.entries(opened)]
@@ -123,14 +118,14 @@ def _explain_folder(survey: Survey, opened: OpenFolder, whole: Entry) -> Row:
     return answer(whole, verdict, Origin(), False, message)
 
 
-def answer(entry: Entry, verdict: Verdict, origin: Origin, is_unsaved: bool, message: str) -> Row:
+def answer(entry: Entry, verdict: Verdict, origin: Origin, is_unsaved: bool, message: str) -> Json:
     known = plain(entry.facts.holds.get(verdict.reason, {})) | {"newest": escape(entry.facts.newest)}
     evidence = {key: value for key, value in known.items() if value is not None}
     fate = {"keep": verdict.keep, "removed": False, "evidence": evidence, "holds": plain(list(entry.facts.holds))}
     return _row(*_cells(entry, verdict, origin)) | fate | {"unsaved": is_unsaved, "message": message}
 
 
-def history(store: Store, limit: int) -> list[Row]:
+def history(store: Store, limit: int) -> list[Json]:
     """Newest first. What is in the trash is listed even if the ledger has lost it."""
     in_trash = {batch.folder.prefix + stem: batch.time for batch in store.trash.batches() for stem in batch.entries()}
     rows = []
@@ -152,18 +147,18 @@ def _cells(entry: Entry, verdict: Verdict, origin: Origin) -> Cells:
     return *facts, verdict.last_activity, str(verdict.reason), verdict.expires_at, *made
 
 
-def _row(*cells: object) -> Row:
+def _row(*cells: object) -> Json:
     return dict(zip(_COLUMNS, cells, strict=True))
 
 
-def _history_row(record: Record, restorable: bool) -> Row:
-    row: Row = plain(record._asdict()) | {"name": escape(record.name), "restorable": restorable}
+def _history_row(record: Record, restorable: bool) -> Json:
+    row: Json = plain(record._asdict()) | {"name": escape(record.name), "restorable": restorable}
     row["idle_seconds"] = row.pop("idle")
     row |= row.pop("origin")
     return row
 
 
-def _explain_removal(home: Home, name: str, path: str) -> Row:
+def _explain_removal(home: Home, name: str, path: str) -> Json:
     """With other shared folders, or as a checkout, it may have gone under a longer or a shorter name."""
     copies = [copy for members in copies_of(home.caches.root_of(path), path).values() for copy in members.values()]
     records: list[Record] = []

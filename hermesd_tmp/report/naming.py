@@ -1,6 +1,5 @@
 """What a person or a program means by a path, an entry's name, a session's name or a glob."""
 
-import contextlib
 import fnmatch
 import glob
 import os
@@ -13,7 +12,6 @@ from hermesd_tmp.cache.copies import copies_of
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.roots import open_folders, ways_to
 from hermesd_tmp.errors import Error
-from hermesd_tmp.linux import mounts
 from hermesd_tmp.linux.waiting import may_wait
 from hermesd_tmp.prune import retained
 from hermesd_tmp.state.origins import CONVERSATION
@@ -49,11 +47,8 @@ def path_named(home: Home, path: str, in_trash: bool = False) -> str:
             raise Error("not_managed", f"{shown(path)} is in the cache of another profile", f"add --profile {other[1]}")
         if trouble := home.caches.trouble:
             raise Error("not_managed", f"{shown(path)} is in no managed cache now: {trouble.message}", trouble.fix)
-        where = (
-            "is the cache itself"
-            if path == home.caches.current.path
-            else f"is not in the managed cache {shown(home.caches.current.path)}"
-        )
+        cache = home.caches.current.path
+        where = "is the cache itself" if path == cache else f"is not in the managed cache {shown(cache)}"
         raise Error("not_managed", f"{shown(path)} {where}", "see hermesd-tmp ls, which lists its entries")
     return named
 
@@ -105,13 +100,8 @@ def _is_known(home: Home, path: str) -> bool:
 
 
 def _exists(home: Home, path: str) -> bool:
-    folder, stem = names.split(home.caches.name_at(path))
-    with contextlib.suppress(OSError):
-        home.reach.check(directory := home.caches.path_of(folder.prefix))
-        paths = [f"{os.path.realpath(directory)}/{member}" for member in names.possible_members(stem)]
-        if any(path in mounts.table().at or os.path.lexists(path) for path in paths):
-            return True
-    return False
+    name = home.caches.name_at(path)
+    return home.reach.can_touch(os.path.dirname(home.caches.path_of(name))) and bool(home.caches.members_of(name))
 
 
 def _is_in_trash(home: Home, path: str) -> bool:
@@ -120,11 +110,12 @@ def _is_in_trash(home: Home, path: str) -> bool:
 
 def session_named(home: Home, name: str) -> str | None:
     """The path of the session with this name. A conversation's id will do without its prefix."""
-    with contextlib.suppress(OSError, Error):
+    try:
         found = [lease for lease in home.store.leases.all().values() if lease.name in (name, CONVERSATION + name)]
-        if lease := max(found, key=lambda each: (each.name == name, each.seen), default=None):
-            return lease.key if lease.key.startswith("/") else home.caches.path_of(lease.key)
-    return None
+    except (OSError, Error):
+        return None
+    lease = max(found, key=lambda each: (each.name == name, each.seen), default=None)
+    return lease and (lease.key if lease.key.startswith("/") else home.caches.path_of(lease.key))
 
 
 def matcher(home: Home, pattern: str) -> Matcher:

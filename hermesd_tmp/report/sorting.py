@@ -1,7 +1,7 @@
 """Sorting many rows without holding up other threads, and in little memory.
 
 Nothing else runs during a sort, so each is short. The rows then wait packed: as objects they would take four times the
-room, and Python could not give that back.
+space, and Python could not give that back.
 """
 
 import heapq

@@ -4,7 +4,6 @@ import contextlib
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from hermesd_tmp.cache.disks import disks_of
 from hermesd_tmp.cache.home import Home
@@ -12,12 +11,11 @@ from hermesd_tmp.cache.inventory import Calm
 from hermesd_tmp.cache.marks import floors, is_short, marks
 from hermesd_tmp.cache.roots import Root
 from hermesd_tmp.cache.totals import Total
-from hermesd_tmp.cache.trash import open_directory
 from hermesd_tmp.events import Problem
 from hermesd_tmp.linux import disk, mounts, tree, uses
 from hermesd_tmp.linux.locks import Locked
 from hermesd_tmp.linux.space import space_at
-from hermesd_tmp.protocol import plain
+from hermesd_tmp.protocol import Json, plain
 from hermesd_tmp.prune.scan import Scope, surveying
 from hermesd_tmp.report import stuck
 from hermesd_tmp.report.alerts import Alert
@@ -33,7 +31,7 @@ class Upkeep:
 
     daemon: dict[str, int] | None = None
     next_sweep: float | None = None
-    watcher: dict[str, Any] = field(default_factory=lambda: {"mode": "none", "healthy": False})
+    watcher: Json = field(default_factory=lambda: {"mode": "none", "healthy": False})
     refreshing: bool = False
     alerts: Sequence[Alert] = ()
     problems: Sequence[Problem] = ()
@@ -45,27 +43,28 @@ def measure(home: Home, with_reasons: bool = False) -> None:
     measure_trash(home)
     summary = home.inventory.summary
     calm = dict(summary.calm)
-    for root in home.caches.managed():
-        with contextlib.suppress(OSError):
-            home.reach.check(root.path)
-            if not is_short(space := space_at(root.path), marks(space, home.settings.min_free)):
-                calm[root.folder.root] = Calm(summary.within([root]).total.bytes, space.free)
+    for root in (root for root in home.caches.managed() if home.reach.can_touch(root.path)):
+        if not is_short(space := space_at(root.path), marks(space, home.settings.min_free)):
+            calm[root.folder.root] = Calm(summary.within([root]).total.bytes, space.free)
     home.inventory.publish(calm=calm)
-    reasons, origins = dict(home.inventory.summary.reasons), dict(home.inventory.summary.origins)
-    if with_reasons and (largest := home.inventory.summary.largest):
-        with contextlib.suppress(Locked), surveying(home, Scope(patience=1)) as survey:  # not thorough: these are large
-            reasons.clear()
-            origins = {line.name: survey.origins.of(line.name) for line in largest}
-            for line in largest:
-                home.runtime.run_urgent_work()
-                if entry := survey.entry(line.name):
-                    reasons[line.name] = survey.judge(entry).reason
+    if with_reasons and summary.largest:
+        with contextlib.suppress(Locked):  # another process is at work, so the last ones stand
+            _judge_the_largest(home)
     stuck.review(home)
-    home.health.last_sweep = (
-        home.store.ledger.get("last_sweep") or home.health.last_sweep
-    )  # another process may have swept
     home.caches.probe_mounts()
-    home.inventory.publish(reasons=reasons, origins=origins, scratch=_scratch(home), measured_at=home.runtime.clock())
+    scratch = _scratch(home)
+    last_sweep = home.store.ledger.get("last_sweep") or home.inventory.summary.last_sweep  # it may be another process's
+    home.inventory.publish(last_sweep=last_sweep, scratch=scratch, measured_at=home.runtime.clock())
+
+
+def _judge_the_largest(home: Home) -> None:
+    largest, reasons = [line.name for line in home.inventory.summary.largest], {}
+    with surveying(home, Scope(patience=1)) as survey:  # not thorough, as these are large
+        for name in largest:
+            home.runtime.run_urgent_work()
+            if entry := survey.entry(name):
+                reasons[name] = survey.judge(entry).reason
+        home.inventory.publish(reasons=reasons, origins={name: survey.origins.of(name) for name in largest})
 
 
 def measure_trash(home: Home) -> None:
@@ -84,11 +83,11 @@ def without_daemon(home: Home, paused: Callable[[str], Sequence[Paused]]) -> Upk
     return Upkeep(alerts=alerts)
 
 
-def status(home: Home, temp_dir: str, upkeep: Upkeep, problems: list[Problem]) -> dict[str, Any]:
+def status(home: Home, temp_dir: str, upkeep: Upkeep, problems: list[Problem]) -> Json:
     settings, summary = home.settings, home.inventory.summary
     # One reading for each disk, so that no two figures in an answer disagree.
     space = there = space_at(home.caches.current.path)
-    if mounts.mount_at(temp_dir).device != home.caches.current.file_system:
+    if mounts.mount_at(temp_dir).device != home.caches.current.device:
         there = space_at(temp_dir)
     readings = {escape(temp_dir): there, escape(home.caches.current.path): space}
     alerts = [alert.at(readings[alert.path]) if alert.path in readings else alert for alert in upkeep.alerts]
@@ -125,7 +124,7 @@ def status(home: Home, temp_dir: str, upkeep: Upkeep, problems: list[Problem]) -
         "stuck": stuck.standing(home),
         "filesystem": {"type": mounts.mount_at(temp_dir).type or None, "ram": disk.is_ram(temp_dir)}
         | {"free_bytes": there.free, "total_bytes": there.total, "quota": there.is_quota},
-        "last_sweep": home.health.last_sweep,
+        "last_sweep": summary.last_sweep,
         "proc_hidden": uses.is_confined(),
         "hidepid": uses.has_hidepid(),
         "without_undo": [escape(root.path) for root in _without_undo(home)],
@@ -142,37 +141,23 @@ def problems_of(home: Home) -> list[Problem]:
         found.append(Problem("ledger", f"a damaged ledger was set aside as {shown(damaged)}", "delete it to end this"))
     for name in home.inventory.summary.with_subvolumes:
         message = f"{shown(name)} holds a btrfs subvolume, so it is never pruned and its size is not counted in full"
-        found.append(
-            Problem("subvolume", message, f"hermesd-tmp explain {shown(name)} says where; delete that yourself")
-        )
-    return (
-        found
-        + list(filter(None, [home.health.plugin_trouble, home.caches.trouble]))
-        + home.reach.problems()
-        + home.store.cache_dirs.remains()
-    )
+        fix = f"hermesd-tmp explain {shown(name)} says where; delete that yourself"
+        found.append(Problem("subvolume", message, fix))
+    found += filter(None, [home.health.plugin_trouble, home.caches.trouble])
+    return found + home.reach.problems() + home.store.cache_dirs.remains()
 
 
 def _without_undo(home: Home) -> list[Root]:
-    found = []
-    for root in home.caches.managed() if home.settings.undo else ():
-        with contextlib.suppress(OSError):
-            home.reach.check(root.path)
-            if not os.path.islink(root.path) and not root.trash.can_take_from(root.path, root.places):
-                found.append(root)
-    return found
+    roots = [root for root in home.caches.managed() if home.settings.undo and home.reach.can_touch(root.path)]
+    directories = (root for root in roots if not os.path.islink(root.path))
+    return [root for root in directories if not root.trash.can_take_from(root.path, root.places)]
 
 
-def _scratch(home: Home) -> dict[str, Any] | None:
-    root, size = home.caches.roots["scratch"], tree.Size()
+def _scratch(home: Home) -> Json | None:
+    root = home.caches.roots["scratch"]
     if root.is_managed:
-        total = home.inventory.summary.within([root]).total.bytes
-        return {"path": escape(root.path), "managed": True, "bytes": total}
-    with contextlib.suppress(OSError):
-        home.reach.check(root.path)
-        with open_directory(os.path.realpath(root.path)) as fd:
-            if fd is not None:
-                with contextlib.suppress(OSError):
-                    tree.stats_below(fd, ".", size.add, home.runtime.run_urgent_work)
-                return {"path": escape(root.path), "managed": False, "bytes": size.bytes}
-    return None
+        return {"path": escape(root.path), "managed": True, "bytes": home.inventory.summary.within([root]).total.bytes}
+    if not (home.reach.can_touch(root.path) and os.path.isdir(root.path)):
+        return None
+    size = tree.size_at(real := os.path.realpath(root.path), home.runtime.run_urgent_work)
+    return {"path": escape(root.path), "managed": False, "bytes": size.bytes - os.stat(real).st_blocks * 512}

@@ -1,19 +1,18 @@
 """Large entries that should have gone a week ago, and will not go by themselves."""
 
 import contextlib
+import math
 import os
 import stat
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
 
 from hermesd_tmp import names
 from hermesd_tmp.cache.caches import Caches
 from hermesd_tmp.cache.home import Home
-from hermesd_tmp.cache.trash import open_directory
 from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Problem, Topic
 from hermesd_tmp.linux import process, tree
-from hermesd_tmp.protocol import plain
+from hermesd_tmp.protocol import Json, plain
 from hermesd_tmp.prune.account import FAILURES
 from hermesd_tmp.prune.entry import Entry
 from hermesd_tmp.prune.scan import Scope, Survey, surveying
@@ -22,7 +21,6 @@ from hermesd_tmp.quantities import DAY, MIB, format_duration, format_size
 from hermesd_tmp.state.origins import Origin
 from hermesd_tmp.text import escape, named, printable, shell_word, unescape
 
-Row = dict[str, Any]
 _TOLD = "stuck"  # in the ledger: the paths that have had their notice
 _MOST = 20
 STUCK_SIZE, STUCK_AFTER = 10 * MIB, 7 * DAY
@@ -30,40 +28,38 @@ STUCK_SIZE, STUCK_AFTER = 10 * MIB, 7 * DAY
 
 def review(home: Home) -> None:
     """Among the entries that the inventory has measured, and what the last sweep could not remove."""
-    with contextlib.suppress(OSError, Error):
-        cutoff, failures = (
-            home.runtime.clock() - home.settings.max_age - STUCK_AFTER,
-            home.store.ledger.get(FAILURES) or {},
-        )
+    ledger, cutoff = home.store.ledger, home.runtime.clock() - home.settings.max_age - STUCK_AFTER
+    failures, told = ledger.get(FAILURES) or {}, ledger.get(_TOLD) or []
+    try:
         rows = [*_entries(home, cutoff, failures), *_remains(home, cutoff, failures)]
-        home.inventory.publish(stuck=sorted(rows, key=lambda row: -row["bytes"])[:_MOST])
-        told = home.store.ledger.get(_TOLD) or []
-        new = [row for row in home.inventory.summary.stuck if row["path"] not in told]
-        if home.runtime.is_daemon and (new or not all(map(_exists, told))):
-            home.store.ledger.put(_TOLD, [*filter(_exists, told), *(row["path"] for row in new)])
-            home.store.ledger.flush()
-            for row in new:
-                home.emit(Topic.ENTRY_STUCK, str(problem_of(row)), **row)
+    except (OSError, Error):  # another process is at work, so the last ones stand
+        return
+    home.inventory.publish(stuck=sorted(rows, key=lambda row: -row["bytes"])[:_MOST])
+    new = [row for row in home.inventory.summary.stuck if row["path"] not in told]
+    if home.runtime.is_daemon and (new or not all(map(_exists, told))):
+        ledger.put(_TOLD, [*filter(_exists, told), *(row["path"] for row in new)])
+        ledger.flush()
+        for row in new:
+            home.emit(Topic.ENTRY_STUCK, str(problem_of(row)), **row)
 
 
-def standing(home: Home) -> list[Row]:
+def standing(home: Home) -> list[Json]:
     """Without those that have been removed or pinned since."""
     rows = home.inventory.summary.stuck
     return [row for row in rows if _exists(row["path"]) and not home.store.pins.get(unescape(row["name"]))]
 
 
-def problem_of(row: Row) -> Problem:
+def problem_of(row: Json) -> Problem:
     origin = Origin.of(row)
     facts = format_size(row["bytes"])
     if origin:
         facts += f", made {origin.phrase()}"
-    message = (
-        f"{named(row['name'])} ({facts}) is stuck: idle for {format_duration(row['idle_seconds'])}, but {row['cause']}"
-    )
+    idle = format_duration(row["idle_seconds"])
+    message = f"{named(row['name'])} ({facts}) is stuck: idle for {idle}, but {row['cause']}"
     return Problem("stuck", printable(message), row["fix"])
 
 
-def _entries(home: Home, cutoff: float, failures: dict[str, str]) -> Iterator[Row]:
+def _entries(home: Home, cutoff: float, failures: dict[str, str]) -> Iterator[Json]:
     large = [name for name, record in home.inventory.records.items() if record.all_bytes > STUCK_SIZE]
     warmed = home.store.ledger.notes() if large else {}
     if not (old := [name for name in large if name in warmed or _mtime(home.caches, name) <= cutoff]):
@@ -102,24 +98,26 @@ def _without_command(hold: Evidence) -> str:
     return f"{what} (pid {hold.pid}, {process.program_of(hold.pid) or '?'})"
 
 
-def _remains(home: Home, cutoff: float, failures: dict[str, str]) -> Iterator[Row]:
-    """What has left the cache and could not be deleted. Its files date it: removal has changed its directories."""
+def _remains(home: Home, cutoff: float, failures: dict[str, str]) -> Iterator[Json]:
+    """What has left the cache and could not be deleted."""
     for path in (path for path in failures if path.startswith("/")):
-        size, times = tree.Size(), list[float]()
-
-        def add(stats: Iterable[os.stat_result], size: tree.Size = size, times: list[float] = times) -> None:
-            size.add(stats)
-            times[:] = [max([*times, *(each.st_mtime for each in stats if not stat.S_ISDIR(each.st_mode))], default=0)]
-
-        with contextlib.suppress(OSError), open_directory(os.path.dirname(path)) as fd:
-            if fd is not None:
-                add([os.lstat(last := os.path.basename(path), dir_fd=fd)])
-                with contextlib.suppress(NotADirectoryError):
-                    tree.stats_below(fd, last, add, home.runtime.heartbeat)
-        if size.bytes > STUCK_SIZE and times[0] <= cutoff:
+        size = tree.size_at(path, home.runtime.heartbeat).bytes
+        if size > STUCK_SIZE and (written := _last_written(path, home.runtime.heartbeat)) <= cutoff:
+            last = os.path.basename(path)
             name = last.replace(names.STAGING_PREFIX, "").rpartition("-")[0] or last
-            idle = home.runtime.clock() - times[0]
-            yield _row(name, path, size.bytes, idle, _undeletable(path, failures[path]), Origin())
+            yield _row(name, path, size, home.runtime.clock() - written, _undeletable(path, failures[path]), Origin())
+
+
+def _last_written(path: str, heartbeat: Callable[[], None]) -> float:
+    """By its files, since removal has changed its directories."""
+    times = [0.0]
+
+    def add(_: int, batch: dict[str, os.stat_result]) -> None:
+        times[:] = [max([*times, *(each.st_mtime for each in batch.values() if not stat.S_ISDIR(each.st_mode))])]
+
+    with contextlib.suppress(OSError):  # a part is closed to us, which is why it has stayed
+        tree.stats_at(path, add, heartbeat)
+    return times[0]
 
 
 def _undeletable(path: str, failure: str) -> tuple[str, str]:
@@ -127,17 +125,13 @@ def _undeletable(path: str, failure: str) -> tuple[str, str]:
     return cause, f"look in {named(escape(path))} for another owner or an immutable attribute; each sweep tries again"
 
 
-def _row(name: str, path: str, size: int, idle: float, why: tuple[str, str], origin: Origin) -> Row:
+def _row(name: str, path: str, size: int, idle: float, why: tuple[str, str], origin: Origin) -> Json:
     row = {"name": escape(name), "path": escape(path), "bytes": size, "idle_seconds": int(idle)}
     return {**row, "cause": why[0], "fix": why[1], **plain(origin)}
 
 
 def _mtime(caches: Caches, name: str) -> float:
-    directory, stem = os.path.split(caches.path_of(name))
-    for member in names.possible_members(stem):
-        with contextlib.suppress(OSError):
-            return os.lstat(f"{directory}/{member}").st_mtime
-    return float("inf")
+    return next((found.st_mtime for found in caches.members_of(name).values() if found), math.inf)
 
 
 def _exists(escaped: str) -> bool:

@@ -44,7 +44,7 @@ class Suspects:
         """A file or directory, in an entry or not."""
         found = ((home, name) for home in self._where.roots for name in home.caches.entries_at(path))
         (home, name), size = next(found, (None, None)), 0
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):  # it has been deleted
             size = os.lstat(path).st_blocks * 512
         if os.path.isdir(path):
             record = home.inventory.records.get(name) if home and name else None

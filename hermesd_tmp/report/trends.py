@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
 
 from hermesd_tmp.cache.disks import Disk, disks_of
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.linux.space import space_at
-from hermesd_tmp.protocol import plain
+from hermesd_tmp.names import is_within
+from hermesd_tmp.protocol import Json, plain
 from hermesd_tmp.quantities import DAY
 from hermesd_tmp.report.causes import Cause
 from hermesd_tmp.text import escape, shown
@@ -17,7 +17,6 @@ from hermesd_tmp.usage.growth import Change, Growth
 from hermesd_tmp.usage.offers import Offer
 from hermesd_tmp.usage.record import Record
 
-Json = dict[str, Any]
 _AT_ONCE, _WITH_OFFERS = 0.3, 5.0  # seconds of CPU time for a fresh measurement; else the last one has to do
 
 
@@ -49,7 +48,7 @@ def since(homes: Sequence[Home], seconds: float, path: str | None) -> Json:
             continue
         times = {"since": growth.before.time, "until": growth.after.time}
         disks.append({"path": escape(record.name), "lost_bytes": growth.lost(False), **times})
-        for each in (each for each in growth.changes if not real or f"{each.path}/".startswith(f"{real}/")):
+        for each in (each for each in growth.changes if not real or is_within(each.path, real)):
             amounts = {"bytes": each.bytes, "files": each.files, "largest": escape(each.largest)}
             rows.append({"path": escape(each.path), **amounts, **times})
         warnings += [f"there was no time to measure all of {shown(each)}" for each in growth.left_out]

@@ -24,15 +24,13 @@ def attribute(
             named.setdefault(everyone[found[0]], set()).add(spellings.name_at(*found))
     used: list[str] = []
     for each, entries in named.items():
-        with each.store.entry_lock(), contextlib.suppress(OSError):
+        with each.store.entry_lock():
             # To make an entry is not to use it, or no member of a leak would count as unused.
-            older = [
-                name
-                for name in entries
-                if (born := birth_of(each.caches, name)) and (born[0] < command.since - GRAIN or not born[1])
-            ]
-            each.store.uses.add(older, each.runtime.clock())
-            used += older
+            births = {name: birth_of(each.caches, name) for name in entries}
+            older = [name for name, born in births.items() if born and (born[0] < command.since - GRAIN or not born[1])]
+            with contextlib.suppress(OSError):  # the earlier uses cannot be read, and these are stored all the same
+                each.store.uses.add(older, each.runtime.clock())
+        used += older
     command = command._replace(named=tuple(digest(name) for name in named.get(home, set()).difference(used)))
     with home.store.entry_lock():
         if is_running:

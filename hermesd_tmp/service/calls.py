@@ -4,28 +4,28 @@ import contextlib
 import errno
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.homes import Homes
 from hermesd_tmp.errors import Error
-from hermesd_tmp.linux import disk, mounts
+from hermesd_tmp.linux import disk
 from hermesd_tmp.linux.space import Amount
 from hermesd_tmp.linux.waiting import POOL_DEADLINE
 from hermesd_tmp.pressure.pauses import Pauses
 from hermesd_tmp.pressure.reserve import Reserve
+from hermesd_tmp.protocol import Json
 from hermesd_tmp.report import advice, alerts, status
 from hermesd_tmp.report.alerts import Alert
 from hermesd_tmp.service import params as types
 from hermesd_tmp.service.params import Param
 from hermesd_tmp.text import shown
 
-Json = dict[str, Any]
 _CHECK_PATH = "check that path, its permissions and its file system"
 
 
 def _at_once(_: Home, work: Callable[[], None]) -> None:
-    with contextlib.suppress(OSError, Error):
+    with contextlib.suppress(OSError, Error):  # another process is at work, and the answer stands
         work()
 
 
@@ -110,8 +110,7 @@ def no_space(call: Call, directory: str, what: str, need: int = 0) -> Error:
     else:  # no daemon has been measuring
         home.inventory.rescan(measure=True)
         helpful = advice.advise(home, [home.caches.current], advice.Blame(), Amount(need, 0))
-    is_here = mounts.mount_at(directory).device == home.caches.current.file_system
-    return alerts.no_space(home, directory, what, helpful if is_here else None)
+    return alerts.no_space(home, directory, what, helpful)
 
 
 def named_error(call: Call, error: OSError, directory: str) -> Error:

@@ -4,15 +4,14 @@ import dataclasses
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from hermesd_tmp.cache.homes import Homes
 from hermesd_tmp.cache.trash import Item, total
 from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import running
-from hermesd_tmp.linux.disk import sync_file_system
+from hermesd_tmp.linux.disk import sync_disk
 from hermesd_tmp.linux.space import space_at
-from hermesd_tmp.protocol import plain
+from hermesd_tmp.protocol import Json, plain
 from hermesd_tmp.prune import outside
 from hermesd_tmp.prune.account import LISTED, Actor, Result
 from hermesd_tmp.prune.cleanup import Cleanup, cleaning
@@ -27,7 +26,6 @@ from hermesd_tmp.state.ledger import Action, Record
 from hermesd_tmp.text import escape, quoted, shown
 from hermesd_tmp.usage.offers import KINDS, Finder, Offer, stamp_of
 
-Json = dict[str, Any]
 _TOOL_PATIENCE = 120.0
 
 
@@ -137,7 +135,7 @@ def _run_tool(offer: Offer, taken: Taken, env: Mapping[str, str], dry_run: bool)
         running.run([program, *arguments], env, _TOOL_PATIENCE, "tool", heartbeat=home.runtime.run_urgent_work)
     except Error as error:
         taken.errors.append(error.message)
-    sync_file_system(above)
+    sync_disk(above)
     taken.freed_bytes = size = min(max(space_at(above).free - before, 0), part.item.bytes)
     if not taken.errors:
         now = home.runtime.clock()

@@ -14,7 +14,8 @@ from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import process, uses
 from hermesd_tmp.pressure.pauses import Pauses
 from hermesd_tmp.pressure.reserve import Reserve
-from hermesd_tmp.service.calls import METHODS, Json, Service
+from hermesd_tmp.protocol import Json
+from hermesd_tmp.service.calls import METHODS, Service
 from hermesd_tmp.service.methods import prepare
 from hermesd_tmp.settings.homes import root_of
 from hermesd_tmp.settings.owner import Owner, become

@@ -8,11 +8,12 @@ from hermesd_tmp.cache.cache_dirs import PROFILE, TOP
 from hermesd_tmp.cache.home import Env, Home
 from hermesd_tmp.cache.homes import Homes
 from hermesd_tmp.hermes_plugin import links
+from hermesd_tmp.hermes_plugin.environment import LONGEST_PATH
 from hermesd_tmp.linux.disk import is_ram
 from hermesd_tmp.linux.reach import Reach
 from hermesd_tmp.settings.live import Current
 from hermesd_tmp.settings.placement import way_to
-from hermesd_tmp.settings.resolve import LONGEST_PATH, Candidate, Resolution, candidates, resolve
+from hermesd_tmp.settings.resolve import Candidate, Resolution, candidates, resolve
 from hermesd_tmp.text import shown
 
 _WATCHED = 8  # how many of the user's locations are watched for space
@@ -37,6 +38,10 @@ def locate(homes: Homes, home: Home, env: Env, create: bool = True) -> Resolutio
     if not found.managed and found.path not in home.health.chosen:
         home.health.chosen = (*home.health.chosen, found.path)[-_WATCHED:]
     return found
+
+
+def forget_chosen(home: Home) -> None:
+    home.health.chosen = ()
 
 
 def _is_superseded(home: Home, path: str) -> bool:

@@ -8,13 +8,13 @@ from typing import Any
 from hermesd_tmp import __version__, protocol
 from hermesd_tmp.cache.home import Env
 from hermesd_tmp.errors import Error
-from hermesd_tmp.events import Problem, Topic
 from hermesd_tmp.hermes_plugin.programs import program_of
 from hermesd_tmp.linux import process, uses
 from hermesd_tmp.linux.disk import file_time
 from hermesd_tmp.linux.space import space_at
 from hermesd_tmp.linux.waiting import may_wait, once_measured
 from hermesd_tmp.notify import handoff, wording
+from hermesd_tmp.protocol import Json
 from hermesd_tmp.prune.account import Actor
 from hermesd_tmp.prune.restore import restore
 from hermesd_tmp.prune.scan import Scope
@@ -25,15 +25,14 @@ from hermesd_tmp.report import briefs, entries, naming, status, stuck, trends
 from hermesd_tmp.service import cleaning, locations, placing, removing, sessions
 from hermesd_tmp.service import params as types
 from hermesd_tmp.service.attributing import attribute
-from hermesd_tmp.service.calls import METHODS, Call, Json, Method, Service, method, named_error, no_space
+from hermesd_tmp.service.calls import METHODS, Call, Method, Service, method, named_error, no_space
 from hermesd_tmp.service.params import Param
 from hermesd_tmp.service.pinning import pin, unpin
 from hermesd_tmp.settings.resolve import Resolution
 from hermesd_tmp.state.origins import Command
-from hermesd_tmp.text import cut, escape, printable, quoted, shown
+from hermesd_tmp.text import cut, escape, printable, quoted
 from hermesd_tmp.usage.du import du
 
-_MOST_SAID = 16
 _ENV = Param(types.ENVIRONMENT, "the caller's environment; by default the daemon's own")
 _FOR_HERMES = Param(types.BOOLEAN, "go by what place says, instead of resolve")
 _DRY_RUN = Param(types.BOOLEAN, "only say what would go")
@@ -91,12 +90,7 @@ def _place(call: Call, env: Env = None, trouble: str = "") -> Json:
     home = call.home
     call.service.pauses.note_hermes(call.asker)
     where, unchanged = placing.place(call.service.homes, home, env)
-    message = f"the plugin could not point Hermes at {shown(where.path)}: {trouble}"
-    home.health.plugin_trouble = Problem("plugin", message, "check that path, and /var/tmp") if trouble else None
-    why = unchanged and f"Hermes's TMPDIR stays {shown(where.path)}, because {unchanged}"
-    if (said := str(home.health.plugin_trouble or why or "")) and said not in home.health.said:
-        home.health.said = frozenset([said, *list(home.health.said)[:_MOST_SAID]])
-        home.emit(Topic.TMPDIR_UNCHANGED, said, path=escape(where.path))
+    placing.report(home, where.path, unchanged, trouble)
     ceiling = placing.git_ceiling(home.caches, where.path)
     result = {"path": escape(where.path), "source": where.source, "managed": where.managed, "warnings": where.warnings}
     result["job_marker"] = escape(home.top.path)
@@ -137,14 +131,14 @@ def _session_open(
             f"pid {pid} is outside the daemon's pid namespace and cannot hold the session; give a ttl"
         )
     elif pid and not holder:
-        raise Error("not_found", f"there is no process {pid} to hold the session", "give a live pid, or a ttl")
+        raise sessions.no_such_holder(pid)
     try:
         path, warnings = sessions.open_session(call.home, found.path, name, holder, ttl)
     except OSError as error:
         is_state = str(error.filename).startswith(f"{call.home.path}/") and not found.path.startswith(call.home.path)
         raise named_error(call, error, call.home.path if is_state else found.path) from None
     except Error as error:
-        if isinstance(code := error.data.get("errno"), int) and code:  # the ledger has no room
+        if isinstance(code := error.data.get("errno"), int) and code:  # the ledger has no space
             raise named_error(call, OSError(code, os.strerror(code)), call.home.path) from None
         raise
     found.warnings.extend(warnings)

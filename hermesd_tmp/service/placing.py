@@ -1,6 +1,5 @@
 """Where Hermes itself is to write. That is `resolve`'s answer, unless it would be worse than no plugin."""
 
-import contextlib
 import functools
 import os
 import time
@@ -10,7 +9,7 @@ from hermesd_tmp import names
 from hermesd_tmp.cache.caches import Caches
 from hermesd_tmp.cache.home import Env, Home
 from hermesd_tmp.cache.homes import Homes
-from hermesd_tmp.events import Problem
+from hermesd_tmp.events import Problem, Topic
 from hermesd_tmp.hermes_plugin import links
 from hermesd_tmp.linux import probes
 from hermesd_tmp.linux.reach import Reach
@@ -19,9 +18,10 @@ from hermesd_tmp.settings.envfile import TEMP_VARIABLES
 from hermesd_tmp.settings.placement import directory_at, drawback
 from hermesd_tmp.settings.resolve import Resolution, unusable
 from hermesd_tmp.state import markers
-from hermesd_tmp.text import shown
+from hermesd_tmp.text import escape, shown
 
 _PROOF_LASTS = 30  # seconds
+_MOST_SAID = 16
 
 
 class Placement(NamedTuple):
@@ -63,6 +63,16 @@ def place(homes: Homes, home: Home, env: Env, create: bool = True) -> Placement:
     return Placement(found, None)
 
 
+def report(home: Home, path: str, unchanged: Problem | None, trouble: str) -> None:
+    """Log, once, why the variables stay as they are, or what the plugin could not do."""
+    message = f"the plugin could not point Hermes at {shown(path)}: {trouble}"
+    home.health.plugin_trouble = Problem("plugin", message, "check that path, and /var/tmp") if trouble else None
+    why = unchanged and f"Hermes's TMPDIR stays {shown(path)}, because {unchanged}"
+    if (said := str(home.health.plugin_trouble or why or "")) and said not in home.health.said:
+        home.health.said = frozenset([said, *list(home.health.said)[:_MOST_SAID]])
+        home.emit(Topic.TMPDIR_UNCHANGED, said, path=escape(path))
+
+
 def git_ceiling(caches: Caches, path: str) -> str | None:
     """With it in GIT_CEILING_DIRECTORIES, a temp directory in a home is no part of a repository of that home."""
     real = os.path.realpath(path)
@@ -73,17 +83,12 @@ def git_ceiling(caches: Caches, path: str) -> str | None:
 
 
 def _usable(reach: Reach, value: str) -> str | None:
-    with contextlib.suppress(OSError, ValueError):
-        if value.startswith("/"):
-            reach.check(path := links.target_of(value.rstrip("/") or "/"))
-            return None if unusable(path) else path
-    return None
+    if not value.startswith("/") or "\0" in value:
+        return None
+    path = links.target_of(value.rstrip("/") or "/")
+    return path if reach.can_touch(path) and not unusable(path) else None
 
 
 @functools.lru_cache(maxsize=16)
 def _socket_refusal(path: str, _period: float) -> str:
-    try:
-        probes.bind_socket_in(path, names.STAGING_PREFIX + os.urandom(6).hex())
-    except OSError as error:
-        return str(error.strerror)
-    return ""
+    return probes.socket_refusal(path)

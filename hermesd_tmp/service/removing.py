@@ -4,14 +4,12 @@ import functools
 import math
 import os
 from collections.abc import Callable, Sequence
-from typing import Any
 
-from hermesd_tmp import names
 from hermesd_tmp.cache.home import Env, Home
 from hermesd_tmp.cache.homes import Homes
-from hermesd_tmp.cache.roots import Root
 from hermesd_tmp.errors import Error
-from hermesd_tmp.protocol import plain
+from hermesd_tmp.names import is_within
+from hermesd_tmp.protocol import Json, plain
 from hermesd_tmp.prune import leftovers
 from hermesd_tmp.prune.account import LISTED, Actor
 from hermesd_tmp.prune.cleanup import Cleanup, cleaning
@@ -22,8 +20,6 @@ from hermesd_tmp.report import entries, naming
 from hermesd_tmp.settings.resolve import candidates
 from hermesd_tmp.state.origins import Origin
 from hermesd_tmp.text import escape, printable, shown
-
-Json = dict[str, Any]
 
 
 def remove(home: Home, patterns: Sequence[str], owner: str, dry_run: bool, asker: int, env: Env) -> Json:
@@ -52,14 +48,11 @@ def adopt(homes: Homes, home: Home, directory: str, dry_run: bool, asker: int, e
     real, served = os.path.realpath(directory), homes.discover()
     if not os.path.isdir(real):
         raise Error("not_found", f"{shown(directory)} is not a directory", "name the one that Hermes has written to")
-    if any(f"{real}/".startswith(f"{root.real_path}/") for each in served for root in each.caches.managed()):
+    if any(is_within(real, root.real_path) for each in served for root in each.caches.managed()):
         raise Error("invalid_params", f"{shown(directory)} is managed already", "use hermesd-tmp prune or rm there")
     named = [found.path for each in served for found in candidates(each.live.current(), env or {}) if not found.flaw]
     chosen = [home.reach.resolve(path) or path for path in (*named, home.top.path)]
-    root, rows = (
-        Root(real, names.Folder("", f"{real.rstrip('/')}/"), home.live, home.store.trash, home.reach),
-        list[Json](),
-    )
+    root, rows = home.caches.root_of(f"{real.rstrip('/')}/"), list[Json]()
     with cleaning(home, Actor.ADOPT, Scope(asker, env, roots=[root], thorough=True), dry_run) as run:
         for opened in run.survey.folders.roots:
             for entry in leftovers.entries(run.survey, opened, chosen):

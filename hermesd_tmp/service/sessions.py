@@ -23,15 +23,10 @@ _PRIME = (1 << 40) - 87
 
 def open_session(home: Home, directory: str, name: str, pid: int | None, ttl: float | None) -> tuple[str, list[str]]:
     """The session's path, and warnings."""
-    holder = process.find(pid) if pid else None
-    if pid and holder is None:
-        raise Error("not_found", f"there is no process {pid} to hold the session", "give a live pid, or a ttl")
-    now = home.runtime.clock()
+    now, holder = home.runtime.clock(), _identity_of(pid) if pid else ""
     for attempt in range(_ATTEMPTS):
         path = f"{directory.rstrip('/')}/{_stem(home, name, attempt)}"
-        session = Lease(
-            home.caches.session_key(path), name, now, now + ttl if ttl else 0, holder.identity if holder else ""
-        )
+        session = Lease(home.caches.session_key(path), name, now, now + ttl if ttl else 0, holder)
         try:
             if _open_named(home.store, path, session) if name else _open_new(home.store, path, session):
                 home.store.sync_soon(home.caches.session_parents)
@@ -42,6 +37,16 @@ def open_session(home: Home, directory: str, name: str, pid: int | None, ttl: fl
             if _make(path) or (name and _is_own_directory(path)):
                 return path, [str(error)]  # every session is kept in this case, so the lease holds
     raise Error("exists", f"every name tried in {shown(directory)} is taken", "use another session name")
+
+
+def no_such_holder(pid: int) -> Error:
+    return Error("not_found", f"there is no process {pid} to hold the session", "give a live pid, or a ttl")
+
+
+def _identity_of(pid: int) -> str:
+    if found := process.find(pid):
+        return found.identity
+    raise no_such_holder(pid)
 
 
 def exists(home: Home, directory: str, name: str) -> bool:
@@ -68,11 +73,9 @@ def _open_named(store: Store, path: str, session: Lease) -> bool:
         if not (_make(path) or (_is_own_directory(path) and (old is None or old.name in (session.name, "")))):
             return False
         if old:
-            holders = {
-                *(each for each in old.holders.split() if process.pid_if_alive(each) or process.is_out_of_sight(each)),
-                *session.holders.split(),
-            }
-            session = session._replace(until=max(session.until, old.until), holders=" ".join(holders))
+            alive = {it for it in old.holders.split() if process.pid_if_alive(it) or process.is_out_of_sight(it)}
+            holders = " ".join(alive.union(session.holders.split()))
+            session = session._replace(until=max(session.until, old.until), holders=holders)
         store.leases.save(session)
     return True
 

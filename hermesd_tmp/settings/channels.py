@@ -4,12 +4,12 @@ import json
 import re
 import shlex
 
-from hermesd_tmp.errors import Error
+from hermesd_tmp.errors import refusal
+from hermesd_tmp.quantities import OFF
 from hermesd_tmp.settings.values import Settings
-from hermesd_tmp.text import quoted
 
 KEYS = ("notify", "notify_command")
-_OFF = (["off"], ["no"], ["false"], ["none"])
+_OFF = [[word] for word in (*OFF, "none")]
 DESKTOP, HOME_CHANNEL, CHAT, COMMAND = "desktop", "hermes", "hermes:", "command"
 DEFAULT = (DESKTOP, HOME_CHANNEL)
 
@@ -24,7 +24,7 @@ def parse_notify(text: str) -> tuple[str, ...]:
         channels.append(channel := kind.lower() + colon + target)
         if channel not in DEFAULT and not re.fullmatch(rf"{CHAT}\w\S*", channel):
             hint = f"write {DESKTOP}, {HOME_CHANNEL}, {CHAT}telegram (or another target of hermes send), or off"
-            raise Error("bad_config", f"{quoted(word)} is not a place to send notices to", hint)
+            raise refusal(word, "is not a place to send notices to", hint)
     return tuple(dict.fromkeys(channels))
 
 
@@ -32,9 +32,7 @@ def parse_command(text: str) -> tuple[str, ...]:
     try:
         words = _items(text) if text.startswith("[") else shlex.split(text)
     except ValueError:
-        raise Error(
-            "bad_config", f"{quoted(text)} has an unclosed quote", "write [/path/to/program, argument]"
-        ) from None
+        raise refusal(text, "has an unclosed quote", "write [/path/to/program, argument]") from None
     return () if [word.lower() for word in words] in _OFF else tuple(words)
 
 

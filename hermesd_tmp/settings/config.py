@@ -12,18 +12,17 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from hermesd_tmp.errors import Error
+from hermesd_tmp.errors import Error, refusal
 from hermesd_tmp.names import AREAS
-from hermesd_tmp.quantities import is_infinity, parse_duration, parse_size
+from hermesd_tmp.quantities import OFF, is_infinity, parse_duration, parse_size
 from hermesd_tmp.settings import channels, retain, shared_folders
 from hermesd_tmp.settings.document import Entry, Flaw, Node, parse
+from hermesd_tmp.settings.envfile import expand
 from hermesd_tmp.settings.homes import configured_home
 from hermesd_tmp.settings.mentions import NOTHING, TEMP_DIR, UNKNOWN, Mention, full_name, mentions
-from hermesd_tmp.settings.references import expand
 from hermesd_tmp.settings.values import MinFree, Settings, gentler
 from hermesd_tmp.text import quoted
 
-_OFF = ("off", "no", "false")
 _LOOKS_LIKE_TEMP_DIR = re.compile(r"""temp_dir["']?\s*:\s*["']?([/~$][^"'#,}\n]*)""")
 _MOST_WARNINGS = 20
 _GLOB = f"{shared_folders.KEY}."
@@ -38,32 +37,28 @@ class Config(NamedTuple):
     managed: frozenset[str]  # the keys that the managed scope sets
 
 
-def _refuse(text: str, cause: str, hint: str) -> Error:
-    return Error("bad_config", f"{quoted(text)} {cause}", hint)
-
-
 def _max_age(text: str) -> float:
     if not (seconds := parse_duration(text)):
-        raise _refuse(text, "would delete everything", "to do that once, run hermesd-tmp prune --older-than 0")
+        raise refusal(text, "would delete everything", "to do that once, run hermesd-tmp prune --older-than 0")
     return seconds
 
 
 def _interval(text: str) -> float:
     if (seconds := parse_duration(text)) < 0.1:
-        raise _refuse(text, "is too short", "write 100ms or more")
+        raise refusal(text, "is too short", "write 100ms or more")
     return seconds
 
 
 def _age_by(text: str) -> str:
     if text.lower() not in ("auto", "mtime"):
-        raise _refuse(text, "is not a way to tell age", "write auto or mtime")
+        raise refusal(text, "is not a way to tell age", "write auto or mtime")
     return text.lower()
 
 
 def _act_or_warn(action: str) -> Callable[[str], str]:
     def parse(text: str) -> str:
-        if text.lower() not in (action, "warn", *_OFF):
-            raise _refuse(text, "is not something that it can do", f"write {action} or warn")
+        if text.lower() not in (action, "warn", *OFF):
+            raise refusal(text, "is not something that it can do", f"write {action} or warn")
         return action if text.lower() == action else "warn"
 
     return parse
@@ -71,7 +66,7 @@ def _act_or_warn(action: str) -> Callable[[str], str]:
 
 def _mode(text: str) -> str:
     if text.lower() not in ("act", "watch"):
-        raise _refuse(text, "is not a mode", "write act or watch")
+        raise refusal(text, "is not a mode", "write act or watch")
     return text.lower()
 
 
@@ -79,39 +74,39 @@ def _reserve(text: str) -> int | None:
     if text.lower() in ("auto", "on", "yes", "true"):
         return None
     if is_infinity(text):
-        raise _refuse(text, "can never be set aside", "write auto, a size, or off")
-    return 0 if text.lower() in _OFF else _size(text)
+        raise refusal(text, "can never be set aside", "write auto, a size, or off")
+    return 0 if text.lower() in OFF else _size(text)
 
 
 def _foreground_wait(text: str) -> float:
     if text.isdecimal() and int(text):
-        raise _refuse(text, "has no unit", f"write {text}s")
-    return math.inf if text.lower() in _OFF else parse_duration(text)
+        raise refusal(text, "has no unit", f"write {text}s")
+    return math.inf if text.lower() in OFF else parse_duration(text)
 
 
 def _size(text: str) -> int:
     size = parse_size(text)
     if 0 < size < 4096 and text[-1].isdigit():
-        raise _refuse(text, "has no unit", f"write {text}MiB or {text}GiB")
+        raise refusal(text, "has no unit", f"write {text}MiB or {text}GiB")
     return size
 
 
 def _limit(text: str) -> float:
-    if text.lower() in _OFF or is_infinity(text):
+    if text.lower() in OFF or is_infinity(text):
         return math.inf
     if not (size := _size(text)):
-        raise _refuse(text, "could mean no limit or nothing at all", "write off, or a size")
+        raise refusal(text, "could mean no limit or nothing at all", "write off, or a size")
     return size
 
 
 def _min_free(text: str) -> MinFree:
     if is_infinity(text):
-        raise _refuse(text, "can never be free", "write a size, a share like 5%, or off")
+        raise refusal(text, "can never be free", "write a size, a share like 5%, or off")
     if percent := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?)\s*%", text):
         if float(percent[1]) >= 100:
-            raise _refuse(text, "can never be free", "write a share like 5%")
+            raise refusal(text, "can never be free", "write a share like 5%")
         return MinFree(math.inf, float(percent[1]) / 100)
-    size = 0 if text.lower() in _OFF else _size(text)
+    size = 0 if text.lower() in OFF else _size(text)
     return MinFree(size, 1.0 if size else 0.0)
 
 
@@ -120,15 +115,15 @@ def _manage(text: str) -> tuple[str, ...]:
     words = re.findall(r"""[^][,\s'"]+""", text)
     for word in words:
         if word.lower() not in AREAS:
-            raise _refuse(word, "cannot be managed", "write [terminal] or [terminal, scratch]")
+            raise refusal(word, "cannot be managed", "write [terminal] or [terminal, scratch]")
     return tuple(area for area in AREAS if area in map(str.lower, words))
 
 
 def _cache_dir(text: str) -> str:
-    if text.lower() in _OFF:
+    if text.lower() in OFF:
         return ""
     if not text.isprintable() or not os.path.isabs(path := os.path.expanduser(text)):
-        raise _refuse(text, "is not an absolute path", "write one like /mnt/ssd/hermes")
+        raise refusal(text, "is not an absolute path", "write one like /mnt/ssd/hermes")
     return os.path.normpath(path)
 
 
@@ -143,7 +138,7 @@ KEYS: dict[str, Callable[[str], Any]] = {
     "max_age": _max_age,
     "interval": _interval,
     "age_by": _age_by,
-    "undo": lambda text: 0.0 if text.lower() in _OFF else parse_duration(text),
+    "undo": lambda text: 0.0 if text.lower() in OFF else parse_duration(text),
     "min_free": _min_free,
     "min_idle": parse_duration,
     "max_size": _limit,
@@ -308,7 +303,7 @@ def _temp_dir(mention: Mention) -> str:
         raise Flaw(line, f"terminal.temp_dir is a {node.kind}", "write one path")
     if node.text.lower() in ("true", "yes", "on") or node.text.isdigit():
         raise Flaw(line, f"terminal.temp_dir: {quoted(node.text)} is not a path", "write one like /var/hermes-tmp")
-    return "" if node.text.lower() in _OFF else node.text.strip()
+    return "" if node.text.lower() in OFF else node.text.strip()
 
 
 def _paths(node: Node) -> list[str]:

@@ -1,6 +1,11 @@
-"""Hermes's `.env`, parsed by python-dotenv as Hermes parses it, but expanded in the caller's environment."""
+"""Hermes's variables: its `.env`, parsed by python-dotenv as Hermes parses it, and `${VAR}` in config.yaml.
+
+Both are expanded in the caller's environment.
+"""
 
 import io
+import os
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -11,6 +16,7 @@ from hermesd_tmp.settings.document import decode
 
 TEMP_VARIABLES = ("TMPDIR", "TMP", "TEMP")
 VARIABLES = ("TERMINAL_TEMP_DIR", *TEMP_VARIABLES)
+_REFERENCE = re.compile(r"\$\{(?:env:)?([^}]*)\}")
 
 
 class EnvFile(NamedTuple):
@@ -45,6 +51,10 @@ class EnvFile(NamedTuple):
             found[key] = value
         return {key: value for key, value in found.items() if value.strip()}
 
+    def over_our_own(self) -> dict[str, str]:
+        """The environment that a Hermes started from this process would have."""
+        return {**os.environ, **self.values(os.environ)}
+
 
 def read_envfile(data: bytes, label: str = ".env") -> EnvFile:
     try:
@@ -64,3 +74,14 @@ def read_envfile(data: bytes, label: str = ".env") -> EnvFile:
                     (f"{label} line {line}: {name} cannot be parsed and is skipped", f'write {name}="/the/path"')
                 )
     return EnvFile(tuple(bindings), tuple(warnings))
+
+
+def expand(value: str, env: Mapping[str, str]) -> tuple[str, str | None]:
+    """The expanded value. If a variable is unset or empty: the value as it was, and that variable's name.
+
+    As in Hermes, there is one pass, and no `$VAR` or `${VAR:-default}`.
+    """
+    for name in _REFERENCE.findall(value):
+        if not env.get(name, "").strip():
+            return value, name
+    return _REFERENCE.sub(lambda match: env[match[1]], value), None

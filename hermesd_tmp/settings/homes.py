@@ -34,6 +34,11 @@ def root_of(home: str) -> str:
     return os.path.dirname(parent) if os.path.basename(parent) == "profiles" and re.fullmatch(_PROFILE, name) else home
 
 
+def profile_name(home: str) -> str:
+    """As `--profile` takes it."""
+    return "default" if home == root_of(home) else os.path.basename(home)
+
+
 def area_path(home: str, area: str = "terminal") -> str:
     """With `profile_root`, the one place that spells a managed directory. On Linux, ask its `Root`."""
     return f"{home}/cache/{area}"

@@ -89,11 +89,14 @@ class LiveSettings:
 
     def remember(self) -> None:
         """Put the trusted keys on disk, if the state directory is there to take them."""
-        with self._lock, contextlib.suppress(OSError):
+        with self._lock:
             if self._trusted != self._stored or (self._trusted and not os.path.exists(self._memory)):
-                with open(f"{self._memory}.new", "w") as file:
-                    json.dump(self._trusted, file)
-                os.replace(f"{self._memory}.new", self._memory)
+                try:
+                    with open(f"{self._memory}.new", "w") as file:
+                        json.dump(self._trusted, file)
+                    os.replace(f"{self._memory}.new", self._memory)
+                except OSError:
+                    return
                 self._stored = self._trusted
 
     def own_config(self) -> tuple[str, bytes]:
@@ -121,7 +124,7 @@ class LiveSettings:
             except Error as error:
                 problems.append(error)
                 is_whole = False
-        config = read_config(contents[0], contents[1], {**os.environ, **envfile.values(os.environ)}, self._home)
+        config = read_config(contents[0], contents[1], envfile.over_our_own(), self._home)
 
         def located(flaw: Flaw) -> Error:
             return flaw.as_error(files.managed_config if flaw.is_managed else files.config)
@@ -171,9 +174,8 @@ class LiveSettings:
 
     def _read(self, path: str) -> bytes:
         try:
-            if os.path.islink(path):
-                self._reach(path)
-            if not stat.S_ISREG(os.stat(path).st_mode):
+            found = _followed(path, self._reach) if os.path.islink(path) else os.stat(path)
+            if not stat.S_ISREG(found.st_mode):
                 raise Error("bad_config", f"{shown(path)} is not a regular file", "replace it with one")
             with open(path, "rb") as file:
                 data = file.read(MIB + 1)
@@ -221,7 +223,11 @@ def _signature(path: str, reach: Callable[[str], None]) -> Signature:
     except OSError:
         return None
     if stat.S_ISLNK(found.st_mode):
-        with contextlib.suppress(OSError):
-            reach(path)
-            found = os.stat(path)
+        with contextlib.suppress(OSError):  # the link is broken, or leads to a mount that hangs
+            found = _followed(path, reach)
     return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime
+
+
+def _followed(path: str, reach: Callable[[str], None]) -> os.stat_result:
+    reach(path)
+    return os.stat(path)

@@ -13,14 +13,11 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from hermesd_tmp.errors import Error
-from hermesd_tmp.settings.envfile import TEMP_VARIABLES, VARIABLES
+from hermesd_tmp.settings.envfile import TEMP_VARIABLES, VARIABLES, expand
 from hermesd_tmp.settings.homes import area_path, profile_root, root_of
 from hermesd_tmp.settings.live import Current
-from hermesd_tmp.settings.references import expand
 from hermesd_tmp.text import printable, quoted, shown
 
-# sun_path holds 107 bytes, and Hermes appends /hermes_rpc_<32 hex>.sock.
-LONGEST_PATH = 58
 Flaw = tuple[str, str] | None  # a cause, and its fix
 
 

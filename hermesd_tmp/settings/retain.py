@@ -11,11 +11,11 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hermesd_tmp.errors import Error
-from hermesd_tmp.quantities import DAY, parse_duration
+from hermesd_tmp.errors import Error, refusal
+from hermesd_tmp.quantities import DAY, OFF, parse_duration
 from hermesd_tmp.settings import shared_folders
 from hermesd_tmp.settings.homes import STATE, area_path, root_of
-from hermesd_tmp.text import quoted, shown
+from hermesd_tmp.text import shown
 
 KEY = "retain"
 EXAMPLE = 'write {"~/.hermes/cron/output/*/*": 14d}'
@@ -44,7 +44,7 @@ def matches(name: str, part: str) -> bool:
 
 
 def parse(text: str) -> tuple[Rule, ...]:
-    if text.lower() in ("off", "no", "false"):
+    if text.lower() in OFF:
         return ()
     return tuple(_rule(*item) for item in shared_folders.items(text, "a path with an age", EXAMPLE))
 
@@ -58,7 +58,7 @@ def check(rules: Sequence[Rule], home: str) -> None:
         vital = [f"{each}/{name}" for each in sorted(roots | profiles) for name in (*_IN_A_HOME, *_FOLDERS_IN_A_HOME)]
         vital += [*map(area_path, sorted(roots | profiles)), f"{user}/.ssh", *_IN_THE_SYSTEM]
         if reached := next(filter(rule.overlaps, vital), None):
-            raise _refuse(rule.glob, f"is too wide: it reaches {shown(reached)}", "name the folder that piles up")
+            raise refusal(rule.glob, f"is too wide: it reaches {shown(reached)}", "name the folder that piles up")
         literal = next((count for count, part in enumerate(rule.parts) if glob.has_magic(part)), len(rule.parts) - 1)
         directory, name = "/".join(rule.parts[:literal]), rule.parts[literal]
         users = {user, os.path.realpath(user)}
@@ -66,7 +66,7 @@ def check(rules: Sequence[Rule], home: str) -> None:
         is_top = directory in roots | profiles | users or is_a_program_s or directory.count("/") < 2
         if is_top and (glob.has_magic(name[:_SPELT_OUT]) or not glob.has_magic(name)):
             cause = f"is too wide: it takes what lies at the top of {shown(directory or '/')}"
-            raise _refuse(
+            raise refusal(
                 rule.glob, cause, "name the folder that piles up and add /*, or spell out how the names start"
             )
 
@@ -85,13 +85,13 @@ def suggestion(pattern: str, home: str, times: Sequence[float], now: float) -> s
 def _rule(written: str, age: str) -> Rule:
     path = glob.escape(os.path.expanduser("~")) + written[1:] if written.partition("/")[0] == "~" else written
     if not (path.startswith("/") and path.isprintable()):
-        raise _refuse(written, "is not an absolute path", "start it with / or ~/")
+        raise refusal(written, "is not an absolute path", "start it with / or ~/")
     if ".." in path.split("/") or "**" in path:
-        raise _refuse(written, "has .. or **, which could lead anywhere", "write one * for each level")
+        raise refusal(written, "has .. or **, which could lead anywhere", "write one * for each level")
     if re.search("{.*,.*}", path):
-        raise _refuse(written, "has {a,b}, which only a shell knows", "write one rule for each")
-    if not (seconds := parse_duration("infinity" if age.lower() in ("off", "no", "false") else age)):
-        raise _refuse(written, "has an age of 0, which would delete everything", "write one like 14d")
+        raise refusal(written, "has {a,b}, which only a shell knows", "write one rule for each")
+    if not (seconds := parse_duration("infinity" if age.lower() in OFF else age)):
+        raise refusal(written, "has an age of 0, which would delete everything", "write one like 14d")
     return Rule("/" + os.path.normpath(path).lstrip("/"), seconds)
 
 
@@ -99,7 +99,3 @@ def _profile_in(rule: Rule, root: str) -> str:
     """The rule's own part where a profile's name stands, or a name that matches it."""
     part = next(iter(rule.parts[root.count("/") + 2 :]), "*")
     return part.replace("*", "x").replace("?", "x")
-
-
-def _refuse(pattern: str, cause: str, hint: str) -> Error:
-    return Error("bad_config", f"{quoted(pattern)} {cause}", hint)

@@ -13,7 +13,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hermesd_tmp import names
-from hermesd_tmp.errors import Error
+from hermesd_tmp.errors import Error, refusal
+from hermesd_tmp.quantities import OFF
 from hermesd_tmp.text import quoted
 
 KEY = "shared_folders"
@@ -82,7 +83,7 @@ def items(text: str, form: str, example: str) -> Iterator[tuple[str, str]]:
         try:
             key = json.loads(match[1]) if match[1][0] == '"' else match[1].strip("'")
         except ValueError:
-            raise Error("bad_config", f"{quoted(match[1][1:-1])} has a bad escape", "put it in single quotes") from None
+            raise refusal(match[1][1:-1], "has a bad escape", "put it in single quotes") from None
         yield key, match[2].strip().strip("\"'")
         position = match.end()
 
@@ -92,7 +93,7 @@ def depths(text: str) -> dict[str, int]:
     for glob, written in items(text, "a name with a depth", EXAMPLE):
         _check_glob(glob)
         if found.setdefault(glob, depth := _depth(glob, written)) != depth:
-            raise Error("bad_config", f"{quoted(glob)} has two depths", "keep one")
+            raise refusal(glob, "has two depths", "keep one")
         if len(found) > _MOST:
             raise Error("bad_config", f"there are over {_MOST} names", "cover several with one glob, like my-tool-*")
     return found
@@ -100,13 +101,13 @@ def depths(text: str) -> dict[str, int]:
 
 def _check_glob(glob: str) -> None:
     if "/" in glob:
-        raise Error("bad_config", f"{quoted(glob)} is a path", "name a child of the cache, and give the depth below it")
+        raise refusal(glob, "is a path", "name a child of the cache, and give the depth below it")
     if glob in ("", ".", "..") or len(glob) > _LONGEST:
-        raise Error("bad_config", f"{quoted(glob)} cannot be the name of a folder", EXAMPLE)
+        raise refusal(glob, "cannot be the name of a folder", EXAMPLE)
 
 
 def _depth(glob: str, written: str) -> int:
-    if written.lower() in ("off", "no", "false"):
+    if written.lower() in OFF:
         return 0
     if not re.fullmatch("[0-9]{1,3}", written) or int(written) > MAX_DEPTH:
         hint = f"write 1 to {MAX_DEPTH}, or 0 to keep it as one entry"

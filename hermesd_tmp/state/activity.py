@@ -9,7 +9,7 @@ import json
 import math
 import os
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from hermesd_tmp.linux import process
 from hermesd_tmp.quantities import HOUR, MINUTE
@@ -19,6 +19,7 @@ from hermesd_tmp.state.origins import Command, Commands
 _MOST_UNWRITTEN, _MOST_RUNNING = 1000, 256
 _LONGEST_RUN = 6 * HOUR  # in case its end is never reported
 _OUTLIVES = 10 * MINUTE  # an agent that has died
+_T = TypeVar("_T")
 
 
 class _Lines:
@@ -35,24 +36,26 @@ class _Lines:
 
     def append(self, rows: Iterable[Sequence[Any]]) -> None:
         self._unwritten = [*self._unwritten, *rows][-_MOST_UNWRITTEN:]
-        with contextlib.suppress(OSError):
+        try:
             self._state.ensure()
             with open(os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, 0o600), "wb") as file:
                 file.write(b"\n" + _encode(self._unwritten))  # the last line may be torn
-            self._unwritten = []
+        except OSError:
+            return
+        self._unwritten = []
 
-    def read(self) -> list[Any]:
-        rows, unwritten = [], self._unwritten
+    def read(self, convert: Callable[[Any], _T]) -> list[_T]:
+        rows, lines, unwritten = [], [], self._unwritten
         with contextlib.suppress(FileNotFoundError), open_regular(self._path) as file:
-            for line in filter(bytes.strip, file):
-                with contextlib.suppress(ValueError):
-                    rows.append(json.loads(line))
-        return rows + unwritten
+            lines = file.read().splitlines()
+        for line in filter(None, lines + _encode(unwritten).splitlines()):
+            with contextlib.suppress(ValueError, TypeError, LookupError):  # a torn line
+                rows.append(convert(json.loads(line)))
+        return rows
 
     def replace(self, rows: Iterable[Sequence[Any]]) -> None:
-        with contextlib.suppress(OSError):
-            self._state.write(self._path, _encode(rows))
-            self._unwritten = []
+        self._state.write(self._path, _encode(rows))
+        self._unwritten = []
 
 
 class Uses:
@@ -64,11 +67,7 @@ class Uses:
 
     def all(self) -> dict[str, float]:
         if (signature := self._lines.signature()) != self._known[0]:
-            found = {}
-            for row in self._lines.read():
-                with contextlib.suppress(ValueError, TypeError, LookupError):
-                    found[str(row[0])] = float(row[1])
-            self._known = signature, found
+            self._known = signature, dict(self._lines.read(lambda row: (str(row[0]), float(row[1]))))
         return self._known[1]
 
     def add(self, names: Iterable[str], now: float) -> None:
@@ -105,8 +104,8 @@ class CommandLog:
             each._replace(until=each.since + (_LONGEST_RUN if not agent or process.pid_if_alive(agent) else _OUTLIVES))
             for each, agent in self._running.values()
         ]
-        with contextlib.suppress(OSError):
-            found += self._stored()
+        with contextlib.suppress(OSError):  # then entries have no owner
+            found += self._lines.read(_command)
         return Commands(found)
 
     def tidy(
@@ -117,22 +116,20 @@ class CommandLog:
     ) -> None:
         """Once it has grown by that much. The choice takes long, so only the rewrite holds the writers' `lock`."""
         if self._lines.signature()[0] > self._size_when_tidied + size_limit:
-            before = self._stored()
+            before = self._lines.read(_command)
             kept = set(worth_keeping(Commands(before)))
             with lock():
-                kept.update(self._stored()[len(before) :])
+                kept.update(self._lines.read(_command)[len(before) :])
                 self._lines.replace(sorted(kept, key=lambda each: each.since))
             self._size_when_tidied = self._lines.signature()[0]
-
-    def _stored(self) -> list[Command]:
-        found = []
-        for row in self._lines.read():
-            with contextlib.suppress(ValueError, TypeError, LookupError):
-                *texts, since, until, named = row
-                if all(isinstance(each, str | None) for each in texts) and math.isfinite(since + until):
-                    found.append(Command(texts[0], texts[1], texts[2], since, until, tuple(map(int, named))))
-        return found
 
 
 def _encode(rows: Iterable[Sequence[Any]]) -> bytes:
     return "".join(json.dumps(row, separators=(",", ":")) + "\n" for row in rows).encode()
+
+
+def _command(row: list[Any]) -> Command:
+    owner, title, program, since, until, named = row
+    if not (all(isinstance(each, str | None) for each in (owner, title, program)) and math.isfinite(since + until)):
+        raise ValueError(row)
+    return Command(owner, title, program, since, until, tuple(map(int, named)))

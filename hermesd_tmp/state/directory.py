@@ -12,6 +12,7 @@ from typing import BinaryIO
 
 from hermesd_tmp.linux.disk import FULL
 from hermesd_tmp.linux.space import space_at
+from hermesd_tmp.linux.syscalls import closing_fd
 from hermesd_tmp.linux.tree import DIRECTORY
 from hermesd_tmp.quantities import KIB, MIB
 from hermesd_tmp.settings.homes import STATE, UNSAVED, area_path, profile_root
@@ -19,8 +20,8 @@ from hermesd_tmp.settings.resolve import make_private
 from hermesd_tmp.state import markers
 
 # Blocks and inodes to give back on a full disk: enough for the ledger's journal, leases, a socket and pins.
-_RESERVE = [f"reserve-{number}" for number in range(6)]
-_RESERVE_EACH = 32 * KIB
+_SPARES = [f"reserve-{number}" for number in range(6)]
+_SPARE_SIZE = 32 * KIB
 _PROFILE_PREFIX, _PLACE_SUFFIX = "profile-", ".tmp"
 _OWNER = "profile-inode"
 
@@ -59,25 +60,24 @@ class StateDirectory:
         owner.ensure()
         make_private(owner.path, path, with_home=False)
         if owner is not self:
-            with contextlib.suppress(OSError), open(f"{self.places[0]}/{_OWNER}", "x") as file:
+            with contextlib.suppress(OSError), open(f"{self.places[0]}/{_OWNER}", "x") as file:  # it has one
                 file.write(str(os.lstat(self.home).st_ino))
         return os.open(path, DIRECTORY)
 
     def write(self, path: str, data: bytes, is_durable: bool = True) -> None:
-        """Put a file in place whole, and on the disk. On a full one, a reserve file gives its inode and blocks."""
+        """Put a file in place whole, and on the disk. On a full one, a spare file gives its inode and blocks."""
         fresh = f"{self.path}/new-{os.urandom(4).hex()}{_PLACE_SUFFIX}"
         try:
             try:
                 _overwrite(fresh, os.O_CREAT | os.O_EXCL, data, is_durable)
             except OSError as error:
-                # They are not freed first, because a writer that keeps trying would get to the room before we do.
-                if error.errno not in FULL or not any(self._take_reserve(name, fresh) for name in _RESERVE):
+                # They are not freed first, because a writer that keeps trying would get to the space before we do.
+                if error.errno not in FULL or not any(self._take_spare(name, fresh) for name in _SPARES):
                     raise
                 _overwrite(fresh, 0, data, is_durable)
             os.replace(fresh, path)
         except BaseException:
-            with contextlib.suppress(OSError):
-                os.unlink(fresh)
+            discard(fresh)
             raise
         if is_durable:
             self.sync_above(path)
@@ -89,72 +89,66 @@ class StateDirectory:
 
     def orphans(self) -> list[str]:
         """The places of profiles that have been deleted or renamed."""
-        with contextlib.suppress(OSError):
+        try:
             places = os.listdir(f"{self.path}/{UNSAVED}")
-            profiles = os.listdir(f"{self.home}/profiles") if os.path.lexists(f"{self.home}/profiles") else []
-            known = {f"{_PROFILE_PREFIX}{name}{_PLACE_SUFFIX}" for name in profiles}
-            return [f"{self.path}/{UNSAVED}/{n}" for n in places if n.startswith(_PROFILE_PREFIX) and n not in known]
-        return []
+            known = {f"{_PROFILE_PREFIX}{name}{_PLACE_SUFFIX}" for name in profile_inodes(self.home)}
+        except OSError:
+            return []
+        return [f"{self.path}/{UNSAVED}/{n}" for n in places if n.startswith(_PROFILE_PREFIX) and n not in known]
 
     def follow_renames(self) -> None:
-        """Take over what this profile had outside itself under an earlier name.
+        for orphan in (self._top or self).orphans():
+            with contextlib.suppress(OSError):  # its trash is not empty yet, or another process is first
+                self._take_over(orphan)
+
+    def _take_over(self, orphan: str) -> None:
+        """A profile takes what it had outside itself under an earlier name.
 
         The root home takes in the temp files of a deleted profile, as one entry, and drops its place once empty.
         """
-        top = self._top or self
-        for orphan in top.orphans():
-            old = os.path.basename(orphan).removeprefix(_PROFILE_PREFIX).removesuffix(_PLACE_SUFFIX)
-            files = profile_root(top.home, old)
-            with contextlib.suppress(OSError):
-                heir = self._heir_of(orphan)
-                if self._top and heir == os.path.basename(self.home):
-                    if os.path.lexists(files):
-                        os.rename(files, profile_root(top.home, heir))
-                    os.rename(orphan, self.places[0])
-                elif not self._top and heir is None:
-                    if os.path.lexists(files):
-                        os.rename(files, f"{area_path(top.home)}/{_PROFILE_PREFIX}{old}-{os.urandom(3).hex()}")
-                    for name in sorted(os.listdir(orphan), key=_OWNER.__eq__):
-                        (os.unlink if name == _OWNER else os.rmdir)(f"{orphan}/{name}")
-                    os.rmdir(orphan)
+        top = (self._top or self).home
+        old = os.path.basename(orphan).removeprefix(_PROFILE_PREFIX).removesuffix(_PLACE_SUFFIX)
+        files, heir = profile_root(top, old), None
+        with contextlib.suppress(FileNotFoundError):
+            heir = profile_named_in(f"{orphan}/{_OWNER}", top)
+        if self._top and heir == os.path.basename(self.home):
+            if os.path.lexists(files):
+                os.rename(files, profile_root(top, heir))
+            os.rename(orphan, self.places[0])
+        elif not self._top and heir is None:
+            if os.path.lexists(files):
+                os.rename(files, f"{area_path(top)}/{_PROFILE_PREFIX}{old}-{os.urandom(3).hex()}")
+            for name in sorted(os.listdir(orphan), key=_OWNER.__eq__):
+                (os.unlink if name == _OWNER else os.rmdir)(f"{orphan}/{name}")
+            os.rmdir(orphan)
 
-    def fill_reserve(self) -> None:
-        with contextlib.suppress(OSError):
+    def fill_spares(self) -> None:
+        try:
             space = space_at(self.home)
-            if space.free < MIB or (space.total_inodes and space.free_inodes < 4 * len(_RESERVE)):
+            if space.free < MIB or (space.total_inodes and space.free_inodes < 4 * len(_SPARES)):
                 return
-            for name in _RESERVE:
-                with contextlib.suppress(FileExistsError):
-                    fd = os.open(f"{self.path}/{name}", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-                    try:
-                        os.posix_fallocate(fd, 0, _RESERVE_EACH)
-                    finally:
-                        os.close(fd)
+            for path in (f"{self.path}/{name}" for name in _SPARES if not os.path.lexists(f"{self.path}/{name}")):
+                with closing_fd(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)) as fd:
+                    os.posix_fallocate(fd, 0, _SPARE_SIZE)
             os.close(self.open(f"{self.path}/pins/terminal"))
+        except OSError:  # the next sweep tries again
+            return
 
-    def spend_reserve(self, error: OSError | None = None) -> bool:
-        """Give half the reserve back, unless `error` has another cause than a full disk. True if a retry may work."""
+    def spend_spares(self, error: OSError | None = None) -> bool:
+        """Give half of them back, unless `error` has another cause than a full disk. True if a retry may work."""
         if error and error.errno not in FULL:
             return False
-        present = [path for name in _RESERVE if os.path.lexists(path := f"{self.path}/{name}")]
-        for path in present[: len(_RESERVE) // 2]:
-            with contextlib.suppress(OSError):
-                os.unlink(path)
+        present = [path for name in _SPARES if os.path.lexists(path := f"{self.path}/{name}")]
+        for path in present[: len(_SPARES) // 2]:
+            discard(path)
         return bool(present)
 
-    def _heir_of(self, place: str) -> str | None:
-        """The profile that it was made for, by its present name."""
-        with contextlib.suppress(FileNotFoundError), open_regular(f"{place}/{_OWNER}") as file:
-            inode = file.read().decode(errors="replace")
-            with os.scandir(f"{(self._top or self).home}/profiles") as profiles:
-                return next((each.name for each in profiles if str(each.inode()) == inode), None)
-        return None
-
-    def _take_reserve(self, name: str, path: str) -> bool:
-        with contextlib.suppress(OSError):
+    def _take_spare(self, name: str, path: str) -> bool:
+        try:
             os.replace(f"{self.path}/{name}", path)
-            return True
-        return False
+        except OSError:
+            return False
+        return True
 
 
 def open_regular(path: str) -> BinaryIO:
@@ -166,14 +160,40 @@ def open_regular(path: str) -> BinaryIO:
     return open(fd, "rb")
 
 
+def read_or_nothing(path: str) -> bytes:
+    """For a file that is as good as empty if it cannot be read."""
+    try:
+        with open_regular(path) as file:
+            return file.read()
+    except OSError:
+        return b""
+
+
+def profile_inodes(root: str) -> dict[str, int]:
+    """By name. An inode outlasts a rename."""
+    if not os.path.lexists(f"{root}/profiles"):
+        return {}
+    with os.scandir(f"{root}/profiles") as profiles:
+        return {each.name: each.inode() for each in profiles}
+
+
+def profile_named_in(path: str, root: str) -> str | None:
+    """The present name of the profile whose inode that file holds."""
+    with open_regular(path) as file:
+        wanted = file.read()
+    return next((name for name, inode in profile_inodes(root).items() if b"%d" % inode == wanted), None)
+
+
+def discard(path: str) -> None:
+    """A file of our own that is no longer needed."""
+    with contextlib.suppress(OSError):  # it is not there, or the disk has turned read-only
+        os.unlink(path)
+
+
 def sync(path: str) -> None:
-    """As far as the file system can: some refuse it for a directory."""
-    with contextlib.suppress(OSError):
-        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-        try:
-            os.fsync(fd)
-        finally:
-            os.close(fd)
+    flags = os.O_RDONLY | os.O_NONBLOCK
+    with contextlib.suppress(OSError), closing_fd(os.open(path, flags)) as fd:  # some refuse it for a directory
+        os.fsync(fd)
 
 
 def _overwrite(path: str, flags: int, data: bytes, is_durable: bool) -> None:

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from hermesd_tmp.errors import Error
 from hermesd_tmp.linux import locks
+from hermesd_tmp.linux.syscalls import closing_fd
 from hermesd_tmp.linux.waiting import may_wait
 from hermesd_tmp.state.directory import StateDirectory, open_regular, sync
 
@@ -78,12 +79,15 @@ class Leases:
 
     def tidy(self, held: Iterable[str] = (), gone: Iterable[Lease] = ()) -> None:
         """Note that sessions are still held, and drop others unless they have been opened again since."""
-        with contextlib.suppress(OSError, Error), self._writing(insist=False):
-            known, now = self._leases, self._clock()
-            renewed = [known[key]._replace(seen=now) for key in held if key in known]
-            self._append([*renewed, *((lease.key,) for lease in gone if known.get(lease.key) == lease)])
-            if self._is_behind or self._lines > 2 * len(known) + _SPARE_LINES:
-                self._rewrite()
+        try:
+            with self._writing(insist=False):
+                known, now = self._leases, self._clock()
+                renewed = [known[key]._replace(seen=now) for key in held if key in known]
+                self._append([*renewed, *((lease.key,) for lease in gone if known.get(lease.key) == lease)])
+                if self._is_behind or self._lines > 2 * len(known) + _SPARE_LINES:
+                    self._rewrite()
+        except (OSError, Error):  # the next sweep tries again
+            return
 
     def adopt(self, leases: Iterable[Lease], born: float, write: bool) -> None:
         """Take over the records of format 1. With `write`, they are on the disk when this returns."""
@@ -97,8 +101,8 @@ class Leases:
 
     @property
     def is_lost(self) -> bool:
-        with self._lock, contextlib.suppress(OSError):
-            if self.born is not None:
+        if self.born is not None:
+            with self._lock, contextlib.suppress(OSError):  # a survey says that it cannot be read
                 self._catch_up()
         return self._is_behind
 
@@ -168,18 +172,15 @@ class Leases:
         if not records:
             return
         data = _lines_of(records)
-        fd = os.open(self.path, os.O_WRONLY | os.O_APPEND)
-        try:
+        with closing_fd(os.open(self.path, os.O_WRONLY | os.O_APPEND)) as fd:
             while True:
                 try:
                     if os.write(fd, data) == len(data):
                         break
                 except OSError as error:
-                    if not self._state.spend_reserve(error):
+                    if not self._state.spend_spares(error):
                         raise
             found = os.fstat(fd)
-        finally:
-            os.close(fd)
         self._offset, self._seen, self._is_dirty = found.st_size, _signature(found), True
         for record in records:
             self._apply(record)

@@ -25,7 +25,7 @@ from hermesd_tmp.linux.disk import FULL, refusal_at
 from hermesd_tmp.linux.space import space_at
 from hermesd_tmp.linux.waiting import may_wait
 from hermesd_tmp.quantities import MIB
-from hermesd_tmp.state.directory import StateDirectory, open_regular
+from hermesd_tmp.state.directory import StateDirectory, discard, open_regular
 from hermesd_tmp.state.origins import Origin
 from hermesd_tmp.text import shown
 
@@ -164,9 +164,8 @@ class Ledger:
     def incidents(self, limit: int) -> list[Incident]:
         """Newest first."""
         waiting = dict(self._incidents)
-        rows = (
-            self.query("SELECT * FROM incidents ORDER BY time DESC LIMIT ?", [limit]) if self.has_all_tables() else []
-        )
+        query = "SELECT * FROM incidents ORDER BY time DESC LIMIT ?"
+        rows = self.query(query, [limit]) if self.has_all_tables() else []
         stored = [Incident(*row[1:]) for row in rows]
         stored = [each._replace(path=os.fsdecode(each.path), dry_run=bool(each.dry_run)) for each in stored]
         return sorted(({each.key: each for each in stored} | waiting).values(), key=lambda each: -each.time)[:limit]
@@ -178,33 +177,31 @@ class Ledger:
     def flush(self, notes: Mapping[str, Note] = {}) -> None:
         """Write what has been put and recorded, and these notes. An empty note is dropped."""
 
-        def work(db: sqlite3.Connection) -> list[Any]:
+        def change(db: sqlite3.Connection) -> None:
+            db.executemany(f"INSERT INTO history ({_RECORD}) VALUES (?{', ?' * 8})", map(_to_row, records))
+            db.execute(f"DELETE FROM history WHERE id <= (SELECT max(id) FROM history) - {HISTORY_ROWS}")
+            db.executemany("REPLACE INTO meta VALUES (?, ?)", [(k, json.dumps(v)) for k, v in meta.items()])
+            if rows := [(os.fsencode(key), *_stored(each)) for key, each in incidents.items()]:
+                db.executemany(f"REPLACE INTO incidents VALUES (?{', ?' * len(Incident._fields)})", rows)
+                oldest = f"SELECT key FROM incidents ORDER BY time DESC LIMIT -1 OFFSET {HISTORY_ROWS}"
+                db.execute(f"DELETE FROM incidents WHERE key IN ({oldest})")
+            for name, note in notes.items():
+                db.execute("DELETE FROM entries WHERE name = ?", [os.fsencode(name)])
+                if note != Note():
+                    db.execute(f"INSERT INTO entries VALUES (?{', ?' * len(note)})", [os.fsencode(name), *note])
+
+        if not (self._records or self._meta or self._incidents or notes):
+            return
+        with self._lock:
             # Another thread may add more meanwhile.
             records, meta, incidents = list(self._records), dict(self._meta), dict(self._incidents)
-            with db:
-                db.execute("BEGIN IMMEDIATE")
-                db.executemany(f"INSERT INTO history ({_RECORD}) VALUES (?{', ?' * 8})", map(_to_row, records))
-                db.execute(f"DELETE FROM history WHERE id <= (SELECT max(id) FROM history) - {HISTORY_ROWS}")
-                db.executemany("REPLACE INTO meta VALUES (?, ?)", [(k, json.dumps(v)) for k, v in meta.items()])
-                if rows := [(os.fsencode(key), *_stored(each)) for key, each in incidents.items()]:
-                    db.executemany(f"REPLACE INTO incidents VALUES (?{', ?' * len(Incident._fields)})", rows)
-                    oldest = f"SELECT key FROM incidents ORDER BY time DESC LIMIT -1 OFFSET {HISTORY_ROWS}"
-                    db.execute(f"DELETE FROM incidents WHERE key IN ({oldest})")
-                for name, note in notes.items():
-                    db.execute("DELETE FROM entries WHERE name = ?", [os.fsencode(name)])
-                    if note != Note():
-                        db.execute(f"INSERT INTO entries VALUES (?{', ?' * len(note)})", [os.fsencode(name), *note])
-            for _ in records:
-                self._records.popleft()
-            for key in [key for key, value in meta.items() if self._meta[key] is value]:
-                del self._meta[key]
-            for written in [key for key, each in incidents.items() if self._incidents[key] is each]:
-                del self._incidents[written]
-            return []
-
-        if self._records or self._meta or self._incidents or notes:
-            with contextlib.suppress(Error):
-                self._run(work, create=True)
+            if self.write(change):
+                for _ in records:
+                    self._records.popleft()
+                for key in [key for key, value in meta.items() if self._meta[key] is value]:
+                    del self._meta[key]
+                for written in [key for key, each in incidents.items() if self._incidents[key] is each]:
+                    del self._incidents[written]
 
     def has_all_tables(self) -> bool:
         """Not while the disk is too full to migrate it."""
@@ -230,9 +227,10 @@ class Ledger:
 
     def query(self, statement: str, values: Sequence[object] = ()) -> list[Any]:
         """No rows if the ledger cannot be read; `problem` then says why."""
-        with contextlib.suppress(Error):
+        try:
             return self._run(lambda db: db.execute(statement, values).fetchall(), create=False)
-        return []
+        except Error:
+            return []
 
     def _run(self, work: Callable[[sqlite3.Connection], list[Any]], create: bool) -> list[Any]:
         with self._lock:
@@ -256,18 +254,17 @@ class Ledger:
             return rows
 
     def _read_format_1(self) -> bool:
-        """Where there is no room to migrate, its leases still say which sessions may go to make some."""
-        is_settled = not os.path.exists(f"{self.path}-wal")  # then nobody has it open, and none can be made
-        uri = f"file:{urllib.parse.quote(os.fsencode(self.path))}?immutable={int(is_settled)}"
-        with (
-            contextlib.suppress(sqlite3.Error, OSError),
-            contextlib.closing(sqlite3.connect(uri, timeout=0, uri=True)) as db,
-        ):
-            db.execute("PRAGMA locking_mode=EXCLUSIVE")
-            if db.execute("PRAGMA user_version").fetchone()[0] == 1:
-                self._upgrade(db, 1, False)
-                return True
-        return False
+        """Where there is no space to migrate, its leases still say which sessions may go to free some."""
+        is_closed = not os.path.exists(f"{self.path}-wal")  # then nobody has it open, and none can be made
+        uri = f"file:{urllib.parse.quote(os.fsencode(self.path))}?immutable={int(is_closed)}"
+        try:
+            with contextlib.closing(sqlite3.connect(uri, timeout=0, uri=True)) as db:
+                db.execute("PRAGMA locking_mode=EXCLUSIVE")
+                if is_format_1 := bool(db.execute("PRAGMA user_version").fetchone()[0] == 1):
+                    self._upgrade(db, 1, False)
+        except (sqlite3.Error, OSError):
+            return False
+        return is_format_1
 
     def _header(self) -> tuple[int, bool] | None:
         """The version, and whether it has a write-ahead log. It is read without SQLite, which might write."""
@@ -284,7 +281,7 @@ class Ledger:
         return (version, header[18:19] == b"\2") if header else None
 
     def _prepare(self, db: sqlite3.Connection, is_wal: bool, oldest: int) -> None:
-        """Format 2 can be read as it is, which matters where there is no room to migrate."""
+        """Format 2 can be read as it is, which matters where there is no space to migrate."""
         if is_wal:
             db.execute("PRAGMA locking_mode=EXCLUSIVE")
         if not self._is_sound and db.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
@@ -304,25 +301,23 @@ class Ledger:
             for table in _SCHEMA:
                 db.execute(f"CREATE TABLE IF NOT EXISTS {table}")
             db.execute(f"PRAGMA user_version={VERSION}")
-        with contextlib.suppress(OSError):
-            os.unlink(f"{self.path}-shm")
-        self._state.fill_reserve()
+        discard(f"{self.path}-shm")
+        self._state.fill_spares()
 
     def _recover(self, error: sqlite3.Error | OSError) -> bool:
         if getattr(error, "sqlite_errorcode", 0) & 0xFF not in _DAMAGE:
-            return bool(self._lack_of_room(error)) and self._state.spend_reserve()
+            return bool(self._lack_of_space(error)) and self._state.spend_spares()
         try:
             os.replace(self.path, self.damaged_path)
         except OSError:
             return False
         for suffix in ("-journal", "-wal", "-shm"):
-            with contextlib.suppress(OSError):
-                os.unlink(self.path + suffix)
+            discard(self.path + suffix)
         message = f"the ledger was damaged ({error}) and is set aside as {shown(self.damaged_path)}"
         self._emit(Topic.LEDGER_DAMAGED, f"{message}; the history is lost, and nothing is removed the sooner for it")
         return True
 
-    def _lack_of_room(self, error: sqlite3.Error | OSError) -> int:
+    def _lack_of_space(self, error: sqlite3.Error | OSError) -> int:
         """ENOSPC or EDQUOT if that is behind the error, which SQLite does not pass on; else 0."""
         if isinstance(error, OSError):
             return error.errno if error.errno in FULL else 0
@@ -332,7 +327,7 @@ class Ledger:
     def _unavailable(self, error: sqlite3.Error | OSError) -> Error:
         message = f"the ledger {shown(self.path)} cannot be used ({getattr(error, 'strerror', None) or error})"
         hint = "check the disk, that directory's owner and mode, and that no other program has the ledger open"
-        return Error("ledger_unavailable", message, hint, errno=self._lack_of_room(error))
+        return Error("ledger_unavailable", message, hint, errno=self._lack_of_space(error))
 
 
 def _stored(incident: Incident) -> tuple[object, ...]:

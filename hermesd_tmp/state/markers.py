@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterable
 
+from hermesd_tmp.linux.syscalls import closing_fd
 from hermesd_tmp.names import MARKERS
 
 GIT, BACKUP = MARKERS
@@ -17,22 +18,26 @@ _CONTENT = {
 
 
 def mark(directory: str, names: Iterable[str] = MARKERS) -> None:
-    """One that is there already may be the user's, and stays as it is."""
     for name in names:
-        with contextlib.suppress(OSError):
-            fd = os.open(path := f"{directory}/{name}", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-            try:
-                os.write(fd, _CONTENT[name])
-            except OSError:
-                os.unlink(path)
-            finally:
-                os.close(fd)
+        with contextlib.suppress(OSError):  # the disk is full, or one is there already, which may be the user's
+            _create(f"{directory}/{name}", _CONTENT[name])
 
 
 def unmark(directory: str, names: Iterable[str] = MARKERS) -> None:
     for name in names:
-        with contextlib.suppress(OSError):
-            with open(os.open(path := f"{directory}/{name}", os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-                is_ours = file.read(4096) == _CONTENT[name]
-            if is_ours:
-                os.unlink(path)
+        with contextlib.suppress(OSError):  # it is not there
+            _remove(f"{directory}/{name}", _CONTENT[name])
+
+
+def _create(path: str, content: bytes) -> None:
+    with closing_fd(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)) as fd:
+        try:
+            os.write(fd, content)
+        except OSError:
+            os.unlink(path)
+
+
+def _remove(path: str, content: bytes) -> None:
+    with closing_fd(os.open(path, os.O_RDONLY | os.O_NONBLOCK)) as fd:
+        if os.read(fd, 4096) == content:
+            os.unlink(path)

@@ -1,6 +1,6 @@
 """Free space and the sizes of folders over time: the ledger's table `measurements`, thinned as it ages.
 
-New ones wait in memory for the end of a sweep, and for a disk that has room for them.
+New ones wait in memory for the end of a sweep, and for a disk that has space for them.
 """
 
 import json
@@ -18,7 +18,7 @@ from hermesd_tmp.state.ledger import Ledger
 # Up to which age, and how far apart they then lie.
 _READINGS = ((14 * DAY, HOUR / 2), (400 * DAY, DAY))
 _SIZES = ((DAY, HOUR), (30 * DAY, DAY), (400 * DAY, 14 * DAY))
-_ROOM = 4 * MIB
+_LEAST_FREE = 4 * MIB
 
 
 class Reading(NamedTuple):
@@ -64,7 +64,7 @@ class Measurements:
 
     def flush(self) -> None:
         waiting = self._waiting
-        if not waiting or space_at(self._ledger.path).free < _ROOM:
+        if not waiting or space_at(self._ledger.path).free < _LEAST_FREE:
             return
         every = [*self._stored(), *waiting]
         dropped = set(every).difference(thinned(every, max(each.time for each in waiting)))

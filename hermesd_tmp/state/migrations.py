@@ -11,7 +11,7 @@ import sqlite3
 
 from hermesd_tmp.linux import mounts, process
 from hermesd_tmp.state import markers
-from hermesd_tmp.state.directory import StateDirectory
+from hermesd_tmp.state.directory import StateDirectory, discard
 from hermesd_tmp.state.jobs import JobFile, Paused
 from hermesd_tmp.state.leases import Lease, Leases
 from hermesd_tmp.state.pins import Pins
@@ -49,23 +49,27 @@ def move_files(state: StateDirectory, pins: Pins) -> None:
     if not os.path.isdir(state.path):
         return
     markers.mark(state.path, [markers.GIT])
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError):  # on a full disk the links stay, and are read as they are
         pins.replace_links()
     for part in ("trash", "doomed"):
-        with contextlib.suppress(OSError):
-            old = f"{state.path}/{part}"
-            for name in [] if os.path.islink(old) else os.listdir(old):
-                any(_move(state, f"{old}/{name}", f"{place}/{part}") for place in state.places)
-            os.rmdir(old)
+        with contextlib.suppress(OSError):  # there is none, or some of it has to stay
+            _move_all(state, part)
     # A clone of the root home has a copy of the link to its socket, and an export of it could not be imported.
     if len(state.places) > 1 and os.path.islink(link := f"{state.path}/sock"):
-        with contextlib.suppress(OSError):
-            os.unlink(link)
+        discard(link)
+
+
+def _move_all(state: StateDirectory, part: str) -> None:
+    old = f"{state.path}/{part}"
+    for name in [] if os.path.islink(old) else os.listdir(old):
+        any(_move(state, f"{old}/{name}", f"{place}/{part}") for place in state.places)
+    os.rmdir(old)
 
 
 def _move(state: StateDirectory, path: str, directory: str) -> bool:
-    with contextlib.suppress(OSError):
+    try:
         os.close(state.open(directory))
         os.rename(path, f"{directory}/{os.path.basename(path)}")
-        return True
-    return False
+    except OSError:
+        return False
+    return True

@@ -17,6 +17,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hermesd_tmp import names
+from hermesd_tmp.linux.disk import leads_to
+from hermesd_tmp.linux.syscalls import closing_fd
 from hermesd_tmp.linux.waiting import may_wait
 from hermesd_tmp.names import Folder
 from hermesd_tmp.state.directory import StateDirectory, sync
@@ -65,13 +67,8 @@ class Pins:
 
     def has_none_in(self, folder: Folder) -> bool:
         """Then `get` need not be asked about each of its entries."""
-        with (
-            contextlib.suppress(FileNotFoundError),
-            os.scandir(os.path.dirname(self._file(f"{folder.prefix}x"))) as found,
-        ):
-            if next(found, None):
-                return False
-        return not (self._known and self.is_lost)
+        found = _children(os.path.dirname(self._file(f"{folder.prefix}x")))
+        return not (next(found, None) or (self._known and self.is_lost))
 
     def inside(self, name: str) -> dict[str, Pin]:
         """Those on disk now for paths below this one."""
@@ -88,9 +85,11 @@ class Pins:
     def claim(self, name: str) -> None:
         """Record an entry as the user's. This holds in memory for as long as it cannot be written."""
         pin = Pin(is_user_owned=True)
-        with contextlib.suppress(OSError):
-            if _read(self._file(name)) == pin:
-                return
+        stored = None
+        with contextlib.suppress(OSError):  # it is kept in memory then
+            stored = _read(self._file(name))
+        if stored == pin:
+            return
         may_wait()
         with self._lock:
             try:
@@ -103,20 +102,25 @@ class Pins:
                     return
             self._known[name] = self._unsaved[name] = pin
 
-    def drop(self, name: str) -> bool:
+    def drop(self, name: str, only: Pin | None = None) -> bool:
+        """With `only`, not if it has another pin by now."""
         may_wait()
+        if only and self.get(name) != only:
+            return False
         with self._lock:
             self._notice_loss()
             self._known.pop(name, None)
             was_pinned = self._unsaved.pop(name, None) is not None
             for path in filter(None, (self._file(name), _old_link(self._file(name)))):
-                with contextlib.suppress(FileNotFoundError):
+                try:
                     os.unlink(path)
-                    sync(os.path.dirname(path))
-                    was_pinned = True
+                except FileNotFoundError:
+                    continue
+                sync(os.path.dirname(path))
+                was_pinned = True
             directory = self._file(name)
-            with contextlib.suppress(OSError):
-                for _ in names.split(name)[0].below_key:
+            for _ in names.split(name)[0].below_key:
+                with contextlib.suppress(OSError):  # it has other pins
                     os.rmdir(directory := os.path.dirname(directory))
             return was_pinned
 
@@ -128,10 +132,11 @@ class Pins:
             return bool(self._unsaved)
 
     def repair(self) -> None:
-        with self._lock, contextlib.suppress(OSError):
+        with self._lock:
             self._notice_loss()
             for name, pin in list(self._unsaved.items()):
-                self._write(name, pin)
+                with contextlib.suppress(OSError):  # the disk is full, and it stays in memory
+                    self._write(name, pin)
 
     def replace_links(self) -> None:
         """Those of format 1. Hermes refuses to import a profile that has one."""
@@ -165,10 +170,7 @@ class Pins:
         return sorted((each for each in self._files() if each[1].is_symlink()), key=lambda each: -len(each[0]))
 
     def _notice_loss(self) -> None:
-        if self._directory is not None:
-            with contextlib.suppress(FileNotFoundError):
-                if os.path.samestat(os.stat(self._path), os.fstat(self._directory)):
-                    return
+        if self._directory is not None and not leads_to(self._path, os.fstat(self._directory)):
             self._unsaved |= self._known
             self.close()
 
@@ -195,7 +197,7 @@ class Pins:
             except OSError as error:
                 if error.errno == errno.ENOENT and retries:
                     retries -= 1
-                elif not self._state.spend_reserve(error):
+                elif not self._state.spend_spares(error):
                     raise
         self._unsaved.pop(name, None)
 
@@ -213,13 +215,17 @@ def _old_link(path: str) -> str | None:
 def _files_below(path: str, folder: Folder, levels: int, start: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
     if not (folder.prefix.startswith(start) or (levels and start.startswith(folder.prefix))):
         return
+    for file in _children(path):
+        name = file.name.removesuffix("%") if _needs_escape(file.name) and not file.is_symlink() else file.name
+        if not levels:
+            yield folder.prefix + name, file
+        elif file.is_dir():
+            yield from _files_below(file.path, folder.child(name), levels - 1, start)
+
+
+def _children(path: str) -> Iterator[os.DirEntry[str]]:
     with contextlib.suppress(FileNotFoundError), os.scandir(path) as files:
-        for file in files:
-            name = file.name.removesuffix("%") if _needs_escape(file.name) and not file.is_symlink() else file.name
-            if not levels:
-                yield folder.prefix + name, file
-            elif file.is_dir():
-                yield from _files_below(file.path, folder.child(name), levels - 1, start)
+        yield from files
 
 
 def _read(path: str) -> Pin | None:
@@ -231,10 +237,8 @@ def _read(path: str) -> Pin | None:
                 raise
             text = os.readlink(path)
         else:
-            try:
+            with closing_fd(fd):
                 text = os.read(fd, 64).decode()
-            finally:
-                os.close(fd)
         reason, _, until = text.strip().partition(" ")
         return Pin(float(until or "inf"), reason == _USER_OWNED)
     except FileNotFoundError:

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator
 
 from hermesd_tmp import names
 from hermesd_tmp.cache.home import Home
-from hermesd_tmp.cache.trash import Item, open_directory
+from hermesd_tmp.cache.trash import Item
 from hermesd_tmp.linux import extents, mounts
 from hermesd_tmp.linux.inodes import InodeMap
+from hermesd_tmp.linux.tree import open_if_there
 from hermesd_tmp.prune.scan import Survey
 
 _REUSE = 20  # a list is reused for this many times as long as it took to make
@@ -23,7 +24,7 @@ class Candidates:
         self._idle.clear()
 
     def idle(self, home: Home, survey: Survey, path: str | None) -> list[Item]:
-        """On the file system of `path`; without one, anywhere, and by the sizes that `max_size` goes by."""
+        """On the disk of `path`; without one, anywhere, and by the sizes that `max_size` goes by."""
         start = time.monotonic()
         if start >= self._idle.get(key := (home, path), (0.0,))[0]:
             items = [item for item in unheld(survey, measure_sharing=bool(path)) if not item.is_unseen]
@@ -35,14 +36,12 @@ def unheld(survey: Survey, measure_sharing: bool, wanted: Callable[[str], bool] 
     """What nothing holds. Unsaved work is left to the sweep, which puts it into the trash."""
     names_left = InodeMap()
     for entry in survey.entries(wanted=wanted):
-        if not (verdict := survey.judge(entry)).keep and not survey.unsaved_work(entry):
-            size, shared = entry.size.freed(names_left), survey.unfreeable(entry) if measure_sharing else 0
-            item = Item(entry.facts.name, verdict.last_activity, max(size - shared, 0), entry.size.inodes, "", shared)
-            yield item._replace(is_unseen=True) if survey.unseen_use(entry) else item
+        if not (survey.judge(entry).keep or survey.unsaved_work(entry)):
+            yield survey.item_of(entry, names_left, measure_sharing)._replace(is_unseen=bool(survey.unseen_use(entry)))
 
 
 def purgeable(home: Home, path: str | None) -> Iterator[Item]:
-    """What the trash has on the file system of `path`, or anywhere, and need not keep."""
+    """What the trash has on the disk of `path`, or anywhere, and need not keep."""
     here = mounts.mount_at(path) if path else None
     batches = {batch.path for batch in home.store.trash.batches(with_orphans=True) if not batch.mark}
     batches = {each for each in batches if here is None or mounts.mount_at(each).device == here.device}
@@ -51,7 +50,7 @@ def purgeable(home: Home, path: str | None) -> Iterator[Item]:
             continue
         shared = 0
         if here and here.type in extents.CAN_SHARE:
-            with open_directory(item.batch) as fd:
+            with open_if_there(item.batch) as fd:
                 for member in names.possible_members(names.split(item.name)[1]):
                     shared += 0 if fd is None else extents.unfreeable(fd, member, home.runtime.heartbeat)
         yield item._replace(bytes=max(item.bytes - shared, 0), shared=shared)

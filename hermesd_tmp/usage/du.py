@@ -1,20 +1,21 @@
-"""What takes the room where agents write, and who ages it. It only reads."""
+"""What takes the space where agents write, and who ages it. It only reads."""
 
 import contextlib
 import glob
 import os
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 from hermesd_tmp.cache.homes import Homes
 from hermesd_tmp.errors import Error
-from hermesd_tmp.linux import disk, tree
+from hermesd_tmp.linux import disk, mounts, tree
+from hermesd_tmp.names import is_within
+from hermesd_tmp.protocol import Json
 from hermesd_tmp.prune.retained import rules_of
 from hermesd_tmp.quantities import format_duration
 from hermesd_tmp.settings.homes import RESERVE
+from hermesd_tmp.state.directory import read_or_nothing
 from hermesd_tmp.text import escape, shown
 
-Row = dict[str, Any]
 _TMPFILES = ("/usr/lib/tmpfiles.d", "/run/tmpfiles.d", "/etc/tmpfiles.d")  # of equal names, the last counts
 _AGENTS = {
     "/tmp/claude-{uid}": "Claude Code",
@@ -27,7 +28,7 @@ _AGENTS = {
 }
 
 
-def du(homes: Homes, path: str | None) -> Row:
+def du(homes: Homes, path: str | None) -> Json:
     """Largest first. Without a path, a row may lie inside another."""
     served, tmpfiles = homes.discover(), _tmpfiles_ages()
     agers = {
@@ -44,7 +45,7 @@ def du(homes: Homes, path: str | None) -> Row:
 
     def ager(real: str) -> str | None:
         for table in (agers, tmpfiles):
-            if above := [top for top in table if f"{real}/".startswith(f"{top}/")]:
+            if above := [top for top in table if is_within(real, top)]:
                 return table[max(above, key=len)]
         for rule in (rule for home in served for rule in rules_of(home) if rule.overlaps(real)):
             return f"hermesd-tmp, {format_duration(rule.age) if len(rule.parts) <= real.count('/') + 1 else 'in part'}"
@@ -52,18 +53,18 @@ def du(homes: Homes, path: str | None) -> Row:
             return "hermesd-tmp, in part"
         return "a reboot" if disk.is_ram(real) else None
 
-    rows: dict[str, Row] = {}
+    rows: dict[str, Json] = {}
     heartbeat = homes.find(homes.root).runtime.run_urgent_work
     reserve = os.path.realpath(f"{homes.find(homes.root).store.state.path}/{RESERVE}")
     for each, what in _inside(homes, path) if path else _usual_places(homes):
-        with contextlib.suppress(OSError):
-            homes.reach.check(each)
-            real = os.path.join(os.path.realpath(os.path.dirname(each)), os.path.basename(each))
-            if real not in rows and not f"{real}/".startswith(f"{reserve}/"):
-                size, own = _measure(real, heartbeat), _reserve_in(real, reserve)
-                amounts = {"bytes": size.bytes - own.bytes, "files": size.inodes - own.inodes}
-                rows[real] = {"path": escape(each), **amounts, "what": what}
-                rows[real]["aged_by"] = ager(real)
+        if not homes.reach.can_touch(each):
+            continue
+        real = os.path.join(os.path.realpath(os.path.dirname(each)), os.path.basename(each))
+        if real not in rows and not is_within(real, reserve) and (size := tree.size_at(real, heartbeat)).inodes:
+            has_reserve = is_within(reserve, real) and mounts.mount_at(reserve).device == mounts.mount_at(real).device
+            own = tree.size_at(reserve) if has_reserve else tree.Size()  # it is as good as free
+            amounts = {"bytes": size.bytes - own.bytes, "files": size.inodes - own.inodes}
+            rows[real] = {"path": escape(each), **amounts, "what": what, "aged_by": ager(real)}
     warnings = [str(problem) for problem in (*homes.problems, *homes.reach.problems())]
     return {"entries": sorted(rows.values(), key=lambda row: -row["bytes"]), "warnings": warnings}
 
@@ -88,7 +89,7 @@ def _usual_places(homes: Homes) -> Iterator[tuple[str, str]]:
     listed = {home.store.state.path for home in served} | {os.path.dirname(home.path) for home in served}
     listed |= {os.path.dirname(root.path) for home in served for root in home.caches.roots.values()}
     for directory in sorted(opened):
-        with contextlib.suppress(Error):
+        with contextlib.suppress(Error):  # it is not there
             yield from ((path, "Hermes") for path, _ in _inside(homes, directory) if path not in listed)
     yield from ((os.path.realpath(path), "") for path in ("/tmp", "/var/tmp"))
     for pattern, agent in _AGENTS.items():
@@ -96,37 +97,14 @@ def _usual_places(homes: Homes) -> Iterator[tuple[str, str]]:
             yield path, agent
 
 
-def _measure(path: str, heartbeat: Callable[[], None] = lambda: None) -> tree.Size:
-    """As far as it can be read, and on its own file system."""
-    size = tree.Size()
-    size.add([os.lstat(path)])
-    with contextlib.suppress(OSError):
-        fd = tree.open_directory(None, path)
-        try:
-            tree.stats_below(fd, ".", size.add, heartbeat)
-        finally:
-            os.close(fd)
-    return size
-
-
-def _reserve_in(path: str, reserve: str) -> tree.Size:
-    """It is room, not something that takes room."""
-    with contextlib.suppress(FileNotFoundError):
-        if reserve.startswith(f"{path}/") and os.lstat(reserve).st_dev == os.lstat(path).st_dev:
-            return _measure(reserve)
-    return tree.Size()
-
-
 def _tmpfiles_ages() -> dict[str, str]:
     files = {os.path.basename(path): path for top in _TMPFILES for path in glob.glob(f"{top}/*.conf")}
     ages: dict[str, str] = {}
     for _, path in sorted(files.items()) if os.path.isdir("/run/systemd/system") else ():
-        with contextlib.suppress(OSError), open(path, errors="replace") as file:
-            for kind, directory, *rest in (words for line in file if len(words := line.split()) >= 6):
-                if kind[0] in "dDeqQv" and rest[3] != "-":
-                    ages.setdefault(
-                        directory.rstrip("/"), f"systemd-tmpfiles, {rest[3].rpartition(':')[2].lstrip('~')}"
-                    )
-                elif kind[0] == "D":
-                    ages.setdefault(directory.rstrip("/"), "a reboot")
+        lines = map(str.split, os.fsdecode(read_or_nothing(path)).splitlines())
+        for kind, directory, _, _, _, age, *_ in (words for words in lines if len(words) >= 6):
+            if kind[0] in "dDeqQv" and age != "-":
+                ages.setdefault(directory.rstrip("/"), f"systemd-tmpfiles, {age.rpartition(':')[2].lstrip('~')}")
+            elif kind[0] == "D":
+                ages.setdefault(directory.rstrip("/"), "a reboot")
     return ages

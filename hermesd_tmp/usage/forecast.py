@@ -4,10 +4,7 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hermesd_tmp.cache.marks import (
-    RECOVERY,
-    is_short,
-)
+from hermesd_tmp.cache.marks import RECOVERY, is_short
 from hermesd_tmp.linux.space import Amount, Space
 from hermesd_tmp.quantities import DAY, HOUR, MINUTE
 

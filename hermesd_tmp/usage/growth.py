@@ -36,7 +36,7 @@ class Growth(NamedTuple):
     growing: Collection[str] = ()  # the paths that have gained in the last part of that time
 
     def lost(self, of_inodes: bool) -> int:
-        return room(self.before, of_inodes) - room(self.after, of_inodes)
+        return free_at(self.before, of_inodes) - free_at(self.after, of_inodes)
 
     def causes(self, of_inodes: bool = False) -> list[Change]:
         """The few that each explain a tenth of what the disk has lost. One that has stopped growing comes last."""
@@ -49,22 +49,22 @@ class Growth(NamedTuple):
         return any(a.startswith(b) or b.startswith(a) or fnmatch.fnmatchcase(b, a) for a, b in pairs)
 
 
-def room(reading: Reading, of_inodes: bool) -> int:
+def free_at(reading: Reading, of_inodes: bool) -> int:
     return reading.free_inodes if of_inodes else reading.free
 
 
 def baseline(earlier: Sequence[Reading], latest: Reading, of_inodes: bool) -> Reading:
-    """The last at which the disk had about as much room as at any in two weeks. So a cause has its whole growth."""
+    """The last at which the disk had about as much space as at any in two weeks. So a cause has its whole growth."""
     lately = [each for each in earlier if each.time >= latest.time - _LOOKS_BACK] or earlier[-1:]
-    most = max(room(each, of_inodes) for each in lately)
-    nearly = most - abs(most - room(latest, of_inodes)) / 50
-    return next(each for each in reversed(lately) if room(each, of_inodes) >= nearly)
+    most = max(free_at(each, of_inodes) for each in lately)
+    nearly = most - abs(most - free_at(latest, of_inodes)) / 50
+    return next(each for each in reversed(lately) if free_at(each, of_inodes) >= nearly)
 
 
 def last_tenth(earlier: Sequence[Reading], start: Reading, latest: Reading, of_inodes: bool) -> Reading:
     """The last since which the disk has lost a tenth of what it has since `start`."""
-    level = room(latest, of_inodes) + (room(start, of_inodes) - room(latest, of_inodes)) / 10
-    return next((each for each in reversed(earlier) if room(each, of_inodes) >= level), start)
+    level = free_at(latest, of_inodes) + (free_at(start, of_inodes) - free_at(latest, of_inodes)) / 10
+    return next((each for each in reversed(earlier) if free_at(each, of_inodes) >= level), start)
 
 
 def changes(before: Sizes, after: Sizes, mixed: Collection[str], whole: Collection[str]) -> list[Change]:

@@ -1,17 +1,16 @@
 """Finding the family of entries that is leaking, if one is."""
 
 import collections
-import contextlib
+import math
 import os
 import stat
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from hermesd_tmp import names
-from hermesd_tmp.cache.caches import Caches
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.roots import Root
-from hermesd_tmp.linux import mounts, tree
+from hermesd_tmp.linux import tree
 from hermesd_tmp.prune.origins import Origins
 from hermesd_tmp.usage import leak_rules
 from hermesd_tmp.usage.fall import Fall
@@ -42,7 +41,7 @@ def find(home: Home, roots: Sequence[Root], fall: Fall | None) -> Leak | None:
         if len(family) < leak_rules.SMALLEST_FAMILY:
             continue
         home.runtime.heartbeat()
-        tops = {name: found[0][1] for name in family if (found := _tops(home.caches, name))}
+        tops = {name: top for name in family for top in [*home.caches.members_of(name).values()][:1] if top}
         members: list[Member] = []
         for name in (newest_first := sorted(tops, key=lambda name: -tops[name].st_ctime)):
             members += filter(None, [member_of(home, name)])
@@ -51,10 +50,8 @@ def find(home: Home, roots: Sequence[Root], fall: Fall | None) -> Leak | None:
         if leak_rules.is_leak(members, fall):
             # A directory of work may have the same prefix as the files that leak.
             arrivals = newest_first[: len(members)]
-            kinds, is_named_alike = (
-                {stat.S_ISDIR(tops[name].st_mode) for name in arrivals},
-                leak_rules.named_like(arrivals),
-            )
+            kinds = {stat.S_ISDIR(tops[name].st_mode) for name in arrivals}
+            is_named_alike = leak_rules.named_like(arrivals)
             alike = [name for name in tops if stat.S_ISDIR(tops[name].st_mode) in kinds and is_named_alike(name)]
             alike.sort(key=lambda name: (tops[name].st_mtime, tops[name].st_ctime))
             return Leak(prefix, alike, leak_rules.sized_like(members, fall.of_inodes))
@@ -72,36 +69,17 @@ def _by_program(home: Home, families: dict[str, list[str]]) -> list[tuple[str, l
 
 def member_of(home: Home, name: str) -> Member | None:
     """None if it is gone, or cannot be read whole: then nobody can tell that it was not used."""
-    size, times = tree.Size(), [float("inf"), 0.0, 0.0, 0.0]
+    size, times = tree.Size(), [math.inf, 0.0, 0.0, 0.0]
 
-    def add(stats: Iterable[os.stat_result]) -> None:
-        size.add(stats)
-        for found in stats:
+    def add(_: int, batch: dict[str, os.stat_result]) -> None:
+        size.add(batch.values())
+        for found in batch.values():
             read = found.st_atime if stat.S_ISREG(found.st_mode) else 0
-            times[:] = (
-                min(times[0], made_at(found)),
-                *map(max, times[1:], (found.st_mtime, found.st_ctime, read)),
-            )
+            times[:] = min(times[0], made_at(found)), *map(max, times[1:], (found.st_mtime, found.st_ctime, read))
 
-    for path, top in (tops := _tops(home.caches, name)):
-        add([top])
-        if stat.S_ISDIR(top.st_mode):
-            try:
-                fd = tree.open_directory(None, path)
-                try:
-                    tree.stats_below(fd, ".", add, home.runtime.heartbeat)
-                finally:
-                    os.close(fd)
-            except OSError:
-                return None
-    return Member(size.bytes, size.inodes, *times) if tops else None
-
-
-def _tops(caches: Caches, name: str) -> list[tuple[str, os.stat_result]]:
-    directory, stem = os.path.split(caches.path_of(name))
-    found = []
-    for member in names.possible_members(stem):
-        with contextlib.suppress(OSError):
-            if member not in mounts.table().remote_names:
-                found.append((path := f"{directory}/{member}", os.lstat(path)))
-    return found
+    try:
+        for path in (path for path, top in home.caches.members_of(name).items() if top):
+            tree.stats_at(path, add, home.runtime.heartbeat)
+    except OSError:
+        return None
+    return Member(size.bytes, size.inodes, *times) if size.inodes else None

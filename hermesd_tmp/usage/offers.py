@@ -16,9 +16,11 @@ from typing import NamedTuple
 
 from hermesd_tmp import names
 from hermesd_tmp.cache.home import Home
-from hermesd_tmp.cache.trash import Item, open_directory, total
+from hermesd_tmp.cache.trash import Item, total
 from hermesd_tmp.linux import extents, mounts, process, tree, uses
 from hermesd_tmp.linux.inodes import InodeMap
+from hermesd_tmp.linux.tree import open_if_there
+from hermesd_tmp.names import is_within
 from hermesd_tmp.prune import outside, retained, trim
 from hermesd_tmp.prune.entry import Entry
 from hermesd_tmp.prune.scan import Scope, Survey, surveying
@@ -72,7 +74,7 @@ class Offer:
     def bears_on(self, path: str) -> bool:
         """Whether it would free some of that folder, that file, or the files of that glob."""
         names = (self.home.caches.path_of(item.name) if not item.batch else item.batch for item in self.items)
-        return any(f"{each}/".startswith(f"{path}/") or fnmatch.fnmatchcase(each, path) for each in names)
+        return any(is_within(each, path) or fnmatch.fnmatchcase(each, path) for each in names)
 
     def shown_as(self, wanted: str) -> list[Item] | None:
         """What that id stands for, of this offer. One that has been opened since is in it, and the door keeps it."""
@@ -148,12 +150,12 @@ class Finder:
     def _of_a_tool(self, cache: ToolCache) -> Iterator[Offer]:
         """Not while a process uses it: a program that uvx has started runs from there."""
         tool, size, shared = cache.tool, tree.Size(), 0
-        has_place = any(f"{each}/".startswith(f"{cache.path}/") for each in (*self._places.agents, *self._places.user))
+        has_place = any(is_within(each, cache.path) for each in (*self._places.agents, *self._places.user))
         if has_place or any(mounts.table().within(cache.path)) or not os.path.exists(f"{cache.path}/{tool.sign}"):
             return
         if not find_program(cache.command[0], self._top.path, self._env):
             return
-        with open_directory(cache.path) as fd:
+        with open_if_there(cache.path) as fd:
             if fd is None or os.fstat(fd).st_uid != os.geteuid():
                 return
             for child in (each for each in tool.parts or ["."] if os.path.lexists(f"{cache.path}/{each}")):
@@ -212,7 +214,7 @@ class Finder:
         names_left = InodeMap()
         for entry in entries:
             is_held = survey.judge(entry).keep
-            size = 0 if is_held else max(entry.size.freed(names_left) - survey.unfreeable(entry), 0)
+            size = 0 if is_held else survey.item_of(entry, names_left).bytes
             yield Part(Item(entry.facts.name, entry.facts.modified, size, entry.size.inodes), stamp_of(entry), is_held)
 
     def _home_of(self, path: str) -> Home:

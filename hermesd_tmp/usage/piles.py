@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from hermesd_tmp.cache.trash import open_directory
 from hermesd_tmp.linux import mounts, tree
-from hermesd_tmp.names import KEEP_MARKER
+from hermesd_tmp.linux.syscalls import closing_fd, link_of
+from hermesd_tmp.names import KEEP_MARKER, is_within
 from hermesd_tmp.prune.trim import is_log
 from hermesd_tmp.usage import pile_rules as rules
 from hermesd_tmp.usage.leak_rules import MIN_IDLE
@@ -22,6 +22,7 @@ from hermesd_tmp.usage.pile_rules import Pattern
 from hermesd_tmp.usage.places import Places
 
 _ROTATED = re.compile(r"\.(log\.[0-9]+|err)\Z")
+_OWN_DIRECTORY = tree.DIRECTORY | os.O_NOATIME  # only the owner may ask for that
 _SECONDS = 5.0  # of CPU time
 
 
@@ -58,9 +59,10 @@ class Search:
         return found
 
     def in_cache(self, root: str) -> list[Pile]:
-        with contextlib.suppress(TimeoutError):
+        try:
             return [each for each in self._piles(root, self._listing(root), ["tmp"]) if each.pattern.kind == "random"]
-        return []
+        except TimeoutError:
+            return []
 
     def _below(self, top: str, above: list[str], found: Found) -> None:
         """Breadth first, so that what the time does not reach is deep down."""
@@ -92,24 +94,16 @@ class Search:
                 continue
             paths, older = self._in_order(directory, pattern, members), dict[str, str]()
             if paths and rules.are_backups(pattern, above):
-                paths = list(itertools.compress(paths, rules.whole_backups([self._size(path) for _, path in paths])))
+                sizes = [tree.size_at(path, self._heartbeat).bytes for _, path in paths]
+                paths = list(itertools.compress(paths, rules.whole_backups(sizes)))
             for count, (arrival, _) in enumerate(paths[rules.SMALLEST - 1 :], rules.SMALLEST):
                 older |= {path: arrival for _, path in paths[len(older) : count - rules.newest_that_stay(count)]}
             linked = _linked_to(directory) if older else ()
-            older = {
-                path: older[path] for path in older if path not in linked and self._may_go(path, are_folders, licence)
-            }
-            if older:
+            going = (path for path in older if path not in linked and self._may_go(path, are_folders, licence))
+            if older := {path: older[path] for path in going}:
                 is_exact = len(fnmatch.filter(children, pattern.glob)) == len(members)
                 is_alone = len(members) == len(children) and directory not in self._known
                 yield Pile(directory, pattern, older, len(members), is_alone, is_exact)
-
-    def _size(self, path: str) -> int:
-        size = tree.Size()
-        with contextlib.suppress(FileNotFoundError), open_directory(os.path.dirname(path)) as fd:
-            if fd is not None:
-                tree.measure(fd, os.path.basename(path), size, self._heartbeat)
-        return size.bytes
 
     def _in_order(self, directory: str, pattern: Pattern, members: list[str]) -> list[tuple[str, str]]:
         """Time and path. There are none if they have come all at once, as the parts of one thing do."""
@@ -125,7 +119,7 @@ class Search:
     def _may_go(self, member: str, is_folder: bool, licence: rules.Licence) -> bool:
         if not rules.may_go(os.path.basename(member), is_folder, licence):
             return False
-        if is_folder and any(f"{place}/".startswith(f"{member}/") for place in self._known):
+        if is_folder and any(is_within(place, member) for place in self._known):
             return False
         pending = [member] if is_folder else []
         while pending:
@@ -140,18 +134,13 @@ class Search:
         self._beat()
         points, is_shared = mounts.table().at, directory in self._places.temp
         try:
-            fd = (
-                tree.open_directory(None, directory) if is_shared else os.open(directory, tree.DIRECTORY | os.O_NOATIME)
-            )
+            fd = tree.open_directory(None, directory) if is_shared else os.open(directory, _OWN_DIRECTORY)
         except OSError:
             return {}
-        try:
-            with os.scandir(fd) as listing:
-                children = [each for each in listing if f"{directory}/{each.name}" not in points]
-                plain = (each for each in children if not each.is_symlink() and (not is_shared or _is_ours(each)))
-                return {each.name: each.is_dir(follow_symlinks=False) for each in plain}
-        finally:
-            os.close(fd)
+        with closing_fd(fd), os.scandir(fd) as listing:
+            children = [each for each in listing if f"{directory}/{each.name}" not in points]
+            plain = (each for each in children if not each.is_symlink() and (not is_shared or _is_ours(each)))
+            return {each.name: each.is_dir(follow_symlinks=False) for each in plain}
 
     def _beat(self) -> None:
         start = time.thread_time()
@@ -170,12 +159,10 @@ def glob_of(piles: Sequence[Pile]) -> str:
 
 def _linked_to(directory: str) -> set[str]:
     """The children that a symlink beside them, such as `current`, leads to or into."""
-    with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
-        stack.callback(os.close, fd := tree.open_directory(None, directory))
-        links = [child.name for child in stack.enter_context(os.scandir(fd)) if child.is_symlink()]
-        targets = (os.path.relpath(os.path.join(directory, os.readlink(each, dir_fd=fd)), directory) for each in links)
-        return {f"{directory}/{target.partition('/')[0]}" for target in targets}
-    return set()
+    files = (name for name, is_directory in tree.list_at(directory).items() if not is_directory)
+    targets = filter(None, (link_of(f"{directory}/{name}") for name in files))
+    relative = (os.path.relpath(os.path.join(directory, target), directory) for target in targets)
+    return {f"{directory}/{target.partition('/')[0]}" for target in relative}
 
 
 def _is_ours(child: os.DirEntry[str]) -> bool:

@@ -6,7 +6,6 @@ import subprocess
 from collections.abc import Callable
 
 from hermesd_tmp.cache.disks import Disk
-from hermesd_tmp.hermes_plugin.environment import TEMP
 from hermesd_tmp.linux import mounts, process
 from hermesd_tmp.linux.space import Space, space_at
 from hermesd_tmp.quantities import HOUR
@@ -51,7 +50,7 @@ class Record:
     def in_the_background(self) -> Callable[[], Reading]:
         """Work for a thread that may wait long. It raises OSError if the process fails."""
         question = json.dumps([self._tops(), self._skipped(), BUDGET, os.getpid()])
-        env = {name: value for name, value in os.environ.items() if name not in TEMP}  # or it would hold an entry
+        env = process.helper_environment()
 
         def work() -> Reading:
             command, space = process.python_calling("hermesd_tmp.usage.sizes", "answer"), space_at(self._disk.path)
@@ -70,7 +69,7 @@ class Record:
         return work
 
     def growth(self, since: float | None = None, of_inodes: bool = False, open_up: str | None = None) -> Growth | None:
-        """Up to the last measurement: from the one nearest to `since`, or from when the disk had most room.
+        """Up to the last measurement: from the one nearest to `since`, or from when the disk had most space.
 
         The folder `open_up` is answered for child by child.
         """
@@ -114,4 +113,4 @@ class Record:
         return [path for path in self._places.all if mounts.table().holding(path).device == self._disk.device]
 
     def _skipped(self) -> list[str]:
-        return [os.path.realpath(f"{self._top.store.state.path}/{RESERVE}")]  # it is room, and takes none
+        return [os.path.realpath(f"{self._top.store.state.path}/{RESERVE}")]  # it is as good as free

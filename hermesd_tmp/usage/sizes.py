@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from hermesd_tmp.linux import mounts, tree
+from hermesd_tmp.linux.syscalls import closing_fd
 
 INODE = 4096  # bytes that one weighs, so that a heap of empty files is large too
 _MOST, _SMALLEST = 800, 64 << 10
@@ -48,8 +49,7 @@ class Walk:
         self._way, self._sums = [], [[0, 0]]
         parent, name = os.path.split(top[:-1])
         try:
-            with contextlib.ExitStack() as stack:
-                stack.callback(os.close, fd := os.open(parent, os.O_PATH))
+            with closing_fd(os.open(parent, os.O_PATH)) as fd:
                 tree.walk(fd, name, lambda at, trail: self._enter(at, trail[1], top), self._visit, self._leave)
                 self._tops[top] = self._sums[0][0], self._sums[0][1]
         except FileNotFoundError:

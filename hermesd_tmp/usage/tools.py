@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from hermesd_tmp.cache.home import Home
+from hermesd_tmp.settings.homes import profile_name
 
 
 class Tool(NamedTuple):
@@ -20,19 +21,12 @@ class Tool(NamedTuple):
 _AGAIN = "{0}'s cache (it downloads again what it needs)"
 _UV = "uv's cache (it downloads again what it needs, but a venv made with --link-mode symlink breaks)"
 _PIP = ("http", "http-v2", "wheels")
+_NPM = "npm cache clean --force --cache {path}"
 _CLEAR = "hermes --profile {profile} checkpoints clear --force"
 TOOLS = (
     Tool("uv", "uv cache clean --cache-dir {path}", "{cache}/uv", "UV_CACHE_DIR", "CACHEDIR.TAG", (), _UV),
     Tool("pip", "pip cache purge --cache-dir {path}", "{cache}/pip", "PIP_CACHE_DIR", "", _PIP, _AGAIN.format("pip")),
-    Tool(
-        "npm",
-        "npm cache clean --force --cache {path}",
-        "{user}/.npm",
-        "npm_config_cache",
-        "",
-        ["_cacache"],
-        _AGAIN.format("npm"),
-    ),
+    Tool("npm", _NPM, "{user}/.npm", "npm_config_cache", "", ["_cacache"], _AGAIN.format("npm")),
     Tool("checkpoints", _CLEAR, "{home}/checkpoints", "", "", (), "all the checkpoints for /rollback"),
 )
 _REMEDIES = {
@@ -50,8 +44,7 @@ class ToolCache(NamedTuple):
 
     @property
     def command(self) -> list[str]:
-        profile = os.path.basename(self.home.path) if self.home.parent else "default"
-        return [word.format(path=self.path, profile=profile) for word in self.tool.command.split()]
+        return [word.format(path=self.path, profile=profile_name(self.home.path)) for word in self.tool.command.split()]
 
 
 def user_home(env: Mapping[str, str]) -> str:

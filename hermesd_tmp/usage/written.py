@@ -4,7 +4,6 @@ An mtime does not say how much a file has gained, so what has filled a disk over
 """
 
 import collections
-import contextlib
 import heapq
 import itertools
 import math
@@ -47,12 +46,8 @@ def files_below(
     device, order = table.holding(top).device, itertools.count()
     # Whether it is unchanged, its cost, a tie-breaker, a directory, and some of its children or None to list them.
     queue: list[tuple[bool, int, int, str, list[tuple[str, bool]] | None]] = [(False, 0, next(order), top, None)]
-    for path in first:
-        if (
-            path.startswith(f"{top}/")
-            and f"/{PRIVATE}/" not in path[len(top) :]
-            and table.holding(path).device == device
-        ):
+    for path in (path for path in first if path.startswith(f"{top}/")):
+        if f"/{PRIVATE}/" not in path[len(top) :] and table.holding(path).device == device:
             directory, name = os.path.split(path)
             heapq.heappush(queue, (False, -_FIRST, next(order), directory, [(name, True)]))
     while queue:
@@ -82,15 +77,10 @@ def files_below(
 
 
 def _children_of(path: str) -> list[tuple[str, bool]]:
-    """Name, and whether it is a directory."""
-    with contextlib.suppress(OSError):
-        fd = tree.open_directory(None, path)
-        try:
-            with os.scandir(fd) as listing:
-                return [(child.name, child.is_dir(follow_symlinks=False)) for child in listing]
-        finally:
-            os.close(fd)
-    return []
+    try:
+        return list(tree.list_at(path).items())
+    except OSError:  # it is closed to us
+        return []
 
 
 def bytes_made(top: str, since: float, first: Iterable[str]) -> int:

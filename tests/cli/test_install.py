@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.world import snapshot
 
+from hermesd_tmp.cli.config_file import rewrite
 from hermesd_tmp.cli.plugin_lists import UnprovenError, enabling, withdrawing
-from hermesd_tmp.cli.rewrite import rewrite
 
 NAME = "hermesd-tmp"
 BLOCK = f"plugins:\n  enabled:\n    - {NAME}\n"

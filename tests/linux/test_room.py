@@ -17,11 +17,11 @@ from hermesd_tmp.pressure.relief import Relief
 SLOW_SYNC = """
 import threading
 import hermesd_tmp.linux.disk as disk
-trimmed, sync, punch = threading.Event(), disk.sync_file_system, disk.punch_hole
+trimmed, sync, punch = threading.Event(), disk.sync_disk, disk.punch_hole
 def slow_sync(path):
     trimmed.wait()
     sync(path)
-disk.sync_file_system = slow_sync
+disk.sync_disk = slow_sync
 disk.punch_hole = lambda *arguments: (punch(*arguments), trimmed.set())
 """
 
@@ -48,7 +48,7 @@ def test_on_btrfs_a_write_counts_at_once_and_only_once(world, layout):
         written = free(world)
         os.fsync(file.fileno())
     flushed = free(world)
-    disk.sync_file_system(str(world.home))
+    disk.sync_disk(str(world.home))
     assert [written, flushed, free(world)] == pytest.approx([before - 40 * MIB] * 3, abs=5 * MIB)
     found = os.statvfs(world.home)
     assert free(world) == pytest.approx(found.f_bavail * found.f_frsize, abs=MIB)
@@ -91,10 +91,10 @@ def test_writes_that_take_no_room_in_the_end_cost_nothing(world, home, why):
     with open(world.home / "download", "wb", 0) as file:
         if why == "preallocated":
             os.posix_fallocate(file.fileno(), 0, 100 * MIB)
-        disk.sync_file_system(str(world.home))
+        disk.sync_disk(str(world.home))
         file.write(bytes(free(world) - 180 * MIB))
     assert free(world) < 200 * MIB
-    Relief().for_pressure(disks_of([home])[home.caches.current.file_system])
+    Relief().for_pressure(disks_of([home])[home.caches.current.device])
     assert world.names() == (["hermes_idle"] if why else []) and free(world) > 200 * MIB
 
 

@@ -11,7 +11,7 @@ from hermesd_tmp.pressure.sample import BYTES
 
 class Reclaiming:
     def __init__(self, home, fall=None):
-        self.disk, self._fall = disks_of([home])[home.caches.current.file_system], fall
+        self.disk, self._fall = disks_of([home])[home.caches.current.device], fall
         self._relief, self._reclaimer = Relief(), Reclaimer(self)
 
     def note_logs(self):
