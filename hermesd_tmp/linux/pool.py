@@ -21,3 +21,27 @@ class Pool:
         while True:
             self._queue.get()()
             self._idle.release()
+
+
+class KeyedPool(Pool):
+    """One piece of work for a key at a time. Of those that come meanwhile, the last is done after it."""
+
+    def __init__(self, name: str, size: int) -> None:
+        super().__init__(name, size)
+        self._lock = threading.Lock()
+        self.in_hand: dict[object, Callable[[], object] | None] = {}  # with what comes next
+
+    def submit_for(self, key: object, work: Callable[[], object]) -> None:
+        with self._lock:
+            if key not in self.in_hand:
+                self.submit(lambda: self._drain(key))
+            self.in_hand[key] = work
+
+    def _drain(self, key: object) -> None:
+        while True:
+            with self._lock:
+                if (work := self.in_hand[key]) is None:
+                    del self.in_hand[key]
+                    return
+                self.in_hand[key] = None
+            work()

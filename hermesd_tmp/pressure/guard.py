@@ -15,7 +15,7 @@ from hermesd_tmp.errors import Error
 from hermesd_tmp.events import Failures
 from hermesd_tmp.linux import process
 from hermesd_tmp.linux.disk import file_time
-from hermesd_tmp.linux.pool import Pool
+from hermesd_tmp.linux.pool import KeyedPool
 from hermesd_tmp.linux.space import Space, space_at
 from hermesd_tmp.pressure import jobs, policy, telling
 from hermesd_tmp.pressure.jobs import Job, Jobs, Signs
@@ -59,10 +59,9 @@ class Guard:
         self._pauses, self._reserve = pauses, reserve
         self._orders: tuple[Orders, Mapping[str, Monitor]] | None = None
         self._watches: dict[str, _Watch] = {}
-        self._finder, self._pool = Jobs(), Pool("pressure", 4)
+        self._finder, self._pool = Jobs(), KeyedPool("pressure", 4)
         self._found: dict[int, Job] = {}  # at the last reading
         self._stopped: dict[int, list[str]] = {}  # identities, by session
-        self._delegated: set[object] = set()  # that the pool has in hand
         self._mentioned: set[str] = set()  # jobs that were delayed, or would have been paused
         self._is_alerted = self._is_closed = False
         self.is_in_haste = False  # other threads should keep off the interpreter
@@ -168,7 +167,7 @@ class Guard:
 
     def _sample(self, orders: Orders, watch: _Watch, find: Callable[[], dict[int, Job]], is_alerted: bool) -> None:
         disk, delay, work = watch.disk, policy.SLOWEST_POLL, None
-        in_hand = set(self._delegated)  # what ends after this may not show in the reading
+        in_hand = set(self._pool.in_hand)  # what ends after this may not show in the reading
         try:
             is_resting = bool(watch.states) and all(map(policy.is_resting, watch.states.values()))
             watch.at_rest = _reading(disk) if is_resting and not is_alerted else None
@@ -295,8 +294,6 @@ class Guard:
         self._pauses.note_stopped([*(each for known in self._stopped.values() for each in known), *more])
 
     def _delegate(self, key: object, work: Callable[[], object]) -> None:
-        """One of a kind at a time."""
-
         def run() -> None:
             try:
                 work()
@@ -304,12 +301,8 @@ class Guard:
                 pass
             except Exception as error:
                 self._failures.note(error)
-            finally:
-                self._delegated.discard(key)
 
-        if key not in self._delegated:
-            self._delegated.add(key)
-            self._pool.submit(run)
+        self._pool.submit_for(key, run)
 
 
 def _reading(disk: Disk) -> object:
