@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 HERMES_VERSION := 0.19.0
 # The tests mostly wait for processes, so there are more workers than a small machine has cores.
-JOBS ?= 4
+JOBS ?= 5
 QUICK := tests/test_layout.py tests/test_rules.py tests/pressure/test_policy.py tests/prune/test_races.py \
 	tests/prune/test_undo.py tests/settings/test_config.py tests/settings/test_managed_scope.py tests/daemon/test_socket.py
 SLOW := compatibility fitting forecast gain jobs leaks logs pausing shared_folders space unsaved_work warnings
@@ -26,7 +26,7 @@ quick: lint
 	$(BIN)/pytest --quiet --numprocesses=$(JOBS) $(QUICK) $(ARGS)
 
 test: lint
-	$(BIN)/pytest --numprocesses=$(JOBS) $(ARGS)
+	$(BIN)/pytest --numprocesses=$(JOBS) -m "not soak" $(ARGS)
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check
@@ -34,6 +34,7 @@ lint: .venv/dev-installed
 	$(BIN)/mypy
 
 soak: .venv/dev-installed
+	$(BIN)/pytest --numprocesses=$(JOBS) -m soak $(ARGS)
 	SOAK=1 $(BIN)/pytest --timeout=3600 tests/faults tests/prune/test_generated_trees.py tests/test_compatibility.py $(ARGS)
 
 bench: setup

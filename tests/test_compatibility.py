@@ -8,7 +8,7 @@ import types
 
 import pytest
 from support.interface import interface_of
-from support.world import DAY, DIE, HOUR, IS_ROOT, REPO, SOAK, USER, snapshot, until
+from support.world import DAY, DIE, HOUR, IS_ROOT, REPO, SOAK, USER, snapshot, until, usually
 
 from hermesd_tmp.linux import process
 
@@ -76,7 +76,7 @@ def test_an_earlier_format_opens_whole(world, version, profile, daemon):
         assert db.execute("PRAGMA user_version").fetchone() == (3,)
 
 
-@pytest.mark.parametrize("point", range(0, 30, 1 if SOAK else 3))
+@pytest.mark.parametrize("point", usually(range(0, 30, 1 if SOAK else 3), 3, 12, 21))
 def test_a_migration_can_be_killed_anywhere(world, format_1, point):
     killed = world.cli("ls", "--profile", "work", env={"TEST_PRELUDE": DIE.format(point=point)}, code=None)
     assert killed.returncode == -9

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -24,6 +26,8 @@ _CHECK_PATIENCE = 6.0  # monitoring systems give a plugin ten seconds
 
 
 def main(argv: list[str] | None = None, clock: Callable[[], float] = time.time) -> int:
+    gc.set_threshold(20_000)  # a start and a sweep make many objects, and next to no cycles
+    atexit.register(gc.freeze)  # so none need be searched at the exit
     _fill_closed_streams()
     try:
         try:

@@ -67,7 +67,6 @@ def serve(home: str, clock: Callable[[], float] = time.time) -> None:
     probes.ignore_sigio()
     sys.setswitchinterval(_SWITCH_INTERVAL)
     gc.freeze()
-    gc.set_threshold(20_000)  # a sweep makes many short-lived objects, and next to no cycles
     log = Log(journal_socket(), file=log_file)
     log.capture_libraries()
 

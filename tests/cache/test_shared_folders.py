@@ -4,7 +4,7 @@ import os
 import shutil
 
 import pytest
-from support.world import HOUR, MIB, require_programs, snapshot, until
+from support.world import HOUR, MIB, require_programs, snapshot, until, usually
 
 from hermesd_tmp.prune.account import Actor
 from hermesd_tmp.prune.cleanup import cleaning
@@ -105,7 +105,7 @@ HOLDS = {
 }
 
 
-@pytest.mark.parametrize("on", [TOP, PROJECT])
+@pytest.mark.parametrize("on", usually([TOP, PROJECT], PROJECT))
 @pytest.mark.parametrize("hold", HOLDS)
 def test_a_hold_on_a_directory_holds_all_below_it(world, hold, on):
     empty = world.mkdir(f"{TOP}/empty")
@@ -352,6 +352,7 @@ def test_the_top_is_kept_warm_and_the_entries_keep_their_age(world, hold, held):
     ]
 
 
+@pytest.mark.soak
 def test_thousands_of_directories_need_few_descriptors(world):
     count, limit = 2000, ["prlimit", "--nofile=128"]
     world.sh(f"seq -f {TOP}/%g/run {count} | xargs mkdir -p")

@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support.world import IS_ROOT, MIB, REPO, USER, require, until
+from support.world import IS_ROOT, MIB, REPO, USER, require, until, usually
 
 from hermesd_tmp import __version__
 from hermesd_tmp.cli.commands import COMMANDS
@@ -110,7 +110,7 @@ def test_run_keeps_the_terminal_and_ctrl_c_arrives_once(world):
         assert (terminal.readline(), running.wait()) == (b"then 15\r\n", 0)
 
 
-@pytest.mark.parametrize("closed", [">&-", "<&- >&- 2>&-"])
+@pytest.mark.parametrize("closed", usually([">&-", "<&- >&- 2>&-"], "<&- >&- 2>&-"))
 @pytest.mark.parametrize("flags", [[], ["--rm"], ["--detach"], ["--detach", "--rm"]])
 def test_run_with_closed_streams(either, flags, closed):
     is_detached, shell = "--detach" in flags, ["sh", "-c", f'"$@" {closed}', "-"]

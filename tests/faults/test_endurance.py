@@ -3,11 +3,13 @@
 import os
 from pathlib import Path
 
+import pytest
 from support.world import MIB, SOAK, until
 
 ROUNDS, CYCLES = (10, 10_000) if SOAK else (6, 500)
 
 
+@pytest.mark.soak
 def test_memory_descriptors_threads_and_the_ledger_level_off(world):
     client, readings = world.serve(), []
     for _ in range(ROUNDS):

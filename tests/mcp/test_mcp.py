@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from support import world as worlds
-from support.world import HERMES_BIN, MIB, REPO, request, require, until
+from support.world import HERMES_BIN, MIB, REPO, request, require, until, usually
 
 HELLO = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
 
@@ -68,7 +68,7 @@ def bare_server(world, **options):
     return process, json.loads(opened["result"]["content"][0]["text"])["path"]
 
 
-@pytest.mark.parametrize("sdk", ["1.26", "newest"])
+@pytest.mark.parametrize("sdk", usually(["1.26", "newest"], "newest"))
 def test_every_tool(either, sdk):
     require(sdk == "newest" or (HERMES_BIN / "mcp").exists(), "needs Hermes's MCP client: run make hermes")
     world = either

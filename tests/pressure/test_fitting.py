@@ -6,7 +6,7 @@ import signal
 
 import pytest
 from support.workloads import PREPARE, WORKLOADS
-from support.world import MIB, World, require_programs, until
+from support.world import MIB, World, require_programs, until, usually
 
 from hermesd_tmp.linux import process
 
@@ -135,7 +135,7 @@ def outcome(world, name, inputs):
 
 @pytest.mark.parametrize(
     ("megabytes", "free"),
-    [(1024, 150), (1024, 98), (20 * 1024, 2090), (20 * 1024, 400)],
+    usually([(1024, 150), (1024, 98), (20 * 1024, 2090), (20 * 1024, 400)], (1024, 98), (20 * 1024, 2090)),
     ids=["1 GiB over the mark", "1 GiB under it", "20 GiB over the mark", "20 GiB under it"],
 )
 def test_ordinary_work_gives_the_same_with_the_daemon_as_without(world, expected, megabytes, free):

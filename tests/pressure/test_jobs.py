@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 from support.pausing import WRITER, in_session, is_stopped, start
-from support.world import HOUR, MIB, until
+from support.world import HOUR, MIB, until, usually
 from support.writers import ENDLESS, ON_A_PTY
 
 from hermesd_tmp.hermes_plugin.environment import MARKER
@@ -14,7 +14,14 @@ from hermesd_tmp.linux import process, signals
 
 
 @pytest.mark.parametrize(
-    "name", ["a pty", "a fallocate loop", "orphans", "xargs -P8", "empty files", "a deleted file", "bursts"]
+    "name",
+    usually(
+        ["a pty", "a fallocate loop", "orphans", "xargs -P8", "empty files", "a deleted file", "bursts"],
+        "a pty",
+        "a fallocate loop",
+        "orphans",
+        "empty files",
+    ),
 )
 def test_each_kind_of_endless_writer_is_paused_whole_and_stop_ends_it(world, name):
     world.small_disk("ext4", world.home, megabytes=8192, inodes=300_000)
@@ -56,7 +63,7 @@ def test_a_shell_with_job_control_notices_nothing(tight):
     assert shell.communicate(timeout=60)[0] == b"ended\n" and (tight.cache / "data.bin").stat().st_size == 80 * MIB
 
 
-@pytest.mark.parametrize("unbuffered", ["PYTHONUNBUFFERED=1 $0", "$0 -u"])
+@pytest.mark.parametrize("unbuffered", usually(["PYTHONUNBUFFERED=1 $0", "$0 -u"], "PYTHONUNBUFFERED=1 $0"))
 @pytest.mark.parametrize("is_guilty", [True, False])
 def test_no_write_to_a_pipe_is_cut_short(tight_and_large, unbuffered, is_guilty):
     world = tight_and_large

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 from support.pausing import WRITER, ends_well, is_stopped, start
-from support.world import IS_ROOT, MIB, OTHER_USER, guards_of, require, until
+from support.world import IS_ROOT, MIB, OTHER_USER, guards_of, require, until, usually
 
 from hermesd_tmp import Error
 from hermesd_tmp.linux import mounts, process, signals, writers
@@ -373,7 +373,7 @@ def test_it_never_stays_paused_for_want_of_a_daemon(tight, paused, fate):
     assert paused.wait(60) == 1
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.parametrize("number", usually([signal.SIGKILL, signal.SIGTERM], signal.SIGKILL))
 def test_the_next_daemon_finds_it(tight, paused, number):
     [group] = guards_of(tight.daemon)
     tight.daemon.send_signal(number)

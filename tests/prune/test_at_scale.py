@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.pausing import ends_well
-from support.world import MIB, request, until
+from support.world import MIB, request, until, usually
 
 from hermesd_tmp.linux import uses
 from hermesd_tmp.linux.inodes import InodeMap
@@ -146,7 +146,7 @@ tree.measure = measure
     assert until(lambda: (status := client.status({}))["measured_at"] and status)["entries"] == 0
 
 
-@pytest.mark.parametrize("directory", ["x", "."])
+@pytest.mark.parametrize("directory", usually(["x", "."], "."))
 def test_a_writer_of_many_files_is_paused_and_named_beside_a_large_cache(world, directory):
     world.small_disk("tmpfs", world.home, megabytes=512, inodes=200_000)
     world.mkdir("x")

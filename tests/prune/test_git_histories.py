@@ -6,7 +6,7 @@ import random
 import subprocess
 
 import pytest
-from support.world import SOAK, require_programs
+from support.world import SOAK, require_programs, usually
 
 from hermesd_tmp.prune.checkouts import Checkouts
 
@@ -48,7 +48,7 @@ SHOW = "git status --porcelain; git stash list; git log --oneline --all HEAD --n
 UNDER_WAY = "ls .git | grep -E '^(MERGE|CHERRY_PICK)_HEAD$'"
 
 
-@pytest.mark.parametrize("seed", range(200 if SOAK else 12))
+@pytest.mark.parametrize("seed", usually(range(200 if SOAK else 12), *range(4)))
 def test_it_is_unsaved_exactly_when_git_shows_something(tmp_path, seed):
     require_programs("git")
     chance = random.Random(seed)

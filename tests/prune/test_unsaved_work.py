@@ -6,7 +6,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from support.world import MIB, require_programs
+from support.world import MIB, require_programs, usually
 
 GIT = "git -c user.name=t -c user.email=t@example.invalid -c protocol.file.allow=always"
 COMMIT = f"{GIT} commit -qm x"
@@ -98,6 +98,14 @@ def make(world, script):
 
 
 @pytest.mark.parametrize("case", [*UNSAVED, *SAVED])
+def test_it_is_told_from_saved_work(world, case):
+    make(world, (UNSAVED | SAVED)[case])
+    assert world.json("explain", "work")["unsaved"] == (case in UNSAVED)
+
+
+@pytest.mark.parametrize(
+    "case", usually([*UNSAVED, *SAVED], "edited", "twenty levels down", "a bare repository", "cloned")
+)
 def test_prune_puts_it_into_the_trash_and_says_so(world, case):
     make(world, (UNSAVED | SAVED)[case])
     is_unsaved = case in UNSAVED

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
-from support.world import MIB, until
+from support.world import MIB, until, usually
 
 BIND = "import socket; os.chdir(os.environ['DIRECTORY']); s = socket.socket(1); s.bind('s'); s.listen(); os.chdir('/')"
 HOLDS = {
@@ -16,7 +16,7 @@ HOLDS = {
 }
 
 
-@pytest.mark.parametrize("place", ["cache", "temp_dir", "linked cache"])
+@pytest.mark.parametrize("place", usually(["cache", "temp_dir", "linked cache"], "cache"))
 @pytest.mark.parametrize(("hold", "said"), HOLDS.values(), ids=HOLDS)
 def test_release_spares_what_prune_spares(world, place, hold, said):
     if place == "temp_dir":

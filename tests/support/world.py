@@ -58,12 +58,25 @@ def require_programs(*programs):
 
 
 def until(condition, seconds=120, what="it"):
-    """Wait for something that is bound to happen. The limit only keeps a failure from hanging."""
-    deadline = time.monotonic() + seconds
+    """Wait for something that is bound to happen. The limit only keeps a failure from hanging.
+
+    A condition that starts a process is tried less often, or waiting would take the cores from the other tests.
+    """
+    deadline = (began := time.monotonic()) + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"waited in vain for {what}"
-        time.sleep(0.01)
+        time.sleep(min(max(3 * (time.monotonic() - began), 0.01), 0.3))
+        began = time.monotonic()
     return value
+
+
+def usually(cases, *these):
+    """The cases of a test. Only these are run by `make test`, and the others by `make soak`."""
+    assert all(each in list(cases) for each in these)
+    return [
+        pytest.param(*case if isinstance(case, tuple) else [case], marks=[] if case in these else pytest.mark.soak)
+        for case in cases
+    ]
 
 
 def wait_for(datagrams, start):

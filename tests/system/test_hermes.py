@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from support.model import scripted_model
-from support.world import HERMES_BIN, REPO, until
+from support.world import HERMES_BIN, REPO, until, usually
 
 CALLS = [
     ("terminal", {"command": 'mktemp -t foreground.XXXX; ls "${TMPDIR:-/nowhere}"'}),
@@ -41,7 +41,7 @@ def chat(world, calls, config="", env=None, profile="default", prefix=()):
     return answers
 
 
-@pytest.mark.parametrize("chosen", [False, True])
+@pytest.mark.parametrize("chosen", usually([False, True], False))
 def test_hermes_writes_where_the_daemon_says(world, chosen):
     place = world.mkdir(world.top / "chosen") if chosen else world.cache
     world.serve()

@@ -9,14 +9,16 @@ import tomllib
 
 import pytest
 from support.scenario import check_main_job
-from support.world import IS_ROOT, REPO, USER, require_programs
+from support.world import IS_ROOT, REPO, USER, require_programs, usually
+
+pytestmark = pytest.mark.xdist_group("built")  # one worker builds the wheel and the .deb
 
 REQUIRED = tomllib.loads((REPO / "pyproject.toml").read_text())["project"]["dependencies"]
 FLOORS = dict(re.match(r"(?:python-|py)?(\w+)>=([\d.]+)", each.lower()).groups() for each in REQUIRED)  # by module
 MODULES = {"hermesd_tmp", *FLOORS}
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.parametrize("origin", usually(["wheel", "git"], "git"))
 def test_installed_into_a_clean_venv_it_does_its_job(world, build, make_venv, request, origin):
     venv = (
         request.getfixturevalue("wheel_venv") if origin == "wheel" else make_venv("git", f"git+file://{build}/source")

@@ -8,7 +8,7 @@ import subprocess
 import sys
 
 import pytest
-from support.world import IS_ROOT, REPO, require, require_programs
+from support.world import IS_ROOT, REPO, require, require_programs, usually
 
 # The first is quick, but cannot save the registers of a processor with AMX. The second runs under QEMU.
 KERNELS = ("user-mode-linux", "linux-image-amd64")
@@ -16,7 +16,7 @@ BOX = {"KBOX_DEBS": "quota", "KBOX_DISKS": "512M 512M", "KBOX_TIMEOUT": "1200"}
 
 
 @pytest.mark.timeout(1500)
-@pytest.mark.parametrize("cases", ["quota_cases", "quota_unit_cases"])
+@pytest.mark.parametrize("cases", usually(["quota_cases", "quota_unit_cases"], "quota_cases"))
 def test_the_quota_is_the_disk(cases):
     require(IS_ROOT and platform.machine() == "x86_64", "booting a kernel needs root and x86-64")
     require_programs("apt-get", "depmod", "cpio", "xz", "mkfs.ext4", "mkfs.xfs", "systemctl", "dbus-daemon")

@@ -7,9 +7,11 @@ import types
 
 import pytest
 from support.scenario import PLANT, STAYS
-from support.world import require_programs, until
+from support.world import require_programs, until, usually
 
 from hermesd_tmp.events import LOGGED
+
+pytestmark = pytest.mark.xdist_group("built")  # one worker builds the wheel and the .deb
 
 CACHE = "/home/agent/.hermes/cache/terminal"
 LEFTOVERS = (
@@ -161,7 +163,9 @@ def test_it_reads_a_checkout_from_inside_the_sandbox(box, unit):
     assert spared["clean"] == "" and "commits that no remote has" in spared["work"]
 
 
-@pytest.mark.parametrize("fate", ["restarted", "upgraded", "stopped", "killed for good"])
+@pytest.mark.parametrize(
+    "fate", usually(["restarted", "upgraded", "stopped", "killed for good"], "upgraded", "killed for good")
+)
 def test_a_paused_job_outlasts_a_restart_but_not_the_unit(box, unit, fate):
     box.sh(f"mount -t tmpfs -o size=64m,uid=2001,mode=700 small {CACHE}", "root")
     loop = "import os, time\nwhile os.write(1, bytes(131072)): time.sleep(0.02)"
@@ -301,7 +305,7 @@ def test_notify_command_gets_its_json_outside_the_sandbox(box, unit):
     until(lambda: "hermesd" not in unit.run("systemctl", "list-units --type=service,socket"))
 
 
-@pytest.mark.parametrize("first", ["socket", "foreground"])
+@pytest.mark.parametrize("first", usually(["socket", "foreground"], "foreground"))
 def test_it_stands_by_for_a_foreground_daemon_and_then_takes_over(box, unit, first):
     unit.run("systemctl", f"stop {unit.name}.service" + f" {unit.name}.socket" * (first == "foreground"))
     pid = box.sh("hermesd-tmp serve >log 2>&1 & echo $!").strip()
@@ -339,15 +343,19 @@ def check_instance(box, user):
 
 @pytest.mark.parametrize(
     ("user", "spell"),
-    [
+    usually(
+        [
+            ("anna-lena", "echo"),
+            ("anna-lena", "systemd-escape"),
+            ("DOM+anna-lena", "echo"),
+            ("jürgen", "echo"),
+            ("DOM\\jürgen", "echo"),
+            ("DOM\\anna m@example.org", "systemd-escape"),
+            ("александра.ли", "echo"),  # escaped, it is too long for a socket's path
+        ],
         ("anna-lena", "echo"),
-        ("anna-lena", "systemd-escape"),
-        ("DOM+anna-lena", "echo"),
-        ("jürgen", "echo"),
-        ("DOM\\jürgen", "echo"),
         ("DOM\\anna m@example.org", "systemd-escape"),
-        ("александра.ли", "echo"),  # escaped, it is too long for a socket's path
-    ],
+    ),
 )
 def test_the_template_serves_any_name(box, deb, user, spell):
     name = f'"hermesd-tmp@$({spell} {shlex.quote(user)}).service"'
@@ -369,7 +377,7 @@ def test_the_template_starts_after_the_directory_service(box, deb):
     assert "ordering cycle" not in log and not re.search("hermesd.*Failed", log)
 
 
-@pytest.mark.parametrize("user", ["late", "DOM+late"])
+@pytest.mark.parametrize("user", usually(["late", "DOM+late"], "DOM+late"))
 def test_the_template_waits_for_an_account_that_comes_later_still(box, deb, user):
     box.sh(f"dpkg -i {deb}; systemctl enable hermesd-tmp@{user}", "root")
     box.sh(f"systemctl start hermesd-tmp@{user}", "root", code=1)
