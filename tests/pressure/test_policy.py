@@ -91,6 +91,19 @@ def test_no_job_is_paused_for_what_somebody_else_writes():
     assert wrong <= len(SEEDS) // 300
 
 
+def test_on_an_overloaded_machine_a_job_that_is_slow_to_start_writing_is_still_found():
+    """A loop of orphans, which leave no write counts. Samples are 25 ms apart."""
+    in_time = wrong = 0
+    for seed, chance, floor in cases():
+        job, others = Program(100 * MIB, is_counted=False, lead=chance.uniform(0.02, 0.05)), bystanders(chance, floor)
+        simulate(seed, [job], 400 * MIB, 64 * MIB, reading=0.015, lateness=0.01)
+        outsider = some_writer(chance, floor, is_job=False)
+        simulate(seed, [*others, outsider], floor * chance.uniform(2, 9), floor, reading=0.015, lateness=0.01)
+        in_time, wrong = in_time + job.is_paused, wrong + any(each.is_paused for each in others)
+    print(f"{in_time} of {len(SEEDS)} in time, and a bystander paused in {wrong}")
+    assert in_time >= 0.93 * len(SEEDS) and wrong <= len(SEEDS) // 300
+
+
 @pytest.mark.parametrize(
     ("count", "sleep", "floor"), [(2, 0.02, 5), (4, 0.02, 5), (4, 0.1, 5), (8, 0.02, 10), (12, 0.3, 5)]
 )

@@ -25,6 +25,8 @@ class Program:
     is_net: bool = True  # its count goes down by what it deletes; not so in RAM
     is_busy: bool = False  # it computes instead of sleeping
     wakes_at: float = 0
+    lead: float = 0  # after a stop, it runs for so long before it writes again
+    writes_at: float = 0
     ran: int = 0
     written: float = 0
     deleted: float = 0
@@ -40,7 +42,7 @@ class Program:
     def run(self, now, free, chance):
         """Returns what it takes."""
         self.ran += self.is_busy or now >= self.wakes_at
-        if now < self.wakes_at:
+        if now < max(self.wakes_at, self.writes_at):
             return 0
         freed = 0
         if self.in_burst >= self.burst:
@@ -54,8 +56,11 @@ class Program:
         return 0 if self.is_elsewhere else min(size - freed, free)
 
 
-def simulate(seed, programs, free, floor, seconds=60, lateness=0.0005):
-    """Until all that write to the disk have ended or are paused. Returns free space, and how often it was reclaimed."""
+def simulate(seed, programs, free, floor, seconds=60, lateness=0.0005, reading=0):
+    """Until all that write to the disk have ended or are paused. Returns free space, and how often it was reclaimed.
+
+    Each sample takes the time of `reading`, and comes later still by `lateness` on average.
+    """
     chance, state, due, reclaims, stopped = random.Random(seed), None, 0, 0, set()
     jobs = {number: each for number, each in enumerate(programs) if each.is_job}
     writers = [each for each in programs if each.speed and not (each.is_elsewhere or each.is_tidy)]
@@ -73,7 +78,9 @@ def simulate(seed, programs, free, floor, seconds=60, lateness=0.0005):
             before, stopped = stopped, {*state.stopped, *state.held}
             for job in before ^ stopped:
                 jobs[job].ran += 1  # taking a signal is running too
-            due = now + (0 if actions and not is_close else policy.delay(state)) + chance.expovariate(1 / lateness)
+                jobs[job].writes_at = now + jobs[job].lead
+            due = now + (0 if actions and not is_close else policy.delay(state))
+            due += reading + chance.expovariate(1 / lateness)
         for number, each in enumerate(programs):
             if number in stopped:
                 each.delay += STEP
