@@ -46,7 +46,7 @@ def uv(world):
     world.env["PATH"] = f"{world.top}/bin:{world.env['PATH']}"
     for name in ("kept", "dropped"):
         with zipfile.ZipFile(wheel := world.top / f"{name}-1-py3-none-any.whl", "w", zipfile.ZIP_DEFLATED) as archive:
-            archive.writestr(f"{name}.py", "#" * (20 * MIB))
+            archive.writestr(f"{name}.py", f"#{name}".ljust(20 * MIB))  # uv stores equal files once
             archive.writestr(f"{name}-1.dist-info/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n")
             archive.writestr(f"{name}-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
             archive.writestr(f"{name}-1.dist-info/RECORD", "")
