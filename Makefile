@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 HERMES_VERSION := 0.19.0
 # The tests mostly wait for processes, so there are more workers than a small machine has cores.
-JOBS ?= 5
+JOBS ?= 4
 QUICK := tests/test_layout.py tests/test_rules.py tests/pressure/test_policy.py tests/prune/test_races.py \
 	tests/prune/test_undo.py tests/settings/test_config.py tests/settings/test_managed_scope.py tests/daemon/test_socket.py
 SLOW := compatibility fitting forecast gain jobs leaks logs pausing shared_folders space unsaved_work warnings

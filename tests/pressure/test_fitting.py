@@ -5,10 +5,13 @@ import shutil
 import signal
 
 import pytest
+from support.pausing import ONE_AT_A_TIME
 from support.workloads import PREPARE, WORKLOADS
 from support.world import MIB, World, require_programs, until, usually
 
 from hermesd_tmp.linux import process
+
+pytestmark = ONE_AT_A_TIME
 
 
 def disk_with(world, megabytes, free):

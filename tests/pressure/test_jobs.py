@@ -1,6 +1,7 @@
 """A job is stopped as a whole, whatever way it writes, and is on record for as long as it is."""
 
 import os
+import select
 import signal
 import subprocess
 
@@ -31,7 +32,8 @@ def test_each_kind_of_endless_writer_is_paused_whole_and_stop_ends_it(world, nam
     client, env = world.serve(), {MARKER: str(world.home), "SEED": str(seed)}
     argv = [*([world.program[0], "-c", ON_A_PTY] if name == "a pty" else []), "sh", "-c", ENDLESS[name]]
     job = world.spawn(*argv, cwd=work, env=env, stderr=subprocess.PIPE)
-    world.logged("is paused")
+    until(lambda: "is paused" in world.log() or select.select([job.stderr], [], [], 0)[0], what="is paused")
+    assert "is paused" in world.log(), "it outran the guard"
     [row] = client.status({})["paused"]
     assert sorted(row["pids"]) == in_session(job.pid) and all(map(is_stopped, row["pids"]))
     assert row["path"].startswith(str(work)) and world.free() and os.statvfs(world.home).f_favail
@@ -160,6 +162,8 @@ def test_a_setting_that_pauses_nobody_lets_a_paused_job_go_on(tight, setting):
 
 REFUSING = """
 from hermesd_tmp.state.jobs import JobFile
+
+pytestmark = ONE_AT_A_TIME
 JobFile.write = lambda *arguments, real=JobFile.write: (os.stat("may_write"), real(*arguments))
 """
 

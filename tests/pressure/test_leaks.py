@@ -118,7 +118,7 @@ def test_a_leak_of_inodes(world):
     world.mkdir(world.cache)
     world.serve()
     for _ in range(500):
-        world.sh("for n in 1 2 3 4 5 6 7 8 9; do : > lock-$$-$n$(od -An -N4 -tx4 /dev/urandom | tr -d ' '); done")
+        world.sh("for random in $(od -An -N36 -tx4 /dev/urandom); do : > lock-$$-$((n += 1))$random; done")
         world.advance(0.02)
         if os.statvfs(world.home).f_favail < 80:
             seen = world.now()

@@ -5,9 +5,11 @@ import re
 import sqlite3
 
 import pytest
-from support.pausing import ends_well
+from support.pausing import ONE_AT_A_TIME, ends_well
 from support.reclaiming import Reclaiming
 from support.world import MIB, until
+
+pytestmark = ONE_AT_A_TIME
 
 # 400 MiB of numbered lines, at about 50 MiB a second. Given a path, it opens that anew for each write.
 WRITER = """

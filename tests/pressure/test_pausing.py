@@ -144,6 +144,8 @@ def test_writers_that_fill_it_together(tight_and_large, count, gap):
 SLOWED = """
 from hermesd_tmp.pressure.relief import Relief
 from hermesd_tmp.state.jobs import JobFile
+
+pytestmark = ONE_AT_A_TIME
 def slowly(call):
     return lambda *arguments: (time.sleep({seconds}), call(*arguments))[1]
 {call} = slowly({call})

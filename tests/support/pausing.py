@@ -3,7 +3,13 @@
 import signal
 import subprocess
 
+import pytest
+
 from hermesd_tmp.linux import process
+from support.world import until
+
+# For tests that race the guard or take both cores. One worker runs them in turn, as two at once overload the machine.
+ONE_AT_A_TIME = pytest.mark.xdist_group("writers")
 
 # Numbered blocks of 256 KiB, at about 20 MiB a second. It fails at the first write that does.
 WRITER = """
@@ -26,7 +32,8 @@ def start(world, path=None, blocks=320, argv=None, **options):
 
 def ends_well(writer):
     """For one that would fail with no daemon."""
-    assert writer.wait(120) == 0, "it outran the guard"
+    until(lambda: writer.poll() is not None, what="the end of a writer, as if it outran the guard")
+    assert writer.returncode == 0, "it outran the guard"
 
 
 def is_stopped(pid):
