@@ -3,6 +3,8 @@
 A fall is a change of free space with a standstill on both sides. Stopping every job ends one, and letting the guilty
 job go begins the next, so each is an experiment. A job earns a point for waking as a fall begins, and one for writing
 about as much as it takes. A guilty job is paused only if free space then stands still while all the others run.
+
+A job that deletes as it goes hides all that. So among such rivals, only what each takes while it writes alone counts.
 Free space is in bytes; an inode counts as a block.
 """
 
@@ -39,6 +41,8 @@ AHEAD = 16  # XFS gave a growing file 32 MiB at a stroke, after 4 MiB of writes
 POINTS = 3  # make a job guilty
 TRIFLE, MINOR = 4 * MIB, 3  # unless it has taken less than this, or than this part of the floor or of another's share
 GAPS, LONGEST_GAP = 2, 1.5  # a writer in bursts shows itself within so many of its gaps
+SOLO_TRIAL, SOLO_HOLD = 0.2, 1.0  # among rivals; each spans a few turns of a loop that rewrites a file
+CHURNS = 2  # times the most that is freed at a stroke: a job that deletes what it wrote never nets as much
 EMPTY = 64  # under this part of the floor writes have failed already, and the cause may have died of it
 # In floors.
 CLOSE = 5  # from here a job can take three and the reserve before it is paused
@@ -79,6 +83,19 @@ class Pause(NamedTuple):
 Action = Stop | Reclaim | Pause
 
 
+class Solo(NamedTuple):
+    """What has happened while one of several writers ran alone."""
+
+    lost: int = 0
+    written: int = 0  # less what it has deleted before that was flushed
+    moved: int = 0  # with that
+
+    @property
+    def taken(self) -> int:
+        """Nothing, unless its count agrees."""
+        return self.lost if abs(self.lost - self.written) < self.lost / 4 else 0
+
+
 class Record(NamedTuple):
     """What is known of one job."""
 
@@ -87,6 +104,8 @@ class Record(NamedTuple):
     slept_from: float = math.inf  # until then
     points: int = 0
     taken: int = 0
+    writes: float = 0.0  # lately
+    solo: Solo = Solo()
 
 
 class Fall(NamedTuple):
@@ -110,6 +129,8 @@ class State:
     rate: float = 0.0  # the highest lately
     peak: float = 0.0  # since the last fall
     job_rate: float = 0.0  # in the last fall that was a job's: somebody else's says nothing of its speed
+    churn: float = 0.0  # the most that has lately been freed at a stroke
+    rivals: frozenset[int] = frozenset()  # the jobs that write much, while there are several and one deletes too
     alert_until: float = 0.0
     fall: Fall | None = None
     fell_at: float = -math.inf  # the end of the last large one
@@ -138,6 +159,7 @@ def step(before: State, now: Sample) -> tuple[State, list[Action]]:
     _follow_rate(state, now)
     if now.has_jobs:
         _follow_jobs(state, before.last, now)
+    _follow_rivals(state, before.last, now)
     has_fallen = _follow_space(state, before.last, now)
     if state.stopped_at is not None:
         actions += _judge(state, now, state.stopped_at, has_fallen)
@@ -263,7 +285,7 @@ def resume_line(free: int, floor: int) -> int:
 def _follow_rate(state: State, now: Sample) -> None:
     if (seconds := now.at - state.rate_from.at) >= RATE_WINDOW:
         latest = min((state.rate_from.free - now.free) / seconds, FASTEST)
-        state.rate, state.rate_from = max(latest, state.rate * 0.5 ** (seconds / RATE_HALF_LIFE)), now
+        state.rate, state.rate_from = max(latest, state.rate * _decay(seconds)), now
         state.peak = max(latest, state.peak)
         if latest * LINGERS > max(now.free - now.floor, now.floor) / 16:
             state.alert_until = now.at + LINGERS
@@ -277,8 +299,37 @@ def _follow_jobs(state: State, last: Sample, now: Sample) -> None:
             if last.at - record.ran_at >= ASLEEP:
                 record = record._replace(woke_at=last.at, slept_from=record.ran_at)
             record = record._replace(ran_at=now.at)
-        records[job] = record
+        written = abs(work.written - last.jobs.get(job, work).written)
+        records[job] = record._replace(writes=record.writes * _decay(now.at - last.at) + written)
     state.records = records
+
+
+def _follow_rivals(state: State, last: Sample, now: Sample) -> None:
+    is_given = now.is_reclaiming or last.is_reclaiming
+    lost = 0 if is_given else last.free - now.free
+    state.churn = min(max(state.churn * _decay(now.at - last.at), -lost), now.floor)
+    records = {job: it for job, it in state.records.items() if job in now.jobs and it.writes > now.floor / 16}
+    running = [job for job, it in records.items() if it.ran_at == now.at and job not in state.stopped]
+    for job in running if len(running) == 1 and not is_given else ():
+        solo, written = records[job].solo, now.jobs[job].written - last.jobs[job].written
+        solo = Solo(solo.lost + lost, solo.written + written, solo.moved + abs(written))
+        records[job] = records[job]._replace(solo=solo if len(records) > 1 else Solo())
+    enough = CHURNS * state.churn
+    is_open = any(it.solo.taken > state.churn or it.solo.moved < enough for it in records.values())
+    state.rivals = frozenset(records if is_open and len(records) > 1 and state.churn > now.floor / 64 else ())
+    most = max([enough, *(it.solo.taken for it in records.values())])
+    guilty = {job for job in state.rivals if records[job].solo.taken == most}
+    for job, it in records.items():
+        if job in state.rivals or (len(records) > 1 and it.solo.lost < enough < it.solo.moved):
+            records[job] = it._replace(points=POINTS if job in guilty else 0, taken=it.solo.taken)
+    state.records, state.blamed = {**state.records, **records}, (state.blamed - state.rivals) | guilty
+    if state.held.keys() & state.rivals and now.free < state.free_at_stop - enough:  # the fall goes on without it
+        _clear(state)
+        state.held = {}
+
+
+def _decay(seconds: float) -> float:
+    return float(0.5 ** (seconds / RATE_HALF_LIFE))
 
 
 def _follow_space(state: State, last: Sample, now: Sample) -> bool:
@@ -310,7 +361,7 @@ def _score(state: State, fall: Fall, now: Sample) -> None:
     is_large, is_start_seen = lost >= min(now.floor / 16, now.free / 4), fall.before is not fall.still
     if (gap := fall.before.at - state.fell_at) > LINGERS:
         state.doubt, state.gap, state.unclaimed, state.overrun = 0, 0.0, 0, 0.0
-    if not (blamed or is_start_seen) or lost < 0:
+    if not (blamed or is_start_seen) or lost < 0 or (state.rivals and blamed <= state.rivals):
         state.unclaimed = max(state.unclaimed + lost, 0)
     elif is_large and not blamed and now.has_jobs:
         state.doubt = min(state.doubt + 2, 2 * POINTS)
@@ -325,9 +376,10 @@ def _score(state: State, fall: Fall, now: Sample) -> None:
         is_natural = state.released_at < state.fell_at or not blamed
         state.gap = max(gap, state.gap * 3 / 4) if is_natural and gap < LONGEST_GAP else state.gap
         state.fell_at = state.level.at
-        state.held = state.held if blamed or not is_start_seen else {}
-    for job, record in records.items():
-        points, taken = 0, 0
+        if is_start_seen and not (blamed or state.held.keys() & state.rivals):
+            state.held = {}
+    for job in records.keys() - state.rivals:
+        record, points, taken = records[job], 0, 0
         if job in blamed:  # a writer may have deleted whatever went meanwhile
             points = (job in writers) + (fall.woken == {job})
             taken = min(writers[job] - fall.risen, lost) if writers else lost
@@ -337,7 +389,7 @@ def _score(state: State, fall: Fall, now: Sample) -> None:
             points, taken = -POINTS, -record.taken
         points, taken = min(max(record.points + points, 0), POINTS), max(record.taken + taken, 0)
         records[job] = record._replace(points=points, taken=taken)
-    state.records, state.blamed = records, blamed
+    state.records, state.blamed = records, (blamed - state.rivals) | (state.blamed & state.rivals)
 
 
 def _woken(state: State, fall: Fall, interval: float) -> frozenset[int]:
@@ -407,12 +459,14 @@ def _judge(state: State, now: Sample, since: float, has_fallen: bool) -> list[Ac
     limits = {job: limit for job, limit in limits.items() if now.free < limit * SLACK}
     if limits:
         _clear(state, but={*_guilty(state, 1), *state.held})
-    state.held = {**state.held, **{job: limit + len(limits) * now.floor // 2 for job, limit in limits.items()}}
+    more = len(limits) * now.floor // 2 + int(state.churn if state.rivals else 0)
+    state.held = {**state.held, **{job: limit + more for job, limit in limits.items()}}
     state.stopped_at, state.free_at_stop, state.is_outsider = None, now.free, False
     state.stopped = _trials(state, now, since)
     state.released_at = max(state.stopped.values(), default=now.at)
     if limits:
-        state.held_until = state.released_at + GAPS * state.gap + (STANDSTILL + LEAD if state.stopped else 0)
+        wait = SOLO_HOLD if limits.keys() & state.rivals else GAPS * state.gap
+        state.held_until = state.released_at + wait + (STANDSTILL + LEAD if state.stopped else 0)
     return [Reclaim(max([now.floor, *state.held.values()]))] if limits or now.free < now.floor else []
 
 
@@ -426,11 +480,15 @@ def _trials(state: State, now: Sample, since: float) -> dict[int, float]:
     turns = {job: now.at + gap * turn for turn, job in enumerate(tried, bool(asleep))}
     for job in tried[-1:]:  # or a job that wakes at a fixed pace could coincide with it each time
         turns[job] += LEAD * (state.stops % 3)
+    if rivals := sorted(state.rivals & records.keys()):  # they take turns to run alone
+        turns |= dict.fromkeys(rivals, now.at + SOLO_TRIAL) | {rivals[state.stops % len(rivals)]: now.at}
     return turns
 
 
 def _clear(state: State, but: Collection[int] = ()) -> None:
-    state.records = {job: it if job in but else it._replace(points=0, taken=0) for job, it in state.records.items()}
+    state.records = {
+        job: it if job in but else it._replace(points=0, taken=0, solo=Solo()) for job, it in state.records.items()
+    }
 
 
 def _guilty(state: State, points: int = POINTS) -> list[int]:

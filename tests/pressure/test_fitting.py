@@ -5,7 +5,7 @@ import shutil
 import signal
 
 import pytest
-from support.pausing import ONE_AT_A_TIME
+from support.pausing import ONE_AT_A_TIME, start
 from support.workloads import PREPARE, WORKLOADS
 from support.world import MIB, World, require_programs, until, usually
 
@@ -77,6 +77,17 @@ def test_a_small_job_is_not_paused_for_the_user_s_own_script(world, way):
     world.write(world.top / "done")
     assert job.wait(60) == 0 and "is paused" not in world.log()
     until(lambda: not process.find(waiting.pid).is_stopped)
+
+
+def test_a_job_that_keeps_replacing_a_file_goes_on_beside_one_that_is_paused(world):
+    env = disk_with(world, 8192, 200)
+    loop = "until [ -e ../../../done ]; do head -c 8M /dev/zero > new; mv new file; sleep 0.03; done"
+    job = world.spawn("sh", "-ec", loop, cwd=world.cache, env=env)
+    until((world.cache / "file").exists)
+    writer = start(world, blocks=1600)
+    assert f"process {writer.pid} " in world.logged("is paused").lower()
+    world.write(world.top / "done")
+    assert job.wait(60) == 0 and world.log().count("is paused") == 1
 
 
 APP = """

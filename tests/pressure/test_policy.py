@@ -91,6 +91,23 @@ def test_no_job_is_paused_for_what_somebody_else_writes():
     assert wrong <= len(SEEDS) // 300
 
 
+def rewriter(chance, floor):
+    """It makes a file anew and moves it over the old one, as a build or a checkpoint does."""
+    size, sleep = floor * chance.uniform(0.05, 0.25), 10 ** chance.uniform(-2, -0.7)
+    is_busy = chance.random() < 0.4
+    return Program(chance.uniform(2e8, 8e8), size, sleep, replaces=chance.uniform(0.003, 0.02), is_busy=is_busy)
+
+
+def test_beside_a_job_that_keeps_replacing_a_file_only_the_endless_one_is_paused():
+    in_time = wrong = 0
+    for seed, chance, floor in cases():
+        job, other = some_writer(chance, floor), rewriter(chance, floor)
+        simulate(seed, [other, job], floor * chance.uniform(4, 6), floor, reading=0.003)
+        in_time, wrong = in_time + job.is_paused, wrong + other.is_paused
+    print(f"{in_time} of {len(SEEDS)} in time, and a bystander paused in {wrong}")
+    assert in_time >= 0.93 * len(SEEDS) and wrong <= len(SEEDS) // 300
+
+
 def test_on_an_overloaded_machine_a_job_that_is_slow_to_start_writing_is_still_found():
     """A loop of orphans, which leave no write counts. Samples are 25 ms apart."""
     in_time = wrong = 0

@@ -22,11 +22,13 @@ class Program:
     is_counted: bool = True  # not so with fallocate
     is_elsewhere: bool = False  # on another disk
     is_tidy: bool = False  # it deletes each burst before the next
+    replaces: float = 0  # so long after each burst it deletes the one before, as `mv` does
     is_net: bool = True  # its count goes down by what it deletes; not so in RAM
     is_busy: bool = False  # it computes instead of sleeping
     wakes_at: float = 0
     lead: float = 0  # after a stop, it runs for so long before it writes again
     writes_at: float = 0
+    frees_at: float = math.inf
     ran: int = 0
     written: float = 0
     deleted: float = 0
@@ -42,6 +44,9 @@ class Program:
     def run(self, now, free, chance):
         """Returns what it takes."""
         self.ran += self.is_busy or now >= self.wakes_at
+        if now >= self.frees_at:
+            self.ran, self.frees_at = self.ran + 1, math.inf
+            return -self.burst
         if now < max(self.wakes_at, self.writes_at):
             return 0
         freed = 0
@@ -52,7 +57,8 @@ class Program:
         self.has_failed = size > free + freed and not self.is_elsewhere
         self.written, self.in_burst = self.written + size, self.in_burst + size
         if self.in_burst >= self.burst:
-            self.wakes_at = now + self.sleep * chance.uniform(1, 1.1)
+            self.wakes_at = now + self.replaces + self.sleep * chance.uniform(1, 1.1)
+            self.frees_at = now + self.replaces if self.replaces else math.inf
         return 0 if self.is_elsewhere else min(size - freed, free)
 
 
@@ -63,7 +69,7 @@ def simulate(seed, programs, free, floor, seconds=60, lateness=0.0005, reading=0
     """
     chance, state, due, reclaims, stopped = random.Random(seed), None, 0, 0, set()
     jobs = {number: each for number, each in enumerate(programs) if each.is_job}
-    writers = [each for each in programs if each.speed and not (each.is_elsewhere or each.is_tidy)]
+    writers = [each for each in programs if each.speed and not (each.is_elsewhere or each.is_tidy or each.replaces)]
     for now in (tick * STEP for tick in range(int(seconds / STEP))):
         if now >= due:
             is_close = bool(state and policy.is_close(state, free))
