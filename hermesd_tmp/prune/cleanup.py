@@ -186,6 +186,7 @@ class Cleanup:
         self._check_settings()
         if self.account.is_watching:
             self.account.would_remove(item.name, item.bytes, "it is in the trash, and room was needed")
+        if self._dry_run:
             return True
         paths = [f"{item.batch}/{member}" for member in names.possible_members(names.split(item.name)[1])]
         if self.account.fail(item.name, [failure for path in paths for failure in self._staging.discard(path)]):

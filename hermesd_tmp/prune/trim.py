@@ -7,13 +7,13 @@ import re
 import stat
 
 from hermesd_tmp.linux import disk, tree
-from hermesd_tmp.prune.verdict import Reason
+from hermesd_tmp.prune.verdict import WANTED, Reason
 from hermesd_tmp.quantities import MIB
 
 _GAP = "\n[hermesd-tmp removed {:,} bytes from here on, because this log was filling the disk]\n"
 LOG_HEAD = MIB
 # A log is trimmed although its job runs, unless it is held for one of these.
-LOG_SHIELDS = frozenset({Reason.PINNED, Reason.USER_OWNED, Reason.MOUNT, Reason.UNSURE})
+LOG_SHIELDS = WANTED | {Reason.MOUNT, Reason.UNSURE}
 _BLOCK = 4096
 # LevelDB, RocksDB and Kafka keep their data in files like 000003.log.
 is_log = re.compile(r"(?s)(?![0-9]{6,}\.log).*\.(log|output)|nohup\.out").fullmatch

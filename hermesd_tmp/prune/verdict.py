@@ -36,6 +36,7 @@ class Reason(StrEnum):
 
 
 HOLDS = tuple(Reason)[: tuple(Reason).index(Reason.ACTIVE)]
+WANTED = frozenset({Reason.PINNED, Reason.USER_OWNED})  # by a person, so never trimmed and never called stuck
 # The daemon keeps the mtime of these fresh against Hermes's own 24 hour pruner.
 KEPT_WARM = frozenset(HOLDS) - {Reason.MOUNT, Reason.UNSURE}
 WARM_AFTER, _WARM_AT_LAST = 6 * HOUR, 20 * HOUR

@@ -11,7 +11,7 @@ from hermesd_tmp.cache.home import Home
 from hermesd_tmp.linux import disk, process
 from hermesd_tmp.prune.entry import Entry
 from hermesd_tmp.prune.scan import Scope, Survey, surveying
-from hermesd_tmp.prune.verdict import WARM_AFTER, Reason, may_be_warmed
+from hermesd_tmp.prune.verdict import WANTED, WARM_AFTER, may_be_warmed
 from hermesd_tmp.quantities import MINUTE
 
 _STAMP_EVERY = 10 * MINUTE  # Hermes leaves scratch alone while its stamp is under an hour old
@@ -52,7 +52,7 @@ def warm_pinned(home: Home, name: str | None = None) -> None:
         folders = (survey.folders.at(f"{each}/") for each in ([name] if name else survey.holds.pins))
         wholes = (survey.whole(opened) for opened in folders if opened)
         for entry in filter(None, itertools.chain([survey.entry(name)] if name else survey.entries(), wholes)):
-            if entry.facts.holds.keys() & {Reason.PINNED, Reason.USER_OWNED}:
+            if entry.facts.holds.keys() & WANTED:
                 keep_warm(home, survey, entry)
         home.store.ledger.flush(
             survey.times.changes(lambda each: each == name if name else home.caches.root_of(each) is root)

@@ -16,7 +16,7 @@ from hermesd_tmp.protocol import Json, plain
 from hermesd_tmp.prune.account import FAILURES
 from hermesd_tmp.prune.entry import Entry
 from hermesd_tmp.prune.scan import Scope, Survey, surveying
-from hermesd_tmp.prune.verdict import Evidence, Reason
+from hermesd_tmp.prune.verdict import WANTED, Evidence, Reason
 from hermesd_tmp.quantities import DAY, MIB, format_duration, format_size
 from hermesd_tmp.state.origins import Origin
 from hermesd_tmp.text import escape, named, printable, shell_word, unescape
@@ -78,7 +78,7 @@ def _why(home: Home, survey: Survey, entry: Entry, failures: dict[str, str]) -> 
     name, reason = entry.facts.name, survey.judge(entry).reason
     if (hold := entry.facts.holds.get(reason)) is None:
         return _undeletable(home.caches.path_of(name), failures[name]) if name in failures else None
-    if reason in (Reason.PINNED, Reason.USER_OWNED) or hold.until:
+    if reason in WANTED or hold.until:
         return None
     word = shell_word(escape(name))
     keep = f"{home.command('pin')} {word} keeps it"

@@ -112,7 +112,7 @@ def _runs(offer: Offer, items: list[Item], scope: Scope, dry_run: bool) -> Itera
     with cleaning(home, Actor.CLEAN, scope, dry_run) as run:
         remove(filter(None, (run.survey.entry(item.name) for item in items if not item.batch)))
         for item in (each for each in items if each.batch):
-            if dry_run or run.purge_item(item):
+            if run.purge_item(item):
                 run.result.freed_bytes += item.bytes
     yield run
 
