@@ -72,7 +72,10 @@ class Folder(NamedTuple):
 
     @property
     def key(self) -> str:
-        """Its name under pins/ and trash/. All the folders at one depth share one, but for the results folder."""
+        """Its name under pins/ and trash/. All the folders at one depth share one, but for the results folder.
+
+        So a stored path reads `pins/terminal-shared-2/claude-1000/project/session`, or `pins/path-2/home/ann/dump`.
+        """
         if not self.root:
             return f"path-{len(self.below_key)}"
         if not self.below:

@@ -17,7 +17,7 @@ from hermesd_tmp.errors import Cancelled
 from hermesd_tmp.linux.locks import Locked
 from hermesd_tmp.linux.syscalls import trim_heap
 
-RELIEF, EVENTS, ORDINARY, LISTING, MEASURING = _LEVELS = range(5)
+RELIEF, EVENTS, ORDINARY, LISTING, MEASURING = _LEVELS = range(5)  # the most urgent first
 _LONG = 0.05  # work that has taken this long may have left much free memory
 _RETRY, _YIELD = 0.2, 0.02
 _thread = threading.local()

@@ -22,9 +22,9 @@ _RANGE = struct.Struct("hhqqi0q")  # struct flock
 
 
 class Lock(IntEnum):
-    DAEMON = 0x4845_5200
-    CLEANUP = 0x4845_5202
-    ENTRIES = 0x4845_5204
+    DAEMON = 0x4845_5200  # on the root home, for the daemon's lifetime
+    CLEANUP = 0x4845_5202  # see `Store.cleanup_lock`
+    ENTRIES = 0x4845_5204  # see `Store.entry_lock`
     LEASES = 0x4845_5206
     CACHE_DIRS = 0x4845_5208
 

@@ -1,6 +1,7 @@
 """Where entries are renamed to: the trash, and `doomed/`.
 
-A directory goes to doomed/ before it is taken apart, so that in its old place it is whole or gone.
+A directory goes to doomed/ before it is taken apart, so that in its old place it is whole or gone. Where doomed/
+cannot be reached, it takes STAGING_PREFIX in place. Every sweep deletes both kinds.
 """
 
 import contextlib

@@ -9,6 +9,8 @@ import sys
 from hermesd_tmp.errors import Error
 from hermesd_tmp.text import quoted, shown
 
+# Of Hermes 0.19.0, `backup` skips symlinks and fails on a socket, `--clone-all` skips `*.tmp` and `*.sock`, and
+# `import` refuses a symlink. The names in the state follow from that.
 STATE = "cache/hermesd-tmp"
 PLUGIN = "plugins/hermesd-tmp"
 UNSAVED = ".cache"  # in the state directory; `hermes backup` skips directories of this name

@@ -2,7 +2,8 @@
 
 The first line is `{"born": <when records began>, "id": <random>}`. Each later one is
 `[key, name, seen, until, holders]`, or `[key]` to forget; the last line for a key counts. A record has a newline on
-both sides, so that one torn by a full disk or a power cut spoils no other.
+both sides, so that one torn by a full disk or a power cut spoils no other. A daemon syncs within half a second, and a
+command before it returns.
 
 Methods raise OSError, or Error("ledger_unavailable"); callers then treat session directories as `unsure`.
 """

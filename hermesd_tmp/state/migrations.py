@@ -1,4 +1,4 @@
-"""From formats 1 and 2 to format 3, on first use.
+"""From formats 1 and 2 to format 3, on first use. Leases and paused jobs leave the ledger, and the trash moves.
 
 The ledger goes first: a daemon of format 1 keeps it locked, so nothing moves under one. Each later step is one rename,
 and what has not moved yet is still read where it is. So a migration can be cut short anywhere, or find the disk full.

@@ -1,7 +1,8 @@
 """Pins, as one file each, so that they hold without the ledger.
 
 The file `pins/<folder>/<stem>` holds `pinned <unix time>` or `user_owned`. An empty one, which needs no free block,
-is a lasting pin. A symlink with such a text as its target, as format 1 had them, is read too.
+is a lasting pin. A symlink with such a text as its target, as format 1 had them, is read too. A pin is synced
+before it is acknowledged.
 
 In a shared folder, the directories of the entry's path lie between the two. `<folder>` then says how many there are,
 so a pin on a directory and pins inside it never need the same name.
