@@ -6,12 +6,14 @@ import signal
 import subprocess
 
 import pytest
-from support.pausing import WRITER, in_session, is_stopped, start
+from support.pausing import ONE_AT_A_TIME, WRITER, in_session, is_stopped, start
 from support.world import HOUR, MIB, until, usually
 from support.writers import ENDLESS, ON_A_PTY
 
 from hermesd_tmp.hermes_plugin.environment import MARKER
 from hermesd_tmp.linux import process, signals
+
+pytestmark = ONE_AT_A_TIME
 
 
 @pytest.mark.parametrize(
@@ -162,8 +164,6 @@ def test_a_setting_that_pauses_nobody_lets_a_paused_job_go_on(tight, setting):
 
 REFUSING = """
 from hermesd_tmp.state.jobs import JobFile
-
-pytestmark = ONE_AT_A_TIME
 JobFile.write = lambda *arguments, real=JobFile.write: (os.stat("may_write"), real(*arguments))
 """
 

@@ -6,12 +6,14 @@ import signal
 import subprocess
 
 import pytest
-from support.pausing import WRITER, ends_well, is_stopped, start
+from support.pausing import ONE_AT_A_TIME, WRITER, ends_well, is_stopped, start
 from support.world import IS_ROOT, MIB, OTHER_USER, guards_of, require, until, usually
 
 from hermesd_tmp import Error
 from hermesd_tmp.linux import mounts, process, signals, writers
 from hermesd_tmp.linux.process import is_hermes
+
+pytestmark = ONE_AT_A_TIME
 
 
 @pytest.fixture
@@ -144,8 +146,6 @@ def test_writers_that_fill_it_together(tight_and_large, count, gap):
 SLOWED = """
 from hermesd_tmp.pressure.relief import Relief
 from hermesd_tmp.state.jobs import JobFile
-
-pytestmark = ONE_AT_A_TIME
 def slowly(call):
     return lambda *arguments: (time.sleep({seconds}), call(*arguments))[1]
 {call} = slowly({call})
