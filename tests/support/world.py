@@ -241,7 +241,8 @@ class World:
             image = self.top / f"{path.name}.img"
             with open(image, "wb") as file:
                 file.truncate(max(megabytes, 128) * MIB)
-            subprocess.run(["mkfs.btrfs", "-q", "-m", "single", image], check=True, capture_output=True)
+            # With larger nodes, the 8 MiB of metadata count as full, and statvfs gives 0 once all chunks are allocated.
+            subprocess.run(["mkfs.btrfs", "-q", "-m", "single", "-n4096", image], check=True, capture_output=True)
             self.mount("-o", "loop", image, path)
         elif kind == "xfs":
             require_programs("mkfs.xfs")
