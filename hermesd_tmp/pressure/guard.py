@@ -167,6 +167,7 @@ class Guard:
 
     def _sample(self, orders: Orders, watch: _Watch, find: Callable[[], dict[int, Job]], is_alerted: bool) -> None:
         disk, delay, work = watch.disk, policy.SLOWEST_POLL, None
+        is_home = disk.device == orders.home_device
         in_hand = set(self._pool.in_hand)  # what ends after this may not show in the reading
         try:
             is_resting = bool(watch.states) and all(map(policy.is_resting, watch.states.values()))
@@ -188,7 +189,8 @@ class Guard:
                 continue
             if (is_close := bool(state and policy.is_close(state, free))) and work is None:
                 work = {session: job.work(disk) for session, job in find().items()}
-            is_reclaiming = (disk.device, gauge) in in_hand or time.monotonic() < watch.giving_until
+            is_giving = time.monotonic() < watch.giving_until or (is_home and "reserve" in in_hand)
+            is_reclaiming = is_giving or (disk.device, gauge) in in_hand
             sample = Sample(time.monotonic(), free, floor, (is_close and work) or {}, is_close, is_reclaiming)
             before = state or policy.start(sample)
             state, actions = policy.step(policy.alerted(before, sample.at) if is_alerted else before, sample)

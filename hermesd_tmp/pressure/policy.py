@@ -4,8 +4,8 @@ A fall is a change of free space with a standstill on both sides. Stopping every
 job go begins the next, so each is an experiment. A job earns a point for waking as a fall begins, and one for writing
 about as much as it takes. A guilty job is paused only if free space then stands still while all the others run.
 
-A job that deletes as it goes hides all that. So among such rivals, only what each takes while it writes alone counts.
-Free space is in bytes; an inode counts as a block.
+A job that deletes as it goes hides all that. So such rivals take turns to write more than was ever freed at a
+stroke, and the guilty are those that keep it. Free space is in bytes; an inode counts as a block.
 """
 
 import math
@@ -41,8 +41,8 @@ AHEAD = 16  # XFS gave a growing file 32 MiB at a stroke, after 4 MiB of writes
 POINTS = 3  # make a job guilty
 TRIFLE, MINOR = 4 * MIB, 3  # unless it has taken less than this, or than this part of the floor or of another's share
 GAPS, LONGEST_GAP = 2, 1.5  # a writer in bursts shows itself within so many of its gaps
-SOLO_TRIAL, SOLO_HOLD = 0.2, 1.0  # among rivals; each spans a few turns of a loop that rewrites a file
-CHURNS = 2  # times the most that is freed at a stroke: a job that deletes what it wrote never nets as much
+LONGEST_TURN = 1.0  # of a rival; it spans a few rounds of a loop that rewrites a file
+CHURNS = 1.5  # times what is freed at a stroke, which the writes of the others make look smaller
 EMPTY = 64  # under this part of the floor writes have failed already, and the cause may have died of it
 # In floors.
 CLOSE = 5  # from here a job can take three and the reserve before it is paused
@@ -83,17 +83,13 @@ class Pause(NamedTuple):
 Action = Stop | Reclaim | Pause
 
 
-class Solo(NamedTuple):
-    """What has happened while one of several writers ran alone."""
+class Turn(NamedTuple):
+    """What has happened while the first of these rivals ran without the others."""
 
+    queue: tuple[int, ...] = ()
+    seconds: float = 0.0
     lost: int = 0
-    written: int = 0  # less what it has deleted before that was flushed
-    moved: int = 0  # with that
-
-    @property
-    def taken(self) -> int:
-        """Nothing, unless its count agrees."""
-        return self.lost if abs(self.lost - self.written) < self.lost / 4 else 0
+    written: int = 0  # with what it has deleted before that was flushed
 
 
 class Record(NamedTuple):
@@ -105,7 +101,6 @@ class Record(NamedTuple):
     points: int = 0
     taken: int = 0
     writes: float = 0.0  # lately
-    solo: Solo = Solo()
 
 
 class Fall(NamedTuple):
@@ -129,8 +124,10 @@ class State:
     rate: float = 0.0  # the highest lately
     peak: float = 0.0  # since the last fall
     job_rate: float = 0.0  # in the last fall that was a job's: somebody else's says nothing of its speed
-    churn: float = 0.0  # the most that has lately been freed at a stroke
+    rise: int = 0  # since free space was last at its lowest
+    churn: float = 0.0  # the highest rise lately
     rivals: frozenset[int] = frozenset()  # the jobs that write much, while there are several and one deletes too
+    turn: Turn = field(default_factory=Turn)
     alert_until: float = 0.0
     fall: Fall | None = None
     fell_at: float = -math.inf  # the end of the last large one
@@ -161,10 +158,11 @@ def step(before: State, now: Sample) -> tuple[State, list[Action]]:
         _follow_jobs(state, before.last, now)
     _follow_rivals(state, before.last, now)
     has_fallen = _follow_space(state, before.last, now)
+    is_next_turn = _follow_turn(state, before.last, now)
     if state.stopped_at is not None:
         actions += _judge(state, now, state.stopped_at, has_fallen)
-    elif now.free < (aim := min(max(line(state), line(before)), before.last.free)):
-        state.aimed_at = int(aim)
+    elif now.free < (aim := min(max(line(state), line(before)), before.last.free)) or is_next_turn:
+        state.aimed_at = now.free if is_next_turn else int(aim)
         state.stopped_at, state.free_at_stop = now.at, now.free
         state.alert_until, state.stops = now.at + LINGERS, state.stops + 1
         actions.append(Stop())
@@ -194,7 +192,8 @@ def line(state: State) -> float:
         following = max(top / 2, now.floor if top > now.floor else 0)
     else:
         following = top - min(max((top - now.floor) / 4, now.floor / 8), top / 3)
-    return max([min(now.floor + state.rate * FIRST_STOP, following), *limits])
+    for_turns = min(state.churn * len(state.rivals), (SOONEST - 1) * now.floor)
+    return max([min(now.floor + max(state.rate * FIRST_STOP, for_turns), following), *limits])
 
 
 def is_under_line(state: State, free: int) -> bool:
@@ -300,32 +299,53 @@ def _follow_jobs(state: State, last: Sample, now: Sample) -> None:
                 record = record._replace(woke_at=last.at, slept_from=record.ran_at)
             record = record._replace(ran_at=now.at)
         written = abs(work.written - last.jobs.get(job, work).written)
-        records[job] = record._replace(writes=record.writes * _decay(now.at - last.at) + written)
+        seconds = 0 if job in state.stopped or job in state.held else now.at - last.at
+        records[job] = record._replace(writes=record.writes * _decay(seconds) + written)
     state.records = records
 
 
 def _follow_rivals(state: State, last: Sample, now: Sample) -> None:
-    is_given = now.is_reclaiming or last.is_reclaiming
-    lost = 0 if is_given else last.free - now.free
-    state.churn = min(max(state.churn * _decay(now.at - last.at), -lost), now.floor)
-    records = {job: it for job, it in state.records.items() if job in now.jobs and it.writes > now.floor / 16}
-    running = [job for job, it in records.items() if it.ran_at == now.at and job not in state.stopped]
-    for job in running if len(running) == 1 and not is_given else ():
-        solo, written = records[job].solo, now.jobs[job].written - last.jobs[job].written
-        solo = Solo(solo.lost + lost, solo.written + written, solo.moved + abs(written))
-        records[job] = records[job]._replace(solo=solo if len(records) > 1 else Solo())
-    enough = CHURNS * state.churn
-    is_open = any(it.solo.taken > state.churn or it.solo.moved < enough for it in records.values())
-    state.rivals = frozenset(records if is_open and len(records) > 1 and state.churn > now.floor / 64 else ())
-    most = max([enough, *(it.solo.taken for it in records.values())])
-    guilty = {job for job in state.rivals if records[job].solo.taken == most}
-    for job, it in records.items():
-        if job in state.rivals or (len(records) > 1 and it.solo.lost < enough < it.solo.moved):
-            records[job] = it._replace(points=POINTS if job in guilty else 0, taken=it.solo.taken)
-    state.records, state.blamed = {**state.records, **records}, (state.blamed - state.rivals) | guilty
-    if state.held.keys() & state.rivals and now.free < state.free_at_stop - enough:  # the fall goes on without it
-        _clear(state)
-        state.held = {}
+    change = 0 if now.is_reclaiming or last.is_reclaiming else now.free - last.free
+    state.rise = min(max(state.rise + change, 0), now.floor)
+    seconds = 0 if state.turn.queue else (now.at - last.at) / LINGERS
+    state.churn = max(state.churn * _decay(seconds), state.rise)
+    busy = frozenset(job for job, it in state.records.items() if job in now.jobs and it.writes > now.floor / 16)
+    has_rivals = min(state.churn, now.free) > now.floor / EMPTY and (len(busy) > 1 or busy <= state.rivals)
+    busy = busy if has_rivals else frozenset()
+    if new := busy - state.rivals:  # what they were blamed for is in doubt
+        state.unclaimed += sum(state.records[job].taken for job in new)
+        _clear(state, but=state.records.keys() - new)
+    state.rivals = busy
+
+
+def _follow_turn(state: State, last: Sample, now: Sample) -> bool:
+    """True if it is over and another rival waits."""
+    queue, seconds, lost, written = before = state.turn
+    if not queue:
+        return False
+    if (job := queue[0]) in state.rivals and job not in state.held:
+        seconds += 0 if job in state.stopped else now.at - last.at
+        if seconds and not (now.is_reclaiming or last.is_reclaiming):  # a call of the last rival may outlast its stop
+            lost, written = lost + last.free - now.free, written + abs(now.jobs[job].written - last.jobs[job].written)
+        record, slack = state.records[job], written / 5 + now.floor / 16
+        # Free space and the counts are not read at the same instant, so each is compared with the other's last.
+        has_freed = before.written > lost + slack
+        is_disturbed = before.lost > written + slack and now.jobs[job].allocated is None
+        is_enough = written > min(max(CHURNS * state.churn - record.taken, now.floor / MINOR), 3 * now.free)
+        if not (has_freed or is_disturbed or is_enough) and seconds < LONGEST_TURN:
+            state.turn = Turn(queue, seconds, lost, written)
+            return False
+        taken = record.taken + written if abs(lost - written) < lost / 5 else 0
+        points = 0 if not taken else POINTS if is_enough or taken > state.churn else 1
+        state.records = {**state.records, job: record._replace(points=points, taken=taken)}
+        state.blamed = state.blamed | {job} if taken else state.blamed - {job}
+        if is_disturbed:  # by a writer that is no rival, and may have been at work in the other turns too
+            _clear(state, but=state.records.keys() - state.rivals)
+            state.held = {job: wanted for job, wanted in state.held.items() if job not in state.rivals}
+    state.turn = Turn(queue[1:])
+    if not state.turn.queue and state.stopped_at is None:
+        state.stopped = {job: until for job, until in state.stopped.items() if job not in state.rivals}
+    return bool(state.turn.queue)
 
 
 def _decay(seconds: float) -> float:
@@ -339,7 +359,7 @@ def _follow_space(state: State, last: Sample, now: Sample) -> bool:
         begun = state.fall or Fall(state.still, last)
         risen, given = (0, max(change, 0)) if now.is_reclaiming or last.is_reclaiming else (max(change, 0), 0)
         state.level, state.fall = now, begun._replace(risen=begun.risen + risen, given=begun.given + given)
-    if now.free > state.free_at_stop + now.floor / 2:
+    if now.free > state.free_at_stop + now.floor / 2 + (state.churn if state.rivals else 0):
         state.free_at_stop, state.is_outsider = now.free, False
     if state.fall and not state.fall.before.has_jobs:  # it counts from here
         state.fall = Fall(now, now)
@@ -445,15 +465,16 @@ def _judge(state: State, now: Sample, since: float, has_fallen: bool) -> list[Ac
     if not now.jobs or (has_fallen and is_idle and now.at - since >= ASLEEP):
         _clear(state)
         state.stopped_at, state.stopped, state.free_at_stop, state.is_outsider = None, {}, now.free, True
-        state.fall, state.unclaimed, state.peak = Fall(now, now), 0, 0.0
+        state.fall, state.unclaimed, state.peak, state.turn = Fall(now, now), 0, 0.0, Turn()
         return [Reclaim(now.floor, trim_line(state))]
     if now.at - since < (LONGEST_STOP if state.fall else STANDSTILL):
         return []
     if state.fall:
         _score(state, state.fall, now)
         state.still = now
-    if state.blamed:
-        state.overrun = max(state.aimed_at - now.free, state.overrun * 3 / 4)
+    if state.blamed:  # the rest of it may be somebody else's
+        taken = sum(it.taken for job, it in state.records.items() if job in state.blamed)
+        state.overrun = max(min(state.aimed_at - now.free, taken), state.overrun * 3 / 4)
     guilty = _guilty(state, 1 if now.free < _margin(state) * SLACK else POINTS)  # or no space is left for trials
     limits = {job: _limit(state, job) for job in guilty if state.blamed.intersection(guilty)}
     limits = {job: limit for job, limit in limits.items() if now.free < limit * SLACK}
@@ -462,10 +483,16 @@ def _judge(state: State, now: Sample, since: float, has_fallen: bool) -> list[Ac
     more = len(limits) * now.floor // 2 + int(state.churn if state.rivals else 0)
     state.held = {**state.held, **{job: limit + more for job, limit in limits.items()}}
     state.stopped_at, state.free_at_stop, state.is_outsider = None, now.free, False
+    if not (state.turn.queue or limits):
+        untried = state.rivals - {*_guilty(state), *state.held}
+        state.turn = Turn(tuple(sorted(untried, key=lambda job: -state.records[job].writes)))
     state.stopped = _trials(state, now, since)
     state.released_at = max(state.stopped.values(), default=now.at)
+    if queue := state.turn.queue:
+        waiting = state.rivals - state.held.keys() - {queue[0]}
+        state.stopped = state.stopped | dict.fromkeys(waiting, now.at + 2 * LONGEST_TURN)
     if limits:
-        wait = SOLO_HOLD if limits.keys() & state.rivals else GAPS * state.gap
+        wait = LONGEST_TURN if limits.keys() & state.rivals else GAPS * state.gap
         state.held_until = state.released_at + wait + (STANDSTILL + LEAD if state.stopped else 0)
     return [Reclaim(max([now.floor, *state.held.values()]))] if limits or now.free < now.floor else []
 
@@ -480,15 +507,11 @@ def _trials(state: State, now: Sample, since: float) -> dict[int, float]:
     turns = {job: now.at + gap * turn for turn, job in enumerate(tried, bool(asleep))}
     for job in tried[-1:]:  # or a job that wakes at a fixed pace could coincide with it each time
         turns[job] += LEAD * (state.stops % 3)
-    if rivals := sorted(state.rivals & records.keys()):  # they take turns to run alone
-        turns |= dict.fromkeys(rivals, now.at + SOLO_TRIAL) | {rivals[state.stops % len(rivals)]: now.at}
     return turns
 
 
 def _clear(state: State, but: Collection[int] = ()) -> None:
-    state.records = {
-        job: it if job in but else it._replace(points=0, taken=0, solo=Solo()) for job, it in state.records.items()
-    }
+    state.records = {job: it if job in but else it._replace(points=0, taken=0) for job, it in state.records.items()}
 
 
 def _guilty(state: State, points: int = POINTS) -> list[int]:

@@ -79,15 +79,18 @@ def test_a_small_job_is_not_paused_for_the_user_s_own_script(world, way):
     until(lambda: not process.find(waiting.pid).is_stopped)
 
 
-def test_a_job_that_keeps_replacing_a_file_goes_on_beside_one_that_is_paused(world):
+@pytest.mark.parametrize("count", usually([1, 2], 2))
+def test_a_job_that_keeps_replacing_a_file_goes_on_beside_those_that_are_paused(world, count):
     env = disk_with(world, 8192, 200)
     loop = "until [ -e ../../../done ]; do head -c 8M /dev/zero > new; mv new file; sleep 0.03; done"
     job = world.spawn("sh", "-ec", loop, cwd=world.cache, env=env)
     until((world.cache / "file").exists)
-    writer = start(world, blocks=1600)
-    assert f"process {writer.pid} " in world.logged("is paused").lower()
+    writers = [start(world, world.cache / f"data{number}", blocks=1600) for number in range(count)]
+    until(lambda: world.log().count("is paused") >= count or any(each.poll() for each in writers))
+    assert not any(each.poll() for each in writers), "it outran the guard"
     world.write(world.top / "done")
-    assert job.wait(60) == 0 and world.log().count("is paused") == 1
+    assert {each["pid"] for each in world.client.status({})["paused"]} == {each.pid for each in writers}
+    assert job.wait(60) == 0 and world.log().count("is paused") == count
 
 
 APP = """

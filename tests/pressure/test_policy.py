@@ -91,9 +91,9 @@ def test_no_job_is_paused_for_what_somebody_else_writes():
     assert wrong <= len(SEEDS) // 300
 
 
-def rewriter(chance, floor):
+def rewriter(chance, floor, largest=0.25):
     """It makes a file anew and moves it over the old one, as a build or a checkpoint does."""
-    size, sleep = floor * chance.uniform(0.05, 0.25), 10 ** chance.uniform(-2, -0.7)
+    size, sleep = floor * chance.uniform(0.05, largest), 10 ** chance.uniform(-2, -0.7)
     is_busy = chance.random() < 0.4
     return Program(chance.uniform(2e8, 8e8), size, sleep, replaces=chance.uniform(0.003, 0.02), is_busy=is_busy)
 
@@ -106,6 +106,31 @@ def test_beside_a_job_that_keeps_replacing_a_file_only_the_endless_one_is_paused
         in_time, wrong = in_time + job.is_paused, wrong + other.is_paused
     print(f"{in_time} of {len(SEEDS)} in time, and a bystander paused in {wrong}")
     assert in_time >= 0.93 * len(SEEDS) and wrong <= len(SEEDS) // 300
+
+
+def test_so_are_two_modest_ones_beside_a_job_that_replaces_a_large_file():
+    in_time = wrong = 0
+    for seed, chance, floor in cases():
+        jobs = [Program(floor * chance.uniform(0.2, 2), wakes_at=chance.random()) for _ in range(2)]
+        other = rewriter(chance, floor, largest=0.5)
+        simulate(seed, [other, *jobs], floor * chance.uniform(4, 6), floor, reading=0.003)
+        in_time += all(job.is_paused for job in jobs) and not other.has_failed
+        wrong += other.is_paused
+    print(f"{in_time} of {len(SEEDS)} in time, and a bystander paused in {wrong}")
+    assert in_time >= 0.93 * len(SEEDS) and wrong <= len(SEEDS) // 300
+
+
+@pytest.mark.parametrize("has_outsider", [False, True])
+def test_jobs_that_only_replace_files_are_never_paused(has_outsider):
+    wrong = 0
+    for seed, chance, floor in cases():
+        jobs = [rewriter(chance, floor, largest=0.7) for _ in range(2)]
+        other = some_writer(chance, floor, is_job=False) if has_outsider else Program(1, is_job=False)
+        free = sum(job.burst for job in jobs) + floor * chance.uniform(1, 2 + 3 * has_outsider)
+        simulate(seed, [*jobs, other], free, floor, seconds=3 + 7 * has_outsider, reading=0.003)
+        wrong += any(job.is_paused for job in jobs)
+    print(f"one paused in {wrong} of {len(SEEDS)}")
+    assert wrong <= len(SEEDS) // 300
 
 
 def test_on_an_overloaded_machine_a_job_that_is_slow_to_start_writing_is_still_found():
@@ -162,6 +187,16 @@ def test_somebody_else_s_large_allocation_does_not_make_a_slow_job_look_fast():
     job = Program(1e9, MIB, 0.15, total=8 * MIB, wakes_at=0.25)
     simulate(1, [job, Program(2e11, total=175 * MIB, is_job=False, wakes_at=0.2)], 200 * MIB, 10 * MIB)
     assert job.written == job.total and not job.is_paused
+
+
+def test_nor_does_it_count_as_that_job_s_overrun():
+    """The guard first sees the loss when a job starts, which has written 10 MiB by the time that it is stopped."""
+    state = policy.start(Sample(0.9, 7 * GIB, 64 * MIB, has_jobs=False))
+    state, actions = policy.step(state, Sample(1, 150 * MIB, 64 * MIB, {1: Work(0, 0)}))
+    assert actions == [policy.Stop()]
+    for tick in range(1, 60):
+        state, actions = policy.step(state, Sample(1 + tick / 200, 140 * MIB, 64 * MIB, {1: Work(1, 10 * MIB)}))
+        assert not (state.held or actions)
 
 
 @pytest.mark.parametrize(("size", "is_paused"), [(3, False), (20, False), (39, True)])
