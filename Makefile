@@ -23,7 +23,7 @@ uninstall: setup
 	$(BIN)/hermesd-tmp uninstall
 
 quick: lint
-	$(BIN)/pytest --quiet --numprocesses=$(JOBS) $(QUICK) $(ARGS)
+	SEEDS=30 $(BIN)/pytest --quiet --numprocesses=$(JOBS) $(QUICK) $(ARGS)
 
 test: lint
 	$(BIN)/pytest --numprocesses=$(JOBS) -m "not soak" $(ARGS)

@@ -3,6 +3,7 @@
 import copy
 import gzip
 import json
+import os
 import random
 from dataclasses import replace
 
@@ -17,7 +18,7 @@ from hermesd_tmp.linux.space import Amount, Space
 from hermesd_tmp.pressure import policy
 from hermesd_tmp.pressure.policy import Pause, Sample, Work
 
-SEEDS = range(3000 if SOAK else 60)
+SEEDS = range(3000 if SOAK else int(os.environ.get("SEEDS", 60)))
 GIB = 1024 * MIB
 
 
