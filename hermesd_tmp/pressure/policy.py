@@ -298,14 +298,13 @@ def _follow_jobs(state: State, last: Sample, now: Sample) -> None:
             if last.at - record.ran_at >= ASLEEP:
                 record = record._replace(woke_at=last.at, slept_from=record.ran_at)
             record = record._replace(ran_at=now.at)
-        written = abs(work.written - last.jobs.get(job, work).written)
         seconds = 0 if job in state.stopped or job in state.held else now.at - last.at
-        records[job] = record._replace(writes=record.writes * _decay(seconds) + written)
+        records[job] = record._replace(writes=record.writes * _decay(seconds) + _written(job, last, now))
     state.records = records
 
 
 def _follow_rivals(state: State, last: Sample, now: Sample) -> None:
-    change = 0 if now.is_reclaiming or last.is_reclaiming else now.free - last.free
+    change = 0 if _was_reclaiming(last, now) else now.free - last.free
     state.rise = min(max(state.rise + change, 0), now.floor)
     seconds = 0 if state.turn.queue else (now.at - last.at) / LINGERS
     state.churn = max(state.churn * _decay(seconds), state.rise)
@@ -325,8 +324,8 @@ def _follow_turn(state: State, last: Sample, now: Sample) -> bool:
         return False
     if (job := queue[0]) in state.rivals and job not in state.held:
         seconds += 0 if job in state.stopped else now.at - last.at
-        if seconds and not (now.is_reclaiming or last.is_reclaiming):  # a call of the last rival may outlast its stop
-            lost, written = lost + last.free - now.free, written + abs(now.jobs[job].written - last.jobs[job].written)
+        if seconds and not _was_reclaiming(last, now):  # a call of the last rival may outlast its stop
+            lost, written = lost + last.free - now.free, written + _written(job, last, now)
         record, slack = state.records[job], written / 5 + now.floor / 16
         # Free space and the counts are not read at the same instant, so each is compared with the other's last.
         has_freed = before.written > lost + slack
@@ -348,6 +347,16 @@ def _follow_turn(state: State, last: Sample, now: Sample) -> bool:
     return bool(state.turn.queue)
 
 
+def _written(job: int, last: Sample, now: Sample) -> int:
+    work = now.jobs[job]
+    return abs(work.written - last.jobs.get(job, work).written)
+
+
+def _was_reclaiming(last: Sample, now: Sample) -> bool:
+    """Whether the guard itself may have changed free space between the two."""
+    return last.is_reclaiming or now.is_reclaiming
+
+
 def _decay(seconds: float) -> float:
     return float(0.5 ** (seconds / RATE_HALF_LIFE))
 
@@ -357,7 +366,7 @@ def _follow_space(state: State, last: Sample, now: Sample) -> bool:
     change = now.free - state.level.free
     if has_moved := abs(change) >= max(min(state.rate * STANDSTILL / 4, now.free / 16), BLOCK):
         begun = state.fall or Fall(state.still, last)
-        risen, given = (0, max(change, 0)) if now.is_reclaiming or last.is_reclaiming else (max(change, 0), 0)
+        risen, given = (0, max(change, 0)) if _was_reclaiming(last, now) else (max(change, 0), 0)
         state.level, state.fall = now, begun._replace(risen=begun.risen + risen, given=begun.given + given)
     if now.free > state.free_at_stop + now.floor / 2 + (state.churn if state.rivals else 0):
         state.free_at_stop, state.is_outsider = now.free, False
