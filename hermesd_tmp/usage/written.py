@@ -1,4 +1,4 @@
-"""Finding the files that a running command has just written, within half a second. It changes no timestamp.
+"""Finding the files that a running command has just written, in about half a second. It changes no timestamp.
 
 An mtime does not say how much a file has gained, so what has filled a disk over time is for `growth` to say.
 """
@@ -110,7 +110,8 @@ def most_written(
 ) -> Written | None:
     """The deepest folder that has most of what has been written below `top` since the fall began.
 
-    The search ends early at `enough`, of what has fallen.
+    The search ends early at `enough`, of what has fallen. Its longest step does not count against its time: just
+    listing the directory that a job has flooded can take all of that.
     """
     sizes, counts, old = collections.Counter[str](), collections.Counter[str](), 0
 
@@ -118,13 +119,16 @@ def most_written(
         nonlocal old
         return is_changed or (old := old + 1) < _FILES_OF_OLD
 
-    weights, deadline = counts if fall.of_inodes else sizes, time.thread_time() + _SECONDS
+    weights = counts if fall.of_inodes else sizes
+    spent, longest, resumed = 0.0, 0.0, time.thread_time()
     for found in files_below(top, fall.since, wanted, first):
         if found is None:
-            if (paused := time.thread_time()) > deadline or weights[top] >= enough:
+            took = time.thread_time() - resumed
+            spent, longest = spent + took, max(longest, took)
+            if spent - longest > _SECONDS or weights[top] >= enough:
                 break
             run_urgent_work()
-            deadline += time.thread_time() - paused
+            resumed = time.thread_time()
         elif (made_at(found[1]) if only_new else found[1].st_ctime) >= fall.since:
             path = found[0]
             while len(path) >= len(top):
