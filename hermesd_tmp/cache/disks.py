@@ -1,13 +1,14 @@
 """The disks that temp files go to, each with all the roots and profiles on it."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.marks import marks
 from hermesd_tmp.cache.roots import Root
 from hermesd_tmp.linux import mounts
 from hermesd_tmp.linux.space import Amount, Space
+from hermesd_tmp.settings.homes import area_path
 from hermesd_tmp.settings.values import MinFree
 from hermesd_tmp.text import escape
 
@@ -25,6 +26,11 @@ class Disk:
     paths: dict[Home, str] = field(default_factory=dict)  # by which each home knows it
     roots: dict[Home, list[Root]] = field(default_factory=dict)
     chosen: list[str] = field(default_factory=list)  # locations of the user's
+
+    def answering(self) -> "Disk":
+        """Without the homes whose mount has hung since it was made. Work that reads them all starts here."""
+        homes = [each for each in self.homes if not each.health.remote or each.reach.can_touch(area_path(each.path))]
+        return replace(self, homes=homes, roots={home: roots for home, roots in self.roots.items() if home in homes})
 
     def mark(self, space: Space) -> Amount:
         """The highest that a home has."""

@@ -57,7 +57,7 @@ def live_logs(disk: Disk) -> list[Log]:
     names = ((file, os.path.basename(file.path)) for file in opened)
     paths = {file.path for file, name in names if is_job_log(name) or (is_log(name) and writers.is_logged_to(file))}
     logs: list[Log] = []
-    for home, roots in disk.roots.items():
+    for home, roots in disk.answering().roots.items():
         for path in {*paths, *_job_logs(home)}:
             if any(root.is_managed and root.holds(path) for root in roots):
                 with contextlib.suppress(OSError):  # it has just gone

@@ -69,6 +69,7 @@ class Relief:
 
     def for_pressure(self, disk: Disk, fall: Fall | None = None, floor: AtFloor | None = None) -> Outcome:
         """Free space in those homes whose own mark is crossed."""
+        disk = disk.answering()
         gain, shares, shared = Gain(disk.path, partial(_made_since, disk.roots)), [], 0
         space = gain.space()
         with contextlib.ExitStack() as stack:

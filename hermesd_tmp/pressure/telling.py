@@ -60,7 +60,7 @@ def _writer_and_path(job: Job, pids: Sequence[int], disk: Disk, gauge: Gauge, ta
     if large:
         return pid, files[0].path
     tops = [os.path.dirname(file.path) for file in files[:2]]
-    tops += [root.real_path for home in disk.homes for root in home.caches.managed()]
+    tops += [root.real_path for home in disk.answering().homes for root in home.caches.managed()]
     tops += [link_of(f"/proc/{pid}/cwd") or "/", job.home.top.real_path, os.path.realpath("/tmp")]
     for top in (top for top in dict.fromkeys(tops) if mounts.table().holding(top).device == device and top != "/"):
         grown = most_written(top, fall, lambda: None)

@@ -54,6 +54,7 @@ class Situation(NamedTuple):
 
 def measure_growth(where: Disk, fall: Fall | None) -> None:
     """Measure everything or, in a large cache, what has lately changed. A moment later, what is likeliest to grow."""
+    where = where.answering()
     for home in where.roots:
         with contextlib.suppress(OSError):  # this home cannot be read, and the others still count
             _measure_changes(where, home, fall)
@@ -80,6 +81,7 @@ def _measure_changes(where: Disk, home: Home, fall: Fall | None) -> None:
 
 def diagnose(where: Disk, situation: Situation) -> Alert:
     """Sizes are the inventories' latest."""
+    where = where.answering()
     space, mark, is_low, rate, fall, relief, paused, since, is_slow, is_news = situation
     summaries = {home: home.inventory.summary.within(roots) for home, roots in where.roots.items()}
     growth = {home: sum(line.growth for line in summary.growing) for home, summary in summaries.items()}

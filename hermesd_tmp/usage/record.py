@@ -24,7 +24,7 @@ class Record:
     def __init__(self, disk: Disk) -> None:
         self._disk, self._top = disk, disk.homes[0].top
         self._stored, self._clock = self._top.store.measurements, self._top.runtime.clock
-        self._places = places_of(disk.homes, os.environ)
+        self._places = places_of(disk.answering().homes, os.environ)
         self.name = mounts.mount_at(disk.path).point
 
     def readings(self) -> list[Reading]:

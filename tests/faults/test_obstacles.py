@@ -92,8 +92,10 @@ def test_one_bad_profile_is_named_and_affects_no_other(world, datagrams, obstacl
 def test_a_profiles_mount_that_stops_in_mid_sweep_holds_up_no_other(world, datagrams):
     remote = world.home / "profiles/remote"
     server = world.fuse(remote)
+    world.write(remote / "config.yaml", "hermesd_tmp: {interval: 5m}")
+    client = world.serve(env={"NOTIFY_SOCKET": datagrams.getsockname(), "WATCHDOG_USEC": "2000000"})
     world.sh("seq -f hermes_%g 3000 | xargs touch -d '9 days ago'", cwd=world.mkdir(remote / "cache/terminal"))
-    client = world.serve(wait=False, env={"NOTIFY_SOCKET": datagrams.getsockname(), "WATCHDOG_USEC": "2000000"})
+    world.advance(0.1)  # only its own sweep is due: another home's reads its config, and could be caught at that
     world.logged("Removed hermes_")
     world.freeze(server)
     world.job("old", 100)
@@ -102,6 +104,22 @@ def test_a_profiles_mount_that_stops_in_mid_sweep_holds_up_no_other(world, datag
         wait_for(datagrams, "WATCHDOG=1")
     server.send_signal(signal.SIGCONT)
     until(lambda: not list(remote.glob("cache/terminal/hermes_*")))
+
+
+def test_a_profiles_mount_that_stops_between_two_ticks_holds_up_no_other(small_disk):
+    world = small_disk
+    server = world.fuse(world.home / "profiles/remote")
+    # The daemon keeps its first picture of the homes, in which that profile still answers.
+    prelude = "import functools, hermesd_tmp.daemon.observer as o; first = functools.cache(o.Observer.observe)\n"
+    prelude += "o.Observer.observe = lambda self, *_: first(self, False, False)"
+    client = world.serve(env={"TEST_PRELUDE": prelude})
+    until(lambda: all(len(disk["points"]) > 1 for disk in client.trend()["disks"]))
+    world.freeze(server)
+    world.job("old", 100)
+    assert world.next_sweep(hours=2)["removed"] == 1
+    wait = world.events()
+    world.fill_to(world.mark // 2)
+    assert wait("space.low")["cause"] == "elsewhere"
 
 
 @pytest.mark.parametrize("name", ["leases", "ledger.sqlite", "restoring", "settings.json"])
