@@ -1,3 +1,4 @@
+import collections
 import compileall
 import ctypes
 import importlib
@@ -47,6 +48,13 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("NO_SKIPS"):
         report.outcome, report.longrepr = "failed", f"skipped, but NO_SKIPS is set: {report.longrepr}"
     return report
+
+
+def pytest_terminal_summary(terminalreporter):
+    """One line for each cause of a skip. `ARGS=-rs` names the tests."""
+    causes = collections.Counter(report.longrepr[2] for report in terminalreporter.stats.get("skipped", ()))
+    for cause, count in causes.most_common():
+        terminalreporter.write_line(f"{count:5} skipped: {cause.removeprefix('Skipped: ')}")
 
 
 @pytest.fixture(scope="session")

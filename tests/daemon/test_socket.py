@@ -105,7 +105,7 @@ def test_describe_and_the_manual_know_every_method(world):
 
 
 def test_another_user_is_refused(world):
-    require(IS_ROOT, "needs a second user")
+    require(IS_ROOT, "a second user needs root")
     require_programs("socat")
     world.serve()
     assert world.socket.stat().st_mode & 0o777 == 0o600

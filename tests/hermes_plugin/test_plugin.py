@@ -61,7 +61,7 @@ def test_holds_and_commands_understand_the_link(world, load):
 
 @pytest.mark.parametrize("trap", ["theirs", "open to all", "symlink", "both theirs"])
 def test_a_link_directory_that_is_not_the_users_own_is_never_used(world, load, trap):
-    require(IS_ROOT, "needs a second user")
+    require(IS_ROOT, "a second user needs root")
     user = 62100 + os.getpid() % 800  # whose link directories no other test uses
     subprocess.run(["chown", "-R", f"{user}:{user}", world.top], check=True)
     traps = [Path(f"{parent}/ht-{user}") for parent in ("/var/tmp", "/tmp")]

@@ -328,7 +328,7 @@ def test_who_is_never_paused(tight, who):
         world.cleanup.callback(lambda: (os.close(master), os.close(slave)))
         options = {"argv": ["setsid", "-c", world.program[0], "-c", WRITER], "stdin": slave, "start_new_session": False}
     elif who == "other user":
-        require(IS_ROOT, "needs a second user")
+        require(IS_ROOT, "a second user needs root")
         options["user"] = OTHER_USER
     elif who == "stranger":  # no agent has started it, wherever it writes
         options["env"] = {}

@@ -377,7 +377,7 @@ def test_mount(world, kind):
 
 @pytest.mark.parametrize("mode", [0o700, 0o755])
 def test_unsure(world, mode):
-    require(IS_ROOT, "needs a second user")
+    require(IS_ROOT, "a second user needs root")
     theirs = world.write("hermes_a/theirs/file", hours=100).parent
     os.chown(theirs, OTHER_USER, OTHER_USER)
     theirs.chmod(mode)

@@ -119,7 +119,7 @@ def test_a_name_stays_text_everywhere(world):
 
 
 def test_what_cannot_be_removed_is_reported_and_the_rest_goes(world):
-    require(IS_ROOT, "needs a second user")
+    require(IS_ROOT, "a second user needs root")
     stuck = world.write("hermes_stuck/closed/theirs/file", hours=100)
     os.chown(stuck.parent, OTHER_USER, OTHER_USER)
     stuck.parents[1].chmod(0)
