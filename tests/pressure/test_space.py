@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.pausing import ends_well
+from support.pausing import ONE_AT_A_TIME, ends_well
 from support.reclaiming import Reclaiming
 from support.world import IS_ROOT, MIB, REPO, require, until
 
@@ -251,16 +251,24 @@ def test_a_pin_works_on_a_full_disk_that_a_writer_keeps_trying(any_disk):
         assert client.pin(name, ttl)["pinned"] and client.explain(name)["reason"] == "pinned"
 
 
-def test_without_root_the_tests_on_tmpfs_run_in_a_user_namespace():
+ON_TMPFS = [
+    "pressure/test_space.py",
+    "pressure/test_leaks.py",
+    "report/test_warnings.py",
+    pytest.param("pressure/test_logs.py", marks=ONE_AT_A_TIME),
+    pytest.param("pressure/test_pausing.py", marks=ONE_AT_A_TIME),
+]
+
+
+@pytest.mark.parametrize("file", ON_TMPFS[:1] if IS_ROOT else ON_TMPFS)
+def test_without_root_the_tests_on_tmpfs_run_in_a_user_namespace(file):
     require(not os.environ.get("IN_USER_NAMESPACE"), "this is that run")
     enter = ["unshare", "--map-user=1000", "--map-group=1000", "--keep-caps", "--mount"]
     require(not subprocess.run([*enter, "true"], capture_output=True).returncode, "needs user namespaces")
     # Root has run them all itself, and only checks that this way works.
     wanted = "tmpfs and job_writes_twice" if IS_ROOT else "not ext4 and not btrfs and not xfs"
-    files = [f"tests/pressure/test_{name}.py" for name in ("space", "logs", "leaks", "pausing")]
-    files.append("tests/report/test_warnings.py")
     env = {name: value for name, value in os.environ.items() if not name.startswith(("NO_SKIPS", "PYTEST"))}
-    command = [*enter, sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", wanted, *files]
+    command = [*enter, sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", wanted, f"tests/{file}"]
     done = subprocess.run(command, cwd=REPO, env=env | {"IN_USER_NAMESPACE": "1"}, capture_output=True, text=True)
     assert done.returncode == 0 and " passed" in done.stdout, done.stdout
 
