@@ -171,6 +171,7 @@ def step(before: State, now: Sample) -> tuple[State, list[Action]]:
     state.stopped = {job: until for job, until in state.stopped.items() if until > now.at}
     state.held = {job: wanted for job, wanted in state.held.items() if now.free < wanted and job in now.jobs}
     if now.free <= now.floor / EMPTY:
+        actions += map(Pause, state.held.keys() & before.rivals)  # a turn has shown what they keep
         _clear(state)
         state.held = {}
     is_decided = now.at >= state.held_until + (2 * STANDSTILL if state.fall else 0) and state.stopped_at is None
@@ -525,7 +526,8 @@ def _clear(state: State, but: Collection[int] = ()) -> None:
 
 def _guilty(state: State, points: int = POINTS) -> list[int]:
     suspected = {job: it for job, it in state.records.items() if it.points >= min(points, 2) and job not in state.held}
-    least = max([min(TRIFLE, state.last.floor / MINOR), *(it.taken / MINOR for it in suspected.values())])
+    trifle = min(TRIFLE, state.last.floor / MINOR, state.last.free)
+    least = max([trifle, *(it.taken / MINOR for it in suspected.values())])
     found = [job for job, it in suspected.items() if it.points >= points and it.taken >= least]
     # Waking at the right moment once may be chance.
     return [job for job in found if suspected[job].points > 1 or state.last.jobs.get(job, Work(0, 0)).written >= least]

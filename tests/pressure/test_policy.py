@@ -121,6 +121,23 @@ def test_so_are_two_modest_ones_beside_a_job_that_replaces_a_large_file():
     assert in_time >= 0.93 * len(SEEDS) and wrong <= len(SEEDS) // 300
 
 
+@pytest.mark.parametrize("neighbours", ["slower ones", "unpacking"])
+def test_nor_do_the_others_take_the_last_of_what_a_paused_job_has_left(neighbours):
+    """Each of those that unpack would fit without it, but needs more than the floor."""
+    in_time = 0
+    for seed, chance, floor in cases():
+        speed = chance.uniform(2, 10) * floor
+        others = [Program(speed / chance.uniform(10, 30)), Program(speed / chance.uniform(40, 100))]
+        if neighbours == "unpacking":
+            sizes = [floor * chance.uniform(1.1, 1.6) for _ in others]
+            others = [Program(chance.uniform(1, 4) * floor, size, 0.05, is_tidy=True) for size in sizes]
+        jobs = [*others, Program(speed)]
+        simulate(seed, jobs, floor * chance.uniform(6, 9), floor, reading=0.003)
+        in_time += jobs[-1].is_paused and not any(job.has_failed for job in jobs)
+    print(f"{in_time} of {len(SEEDS)} in time")
+    assert in_time >= 0.93 * len(SEEDS)
+
+
 @pytest.mark.parametrize("has_outsider", [False, True])
 def test_jobs_that_only_replace_files_are_never_paused(has_outsider):
     wrong = 0
