@@ -62,8 +62,9 @@ def _writer_and_path(job: Job, pids: Sequence[int], disk: Disk, gauge: Gauge, ta
     tops = [os.path.dirname(file.path) for file in files[:2]]
     tops += [root.real_path for home in disk.answering().homes for root in home.caches.managed()]
     tops += [link_of(f"/proc/{pid}/cwd") or "/", job.home.top.real_path, os.path.realpath("/tmp")]
+    of_others = {file.path for file in writers.open_files(device)} - {file.path for file in files}
     for top in (top for top in dict.fromkeys(tops) if mounts.table().holding(top).device == device and top != "/"):
-        grown = most_written(top, fall, lambda: None)
+        grown = most_written(top, fall, lambda: None, but=of_others)
         if grown and (grown.files if fall.of_inodes else grown.bytes) >= fall.lost / 2:
             largest = os.path.join(grown.path, grown.largest)
             is_one_file = os.path.isfile(largest) and os.path.getsize(largest) > grown.bytes / 2 and not fall.of_inodes
