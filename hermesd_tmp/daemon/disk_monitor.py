@@ -176,7 +176,7 @@ class DiskMonitor:
         own_marks = {home: marks(worst, min_free) for home, min_free in self._disk.min_free.items()}
         concerned = {h for h, m in own_marks.items() if (is_short(worst, m) if self._episode.low else m.bytes)}
         is_due = state is not self._announced or now - self._announced_at >= _REMIND or concerned - self.alerts.keys()
-        untold = self._announcer.due(self._states(space, mark, now))
+        untold = self._announcer.due(self._states(space, mark, now), self._paused())
         if self._diagnosis.is_running:
             return _SOON
         if state and is_due and not (self._diagnosis.failures.last and now - self._announced_at < MINUTE):
@@ -252,7 +252,7 @@ class DiskMonitor:
     def _diagnose(
         self, space: Space, homes: Collection[Home], news: Topic | None, untold: set[State] | None = None
     ) -> None:
-        disk, mark, is_low = self._disk, self._disk.mark(space), self._episode.low
+        disk, mark, is_low, paused = self._disk, self._disk.mark(space), self._episode.low, list[Paused]()
         if news or untold is not None:
             self._diagnosed_with = self._paused()
         fall = self._fall if is_low else self._history.fall(space, Amount(min(mark.bytes, int(self._rate * 20)), 0))
@@ -260,7 +260,8 @@ class DiskMonitor:
         def work() -> Alert:  # it is queued behind relief
             if is_news := bool(news) or untold is not None:
                 measure_growth(disk, fall)
-            facts = self._rate, fall, self._outcome, self._pauses.on(disk.device), self._began
+            paused.extend(self._pauses.on(disk.device))
+            facts = self._rate, fall, self._outcome, paused, self._began
             return diagnose(disk, Situation(space, mark, is_low, *facts, is_news=is_news))
 
         def then(alert: Alert | None) -> None:
@@ -275,7 +276,7 @@ class DiskMonitor:
                 self._spell = self._spell._replace(cause=alert.cause_in_brief())
                 self._ledger.note(self._spell)
             if untold and homes:
-                self._announcer.tell(disk.first_to_hear(homes, alert.path), alert, untold)
+                self._announcer.tell(disk.first_to_hear(homes, alert.path), alert, untold, paused)
             culprits = alert.growing or alert.largest if alert.cause == "cache" else alert.writers
             who = [{"name": c.name, "writer_pid": c.pid, "writer_command": c.command} for c in culprits[:1]] or [{}]
             for number, (home, each) in enumerate(self.alerts.items() if news else ()):

@@ -13,6 +13,7 @@ from hermesd_tmp.notify.episodes import URGENT, Notice, State, Told
 from hermesd_tmp.protocol import Json
 from hermesd_tmp.prune.verdict import Reason
 from hermesd_tmp.report.alerts import Alert
+from hermesd_tmp.state.jobs import Paused
 from hermesd_tmp.state.ledger import Ledger
 from hermesd_tmp.text import escape
 
@@ -27,14 +28,19 @@ class DiskAnnouncer:
         self._due_since: float | None = None
         self._short_since: float | None = None
         self._homes: dict[Home, None] = {}
+        self._paused: Sequence[Paused] | None = None  # that have been told
 
     @property
     def is_gathering(self) -> bool:
         return self._due_since is not None
 
-    def due(self, states: set[State]) -> set[State]:
+    def due(self, states: set[State], paused: Sequence[Paused]) -> set[State]:
         """At each reading of the disk. Those to tell now; a dip under the mark that relief has ended is none."""
         now = time.monotonic()
+        if self._paused is None:  # after a restart, the episode says whether these were told
+            self._paused = paused
+        if any(each not in self._paused for each in paused):
+            self._told.recur(State.PAUSED)
         self._short_since = (self._short_since or now) if State.LOW in states else None
         self._due_since = (self._due_since or now) if self._told.is_due(states, self._clock()) else None
         if now - (self._due_since or now) < _GATHER:
@@ -42,7 +48,8 @@ class DiskAnnouncer:
         states = states - {State.LOW} if now - (self._short_since or now) < _GATHER / 2 else states
         return states if self._told.is_due(states, self._clock()) else set()
 
-    def tell(self, homes: Sequence[Home], alert: Alert, states: set[State]) -> None:
+    def tell(self, homes: Sequence[Home], alert: Alert, states: set[State], paused: Sequence[Paused]) -> None:
+        self._paused = paused
         self._told.tell(states, self._clock())
         self._due_since, self._homes = None, self._homes | dict.fromkeys(homes)
         self._post(self._told, homes, wording.of_disk(alert, states))

@@ -70,6 +70,12 @@ class Told:
         self.episode |= states
         self.last |= dict.fromkeys(states, now)
 
+    def recur(self, state: State) -> None:
+        """It is news again within the episode. That counts as a flap, since a loop can make it so every minute."""
+        if state in self.episode:
+            self.episode.remove(state)
+            self.ends = [*self.ends, self.last[state]][-_FLAPS:]
+
     def end(self) -> bool:
         """Whether an all-clear is owed."""
         was_told, self.episode, self.reminders = bool(self.episode), set(), 0

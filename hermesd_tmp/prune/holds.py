@@ -5,8 +5,7 @@ A pin holds the entry that it names, all below it, and the entry that it lies in
 """
 
 import math
-import os
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
 from hermesd_tmp import names
 from hermesd_tmp.cache.folders import OpenFolder
@@ -23,18 +22,22 @@ from hermesd_tmp.state.leases import Lease
 from hermesd_tmp.state.pins import Pin
 from hermesd_tmp.text import escape
 
+_LATEST = 100
 KEEP_MARKER_EVIDENCE = Evidence(f"it holds a {names.KEEP_MARKER} file", names.KEEP_MARKER)
 
 
 class PausedWork:
     """What a paused job may have made. It is idle only because the job is, so it does not age."""
 
-    def __init__(self, jobs: Iterable[Paused]) -> None:
-        self._jobs = [(each, pids[0]) for each in jobs if (pids := each.pids())]
+    def __init__(self, home: Home, jobs: Iterable[Paused]) -> None:
+        self._jobs = [(each, pids[0], _written_by_others(home, each)) for each in jobs if (pids := each.pids())]
 
-    def add_to(self, facts: Facts, tops: Collection[os.stat_result]) -> None:
-        for job, oldest in self._jobs:
+    def add_to(self, entry: Entry) -> None:
+        facts, tops = entry.facts, entry.members.values()
+        for job, oldest, of_others in self._jobs:
             start, stop = job.made
+            if facts.name in of_others and not entry.has_directory:
+                continue
             if not any(start <= each <= stop for each in (facts.modified, *(top.st_ctime for top in tops))):
                 continue
             if job.until is None:
@@ -43,6 +46,13 @@ class PausedWork:
                 facts.holds.setdefault(Reason.RUNNING, Evidence(detail, pid=pid, command=process.command_of(pid)))
             else:
                 facts.held = max(facts.held, job.until)
+
+
+def _written_by_others(home: Home, job: Paused) -> set[str]:
+    """The entries for which only other jobs were paused in its life. Those may have been ended since."""
+    pauses = [each for each in home.top.store.ledger.incidents(_LATEST) if each.kind == "pause"]
+    names = {name for each in pauses if each.time >= job.made[0] for name in home.caches.entries_at(each.path)}
+    return names.difference(home.caches.entries_at(job.path))
 
 
 def lease_of(session: Lease, now: float) -> Evidence | None:
@@ -67,10 +77,10 @@ def _marker_over(opened: OpenFolder) -> Evidence | None:
 class Holds:
     def __init__(self, home: Home, now: float, times: Times, heeds_pauses: bool) -> None:
         self._home, self._now, self._times = home, now, times
-        self._max_age, self._paused = home.settings.max_age, PausedWork(())
+        self._max_age, self._paused = home.settings.max_age, PausedWork(home, ())
         self._pins_failure = self._ledger_failure = ""
         try:
-            self._paused = PausedWork(home.top.store.jobs.read().paused if heeds_pauses else ())
+            self._paused = PausedWork(home, home.top.store.jobs.read().paused if heeds_pauses else ())
         except OSError as error:
             self._pins_failure = f"the paused jobs could not be checked ({error})"
         self.pins: dict[str, Pin] = {}  # empty until `read_pins`; until then each is looked up on disk
@@ -145,7 +155,7 @@ class Holds:
                         self._add_session(facts, latest)
                     for key in self._sessions_inside.get(facts.name, ()):
                         self._add_session_inside(facts, key, latest)
-                self._paused.add_to(facts, entry.members.values())
+                self._paused.add_to(entry)
                 if facts.name in uses:
                     facts.used = self._times.believed(facts.name, uses[facts.name])
                     facts.held = max(facts.held, facts.used)

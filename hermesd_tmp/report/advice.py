@@ -4,8 +4,9 @@ import collections
 import contextlib
 import fnmatch
 import math
+import os
 import shlex
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -125,10 +126,13 @@ def _taking(items: Sequence[Item], command: str, loses: str, blame: Blame) -> Ad
     """A paused job must not go on without files that may be its own."""
     newest = max((item.since for item in items), default=-math.inf)
     jobs = [pid for pid, job in blame.paused.items() if job.made[0] <= newest]
-    if jobs:
-        command = f"{_stop(jobs)}; {command}"
-        loses = f"the paused {'jobs' if len(jobs) > 1 else 'job'} and {loses}"
-    return Advice(command, *total(items), loses)
+    advice = Advice(command, *total(items), loses)
+    return _after_ending(jobs, advice) if jobs else advice
+
+
+def _after_ending(jobs: Collection[int], advice: Advice) -> Advice:
+    loses = f"the paused {'jobs' if len(jobs) > 1 else 'job'} and {advice.loses}"
+    return Advice(f"{_stop(jobs)}; {advice.command}", advice.bytes, advice.inodes, loses)
 
 
 def _stop(pids: Iterable[int]) -> str:
@@ -144,7 +148,7 @@ def _rm(home: Home, items: Sequence[Item], blame: Blame, loses: str = "", glob: 
 
 
 def _of_the_paused(home: Home, blame: Blame) -> Iterator[Advice]:
-    """The entry that they are writing in."""
+    """The entry that they are writing in. In a directory, any of the others may have files too."""
     writers = collections.defaultdict[str, list[int]](list)
     for pid, job in blame.paused.items():
         for name in home.caches.entries_at(job.path)[:1]:
@@ -154,8 +158,9 @@ def _of_the_paused(home: Home, blame: Blame) -> Iterator[Advice]:
         with contextlib.suppress(OSError):  # the pins cannot be read
             is_pinned = home.store.pins.get(name) is not None
         if record and not is_pinned:
-            command = f"{_stop(pids)}; {home.command('rm')} {shell_word(escape(name))}"
-            yield Advice(command, record.all_bytes, record.inodes, f"the paused job and {named(escape(name))}")
+            command = f"{home.command('rm')} {shell_word(escape(name))}"
+            advice = Advice(command, record.all_bytes, record.inodes, named(escape(name)))
+            yield _after_ending(blame.paused if os.path.isdir(home.caches.path_of(name)) else pids, advice)
 
 
 def _of_the_cause(home: Home, spare: list[Item], blame: Blame) -> Iterator[Advice]:

@@ -15,7 +15,7 @@ from hermesd_tmp.report.advice import Advice
 from hermesd_tmp.report.causes import Cause, GrownFolder
 from hermesd_tmp.settings.placement import way_to
 from hermesd_tmp.state.origins import Origin
-from hermesd_tmp.text import counted, escape, is_plain, named, printable, shown, some_of
+from hermesd_tmp.text import NAMED, counted, escape, is_plain, named, printable, shown, some_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -201,7 +201,10 @@ def _blame(alert: Alert) -> list[str]:
 
 
 def _done(alert: Alert) -> list[str]:
-    lines = [line for each in alert.paused[:1] for line in each.lines("Paused until there is room, the writer of")]
+    latest = alert.paused[-NAMED:]
+    lines = [line for each in latest for line in each.lines("Paused until there is room, the writer of")]
+    if len(latest) < len(alert.paused):
+        lines.append(f"In all, {len(alert.paused):,} jobs are paused (hermesd-tmp status).")
     lines += [line for each in alert.trimmed[:1] for line in each.lines("Freed the middle of the log")]
     early = f", and deleted {counted(alert.evicted, 'entry')} early (hermesd-tmp history)" if alert.evicted else ""
     if alert.freed_bytes or early:

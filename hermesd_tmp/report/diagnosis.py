@@ -110,7 +110,6 @@ def diagnose(where: Disk, situation: Situation) -> Alert:
     suspects = Suspects(where)
     growing, largest, family = suspects.in_cache(home, leaking.get(home)) if home else ([], [], None)
     jobs = {pid: row for row in paused if (pid := process.pid_if_alive(row.process))}
-    stopped = {row.path: pid for pid, row in jobs.items()}
     began = fall.since if fall and is_cause else math.inf
     blame = Blame([file for file in files if file.is_deleted], began, leaking.get(home) if home else None, jobs)
     need = shortfall(space_at(where.path), Amount(int(mark.bytes * RECOVERY), int(mark.inodes * RECOVERY)))
@@ -146,7 +145,7 @@ def diagnose(where: Disk, situation: Situation) -> Alert:
         left_out=[escape(path) for path in measured.left_out] if measured and not is_cause else (),
         chosen=escape(where.chosen[0]) if where.chosen else None,
         advice=advice,
-        paused=[suspects.at(path, pid) for path, pid in stopped.items()],
+        paused=[suspects.at(row.path, pid) for pid, row in jobs.items()],
         trimmed=[suspects.at(path, next((f.pid for f in files if f.path == path), None)) for path in relief.trimmed],
         evicted=relief.evicted,
         evicted_names=[escape(name) for name in relief.first_evicted],

@@ -239,3 +239,13 @@ def test_a_disk_that_flaps_is_not_told_every_time():
             sent.append(minute)
         told.end()
     assert sent == [1, 2, 3, 33]
+
+
+def test_nor_is_a_job_that_is_paused_anew_every_minute():
+    told, sent = Told(), []
+    for minute in range(1, 60):
+        told.recur(State.PAUSED)
+        if told.is_due({State.LOW, State.PAUSED}, DAY + minute * 60):
+            told.tell({State.LOW, State.PAUSED}, DAY + minute * 60)
+            sent.append(minute)
+    assert sent == [1, 2, 3, 33]

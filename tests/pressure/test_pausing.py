@@ -6,6 +6,8 @@ import signal
 import subprocess
 
 import pytest
+from support.homes import follow
+from support.notices import Pager
 from support.pausing import ONE_AT_A_TIME, WRITER, ends_well, is_stopped, start
 from support.world import IS_ROOT, MIB, OTHER_USER, guards_of, require, until, usually
 
@@ -300,6 +302,34 @@ def test_advice_that_takes_its_files_ends_it_first(tight, script):
     assert alert["cause"] == "cache" and "4.0 KiB" not in alert["message"]
     tight.run("sh", "-c", f'alias hermesd-tmp="{" ".join(tight.program)}"\n{alert["advice"]["command"]}')
     assert writer.wait(60) in (-signal.SIGTERM, 128 + signal.SIGTERM) and tight.free() > 50 * MIB
+
+
+def test_each_pause_is_told_and_the_first_one_s_command_spares_a_job_that_was_paused_later(tight_and_large):
+    world, pager = tight_and_large, Pager(tight_and_large)
+    world.configure(notify_command=pager.path)
+    world.logged("New settings apply")
+    argv = "sh", "-c", 'read -r go; exec "$0" -c "$1" 120 > other.bin', world.program[0], WRITER
+    later = world.spawn(*argv, cwd=world.home, stdin=subprocess.PIPE, env={"TMPDIR": str(world.cache)})
+    first = start(world)
+    world.logged("is paused")
+    command = pager.wait("paused")["command"]
+    later.stdin.close()
+    until(lambda: world.log().count("is paused") == 2, what="is paused")
+    assert "other.bin" in (message := pager.wait("paused", 2)["message"]) and f"pid {later.pid})" in message
+    assert command == f"hermesd-tmp stop {first.pid}; hermesd-tmp rm data.bin"
+    follow(world, command)
+    assert later.wait(60) == 0 and pager.states().count("paused") == 2
+
+
+def test_a_job_of_small_files_is_not_named_as_the_writer_of_another_s(tight_and_large):
+    world = tight_and_large
+    world.python("file = open('other.bin', 'wb'); file.write(bytes(1)); file.flush()", cwd=world.cache)
+    loop = "read -r go; while head -c 256K /dev/zero > part$((n += 1)); do sleep 0.01; done"
+    options = {"cwd": world.mkdir(world.home / "work"), "stdin": subprocess.PIPE, "env": {"TMPDIR": str(world.cache)}}
+    job = world.spawn("sh", "-c", loop, **options)
+    world.sh("head -c 30M /dev/zero >> other.bin")
+    job.stdin.close()
+    assert f"with {world.home}/work;" in world.logged("is paused")
 
 
 def test_the_warning_follows_a_second_pause(tight, paused):
