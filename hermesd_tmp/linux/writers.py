@@ -23,6 +23,7 @@ class OpenFile(NamedTuple):
     is_written: bool
     is_deleted: bool
     written: float
+    ahead: int = 0  # bytes that are allocated beyond its end
 
 
 _candidates: dict[str, dict[int, tuple[int, list[str]]]] = {}  # by device and pid: CPU time, and descriptors there
@@ -56,7 +57,8 @@ def _if_of_interest(pid: int, link: str, path: str) -> Iterator[OpenFile]:
     file, is_written = os.stat(link), process.is_writing(link)
     if stat.S_ISREG(file.st_mode) and (is_written or not file.st_nlink):
         key, size = (file.st_dev, file.st_ino), file.st_blocks * 512
-        yield OpenFile(pid, link, path, key, size, is_written, not file.st_nlink, file.st_mtime)
+        ahead = max(size - file.st_size, 0)
+        yield OpenFile(pid, link, path, key, size, is_written, not file.st_nlink, file.st_mtime, ahead)
 
 
 def _descriptors_of(pid: int) -> dict[str, str]:

@@ -49,10 +49,11 @@ class Job(NamedTuple):
     def work(self, disk: Disk) -> Work:
         pids, in_ram = [each.process.pid for each in self.members], disk.type in mounts.IN_RAM
         written = sum(writers.bytes_written(pid, in_ram) for pid in pids)
-        allocated = None
-        if in_ram or disk.type == "xfs":
-            allocated = sum({file.key: file.bytes for file in writers.open_files(disk.device, pids)}.values())
-        return Work(sum(pids) + sum(each.ran for each in self.members), written, allocated, in_ram)
+        ran = sum(pids) + sum(each.ran for each in self.members)
+        if not (in_ram or disk.type == "xfs"):
+            return Work(ran, written)
+        files = {file.key: file for file in writers.open_files(disk.device, pids)}.values()
+        return Work(ran, written, sum(file.bytes for file in files), in_ram, sum(file.ahead for file in files))
 
 
 class Signs(NamedTuple):

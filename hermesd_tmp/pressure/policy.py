@@ -40,6 +40,7 @@ AHEAD = 16  # XFS gave a growing file 32 MiB at a stroke, after 4 MiB of writes
 # These keep bystanders from being paused, which tests/pressure/test_policy.py counts on a simulated disk.
 POINTS = 3  # make a job guilty
 TRIFLE, MINOR = 4 * MIB, 3  # unless it has taken less than this, or than this part of the floor or of another's share
+AFTERMATH = 60.0  # for so long after a job is held, another need only have taken as much as is left
 GAPS, LONGEST_GAP = 2, 1.5  # a writer in bursts shows itself within so many of its gaps
 LONGEST_TURN = 1.0  # of a rival; it spans a few rounds of a loop that rewrites a file
 CHURNS = 1.5  # times what is freed at a stroke, which the writes of the others make look smaller
@@ -55,7 +56,8 @@ class Work(NamedTuple):
     ran: int  # changes whenever any of its processes runs
     written: int  # to any disk; it misses fallocate and empty files
     allocated: int | None = None  # to its open files on this disk, where the writes can mislead
-    has_pipes: bool = False  # in `written`, as on tmpfs; on XFS, allocation runs ahead of the writes instead
+    has_pipes: bool = False  # in `written`, as on tmpfs
+    ahead: int = 0  # of `allocated`, not yet written, as on XFS
 
 
 class Sample(NamedTuple):
@@ -144,7 +146,7 @@ class State:
     stopped: Mapping[int, float] = field(default_factory=dict)  # with when each goes on
     released_at: float = -math.inf  # the last of those
     held: Mapping[int, int] = field(default_factory=dict)  # guilty and stopped, with free space that lets each go on
-    held_until: float = 0.0  # they are paused if free space stands still until then
+    held_until: float = -math.inf  # they are paused if free space stands still until then
 
 
 def start(sample: Sample) -> State:
@@ -171,7 +173,8 @@ def step(before: State, now: Sample) -> tuple[State, list[Action]]:
     state.stopped = {job: until for job, until in state.stopped.items() if until > now.at}
     state.held = {job: wanted for job, wanted in state.held.items() if now.free < wanted and job in now.jobs}
     if now.free <= now.floor / EMPTY:
-        actions += map(Pause, state.held.keys() & before.rivals)  # a turn has shown what they keep
+        if before.turn.written:  # a rival has taken the rest, and not somebody else
+            actions += map(Pause, state.held.keys() & before.rivals)
         _clear(state)
         state.held = {}
     is_decided = now.at >= state.held_until + (2 * STANDSTILL if state.fall else 0) and state.stopped_at is None
@@ -326,7 +329,8 @@ def _follow_turn(state: State, last: Sample, now: Sample) -> bool:
     if (job := queue[0]) in state.rivals and job not in state.held:
         seconds += 0 if job in state.stopped else now.at - last.at
         if seconds and not _was_reclaiming(last, now):  # a call of the last rival may outlast its stop
-            lost, written = lost + last.free - now.free, written + _written(job, last, now)
+            used_up = last.jobs.get(job, now.jobs[job]).ahead - now.jobs[job].ahead
+            lost, written = lost + last.free - now.free + used_up, written + _written(job, last, now)
         record, slack = state.records[job], written / 5 + now.floor / 16
         # Free space and the counts are not read at the same instant, so each is compared with the other's last.
         has_freed = before.written > lost + slack
@@ -526,7 +530,8 @@ def _clear(state: State, but: Collection[int] = ()) -> None:
 
 def _guilty(state: State, points: int = POINTS) -> list[int]:
     suspected = {job: it for job, it in state.records.items() if it.points >= min(points, 2) and job not in state.held}
-    trifle = min(TRIFLE, state.last.floor / MINOR, state.last.free)
+    left = state.last.free if state.last.at < state.held_until + AFTERMATH else math.inf
+    trifle = min(TRIFLE, state.last.floor / MINOR, left)
     least = max([trifle, *(it.taken / MINOR for it in suspected.values())])
     found = [job for job, it in suspected.items() if it.points >= points and it.taken >= least]
     # Waking at the right moment once may be chance.

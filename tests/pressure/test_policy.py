@@ -181,6 +181,23 @@ def test_so_are_jobs_that_write_in_step(sleep):
         assert all(each.is_paused for each in crowd), seed
 
 
+@pytest.mark.parametrize(("ahead", "is_held"), [(30, True), (0, False)])
+def test_in_its_turn_a_job_is_blamed_for_writing_into_space_that_xfs_gave_it_ahead(ahead, is_held):
+    """Free space stands still. With nothing allocated ahead, its writes have gone to another disk."""
+
+    def sample(tick):
+        written = min(tick, 20) * MIB
+        work = Work(min(tick, 20), written, 40 * MIB, ahead=max(ahead * MIB - written, 0))
+        return Sample(tick / 100, 5 * MIB, 10 * MIB, {1: work, 2: Work(0, 0, 0)})
+
+    records = dict.fromkeys((1, 2), policy.Record(0, 0, writes=50 * MIB))
+    state = replace(policy.start(sample(0)), records=records, churn=8 * MIB, rivals=frozenset(records))
+    state.turn, state.unclaimed = policy.Turn((1, 2)), 100 * MIB
+    for tick in range(1, 40):
+        state, _ = policy.step(state, sample(tick))
+    assert list(state.held) == ([1] if is_held else [])
+
+
 def test_what_went_before_a_stop_is_not_put_down_to_somebody_else():
     """The last 0.72 MiB are too little to count as a fall until the rate has decayed."""
     first = Sample(0, 13 * MIB, 10 * MIB, {1: Work(0, 0)})
