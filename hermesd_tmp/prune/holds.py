@@ -49,9 +49,11 @@ class PausedWork:
 
 
 def _written_by_others(home: Home, job: Paused) -> set[str]:
-    """The entries for which only other jobs were paused in its life. Those may have been ended since."""
-    pauses = [each for each in home.top.store.ledger.incidents(_LATEST) if each.kind == "pause"]
-    names = {name for each in pauses if each.time >= job.made[0] for name in home.caches.entries_at(each.path)}
+    """The entries that other jobs were paused for, at the same time as this one. They may have been ended since."""
+    ledger, own = home.top.store.ledger, job.pids()
+    pauses = [each for each in ledger.incidents(_LATEST) if each.kind == "pause" and each.pid not in own]
+    paths = [each.path for each in pauses if each.time >= job.made[0] and (each.until or math.inf) > job.since]
+    names = {name for path in paths for name in home.caches.entries_at(path)}
     return names.difference(home.caches.entries_at(job.path))
 
 

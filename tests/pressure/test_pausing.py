@@ -321,6 +321,16 @@ def test_each_pause_is_told_and_the_first_one_s_command_spares_a_job_that_was_pa
     assert later.wait(60) == 0 and pager.states().count("paused") == 2
 
 
+def test_a_job_that_is_paused_again_still_holds_the_file_of_its_first_pause(tight_and_large):
+    world, script = tight_and_large, '"$0" -c "$1" 240 > first; "$0" -c "$1" 400 > second'
+    world.spawn("sh", "-ec", script, world.program[0], WRITER, cwd=world.cache, env={"TMPDIR": str(world.cache)})
+    assert "/first;" in world.logged("is paused")
+    os.truncate(world.home / "download", (world.home / "download").stat().st_size - 60 * MIB)
+    until(lambda: "/second;" in world.log(), what="is paused")
+    world.next_sweep(hours=100)
+    assert world.client.explain("first")["reason"] == "running" and world.names() == ["first", "second"]
+
+
 def test_a_job_of_small_files_is_not_named_as_the_writer_of_another_s(tight_and_large):
     world = tight_and_large
     world.python("file = open('other.bin', 'wb'); file.write(bytes(1)); file.flush()", cwd=world.cache)
