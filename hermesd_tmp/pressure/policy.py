@@ -5,7 +5,8 @@ job go begins the next, so each is an experiment. A job earns a point for waking
 about as much as it takes. A guilty job is paused only if free space then stands still while all the others run.
 
 A job that deletes as it goes hides all that. So such rivals take turns to write more than was ever freed at a
-stroke, and the guilty are those that keep it. Free space is in bytes; an inode counts as a block.
+stroke, and the guilty are those that keep it. btrfs frees deleted files late, so there any rival may seem to keep it.
+Free space is in bytes; an inode counts as a block.
 """
 
 import math

@@ -53,6 +53,7 @@ def bench_active(rig):
 
 
 def bench_prune(rig):
+    """A second deleting thread would gain only about a tenth, by a microbenchmark."""
     trees.mixed(rig.cache, FILES, 0, trees.YOUNG)
     with rig.serving():
         race(rig, "100,000 files, half expired", trees.count(rig.cache), rig.add_expired_half)
@@ -88,6 +89,8 @@ print(f"the plugin's hooks, for one tool call: {cuts[49] * 1e3:.2f} ms, p99 {cut
 
 
 def bench_open(rig):
+    """Under load, the calls share the daemon's interpreter with its worker."""
+
     def p99(times):
         return f"{quantiles(times, n=100)[98] * 1e3:.1f} ms ({len(times)} calls)"
 
