@@ -46,9 +46,12 @@ class Job(NamedTuple):
         others = [each.process.pid for each in self.members if each.identity != member.identity]
         return writers.is_piped_to(member.process.pid, others)
 
+    def written(self, in_ram: bool) -> int:
+        return sum(writers.bytes_written(each.process.pid, in_ram) for each in self.members)
+
     def work(self, disk: Disk) -> Work:
         pids, in_ram = [each.process.pid for each in self.members], disk.type in mounts.IN_RAM
-        written = sum(writers.bytes_written(pid, in_ram) for pid in pids)
+        written = self.written(in_ram)
         ran = sum(pids) + sum(each.ran for each in self.members)
         if not (in_ram or disk.type == "xfs"):
             return Work(ran, written)

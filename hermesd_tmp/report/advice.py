@@ -1,4 +1,8 @@
-"""The one command that would free space now, and how much. It is always our own, which looks again before it acts."""
+"""The one command that would free space now, and how much. It is always our own, which looks again before it acts.
+
+A script may come back for a file that it has closed. So what a running job may have made is advised away only where
+nothing else is enough and that is, and the advice says so.
+"""
 
 import collections
 import contextlib
@@ -7,15 +11,17 @@ import math
 import os
 import shlex
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.roots import Root
 from hermesd_tmp.cache.trash import Item, total
 from hermesd_tmp.errors import Error
+from hermesd_tmp.linux import mounts, process
 from hermesd_tmp.linux.space import Amount
 from hermesd_tmp.linux.writers import OpenFile
+from hermesd_tmp.pressure.jobs import Jobs, Signs
 from hermesd_tmp.prune.scan import Scope, surveying
 from hermesd_tmp.prune.verdict import Reason
 from hermesd_tmp.quantities import HOUR, MIB, MINUTE, format_size
@@ -38,6 +44,7 @@ class Advice:
     bytes: int
     inodes: int
     loses: str
+    needed_by: int | None = None  # the pid of a running job that may have made some of it
 
     @property
     def promise(self) -> str:
@@ -52,11 +59,23 @@ class Advice:
         return f"{self.promise} run: {self.command}"
 
 
+class Running(NamedTuple):
+    pid: int
+    started: float
+    written: int
+
+
 class Blame(NamedTuple):
     deleted: Sequence[OpenFile] = ()  # and still open
     since: float = math.inf  # an entry that was written after this may be the cause
     leak: Leak | None = None
     paused: Mapping[int, Paused] = {}  # by the pid that people know
+    running: Sequence[Running] = ()
+
+    def maker_of(self, item: Item) -> int | None:
+        """The pid of a running job that is old enough, and has written enough, to have made it."""
+        makers = (job.pid for job in self.running if job.started <= item.since and job.written >= item.bytes / 2)
+        return next(makers, None)
 
 
 def cure(grew: Sequence[Cause], offers: Sequence[Offer]) -> Advice | None:
@@ -89,13 +108,14 @@ def _freeing(
     endings = list(_endings(blame))
     if home is None or home.live.current().problem:
         return _best([*endings, *offered], need)
+    blame = blame._replace(running=_running(home, roots, blame))
     # A survey of all that is there takes long, so what is to blame is looked at first.
     summary, prefix = home.inventory.summary.within(roots), blame.leak and f"{blame.leak.prefix}*"
     suspects = {line.name for line in (*summary.largest, *summary.growing)}
     few = _unheld(home, roots, lambda name: name in suspects or bool(prefix and fnmatch.fnmatchcase(name, prefix)))
     blamed = [*_of_the_cause(home, few, blame), *_of_the_leak(home, few, blame)]
     first = [*endings, *_of_the_paused(home, blame), *blamed] if blame.paused else blamed
-    if (best := _best(first, need)) and _meets(best, need):
+    if (best := _best(first, need)) and _meets(best, need) and not best.needed_by:
         return best
     spare = _unheld(home, roots, None)
     prunes = list(_prunes(home, spare, blame))
@@ -106,12 +126,27 @@ def _freeing(
 
 def _best(options: list[Advice], need: Amount) -> Advice | None:
     useful = [each for each in options if each.bytes >= MIB or (need.inodes and each.inodes)]
-    enough = (each for each in useful if _meets(each, need))
-    return next(enough, None) or max(useful, key=lambda each: each.inodes if need.inodes else each.bytes, default=None)
+    if enough := [each for each in useful if _meets(each, need)]:
+        return min(enough, key=lambda each: bool(each.needed_by))
+    safe = [each for each in useful if not each.needed_by]
+    return max(safe, key=lambda each: each.inodes if need.inodes else each.bytes, default=None)
 
 
 def _meets(advice: Advice, need: Amount) -> bool:
     return advice.bytes >= need.bytes and advice.inodes >= need.inodes
+
+
+def _running(home: Home, roots: Sequence[Root], blame: Blame) -> list[Running]:
+    """The jobs that are not paused, the newest first."""
+    hermeses: Sequence[str] = ()
+    with contextlib.suppress(OSError):  # then Hermes may be taken for a job, which only makes the advice more careful
+        hermeses = home.top.store.jobs.read().hermeses
+    paused = {identity for job in blame.paused.values() for identity in job.members}
+    in_ram = any(mounts.mount_at(root.path).type in mounts.IN_RAM for root in roots)
+    found = Jobs().find(Signs.of(home.top, [home]), hermeses).values()
+    jobs = [job for job in found if job.members and paused.isdisjoint(each.identity for each in job.members)]
+    running = [Running(job.members[0].process.pid, job.started, job.written(in_ram)) for job in jobs]
+    return sorted(running, key=lambda job: -job.started)
 
 
 def _unheld(home: Home, roots: Sequence[Root], wanted: Callable[[str], bool] | None) -> list[Item]:
@@ -127,12 +162,15 @@ def _taking(items: Sequence[Item], command: str, loses: str, blame: Blame) -> Ad
     newest = max((item.since for item in items), default=-math.inf)
     jobs = [pid for pid, job in blame.paused.items() if job.made[0] <= newest]
     advice = Advice(command, *total(items), loses)
+    if pid := next(filter(None, map(blame.maker_of, items)), None):
+        loses += f", which a running job may still need (pid {pid}, {process.program_of(pid) or '?'})"
+        advice = replace(advice, loses=loses, needed_by=pid)
     return _after_ending(jobs, advice) if jobs else advice
 
 
 def _after_ending(jobs: Collection[int], advice: Advice) -> Advice:
     loses = f"the paused {'jobs' if len(jobs) > 1 else 'job'} and {advice.loses}"
-    return Advice(f"{_stop(jobs)}; {advice.command}", advice.bytes, advice.inodes, loses)
+    return replace(advice, command=f"{_stop(jobs)}; {advice.command}", loses=loses)
 
 
 def _stop(pids: Iterable[int]) -> str:
@@ -196,8 +234,8 @@ def _of_the_largest(
         if line.bytes > total(spare).bytes and _is_only_pinned(home, line.name):
             word, loses = shell_word(escape(line.name)), f"{named(escape(line.name))}, which is pinned"
             yield Advice(f"{home.command('unpin')} {word}; {home.command('rm')} {word}", line.bytes, 1, loses)
-    if spare:
-        yield _rm(home, [max(spare, key=lambda item: item.inodes if need.inodes else item.bytes)], blame)
+    for items in filter(None, ([item for item in spare if not blame.maker_of(item)], spare)):
+        yield _rm(home, [max(items, key=lambda item: item.inodes if need.inodes else item.bytes)], blame)
 
 
 def _is_only_pinned(home: Home, name: str) -> bool:

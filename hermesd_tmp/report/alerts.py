@@ -97,7 +97,7 @@ class Alert:
     @property
     def culprit(self) -> Suspect | None:
         inside = [*self.trimmed, *self.growing, *self.largest] if self.cause == "cache" else []
-        return next(iter([*self.paused, *inside, *self.deleted_open, *self.writers]), None)
+        return next(iter([*self.paused[-1:], *inside, *self.deleted_open, *self.writers]), None)
 
     def findings(self) -> list[str]:
         """What has happened, who caused it and what was done, in short printable lines."""

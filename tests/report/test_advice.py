@@ -104,6 +104,42 @@ def test_a_small_file_that_is_only_named_like_a_leak_is_not_advised_away(small_d
     assert mine.exists() and len(world.names()) < 11
 
 
+def keeps_a_part(world, megabytes):
+    """A job that has closed a file, and will come back for it."""
+    code = f"open('part', 'wb').write(bytes({megabytes * MIB}))"
+    return world.python(code, cwd=world.cache, env={"TMPDIR": str(world.cache)})
+
+
+def test_what_a_running_job_has_made_is_not_advised_away_for_a_small_gain(small_disk):
+    world = small_disk
+    keeps_a_part(world, 5)
+    world.fill_to(6 * MIB)
+    (alert,) = world.json("status")["alerts"]
+    assert alert["advice"] is None
+
+
+def test_what_a_running_job_has_made_is_the_last_resort_and_the_advice_says_so(small_disk):
+    world = small_disk
+    world.job("older", hours=0.01, log=bytes(30 * MIB))
+    job = keeps_a_part(world, 40)
+    world.fill_to(6 * MIB)
+    follow(world, [world.json("status")["alerts"][0]["advice"]["command"]])
+    assert world.names() == ["part"]
+    world.fill_to(6 * MIB)
+    advice = world.json("status")["alerts"][0]["advice"]
+    assert (advice["command"], advice["needed_by"]) == ("hermesd-tmp rm part", job.pid)
+    assert f"part, which a running job may still need (pid {job.pid}, " in advice["loses"]
+
+
+def test_a_job_that_has_written_little_does_not_stand_in_the_way_of_advice(small_disk):
+    world = small_disk
+    world.python("", env={"TMPDIR": str(world.cache)})
+    world.write("download", bytes(5 * MIB))
+    world.fill_to(6 * MIB)
+    advice = world.json("status")["alerts"][0]["advice"]
+    assert (advice["command"], advice["needed_by"]) == ("hermesd-tmp rm download", None)
+
+
 def test_no_text_of_the_product_has_a_raw_command():
     raw, found = re.compile(r"(?:[;:`]|sudo|run|use|ordinary) +(?:rm|kill|pkill)\b|^(?:rm|kill) "), []
     for path in (REPO / "hermesd_tmp").rglob("*.py"):
