@@ -252,21 +252,22 @@ class DiskMonitor:
     def _diagnose(
         self, space: Space, homes: Collection[Home], news: Topic | None, untold: set[State] | None = None
     ) -> None:
-        disk, mark, is_low, paused = self._disk, self._disk.mark(space), self._episode.low, list[Paused]()
+        disk, mark, is_low = self._disk, self._disk.mark(space), self._episode.low
         if news or untold is not None:
             self._diagnosed_with = self._paused()
         fall = self._fall if is_low else self._history.fall(space, Amount(min(mark.bytes, int(self._rate * 20)), 0))
 
-        def work() -> Alert:  # it is queued behind relief
+        def work() -> tuple[Alert, list[Paused]]:  # it is queued behind relief
             if is_news := bool(news) or untold is not None:
                 measure_growth(disk, fall)
-            paused.extend(self._pauses.on(disk.device))
+            paused = self._pauses.on(disk.device)
             facts = self._rate, fall, self._outcome, paused, self._began
-            return diagnose(disk, Situation(space, mark, is_low, *facts, is_news=is_news))
+            return diagnose(disk, Situation(space, mark, is_low, *facts, is_news=is_news)), paused
 
-        def then(alert: Alert | None) -> None:
-            if alert is None:
+        def then(found: tuple[Alert, list[Paused]] | None) -> None:
+            if found is None:
                 return
+            alert, paused = found
             now = worse_of(space, self.space, mark)  # finding out takes a while, and the disk may be worse by now
             alert = alert.at(now)
             self.alerts = {home: alert.at(now, escape(disk.paths[home])) for home in homes}

@@ -23,7 +23,7 @@ class OpenFile(NamedTuple):
     is_written: bool
     is_deleted: bool
     written: float
-    ahead: int = 0  # bytes that are allocated beyond its end
+    ahead: int  # bytes that are allocated beyond its end
 
 
 _candidates: dict[str, dict[int, tuple[int, list[str]]]] = {}  # by device and pid: CPU time, and descriptors there

@@ -5,7 +5,7 @@ A pin holds the entry that it names, all below it, and the entry that it lies in
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from hermesd_tmp import names
 from hermesd_tmp.cache.folders import OpenFolder
@@ -19,6 +19,7 @@ from hermesd_tmp.prune.verdict import Evidence, Facts, Reason
 from hermesd_tmp.quantities import format_duration
 from hermesd_tmp.state.jobs import Paused
 from hermesd_tmp.state.leases import Lease
+from hermesd_tmp.state.ledger import Incident
 from hermesd_tmp.state.pins import Pin
 from hermesd_tmp.text import escape
 
@@ -29,8 +30,9 @@ KEEP_MARKER_EVIDENCE = Evidence(f"it holds a {names.KEEP_MARKER} file", names.KE
 class PausedWork:
     """What a paused job may have made. It is idle only because the job is, so it does not age."""
 
-    def __init__(self, home: Home, jobs: Iterable[Paused]) -> None:
-        self._jobs = [(each, pids[0], _written_by_others(home, each)) for each in jobs if (pids := each.pids())]
+    def __init__(self, home: Home, jobs: Sequence[Paused]) -> None:
+        pauses = [each for each in home.top.store.ledger.incidents(_LATEST) if each.kind == "pause"] if jobs else []
+        self._jobs = [(job, pids[0], _written_by_others(home, job, pauses)) for job in jobs if (pids := job.pids())]
 
     def add_to(self, entry: Entry) -> None:
         facts, tops = entry.facts, entry.members.values()
@@ -48,11 +50,11 @@ class PausedWork:
                 facts.held = max(facts.held, job.until)
 
 
-def _written_by_others(home: Home, job: Paused) -> set[str]:
+def _written_by_others(home: Home, job: Paused, pauses: Sequence[Incident]) -> set[str]:
     """The entries that other jobs were paused for, at the same time as this one. They may have been ended since."""
-    ledger, own = home.top.store.ledger, job.pids()
-    pauses = [each for each in ledger.incidents(_LATEST) if each.kind == "pause" and each.pid not in own]
-    paths = [each.path for each in pauses if each.time >= job.made[0] and (each.until or math.inf) > job.since]
+    own = job.pids()
+    others = [each for each in pauses if each.pid not in own]
+    paths = [each.path for each in others if each.time >= job.made[0] and (each.until or math.inf) > job.since]
     names = {name for path in paths for name in home.caches.entries_at(path)}
     return names.difference(home.caches.entries_at(job.path))
 
