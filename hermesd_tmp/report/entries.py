@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from hermesd_tmp import names
 from hermesd_tmp.cache.copies import copies_of
@@ -18,16 +18,12 @@ from hermesd_tmp.prune.scan import Scope, Survey, surveying
 from hermesd_tmp.prune.verdict import Verdict, describe, why_spared
 from hermesd_tmp.quantities import format_duration
 from hermesd_tmp.report.naming import matcher, path_named
-from hermesd_tmp.report.sorting import Cells, in_order, shortlist
+from hermesd_tmp.report.shortlist import SORTS, shortlist
+from hermesd_tmp.report.sorting import Cells, in_order
 from hermesd_tmp.state.ledger import Action, Record
 from hermesd_tmp.state.origins import Origin
 from hermesd_tmp.text import counted, escape, printable, shown
 
-SORTS: dict[str, Callable[[Entry, Verdict], float]] = {  # what goes before the name
-    "size": lambda entry, _: -entry.size.bytes,
-    "age": lambda _, verdict: verdict.last_activity,
-    "name": lambda *_: 0,
-}
 _COLUMNS = ("name", "kind", "bytes", "last_activity", "reason", "expires_at", *Origin.__dataclass_fields__)
 _WHY = {
     "expired": "it had been idle for {}",
@@ -56,7 +52,9 @@ def list_entries(home: Home, sort: str, limit: int | None, scope: Scope, globs: 
             listed = listing.entries
             if globs or owner:
                 listed = {stem: mask for stem, mask in listed.items() if is_meant(opened.folder.prefix + stem)}
-            few = listed if limit is None else shortlist(opened, listed, sort, limit, home.runtime.run_urgent_work)
+            few = listed
+            if limit is not None:
+                few = shortlist(survey, opened, listed, sort, limit, home.runtime.run_urgent_work)
             total += len(listed) - len(few)
             for entry in itertools.chain.from_iterable(survey.batches(opened, few)):
                 verdict, total = survey.judge(entry), total + 1

@@ -21,7 +21,7 @@ from hermesd_tmp.prune.scan import Scope
 from hermesd_tmp.prune.sweep import sweep
 from hermesd_tmp.prune.warming import warm_pinned
 from hermesd_tmp.quantities import format_size
-from hermesd_tmp.report import briefs, entries, naming, status, stuck, trends
+from hermesd_tmp.report import briefs, entries, naming, shortlist, status, stuck, trends
 from hermesd_tmp.service import cleaning, locations, placing, removing, sessions
 from hermesd_tmp.service import params as types
 from hermesd_tmp.service.attributing import attribute
@@ -193,7 +193,7 @@ def _status(call: Call, env: Env = None, for_hermes: bool = False) -> Json:
     "list",
     on_worker=True,
     is_question=True,
-    sort=Param(types.one_of(entries.SORTS), "largest first (the default), oldest first, or by name"),
+    sort=Param(types.one_of(shortlist.SORTS), "largest first (the default), oldest first, or by name"),
     limit=Param(types.COUNT, "at most this many; by default all"),
     globs=Param(types.PATHS, "only the entries that match one of these"),
     owner=_OWNER,

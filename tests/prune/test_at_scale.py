@@ -70,6 +70,19 @@ def test_a_limit_gives_the_start_of_the_whole_list(world, sort):
             assert (part["entries"], part["total"]) == (whole["entries"][:limit], 24 if globs else 49)
 
 
+def test_the_oldest_are_found_though_their_tops_mislead(world):
+    for number in range(6):
+        world.job(number, hours=10 + number)
+        world.write(f"hermes_sandbox_{number}/inner/file", hours=number)
+        world.age(f"hermes_sandbox_{number}", 50)
+    warmed = world.job("warmed", hours=30)
+    world.cli("pin", warmed)
+    client = world.serve()
+    assert (world.cache / f"{warmed}.log").stat().st_mtime > world.now() - 3600
+    names = [each["name"] for each in client.call("list", sort="age", limit=3)["entries"]]
+    assert names == [warmed, "hermes_bg_5", "hermes_bg_4"]
+
+
 @given(st.lists(st.tuples(st.integers(), st.text())), st.none() | st.integers(0, 9))
 def test_rows_come_in_order(rows, limit):
     before, sorting._RUN = sorting._RUN, 3
