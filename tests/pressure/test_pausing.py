@@ -332,6 +332,20 @@ def test_a_job_that_is_paused_again_still_holds_the_file_of_its_first_pause(tigh
     assert world.client.explain("first")["reason"] == "running" and world.names() == ["first", "second"]
 
 
+def test_a_pause_names_the_file_being_written_and_not_those_of_earlier_falls(tight_and_large):
+    world, download = tight_and_large, tight_and_large.home / "download"
+    script = 'for n in 1 2 3; do "$0" -c "$1" 160 > done$n; echo; read -r go; done; "$0" -c "$1" 400 > endless'
+    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "env": {"TMPDIR": str(world.cache)}, "bufsize": 0}
+    job = world.spawn("sh", "-ec", script, world.program[0], WRITER, cwd=world.cache, **options)
+    for _ in range(3):
+        job.stdout.readline()
+        world.cli("status")
+        os.truncate(download, download.stat().st_size - 40 * MIB)
+        world.cli("status")
+        job.stdin.write(b"\n")
+    assert "/endless;" in world.logged("is paused")
+
+
 def test_a_job_of_small_files_is_not_named_as_the_writer_of_another_s(tight_and_large):
     world = tight_and_large
     world.python("file = open('other.bin', 'wb'); file.write(bytes(1)); file.flush()", cwd=world.cache)
