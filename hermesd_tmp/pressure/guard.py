@@ -27,6 +27,7 @@ from hermesd_tmp.pressure.sample import GAUGES, Gauge
 from hermesd_tmp.state.jobs import Paused
 
 _OTHER_DISKS = 4  # times as slow a poll, where there is no cache
+_LONGEST_DELAY = 1.0  # where there is one: a single fallocate outruns any rate, and its caller then writes on
 
 
 @dataclass(frozen=True, slots=True)
@@ -166,7 +167,8 @@ class Guard:
         return self._found
 
     def _sample(self, orders: Orders, watch: _Watch, find: Callable[[], dict[int, Job]], is_alerted: bool) -> None:
-        disk, delay, work = watch.disk, policy.SLOWEST_POLL, None
+        disk, work = watch.disk, None
+        delay = _LONGEST_DELAY if disk.roots else policy.SLOWEST_POLL
         is_home = disk.device == orders.home_device
         in_hand = set(self._pool.in_hand)  # what ends after this may not show in the reading
         try:

@@ -346,6 +346,16 @@ def test_a_pause_names_the_file_being_written_and_not_those_of_earlier_falls(tig
     assert "/endless;" in world.logged("is paused")
 
 
+def test_a_job_that_allocates_most_of_a_large_disk_and_writes_on_is_paused(world):
+    world.small_disk("ext4", world.home, megabytes=100 * 1024, inodes=2_000_000)
+    world.mkdir(world.cache)
+    world.serve()
+    script = f'sleep 2; fallocate -l {world.free() - 160 * MIB} image; exec "$0" -c "$1" 1000 > data'
+    job = world.spawn("sh", "-ec", script, world.program[0], WRITER, cwd=world.home, env={"TMPDIR": str(world.cache)})
+    until(lambda: job.poll() is not None or "is paused" in world.log())
+    assert job.poll() is None, "it outran the guard"
+
+
 def test_a_job_of_small_files_is_not_named_as_the_writer_of_another_s(tight_and_large):
     world = tight_and_large
     world.python("file = open('other.bin', 'wb'); file.write(bytes(1)); file.flush()", cwd=world.cache)
