@@ -1,7 +1,7 @@
 """The one command that would free space now, and how much. It is always our own, which looks again before it acts.
 
-A script may come back for a file that it has closed. So what a running job may have made is advised away only where
-nothing else is enough and that is, and the advice says so.
+A script may come back for a file that it has closed, and people type what they are told. So what a running job may have
+made is never advised away before `min_idle`.
 """
 
 import collections
@@ -18,7 +18,7 @@ from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.roots import Root
 from hermesd_tmp.cache.trash import Item, total
 from hermesd_tmp.errors import Error
-from hermesd_tmp.linux import mounts, process
+from hermesd_tmp.linux import mounts, writers
 from hermesd_tmp.linux.space import Amount
 from hermesd_tmp.linux.writers import OpenFile
 from hermesd_tmp.pressure.jobs import Jobs, Signs
@@ -44,7 +44,6 @@ class Advice:
     bytes: int
     inodes: int
     loses: str
-    needed_by: int | None = None  # the pid of a running job that may have made some of it
 
     @property
     def promise(self) -> str:
@@ -59,23 +58,12 @@ class Advice:
         return f"{self.promise} run: {self.command}"
 
 
-class Running(NamedTuple):
-    pid: int
-    started: float
-    written: int
-
-
 class Blame(NamedTuple):
     deleted: Sequence[OpenFile] = ()  # and still open
     since: float = math.inf  # an entry that was written after this may be the cause
     leak: Leak | None = None
     paused: Mapping[int, Paused] = {}  # by the pid that people know
-    running: Sequence[Running] = ()
-
-    def maker_of(self, item: Item) -> int | None:
-        """The pid of a running job that is old enough, and has written enough, to have made it."""
-        makers = (job.pid for job in self.running if job.started <= item.since and job.written >= item.bytes / 2)
-        return next(makers, None)
+    may_be_needed: Callable[[Item], bool] = lambda _: False
 
 
 def cure(grew: Sequence[Cause], offers: Sequence[Offer]) -> Advice | None:
@@ -97,9 +85,15 @@ def advise(
     home: Home | None, roots: Sequence[Root], blame: Blame, need: Amount, offers: Sequence[Offer] = ()
 ) -> Advice | None:
     """The first that meets the need, or else the one that frees most. What is to blame goes before anything else."""
-    return _freeing(home, roots, blame, need, [_clean([offer]) for offer in offers]) or (
-        Advice(_stop(blame.paused), 0, 0, "the paused job") if blame.paused else None
-    )
+    return _freeing(home, roots, blame, need, [_clean([offer]) for offer in offers]) or _of_the_worst(blame.paused)
+
+
+def _of_the_worst(paused: Mapping[int, Paused]) -> Advice | None:
+    """The others may only have been working at the floor, and go on once there is room."""
+    if not paused:
+        return None
+    worst = max(paused, key=lambda pid: sum(writers.bytes_written(each, True) for each in paused[pid].pids()))
+    return Advice(_stop([worst]), 0, 0, "the paused job" if len(paused) == 1 else "the job that has written most")
 
 
 def _freeing(
@@ -108,14 +102,14 @@ def _freeing(
     endings = list(_endings(blame))
     if home is None or home.live.current().problem:
         return _best([*endings, *offered], need)
-    blame = blame._replace(running=_running(home, roots, blame))
+    blame = blame._replace(may_be_needed=_in_the_making(home, roots, blame))
     # A survey of all that is there takes long, so what is to blame is looked at first.
     summary, prefix = home.inventory.summary.within(roots), blame.leak and f"{blame.leak.prefix}*"
     suspects = {line.name for line in (*summary.largest, *summary.growing)}
     few = _unheld(home, roots, lambda name: name in suspects or bool(prefix and fnmatch.fnmatchcase(name, prefix)))
     blamed = [*_of_the_cause(home, few, blame), *_of_the_leak(home, few, blame)]
     first = [*endings, *_of_the_paused(home, blame), *blamed] if blame.paused else blamed
-    if (best := _best(first, need)) and _meets(best, need) and not best.needed_by:
+    if (best := _best(first, need)) and _meets(best, need):
         return best
     spare = _unheld(home, roots, None)
     prunes = list(_prunes(home, spare, blame))
@@ -126,27 +120,26 @@ def _freeing(
 
 def _best(options: list[Advice], need: Amount) -> Advice | None:
     useful = [each for each in options if each.bytes >= MIB or (need.inodes and each.inodes)]
-    if enough := [each for each in useful if _meets(each, need)]:
-        return min(enough, key=lambda each: bool(each.needed_by))
-    safe = [each for each in useful if not each.needed_by]
-    return max(safe, key=lambda each: each.inodes if need.inodes else each.bytes, default=None)
+    enough = (each for each in useful if _meets(each, need))
+    return next(enough, None) or max(useful, key=lambda each: each.inodes if need.inodes else each.bytes, default=None)
 
 
 def _meets(advice: Advice, need: Amount) -> bool:
     return advice.bytes >= need.bytes and advice.inodes >= need.inodes
 
 
-def _running(home: Home, roots: Sequence[Root], blame: Blame) -> list[Running]:
-    """The jobs that are not paused, the newest first."""
+def _in_the_making(home: Home, roots: Sequence[Root], blame: Blame) -> Callable[[Item], bool]:
+    """Whether a job that is not paused is old enough, and has written enough, to have made something."""
     hermeses: Sequence[str] = ()
     with contextlib.suppress(OSError):  # then Hermes may be taken for a job, which only makes the advice more careful
         hermeses = home.top.store.jobs.read().hermeses
     paused = {identity for job in blame.paused.values() for identity in job.members}
-    in_ram = any(mounts.mount_at(root.path).type in mounts.IN_RAM for root in roots)
     found = Jobs().find(Signs.of(home.top, [home]), hermeses).values()
-    jobs = [job for job in found if job.members and paused.isdisjoint(each.identity for each in job.members)]
-    running = [Running(job.members[0].process.pid, job.started, job.written(in_ram)) for job in jobs]
-    return sorted(running, key=lambda job: -job.started)
+    running = [job for job in found if job.members and paused.isdisjoint(each.identity for each in job.members)]
+    in_ram = any(mounts.mount_at(root.path).type in mounts.IN_RAM for root in roots)
+    cutoff = home.runtime.clock() - home.settings.min_idle
+    jobs = [(max(job.started, cutoff), job.written(in_ram)) for job in running]
+    return lambda item: any(since <= item.since and written >= item.bytes / 2 for since, written in jobs)
 
 
 def _unheld(home: Home, roots: Sequence[Root], wanted: Callable[[str], bool] | None) -> list[Item]:
@@ -158,13 +151,12 @@ def _unheld(home: Home, roots: Sequence[Root], wanted: Callable[[str], bool] | N
 
 
 def _taking(items: Sequence[Item], command: str, loses: str, blame: Blame) -> Advice:
-    """A paused job must not go on without files that may be its own."""
+    """A paused job must not go on without files that may be its own. Where a running one would, it frees nothing."""
+    if any(map(blame.may_be_needed, items)):
+        return Advice(command, 0, 0, loses)
     newest = max((item.since for item in items), default=-math.inf)
     jobs = [pid for pid, job in blame.paused.items() if job.made[0] <= newest]
     advice = Advice(command, *total(items), loses)
-    if pid := next(filter(None, map(blame.maker_of, items)), None):
-        loses += f", which a running job may still need (pid {pid}, {process.program_of(pid) or '?'})"
-        advice = replace(advice, loses=loses, needed_by=pid)
     return _after_ending(jobs, advice) if jobs else advice
 
 
@@ -187,11 +179,11 @@ def _rm(home: Home, items: Sequence[Item], blame: Blame, loses: str = "", glob: 
 
 def _of_the_paused(home: Home, blame: Blame) -> Iterator[Advice]:
     """The entry that they are writing in. In a directory, any of the others may have files too."""
-    writers = collections.defaultdict[str, list[int]](list)
+    by_entry = collections.defaultdict[str, list[int]](list)
     for pid, job in blame.paused.items():
         for name in home.caches.entries_at(job.path)[:1]:
-            writers[name].append(pid)
-    for name, pids in writers.items():
+            by_entry[name].append(pid)
+    for name, pids in by_entry.items():
         record, is_pinned = home.inventory.records.get(name), True
         with contextlib.suppress(OSError):  # the pins cannot be read
             is_pinned = home.store.pins.get(name) is not None
@@ -234,7 +226,7 @@ def _of_the_largest(
         if line.bytes > total(spare).bytes and _is_only_pinned(home, line.name):
             word, loses = shell_word(escape(line.name)), f"{named(escape(line.name))}, which is pinned"
             yield Advice(f"{home.command('unpin')} {word}; {home.command('rm')} {word}", line.bytes, 1, loses)
-    for items in filter(None, ([item for item in spare if not blame.maker_of(item)], spare)):
+    if items := [item for item in spare if not blame.may_be_needed(item)]:
         yield _rm(home, [max(items, key=lambda item: item.inodes if need.inodes else item.bytes)], blame)
 
 

@@ -110,7 +110,8 @@ class Alert:
         if self.has_growth and not self.paused:
             return f"{self.grew[0].path} had gained {format_size(self.grew[0].bytes)}"
         if culprit := self.culprit:
-            return f"{culprit.name or culprit.path} held {format_size(culprit.bytes)}"
+            what = culprit.name or culprit.path
+            return f"{what} held {format_size(culprit.bytes)}" if culprit.bytes else f"{what} was being written"
         return "the cause was not found"
 
     def what_to_do(self) -> list[str]:
@@ -119,7 +120,7 @@ class Alert:
         if self.shared_bytes:
             return ["Delete snapshots, or free space elsewhere."]
         if self.cause == "cache":
-            return ["All that is large was held or had unsaved work.", "To see what it is, run: hermesd-tmp ls"]
+            return ["All that is large may still be needed.", "To see what it is, run: hermesd-tmp ls"]
         where = f" {shlex.quote(self.grown.path)}" if self.grown and is_plain(self.grown.path) else ""
         return [f"To see what you can spare, run: hermesd-tmp du{where}"]
 

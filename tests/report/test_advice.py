@@ -4,6 +4,7 @@ import ast
 import re
 import shlex
 import sqlite3
+import subprocess
 
 import pytest
 from support import pausing
@@ -110,15 +111,7 @@ def keeps_a_part(world, megabytes):
     return world.python(code, cwd=world.cache, env={"TMPDIR": str(world.cache)})
 
 
-def test_what_a_running_job_has_made_is_not_advised_away_for_a_small_gain(small_disk):
-    world = small_disk
-    keeps_a_part(world, 5)
-    world.fill_to(6 * MIB)
-    (alert,) = world.json("status")["alerts"]
-    assert alert["advice"] is None
-
-
-def test_what_a_running_job_has_made_is_the_last_resort_and_the_advice_says_so(small_disk):
+def test_what_a_running_job_has_made_is_not_advised_away(small_disk):
     world = small_disk
     world.job("older", hours=0.01, log=bytes(30 * MIB))
     job = keeps_a_part(world, 40)
@@ -126,9 +119,46 @@ def test_what_a_running_job_has_made_is_the_last_resort_and_the_advice_says_so(s
     follow(world, [world.json("status")["alerts"][0]["advice"]["command"]])
     assert world.names() == ["part"]
     world.fill_to(6 * MIB)
-    advice = world.json("status")["alerts"][0]["advice"]
-    assert (advice["command"], advice["needed_by"]) == ("hermesd-tmp rm part", job.pid)
-    assert f"part, which a running job may still need (pid {job.pid}, " in advice["loses"]
+    assert world.json("status")["alerts"][0]["advice"] is None
+    world.end(job)
+    assert world.json("status")["alerts"][0]["advice"]["command"] == "hermesd-tmp rm part"
+
+
+def test_until_it_has_been_idle_for_min_idle(small_disk):
+    keeps_a_part(small_disk, 40)
+    small_disk.fill_to(6 * MIB)
+    small_disk.advance(25)
+    assert small_disk.json("status")["alerts"][0]["advice"]["bytes"] == 40 * MIB
+
+
+@pytest.mark.parametrize("target", ["$(mktemp)", "$HOME/.hermes/out$((n += 1))"])
+@pausing.ONE_AT_A_TIME
+def test_the_advice_for_a_paused_job_leaves_its_neighbour_s_files(tight_and_large, target):
+    world, env = tight_and_large, {"TMPDIR": str(tight_and_large.cache)}
+    world.python(f"open('tmp.N31ghb0ur5', 'wb').write(bytes({2 * MIB}))", cwd=world.cache, env=env)
+    job = world.spawn("sh", "-ec", f"while :; do head -c 2M /dev/zero > {target}; sleep 0.05; done", env=env)
+    alert = until(lambda: [each for each in world.client.status({})["alerts"] if each["paused"]], what="is paused")[0]
+    follow(world, advised(world, alert))
+    assert job.wait(30) and "tmp.N31ghb0ur5" in world.names()
+
+
+@pytest.mark.parametrize("place", ["the cache", "the home"])
+@pausing.ONE_AT_A_TIME
+def test_with_two_paused_jobs_the_advice_ends_the_lesser_only_to_free_a_directory(tight_and_large, place):
+    world = tight_and_large
+    top = world.cache if place == "the cache" else world.home
+    argv = "sh", "-c", 'read -r go; exec "$0" -c "$1" 120 > data', world.program[0], pausing.WRITER
+    lesser = world.spawn(*argv, cwd=world.mkdir(top / "b"), stdin=subprocess.PIPE, env={"TMPDIR": str(world.cache)})
+    worst = pausing.start(world, world.mkdir(top / "a") / "data")
+    world.logged("is paused")
+    lesser.stdin.close()
+    both = until(lambda: [it for it in world.client.status({})["alerts"] if len(it["paused"]) == 2], what="is paused")
+    follow(world, [both[0]["advice"]["command"]])
+    assert worst.wait(30)
+    if place == "the cache":
+        assert lesser.wait(30) and world.names() == ["b"]
+    else:
+        assert lesser.poll() is None and (top / "a/data").exists()
 
 
 def test_a_job_that_has_written_little_does_not_stand_in_the_way_of_advice(small_disk):
@@ -136,8 +166,7 @@ def test_a_job_that_has_written_little_does_not_stand_in_the_way_of_advice(small
     world.python("", env={"TMPDIR": str(world.cache)})
     world.write("download", bytes(5 * MIB))
     world.fill_to(6 * MIB)
-    advice = world.json("status")["alerts"][0]["advice"]
-    assert (advice["command"], advice["needed_by"]) == ("hermesd-tmp rm download", None)
+    assert world.json("status")["alerts"][0]["advice"]["command"] == "hermesd-tmp rm download"
 
 
 def test_no_text_of_the_product_has_a_raw_command():
