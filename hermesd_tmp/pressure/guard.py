@@ -1,6 +1,5 @@
 """The thread that samples every disk, asks the policy, and stops jobs. What may wait, it leaves to a small pool."""
 
-import os
 import queue
 import threading
 import time
@@ -23,7 +22,7 @@ from hermesd_tmp.pressure.pauses import Pauses
 from hermesd_tmp.pressure.policy import Pause, Reclaim, Sample, State, Stop
 from hermesd_tmp.pressure.reclaim import Monitor, Reclaimer
 from hermesd_tmp.pressure.reserve import Reserve
-from hermesd_tmp.pressure.sample import GAUGES, Gauge
+from hermesd_tmp.pressure.sample import GAUGES, Gauge, Rest
 from hermesd_tmp.state.jobs import Paused
 
 _OTHER_DISKS = 4  # times as slow a poll, where there is no cache
@@ -49,7 +48,7 @@ class _Watch:
     states: dict[Gauge, State] = field(default_factory=dict)
     due: float = 0.0
     delay: float = 0.0
-    at_rest: object = None  # its reading, while it is
+    at_rest: Rest | None = None
     told: Space | None = None  # to the monitor
     giving_until: float = 0.0  # the reserve may show until then
     logs_read_at: int = 0  # free space, when the logs were last read
@@ -101,17 +100,18 @@ class Guard:
         self._hold({}, ())
 
     def _sleep(self, delay: float) -> None:
-        """While the disk that is due first is at rest and stays as it is, a bare statvfs stands for its samples."""
+        """While the disk that is due first is at rest, a bare statvfs stands for its samples."""
         watches = sorted(self._watches.values(), key=lambda watch: watch.due)
         until = watches[1].due if watches[1:] else float("inf")
-        watch = watches[0] if watches and watches[0].at_rest else None
+        watch = watches[0] if watches else None
         seen_at = 0.0
         while True:
             try:
                 self._wake.get(timeout=delay)
                 break
             except queue.Empty:
-                if not watch or (now := time.monotonic()) >= until or _reading(watch.disk) != watch.at_rest:
+                now = time.monotonic()
+                if not (watch and watch.at_rest) or now >= until or watch.at_rest.is_over(watch.disk):
                     break
                 seen_at, delay = now, min(watch.delay, until - now)
         if watch and seen_at:
@@ -173,10 +173,10 @@ class Guard:
         in_hand = set(self._pool.in_hand)  # what ends after this may not show in the reading
         try:
             is_resting = bool(watch.states) and all(map(policy.is_resting, watch.states.values()))
-            watch.at_rest = _reading(disk) if is_resting and not is_alerted else None
-            space = space_at(disk.path)
+            watch.at_rest = Rest.of(disk) if is_resting and not is_alerted else None
+            space = watch.at_rest.space if watch.at_rest else space_at(disk.path)
         except OSError:  # it has been unmounted, and the next orders say so
-            watch.states, watch.due = {}, time.monotonic() + 1
+            watch.states, watch.at_rest, watch.due = {}, None, time.monotonic() + 1
             return
         amounts = {gauge: gauge.of(disk, space)[0] for gauge in watch.states}
         if any(policy.is_under_line(watch.states[gauge], free) for gauge, free in amounts.items()):
@@ -308,11 +308,3 @@ class Guard:
                 self._failures.note(error)
 
         self._pool.submit_for(key, run)
-
-
-def _reading(disk: Disk) -> object:
-    """On btrfs, statvfs does not show what is not flushed yet."""
-    try:
-        return space_at(disk.path) if disk.type == "btrfs" else os.statvfs(disk.path)
-    except OSError:
-        return None
