@@ -52,12 +52,14 @@ def list_entries(home: Home, sort: str, limit: int | None, scope: Scope, globs: 
             listed = listing.entries
             if globs or owner:
                 listed = {stem: mask for stem, mask in listed.items() if is_meant(opened.folder.prefix + stem)}
-            few = listed
-            if limit is not None:
-                few = shortlist(survey, opened, listed, sort, limit, home.runtime.run_urgent_work)
-            total += len(listed) - len(few)
-            for entry in itertools.chain.from_iterable(survey.batches(opened, few)):
-                verdict, total = survey.judge(entry), total + 1
+            surveyed: Iterator[Entry] = itertools.chain.from_iterable(survey.batches(opened, listed))
+            is_cut = limit is not None and limit < len(listed)
+            if is_cut:
+                surveyed = shortlist(survey, opened, listed, sort, limit or 0, home.runtime.run_urgent_work)
+                total += len(listed)
+            for entry in surveyed:
+                verdict = survey.judge(entry)
+                total += 0 if is_cut else 1  # one that has gone since the listing does not count
                 yield key(entry, verdict), *_cells(entry, verdict, survey.origins.of(entry.facts.name))
 
     with surveying(home, scope) as survey:

@@ -1,11 +1,10 @@
 """Finding the entries that a list begins with, without surveying all the others.
 
-An lstat bounds an entry's rank: it is no older than its top, and files are no larger than they show. So the likeliest
-few are surveyed, and then only those whose bound could still beat them.
+An lstat bounds an entry's rank: it is no older than its top, and files are no larger than they show. So entries are
+surveyed in the order of their bounds, until none that is left can beat those that were found.
 """
 
-import array
-import heapq
+import bisect
 import itertools
 import math
 import os
@@ -16,8 +15,9 @@ from hermesd_tmp import names
 from hermesd_tmp.cache.folders import OpenFolder
 from hermesd_tmp.linux import mounts
 from hermesd_tmp.prune.entry import Entry
-from hermesd_tmp.prune.scan import Survey
+from hermesd_tmp.prune.scan import BATCH, Survey
 from hermesd_tmp.prune.verdict import Verdict
+from hermesd_tmp.report.sorting import Cells, in_order
 from hermesd_tmp.text import escape
 
 SORTS: dict[str, Callable[[Entry, Verdict], float]] = {  # what goes before the name
@@ -25,8 +25,6 @@ SORTS: dict[str, Callable[[Entry, Verdict], float]] = {  # what goes before the 
     "age": lambda _, verdict: verdict.last_activity,
     "name": lambda *_: 0,
 }
-_UNKNOWN = -math.inf
-_AT_A_STRETCH = 50
 
 
 def shortlist(
@@ -36,42 +34,37 @@ def shortlist(
     sort: str,
     limit: int,
     run_urgent_work: Callable[[], None],
-) -> dict[str, int]:
+) -> Iterator[Entry]:
     """Those of a folder's entries that may be among the first `limit`."""
-    if len(entries) <= limit:
-        return entries
-    if sort == "name" or not limit:
-        return {stem: entries[stem] for stem in heapq.nsmallest(limit, entries, key=escape)}
-    bounds = array.array("d", _bounds(survey, opened, entries, sort, run_urgent_work))
-    known = ((bound, escape(stem), stem) for bound, stem in zip(bounds, entries, strict=True) if bound != _UNKNOWN)
-    likely = {stem: entries[stem] for *_, stem in heapq.nsmallest(limit, known)}
-    surveyed = itertools.chain.from_iterable(survey.batches(opened, likely))
-    ranks = [(SORTS[sort](entry, survey.judge(entry)), escape(entry.stem)) for entry in surveyed]
-    if len(ranks) < limit:
-        return entries
-    last = max(ranks)
-    return {stem: entries[stem] for bound, stem in zip(bounds, entries, strict=True) if (bound, escape(stem)) <= last}
+
+    def bounds() -> Iterator[Cells]:
+        for count, (stem, mask) in enumerate(entries.items()):
+            if not count % BATCH:
+                run_urgent_work()
+            yield 0 if sort == "name" else _bound(survey, opened, stem, mask, sort), escape(stem), stem
+
+    waiting = in_order(bounds(), limit + BATCH if sort == "name" else None)
+    best: list[tuple[float, str]] = []
+    while due := list(itertools.islice(waiting, min(limit, BATCH))):
+        if len(best) == limit and best[-1] < due[0][:2]:
+            break
+        for batch in survey.batches(opened, {stem: entries[stem] for *_, stem in due}):
+            for entry in batch:
+                bisect.insort(best, (SORTS[sort](entry, survey.judge(entry)), escape(entry.stem)))
+                del best[limit:]
+                yield entry
 
 
-def _bounds(
-    survey: Survey, opened: OpenFolder, entries: dict[str, int], sort: str, run_urgent_work: Callable[[], None]
-) -> Iterator[float]:
-    for count, (stem, mask) in enumerate(entries.items()):
-        if not count % _AT_A_STRETCH:
-            run_urgent_work()
-        if not (tops := _tops(opened, names.members(stem, mask))):
-            yield _UNKNOWN
-        elif sort == "size":
-            are_files = all(stat.S_ISREG(each.st_mode) for each in tops)
-            yield -512 * sum(each.st_blocks for each in tops) if are_files else _UNKNOWN
-        else:
-            is_true = tops[0].st_mtime < survey.times.limit and opened.folder.prefix + stem not in survey.times.notes
-            yield tops[0].st_mtime if is_true else _UNKNOWN
-
-
-def _tops(opened: OpenFolder, members: list[str]) -> list[os.stat_result]:
+def _bound(survey: Survey, opened: OpenFolder, stem: str, mask: int, sort: str) -> float:
+    """Of a size or an age."""
     try:
-        fd = opened.fd
-        return [] if mounts.remote_among(fd, members) else [os.lstat(member, dir_fd=fd) for member in members]
+        if mounts.remote_among(fd := opened.fd, members := names.members(stem, mask)):
+            return -math.inf
+        tops = [os.lstat(member, dir_fd=fd) for member in members]
     except OSError:  # the survey says why
-        return []
+        return -math.inf
+    if sort == "size":
+        are_files = all(stat.S_ISREG(each.st_mode) for each in tops)
+        return -512 * sum(each.st_blocks for each in tops) if are_files else -math.inf
+    is_true = tops[0].st_mtime < survey.times.limit and opened.folder.prefix + stem not in survey.times.notes
+    return tops[0].st_mtime if is_true else -math.inf

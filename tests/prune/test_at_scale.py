@@ -12,7 +12,9 @@ from support.world import MIB, request, until, usually
 
 from hermesd_tmp.linux import uses
 from hermesd_tmp.linux.inodes import InodeMap
+from hermesd_tmp.prune.scan import Scope, surveying
 from hermesd_tmp.report import sorting
+from hermesd_tmp.report.shortlist import shortlist
 
 # As TEST_PRELUDE: a survey of everything never gets anywhere.
 ENDLESS_SURVEY = """
@@ -68,6 +70,18 @@ def test_a_limit_gives_the_start_of_the_whole_list(world, sort):
         for limit in (0, 1, 5, 20, 60):
             part = client.call("list", sort=sort, globs=globs, limit=limit)
             assert (part["entries"], part["total"]) == (whole["entries"][:limit], 24 if globs else 49)
+
+
+@pytest.mark.parametrize("sort", ["size", "age", "name"])
+def test_a_short_list_surveys_few_entries(world, home, sort):
+    for number in range(300):
+        world.write(f"hermes_file{number}", bytes(number * 50), hours=number / 10)
+    for number in range(5):
+        world.write(f"hermes_sandbox_{number}/inner/file")
+        world.age(f"hermes_sandbox_{number}", 50)
+    with surveying(home, Scope(thorough=True)) as survey:
+        opened, listing = next(survey.folders.walk())
+        assert 5 <= len(list(shortlist(survey, opened, listing.entries, sort, 5, lambda: None))) <= 10
 
 
 def test_the_oldest_are_found_though_their_tops_mislead(world):
