@@ -1,5 +1,7 @@
 """The daemon beside systemd-tmpfiles, tmpreaper and find, on the same trees, interleaved. Prints medians.
 
+The daemon is already running; without one, a command also pays for starting Python.
+
 usage: bench.py [PART...], where a part is the name of a function bench_*, here or in costs.py
 """
 
@@ -89,7 +91,7 @@ print(f"the plugin's hooks, for one tool call: {cuts[49] * 1e3:.2f} ms, p99 {cut
 
 
 def bench_open(rig):
-    """Under load, the calls share the daemon's interpreter with its worker."""
+    """A lone call has to wake a sleeping process. Under load, the calls share the interpreter with the worker."""
 
     def p99(times):
         return f"{quantiles(times, n=100)[98] * 1e3:.1f} ms ({len(times)} calls)"
