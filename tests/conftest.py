@@ -42,6 +42,11 @@ def pytest_configure():
     apart.overlook_surroundings()
 
 
+def pytest_collection_modifyitems(items):
+    """The longest come first, so that no worker is left alone with one at the end."""
+    items.sort(key=lambda item: item.path.parent.name != "system")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield

@@ -5,7 +5,7 @@ import random
 import subprocess
 
 import pytest
-from support.world import DAY, MARKERS, SOAK, require_programs, until
+from support.world import DAY, MARKERS, SOAK, require_programs, until, usually
 
 from hermesd_tmp import Error
 
@@ -109,7 +109,7 @@ shutil.rmtree(sys.argv[1])
 """
 
 
-@pytest.mark.parametrize("target", ["", "profiles/work"])
+@pytest.mark.parametrize("target", usually(["", "profiles/work"], ""))
 def test_the_home_can_be_deleted_under_the_daemon_and_stays_deleted(world, target):
     del world.env["HERMESD_TMP_SOCKET"]
     world.socket, home = world.state / "sock", world.home / target

@@ -69,7 +69,17 @@ for number in range(640):
 """
 
 
-@pytest.mark.parametrize("way", CLOSING)
+@pytest.mark.parametrize(
+    ("any_disk", "way"),
+    usually(
+        [(kind, way) for kind in ("tmpfs", "ext4", "btrfs", "xfs") for way in CLOSING],
+        ("tmpfs", "a loop"),
+        ("ext4", "in the project"),
+        ("btrfs", "frames"),
+        ("xfs", "frames"),
+    ),
+    indirect=["any_disk"],
+)
 def test_so_is_a_writer_that_keeps_no_file_open(any_disk, way):
     world, env = any_disk, {"TMPDIR": str(any_disk.cache)}
     world.fill_to(60 * MIB)
@@ -154,9 +164,10 @@ def slowly(call):
 """
 
 
-@pytest.mark.parametrize(
-    ("call", "seconds"), [("Relief.for_pressure", 0.02), ("Relief.for_pressure", 3), ("JobFile.write", 3)]
-)
+DELAYS = [("Relief.for_pressure", 0.02), ("Relief.for_pressure", 3), ("JobFile.write", 3)]
+
+
+@pytest.mark.parametrize(("call", "seconds"), usually(DELAYS, *DELAYS[1:]))
 def test_no_stop_waits_for_relief_or_the_ledger(world, call, seconds):
     world.small_disk("tmpfs", world.home, megabytes=512)  # its floor has room to try the second writer too
     world.mkdir(world.cache)
@@ -425,7 +436,10 @@ def test_kill_ends_it(paused):
     assert paused.wait(30) == -signal.SIGTERM
 
 
-@pytest.mark.parametrize("fate", ["stopped", "killed", "killed with its group", "killed and uninstalled"])
+FATES = ["killed", "stopped", "killed with its group", "killed and uninstalled"]
+
+
+@pytest.mark.parametrize("fate", usually(FATES, *FATES[1:]))
 def test_it_never_stays_paused_for_want_of_a_daemon(tight, paused, fate):
     if fate == "stopped":
         tight.stop()

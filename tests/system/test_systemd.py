@@ -1,5 +1,6 @@
 """Both shipped units, under a real systemd and journald."""
 
+import itertools
 import json
 import re
 import shlex
@@ -164,7 +165,13 @@ def test_it_reads_a_checkout_from_inside_the_sandbox(box, unit):
 
 
 @pytest.mark.parametrize(
-    "fate", usually(["restarted", "upgraded", "stopped", "killed for good"], "upgraded", "killed for good")
+    ("unit", "fate"),
+    usually(
+        [*itertools.product(["user", "template"], ["restarted", "upgraded", "stopped", "killed for good"])],
+        ("user", "upgraded"),
+        ("template", "killed for good"),
+    ),
+    indirect=["unit"],
 )
 def test_a_paused_job_outlasts_a_restart_but_not_the_unit(box, unit, fate):
     box.sh(f"mount -t tmpfs -o size=64m,uid=2001,mode=700 small {CACHE}", "root")
