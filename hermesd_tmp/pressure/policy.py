@@ -370,7 +370,7 @@ def _decay(seconds: float) -> float:
 def _follow_space(state: State, last: Sample, now: Sample) -> bool:
     """True if it has fallen, by more than a far slower writer would take."""
     change = now.free - state.level.free
-    if has_moved := abs(change) >= max(min(state.rate * STANDSTILL / 4, now.free / 16), BLOCK):
+    if has_moved := abs(change) >= max(min(state.rate * STANDSTILL / 4, now.free / 16, now.floor / 16), BLOCK):
         begun = state.fall or Fall(state.still, last)
         risen, given = (0, max(change, 0)) if _was_reclaiming(last, now) else (max(change, 0), 0)
         state.level, state.fall = now, begun._replace(risen=begun.risen + risen, given=begun.given + given)
@@ -380,7 +380,7 @@ def _follow_space(state: State, last: Sample, now: Sample) -> bool:
         state.fall = Fall(now, now)
     if fall := state.fall:
         if last.at < fall.before.at + ASLEEP and fall.before is not fall.still:
-            state.fall = fall = fall._replace(woken=_woken(state, fall, now.at - last.at))
+            state.fall = fall = fall._replace(woken=_woken(state, fall, now.at - last.at) or fall.woken)
         is_next_trial = any(until <= now.at for until in state.stopped.values())
         if is_next_trial or now.at - state.level.at >= STANDSTILL:
             _score(state, fall, now)

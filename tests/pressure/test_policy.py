@@ -209,6 +209,15 @@ def test_what_went_before_a_stop_is_not_put_down_to_somebody_else():
     assert state.level.free < first.free
 
 
+def test_a_loop_of_allocations_is_one_fall_and_not_a_stranger_s_bursts():
+    """Each takes 8 MiB between two samples, which makes the rate seem high and the step small beside it."""
+    state = None
+    for tick in range(70):
+        sample = Sample(tick * 0.0125, (300 - tick // 3 * 8) * MIB, 64 * MIB, {1: Work(tick, 0)})
+        state, _ = policy.step(state or policy.start(sample), sample)
+        assert tick < 3 or (state.fall and not state.doubt)
+
+
 def test_a_guilty_job_that_has_waited_for_its_trial_runs_on_to_the_floor():
     """It has not run for a while, but only because it was stopped. Each further trial would delay the others."""
     sample = Sample(1.0, 50 * MIB, 10 * MIB, {1: Work(0, 100 * MIB)})
