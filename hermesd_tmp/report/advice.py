@@ -129,7 +129,10 @@ def _meets(advice: Advice, need: Amount) -> bool:
 
 
 def _in_the_making(home: Home, roots: Sequence[Root], blame: Blame) -> Callable[[Item], bool]:
-    """Whether a job that is not paused is old enough, and has written enough, to have made something."""
+    """Whether a job that is not paused may have made something.
+
+    Write counts miss fallocate, links, moves and orphans. They only clear an old job, or a server would bar all advice.
+    """
     hermeses: Sequence[str] = ()
     with contextlib.suppress(OSError):  # then Hermes may be taken for a job, which only makes the advice more careful
         hermeses = home.top.store.jobs.read().hermeses
@@ -138,7 +141,11 @@ def _in_the_making(home: Home, roots: Sequence[Root], blame: Blame) -> Callable[
     running = [job for job in found if job.members and paused.isdisjoint(each.identity for each in job.members)]
     in_ram = any(mounts.mount_at(root.path).type in mounts.IN_RAM for root in roots)
     cutoff = home.runtime.clock() - home.settings.min_idle
-    jobs = [(max(job.started, cutoff), job.written(in_ram)) for job in running]
+    young, jobs = home.runtime.clock() - HOUR, []
+    for job in running:
+        first = job.members[0].process
+        started = job.started if first.pid == first.session else job.started - MINUTE  # its leader has left
+        jobs.append((max(started, cutoff), math.inf if job.started > young else job.written(in_ram)))
     return lambda item: any(since <= item.since and written >= item.bytes / 2 for since, written in jobs)
 
 
@@ -190,7 +197,10 @@ def _of_the_paused(home: Home, blame: Blame) -> Iterator[Advice]:
         if record and not is_pinned:
             command = f"{home.command('rm')} {shell_word(escape(name))}"
             advice = Advice(command, record.all_bytes, record.inodes, named(escape(name)))
-            yield _after_ending(blame.paused if os.path.isdir(home.caches.path_of(name)) else pids, advice)
+            if not os.path.isdir(home.caches.path_of(name)):
+                yield _after_ending(pids, advice)
+            elif not blame.may_be_needed(Item(name, home.runtime.clock(), record.all_bytes, record.inodes)):
+                yield _after_ending(blame.paused, advice)
 
 
 def _of_the_cause(home: Home, spare: list[Item], blame: Blame) -> Iterator[Advice]:

@@ -161,9 +161,36 @@ def test_with_two_paused_jobs_the_advice_ends_the_lesser_only_to_free_a_director
         assert lesser.poll() is None and (top / "a/data").exists()
 
 
-def test_a_job_that_has_written_little_does_not_stand_in_the_way_of_advice(small_disk):
+@pytest.mark.parametrize(
+    "script",
+    [
+        "fallocate -l 40M part; exec sleep 600",
+        "(head -c 40M /dev/zero > part &); exec sleep 600",
+        "fallocate -l 40M part; sleep 0.1; sleep 600 &",
+    ],
+)
+def test_nor_is_what_it_has_made_without_a_count_of_its_writes(small_disk, script):
+    world = small_disk
+    job = world.spawn("sh", "-c", script, cwd=world.cache, env={"TMPDIR": str(world.cache)})
+    until(lambda: world.free() < 90 * MIB and (job.poll() == 0 or "exec" in script))
+    world.fill_to(6 * MIB)
+    assert world.json("status")["alerts"][0]["advice"] is None
+
+
+@pausing.ONE_AT_A_TIME
+def test_nor_is_a_directory_that_it_may_share_with_a_paused_job(tight_and_large):
+    world, shared = tight_and_large, tight_and_large.mkdir("shared")
+    world.python("open('shared/part', 'w').write('x')", cwd=world.cache, env={"TMPDIR": str(world.cache)})
+    job = pausing.start(world, shared / "data")
+    alert = until(lambda: [each for each in world.client.status({})["alerts"] if each["paused"]], what="is paused")[0]
+    follow(world, advised(world, alert))
+    assert job.wait(30) and (shared / "part").exists()
+
+
+def test_an_old_job_that_has_written_little_does_not_stand_in_the_way_of_advice(small_disk):
     world = small_disk
     world.python("", env={"TMPDIR": str(world.cache)})
+    world.advance(2)
     world.write("download", bytes(5 * MIB))
     world.fill_to(6 * MIB)
     assert world.json("status")["alerts"][0]["advice"]["command"] == "hermesd-tmp rm download"
