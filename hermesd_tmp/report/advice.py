@@ -1,7 +1,7 @@
 """The one command that would free space now, and how much. It is always our own, which looks again before it acts.
 
 A script may come back for a file that it has closed, and people type what they are told. So what a running job may have
-made is never advised away before `min_idle`.
+made is not advised away before `min_idle`, as far as `_in_the_making` can tell.
 """
 
 import collections
