@@ -25,9 +25,6 @@ from hermesd_tmp.pressure.reserve import Reserve
 from hermesd_tmp.pressure.sample import GAUGES, Gauge, Rest
 from hermesd_tmp.state.jobs import Paused
 
-_OTHER_DISKS = 4  # times as slow a poll, where there is no cache
-_LONGEST_DELAY = 1.0  # where there is one: a single fallocate outruns any rate, and its caller then writes on
-
 
 @dataclass(frozen=True, slots=True)
 class Orders:
@@ -168,7 +165,7 @@ class Guard:
 
     def _sample(self, orders: Orders, watch: _Watch, find: Callable[[], dict[int, Job]], is_alerted: bool) -> None:
         disk, work = watch.disk, None
-        delay = _LONGEST_DELAY if disk.roots else policy.SLOWEST_POLL
+        delay = policy.CACHE_POLL if disk.roots else policy.SLOWEST_POLL
         is_home = disk.device == orders.home_device
         in_hand = set(self._pool.in_hand)  # what ends after this may not show in the reading
         try:
@@ -201,7 +198,7 @@ class Guard:
                 self._reconcile(orders, find())
             if is_close or actions:
                 self._act(orders, watch, gauge, find() if is_close else {}, before, actions)
-            fastest = gauge.fastest / (1 if disk.roots else _OTHER_DISKS)
+            fastest = gauge.fastest / (1 if disk.roots else policy.OTHER_DISKS)
             delay = min(delay, 0 if actions and not is_close else policy.delay(state, fastest))
         watch.due, watch.delay = time.monotonic() + delay, delay
         watch.at_rest = watch.at_rest if delay >= policy.RESTING_POLL else None
