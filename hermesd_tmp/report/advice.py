@@ -118,8 +118,8 @@ def _freeing(
     return _best([*first, *gentle, *largest, *prunes[_GENTLE:]], need)
 
 
-def _best(options: list[Advice], need: Amount) -> Advice | None:
-    useful = [each for each in options if each.bytes >= MIB or (need.inodes and each.inodes)]
+def _best(options: Sequence[Advice | None], need: Amount) -> Advice | None:
+    useful = [each for each in options if each and (each.bytes >= MIB or (need.inodes and each.inodes))]
     enough = (each for each in useful if _meets(each, need))
     return next(enough, None) or max(useful, key=lambda each: each.inodes if need.inodes else each.bytes, default=None)
 
@@ -157,10 +157,10 @@ def _unheld(home: Home, roots: Sequence[Root], wanted: Callable[[str], bool] | N
     return found
 
 
-def _taking(items: Sequence[Item], command: str, loses: str, blame: Blame) -> Advice:
-    """A paused job must not go on without files that may be its own. Where a running one would, it frees nothing."""
+def _taking(items: Sequence[Item], command: str, loses: str, blame: Blame) -> Advice | None:
+    """No job may go on without files that may be its own. A paused one is ended first; a running one bars it."""
     if any(map(blame.may_be_needed, items)):
-        return Advice(command, 0, 0, loses)
+        return None
     newest = max((item.since for item in items), default=-math.inf)
     jobs = [pid for pid, job in blame.paused.items() if job.made[0] <= newest]
     advice = Advice(command, *total(items), loses)
@@ -176,7 +176,7 @@ def _stop(pids: Iterable[int]) -> str:
     return " ".join(["hermesd-tmp stop", *map(str, sorted(pids))])
 
 
-def _rm(home: Home, items: Sequence[Item], blame: Blame, loses: str = "", glob: str = "") -> Advice:
+def _rm(home: Home, items: Sequence[Item], blame: Blame, loses: str = "", glob: str = "") -> Advice | None:
     words = shlex.quote(glob) if glob else " ".join(shell_word(escape(item.name)) for item in items)
     loses = loses or named(escape(items[0].name))
     if any(item.is_unseen for item in items):
@@ -203,12 +203,12 @@ def _of_the_paused(home: Home, blame: Blame) -> Iterator[Advice]:
                 yield _after_ending(blame.paused, advice)
 
 
-def _of_the_cause(home: Home, spare: list[Item], blame: Blame) -> Iterator[Advice]:
+def _of_the_cause(home: Home, spare: list[Item], blame: Blame) -> Iterator[Advice | None]:
     if recent := [item for item in spare if item.since >= blame.since]:
         yield _rm(home, [max(recent, key=lambda item: (item.bytes, item.inodes))], blame)
 
 
-def _of_the_leak(home: Home, spare: list[Item], blame: Blame) -> Iterator[Advice]:
+def _of_the_leak(home: Home, spare: list[Item], blame: Blame) -> Iterator[Advice | None]:
     """By a glob, unless that would take others too."""
     if (leak := blame.leak) is None:
         return
@@ -230,7 +230,7 @@ def _of_the_leak(home: Home, spare: list[Item], blame: Blame) -> Iterator[Advice
 
 def _of_the_largest(
     home: Home, roots: Sequence[Root], spare: list[Item], blame: Blame, need: Amount
-) -> Iterator[Advice]:
+) -> Iterator[Advice | None]:
     """One entry is less to lose than all that are new. A pinned one is named only if it outweighs all the others."""
     for line in home.inventory.summary.within(roots).largest[:1]:
         if line.bytes > total(spare).bytes and _is_only_pinned(home, line.name):
@@ -252,7 +252,7 @@ def _is_only_pinned(home: Home, name: str) -> bool:
         return False
 
 
-def _prunes(home: Home, spare: list[Item], blame: Blame) -> Iterator[Advice]:
+def _prunes(home: Home, spare: list[Item], blame: Blame) -> Iterator[Advice | None]:
     now = home.runtime.clock()
     for age, seconds in _AGES.items():
         items = [item for item in spare if now - item.since >= seconds and not item.is_unseen]
