@@ -72,7 +72,7 @@ class Log:
         logging.basicConfig(level=logging.WARNING, handlers=[Handler()])
 
     def close(self, patience: float) -> None:
-        with contextlib.suppress(queue.Full):
+        with contextlib.suppress(queue.Full):  # nobody reads the log
             self._queue.put_nowait(None)
         self._thread.join(patience)
 

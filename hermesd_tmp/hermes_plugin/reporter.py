@@ -85,7 +85,7 @@ class Reporter:
         if self._thread is None or not self._thread.is_alive():  # as after a fork
             self._thread = threading.Thread(target=self._work, name="hermesd-tmp", daemon=True)
             self._thread.start()
-        with contextlib.suppress(queue.Full):
+        with contextlib.suppress(queue.Full):  # the daemon hangs, and Hermes must not wait for it
             self._queue.put_nowait(work)
 
     def _work(self) -> None:

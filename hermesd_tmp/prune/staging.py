@@ -130,7 +130,8 @@ class Staging:
     def empty(self) -> Iterator[tuple[str, list[str]]]:
         """Finish the removals that were interrupted. Gives each path with its failures."""
         for place in self._trash.places():
-            if left := readable_in(doomed := f"{place}/doomed"):
+            doomed = f"{place}/doomed"
+            if left := readable_in(doomed):
                 with open_if_there(doomed) as fd:
                     for name in left:
                         yield f"{doomed}/{name}", [] if fd is None else removal.remove(fd, name, self._heartbeat)

@@ -57,8 +57,9 @@ def shortlist(
 
 def _bound(survey: Survey, opened: OpenFolder, stem: str, mask: int, sort: str) -> float:
     """Of a size or an age."""
+    members = names.members(stem, mask)
     try:
-        if mounts.remote_among(fd := opened.fd, members := names.members(stem, mask)):
+        if mounts.remote_among(fd := opened.fd, members):
             return -math.inf
         tops = [os.lstat(member, dir_fd=fd) for member in members]
     except OSError:  # the survey says why
