@@ -29,7 +29,7 @@ LOOK_AHEAD = 0.3  # of the fall; the first reading of /proc took 8 ms for 140 pr
 ASLEEP = 0.025  # CPU time is counted at each tick of the kernel, 10 ms at the slowest
 STANDSTILL = 0.07  # longer than the gaps of a shell loop, at two forks a turn
 LEAD = 0.03  # from a job's waking to its first write: a fork and an exec took up to 17 ms at a load of 5
-LEAD_IN_SAMPLES = 3  # beside six loops that fork, samples were 30 ms apart, and the lead up to 60 ms
+TRIAL_LEAD = STANDSTILL + LEAD  # from a job's release, as it may have been stopped just before the gap of its loop
 TRIAL, ALL_TRIALS = 0.05, 0.2  # longer than LEAD; the second bounds the wait of the last job
 LONGEST_STOP = 0.4  # of all jobs, where free space never comes to rest
 FALL_ENDS = 2.0  # a program that has met ENOSPC has given up by then, or never will
@@ -382,7 +382,7 @@ def _follow_space(state: State, last: Sample, now: Sample) -> bool:
         state.fall = Fall(now, now)
     if fall := state.fall:
         if last.at < fall.before.at + ASLEEP and fall.before is not fall.still:
-            state.fall = fall = fall._replace(woken=_woken(state, fall, now.at - last.at) or fall.woken)
+            state.fall = fall = fall._replace(woken=_woken(state, fall))
         is_next_trial = any(until <= now.at for until in state.stopped.values())
         if is_next_trial or now.at - state.level.at >= STANDSTILL:
             _score(state, fall, now)
@@ -429,15 +429,13 @@ def _score(state: State, fall: Fall, now: Sample) -> None:
     state.records, state.blamed = records, (blamed - state.rivals) | (state.blamed & state.rivals)
 
 
-def _woken(state: State, fall: Fall, interval: float) -> frozenset[int]:
-    """Of the jobs that slept through the standstill, the one that woke nearest to its end.
-
-    A machine so busy that the `interval` between samples grows makes the first write of a trial as late.
-    """
+def _woken(state: State, fall: Fall) -> frozenset[int]:
+    """Of the jobs that slept through the standstill, the one that woke nearest to its end."""
     since = max(fall.still.at, state.released_at) + LEAD
-    lags = {job: abs(it.woke_at - fall.before.at) for job, it in state.records.items() if it.slept_from < since}
-    is_trial = abs(fall.before.at - state.released_at) < LEAD_IN_SAMPLES * interval
-    lead = max(LEAD, LEAD_IN_SAMPLES * interval) if is_trial else LEAD
+    stop = math.inf if state.stopped_at is None else state.stopped_at  # which wakes them all
+    awake = {job: it.woke_at for job, it in state.records.items() if it.slept_from < since and it.woke_at < stop}
+    lags = {job: abs(at - fall.before.at) for job, at in awake.items()}
+    lead = TRIAL_LEAD if abs(fall.before.at - state.released_at) < TRIAL_LEAD else LEAD
     return frozenset(job for job, lag in lags.items() if lag == min(lags.values()) < lead)
 
 

@@ -92,6 +92,35 @@ def test_no_job_is_paused_for_what_somebody_else_writes():
     assert wrong <= len(SEEDS) // 300
 
 
+def allocator(chance, floor, **more):
+    """A shell loop of fallocate and sleep."""
+    step, sleep, tail = floor * chance.uniform(0.1, 0.4), 10 ** chance.uniform(-1.7, -0.7), chance.uniform(0.002, 0.015)
+    return Program(1e12, step, sleep, is_counted=False, tail=tail, wakes_at=chance.random(), **more)
+
+
+@pytest.mark.parametrize("neighbour", [None, 1000, 0.5, 0.01])
+def test_a_loop_that_allocates_is_paused_at_any_pace_and_its_neighbour_is_not(neighbour):
+    """The neighbour sleeps for so long at a time."""
+    in_time = wrong = 0
+    for seed, chance, floor in cases():
+        job, others = allocator(chance, floor), [Program(burst=0, sleep=neighbour)] if neighbour else []
+        simulate(seed, [*others, job], floor * chance.uniform(6, 9), floor, reading=0.002)
+        in_time, wrong = in_time + job.is_paused, wrong + any(each.is_paused for each in others)
+    print(f"{in_time} of {len(SEEDS)} in time, and a bystander paused in {wrong}")
+    assert in_time >= 0.93 * len(SEEDS) and wrong <= len(SEEDS) // 300
+
+
+def test_nor_is_any_job_paused_for_somebody_else_s_loop():
+    wrong = 0
+    for seed, chance, floor in cases():
+        others = bystanders(chance, floor)[: chance.choice([1, 5])]
+        loop = allocator(chance, floor, is_job=False)
+        simulate(seed, [*others, loop], floor * chance.uniform(2, 9), floor, reading=0.002)
+        wrong += any(each.is_paused for each in others)
+    print(f"a bystander paused in {wrong} of {len(SEEDS)}")
+    assert wrong <= len(SEEDS) // 300
+
+
 def rewriter(chance, floor, largest=0.25):
     """It makes a file anew and moves it over the old one, as a build or a checkpoint does."""
     size, sleep = floor * chance.uniform(0.05, largest), 10 ** chance.uniform(-2, -0.7)

@@ -27,6 +27,8 @@ class Program:
     is_busy: bool = False  # it computes instead of sleeping
     wakes_at: float = 0
     lead: float = 0  # after a stop, it runs for so long before it writes again
+    tail: float = 0  # after a burst, it has to run for so long before its sleep begins, as a shell does
+    owes: float = 0
     writes_at: float = 0
     frees_at: float = math.inf
     ran: int = 0
@@ -43,6 +45,9 @@ class Program:
 
     def run(self, now, free, chance):
         """Returns what it takes."""
+        if self.owes > 0:
+            self.ran, self.owes, self.wakes_at = self.ran + 1, self.owes - STEP, now + self.sleep
+            return 0
         self.ran += self.is_busy or now >= self.wakes_at
         if now >= self.frees_at:
             self.ran, self.frees_at = self.ran + 1, math.inf
@@ -58,7 +63,7 @@ class Program:
         self.written, self.in_burst = self.written + size, self.in_burst + size
         if self.in_burst >= self.burst:
             self.wakes_at = now + self.replaces + self.sleep * chance.uniform(1, 1.1)
-            self.frees_at = now + self.replaces if self.replaces else math.inf
+            self.frees_at, self.owes = now + self.replaces if self.replaces else math.inf, self.tail
         return 0 if self.is_elsewhere else min(size - freed, free)
 
 

@@ -14,6 +14,7 @@ ENDLESS = {
     "xargs -P8": "seq 999999 | xargs -P8 -n1 cp --reflink=never $SEED",
     "orphans": COUNT.format("(cp --reflink=never $SEED $n &); sleep 0.01"),
     "a fallocate loop": COUNT.format("fallocate -l 4M $n || exit"),
+    "paced fallocate": COUNT.format("fallocate -l 4M $n || exit; sleep 0.05"),
     "bursts": COUNT.format("head -c 4M /dev/zero > $n || exit; sleep 0.15"),
     "split": "split -a6 -b1M /dev/zero part",
     "SQLite": """python3 -c '
