@@ -250,9 +250,7 @@ class Guard:
             now, made = job.home.runtime.clock(), (job.started, file_time() + 0.1)
             paused = Paused(members[0], members, now, disk.path, None, made, disk.path, disk.device, wanted)
             self._pauses.add(paused)
-            # Any more is of an earlier fall, and would point to a file that the job has finished.
-            taken = min(state.records[job.members[0].process.session].taken, policy.CLOSE * state.last.floor)
-            self._delegate((members[0], now), partial(telling.pause, self._pauses, paused, job, disk, gauge, taken))
+            self._delegate((members[0], now), partial(telling.pause, self._pauses, paused, job, disk, gauge, state))
 
     def _prepare(self, watch: _Watch, gauge: Gauge, found: Mapping[int, Job], under: int) -> None:
         """Ahead of the floor. No stop will win time for a log that no job writes, so that one does not wait for it."""

@@ -106,6 +106,7 @@ class Record(NamedTuple):
     points: int = 0
     taken: int = 0
     writes: float = 0.0  # lately
+    last_fall: tuple[float, int] | None = None  # that it was blamed for: its start, and the job's part
 
 
 class Fall(NamedTuple):
@@ -420,6 +421,7 @@ def _score(state: State, fall: Fall, now: Sample) -> None:
         if job in blamed:  # a writer may have deleted whatever went meanwhile
             points = (job in writers) + (fall.woken == {job})
             taken = min(writers[job] - fall.risen, lost) if writers else lost
+            record = record._replace(last_fall=(fall.before.at, taken)) if is_large else record
         elif record.ran_at > fall.before.at and (is_start_seen or lost < 0):
             points, taken = -(lost > 0), 0 if blamed else -abs(lost)
         if job in fall.woken and fall.risen and job not in writers:  # it tidies up after itself

@@ -1,11 +1,13 @@
 """Saying which job it was, and what it was writing. This decides nothing, and may take a while."""
 
 import os
+import time
 from collections.abc import Sequence
 
 from hermesd_tmp.cache.disks import Disk
 from hermesd_tmp.events import Topic
 from hermesd_tmp.linux import mounts, process, writers
+from hermesd_tmp.linux.disk import birth_time, file_time
 from hermesd_tmp.linux.syscalls import link_of
 from hermesd_tmp.pressure import policy
 from hermesd_tmp.pressure.jobs import Job
@@ -18,13 +20,16 @@ from hermesd_tmp.text import escape, printable
 from hermesd_tmp.usage.fall import Fall
 from hermesd_tmp.usage.written import most_written
 
+_SEEN = 8  # this part of a fall is enough, since a search may not get through a flooded directory
 _STAYS = 0.5  # of the job's life; a process that is younger is only one turn of a loop
 
 
-def pause(pauses: Pauses, paused: Paused, job: Job, disk: Disk, gauge: Gauge, taken: int) -> None:
+def pause(pauses: Pauses, paused: Paused, job: Job, disk: Disk, gauge: Gauge, state: policy.State) -> None:
     pid, path = job.members[0].process.pid, disk.path
     try:
-        pid, path = _writer_and_path(job, paused.pids(), disk, gauge, taken)
+        record = state.records[job.members[0].process.session]
+        taken = min(record.taken, policy.CLOSE * state.last.floor)  # any more is in files that it has finished
+        pid, path = _writer_and_path(job, paused.pids(), disk, gauge, taken, record.last_fall)
     finally:
         named = next((each for each in paused.members if process.pid_if_alive(each) == pid), paused.process)
         pauses.tell(job.home, paused._replace(process=named, path=path, program=process.program_of(pid)))
@@ -48,9 +53,12 @@ def would_pause(job: Job, disk: Disk, gauge: Gauge, taken: int) -> None:
     job.home.emit(Topic.WOULD_ACT, printable(f"Would pause process {pid}: {cause} with {path}"), path=escape(path))
 
 
-def _writer_and_path(job: Job, pids: Sequence[int], disk: Disk, gauge: Gauge, taken: int) -> tuple[int, str]:
-    """`pids` has parents first."""
-    fall, device = Fall(job.started, taken // (policy.BLOCK if gauge.of_inodes else 1), gauge.of_inodes), disk.device
+def _writer_and_path(
+    job: Job, pids: Sequence[int], disk: Disk, gauge: Gauge, taken: int, last_fall: tuple[float, int] | None = None
+) -> tuple[int, str]:
+    """`pids` has parents first. A closed file names no writer, so only those of the job's last fall count as its."""
+    unit, device = policy.BLOCK if gauge.of_inodes else 1, disk.device
+    fall = Fall(job.started, taken // unit, gauge.of_inodes)
     files = [file for file in writers.open_files(device, pids) if file.is_written]
     large = [file for file in files if file.bytes >= fall.lost / 2 and not fall.of_inodes]
     files = sorted(large, key=lambda file: (bool(is_log(os.path.basename(file.path))), -file.bytes)) or files
@@ -63,13 +71,26 @@ def _writer_and_path(job: Job, pids: Sequence[int], disk: Disk, gauge: Gauge, ta
     tops += [root.real_path for home in disk.answering().homes for root in home.caches.managed()]
     tops += [link_of(f"/proc/{pid}/cwd") or "/", job.home.top.real_path, os.path.realpath("/tmp")]
     of_others = {file.path for file in writers.open_files(device)} - {file.path for file in files}
+    since, least = job.started, fall.lost / 2
+    if last_fall:
+        since, least = file_time() - (time.monotonic() - last_fall[0]) - policy.LEAD, last_fall[1] / unit / _SEEN
+
+    def is_its(path: str, found: os.stat_result) -> bool:
+        return found.st_ctime >= since and path not in of_others
+
     for top in (top for top in dict.fromkeys(tops) if mounts.table().holding(top).device == device and top != "/"):
-        grown = most_written(top, fall, lambda: None, but=of_others)
-        if grown and (grown.files if fall.of_inodes else grown.bytes) >= fall.lost / 2:
+        grown = most_written(top, fall, lambda: None, is_wanted=is_its)
+        if grown and (grown.files if fall.of_inodes else grown.bytes) >= least:
             largest = os.path.join(grown.path, grown.largest)
-            is_one_file = os.path.isfile(largest) and os.path.getsize(largest) > grown.bytes / 2 and not fall.of_inodes
-            return pid, largest if is_one_file else grown.path
+            is_one_file = os.path.isfile(largest) and os.path.getsize(largest) > max(grown.bytes, fall.lost) / 2
+            return pid, largest if is_one_file and not fall.of_inodes else _outermost_new(grown.path, top, job.started)
     return pid, files[0].path if files else disk.path
+
+
+def _outermost_new(folder: str, top: str, since: float) -> str:
+    while (above := os.path.dirname(folder)).startswith(f"{top}/") and (birth_time(None, above) or 0) >= since:
+        folder = above
+    return folder
 
 
 def _age(pid: int) -> float:

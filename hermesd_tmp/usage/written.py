@@ -11,7 +11,7 @@ import operator
 import os
 import stat
 import time
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from hermesd_tmp.linux import mounts, tree
@@ -106,8 +106,7 @@ def most_written(
     run_urgent_work: Callable[[], None],
     enough: float = math.inf,
     first: Iterable[str] = (),
-    only_new: bool = False,
-    but: Container[str] = (),
+    is_wanted: Callable[[str, os.stat_result], bool] = lambda *_: True,
 ) -> Written | None:
     """The deepest folder that has most of what has been written below `top` since the fall began.
 
@@ -130,7 +129,7 @@ def most_written(
                 break
             run_urgent_work()
             resumed = time.thread_time()
-        elif found[0] not in but and (made_at(found[1]) if only_new else found[1].st_ctime) >= fall.since:
+        elif found[1].st_ctime >= fall.since and is_wanted(*found):
             path = found[0]
             while len(path) >= len(top):
                 sizes[path] += found[1].st_blocks * 512
