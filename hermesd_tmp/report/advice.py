@@ -1,7 +1,8 @@
 """The one command that would free space now, and how much. It is always our own, which looks again before it acts.
 
 A script may come back for a file that it has closed, and people type what they are told. So what a running job may have
-made is not advised away before `min_idle`, as far as `_in_the_making` can tell.
+made is not advised away before `min_idle`, as far as `_in_the_making` can tell. While a job is paused, what is under
+an hour old is advised away only if it is that job's, or a leak.
 """
 
 import collections
@@ -9,7 +10,9 @@ import contextlib
 import fnmatch
 import math
 import os
+import re
 import shlex
+import string
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -29,12 +32,13 @@ from hermesd_tmp.report.causes import Cause
 from hermesd_tmp.state.jobs import Paused
 from hermesd_tmp.text import NAMED, counted, escape, is_plain, named, shell_word
 from hermesd_tmp.usage.candidates import unheld
-from hermesd_tmp.usage.leak_rules import Member
+from hermesd_tmp.usage.leak_rules import SMALLEST_FAMILY, Member
 from hermesd_tmp.usage.leaks import Leak
 from hermesd_tmp.usage.offers import Offer
 
 _AGES = {"24h": 24 * HOUR, "6h": 6 * HOUR, "1h": HOUR, "10min": 10 * MINUTE, "1min": MINUTE, "0": 0}
 _MANY, _MOST_NAMED = 1000, 20
+_GLOB_START = re.compile(r"[\w./-]*[\w.-]{2}")
 _GENTLE = 3  # the first so many of them cost less than ending a job
 
 
@@ -102,16 +106,21 @@ def _freeing(
     endings = list(_endings(blame))
     if home is None or home.live.current().problem:
         return _best([*endings, *offered], need)
-    blame = blame._replace(may_be_needed=_in_the_making(home, roots, blame))
+    is_in_the_making = _in_the_making(home, roots, blame)
+    blame = blame._replace(may_be_needed=is_in_the_making)
     # A survey of all that is there takes long, so what is to blame is looked at first.
     summary, prefix = home.inventory.summary.within(roots), blame.leak and f"{blame.leak.prefix}*"
     suspects = {line.name for line in (*summary.largest, *summary.growing)}
     few = _unheld(home, roots, lambda name: name in suspects or bool(prefix and fnmatch.fnmatchcase(name, prefix)))
-    blamed = [*_of_the_cause(home, few, blame), *_of_the_leak(home, few, blame)]
-    first = [*endings, *_of_the_paused(home, blame), *blamed] if blame.paused else blamed
+    own = [*endings, *_of_the_paused(home, blame)] if blame.paused else _of_the_cause(home, few, blame)
+    first = [*own, *_of_the_leak(home, few, blame)]
     if (best := _best(first, need)) and _meets(best, need):
         return best
     spare = _unheld(home, roots, None)
+    first += _of_the_series(home, spare, blame)
+    if blame.paused:  # the cause is known, and what else is new may be a neighbour's result
+        young = home.runtime.clock() - HOUR
+        blame = blame._replace(may_be_needed=lambda item: item.since > young or is_in_the_making(item))
     prunes = list(_prunes(home, spare, blame))
     largest = _of_the_largest(home, roots, spare, blame, need)
     gentle = [*_of_the_cause(home, spare, blame), *prunes[:_GENTLE], *offered]
@@ -200,7 +209,21 @@ def _of_the_paused(home: Home, blame: Blame) -> Iterator[Advice]:
             if not os.path.isdir(home.caches.path_of(name)):
                 yield _after_ending(pids, advice)
             elif not blame.may_be_needed(Item(name, home.runtime.clock(), record.all_bytes, record.inodes)):
-                yield _after_ending(blame.paused, advice)
+                yield _after_ending(blame.paused, replace(advice, loses=f"all that is in {advice.loses}"))
+
+
+def _of_the_series(home: Home, spare: list[Item], blame: Blame) -> Iterator[Advice | None]:
+    """The entries that a paused job has made side by side, by the start that its last few names share."""
+    for job in blame.paused.values():
+        began, stopped = job.made
+        own = sorted((item for item in spare if began <= item.since <= stopped), key=lambda item: item.since)
+        last = [item.name for item in own[-SMALLEST_FAMILY:]]
+        prefix = os.path.commonprefix(last).rstrip(string.digits)  # noqa: RUF071
+        matching = [item for item in spare if item.name.startswith(prefix)]
+        start = os.path.realpath(home.caches.path_of(prefix))
+        is_there = job.path == os.path.dirname(start) or job.path.startswith(start)
+        if is_there and _GLOB_START.fullmatch(prefix) and len(matching) >= SMALLEST_FAMILY and {*matching} <= {*own}:
+            yield _rm(home, matching, blame, f"the {counted(len(matching), 'entry')} of that name", f"{prefix}*")
 
 
 def _of_the_cause(home: Home, spare: list[Item], blame: Blame) -> Iterator[Advice | None]:

@@ -41,12 +41,12 @@ class Suspects:
         return self._one(None, None, file.path, file.bytes, file.pid)
 
     def at(self, path: str, pid: int | None) -> Suspect:
-        """A file or directory, in an entry or not."""
+        """A file or directory. One that lies in an entry goes by that entry's name, and so has its size."""
         found = ((home, name) for home in self._where.roots for name in home.caches.entries_at(path))
         (home, name), size = next(found, (None, None)), 0
         with contextlib.suppress(OSError):  # it has been deleted
             size = os.lstat(path).st_blocks * 512
-        if os.path.isdir(path):
+        if os.path.isdir(home.caches.path_of(name) if home and name else path):
             record = home.inventory.records.get(name) if home and name else None
             size = record.all_bytes if record else 0
         return self._one(home, name, path, size, pid)

@@ -1,6 +1,7 @@
 """Whatever is advised is one of our own commands, and running it leaves the user's files whole."""
 
 import ast
+import os
 import re
 import shlex
 import sqlite3
@@ -142,6 +143,33 @@ def test_the_advice_for_a_paused_job_leaves_its_neighbour_s_files(tight_and_larg
     assert job.wait(30) and "tmp.N31ghb0ur5" in world.names()
 
 
+@pytest.mark.parametrize(
+    ("script", "path"),
+    [
+        ('exec "$0" -c "$1" 400 > data', "cache/terminal/data"),
+        ("mkdir -p a/b; while :; do fallocate -l 1M a/b/$((n += 1)); sleep 0.03; done", "cache/terminal/a"),
+        ("while :; do head -c 1M /dev/zero > part$((n += 1)); sleep 0.03; done", "cache/terminal"),
+        ("cd ../../work; while :; do head -c 1M /dev/zero > part$((n += 1)); sleep 0.03; done", "work"),
+    ],
+    ids=["a file", "a directory", "a series", "a series elsewhere"],
+)
+@pausing.ONE_AT_A_TIME
+def test_a_larger_file_that_somebody_has_finished_meanwhile_is_neither_named_nor_advised_away(
+    tight_and_large, script, path
+):
+    world, download = tight_and_large, tight_and_large.home / "download"
+    world.mkdir(world.home / "work")
+    options = {"cwd": world.cache, "stdin": subprocess.PIPE, "env": {"TMPDIR": str(world.cache)}}
+    job = world.spawn("sh", "-ec", f"read -r go || :; {script}", world.program[0], pausing.WRITER, **options)
+    os.truncate(download, download.stat().st_size - 200 * MIB)
+    world.sh("head -c 200M /dev/zero > theirs")
+    job.stdin.close()
+    assert f"with {world.home}/{path};" in world.logged("is paused")
+    alert = until(lambda: [each for each in world.client.status({})["alerts"] if each["paused"]], what="is paused")[0]
+    follow(world, advised(world, alert)[:1])
+    assert job.wait(30) and world.names() == ["theirs"]
+
+
 @pytest.mark.parametrize("place", ["the cache", "the home"])
 @pausing.ONE_AT_A_TIME
 def test_with_two_paused_jobs_the_advice_ends_the_lesser_only_to_free_a_directory(tight_and_large, place):
@@ -185,6 +213,16 @@ def test_nor_is_a_directory_that_it_may_share_with_a_paused_job(tight_and_large)
     alert = until(lambda: [each for each in world.client.status({})["alerts"] if each["paused"]], what="is paused")[0]
     follow(world, advised(world, alert))
     assert job.wait(30) and (shared / "part").exists()
+
+
+@pausing.ONE_AT_A_TIME
+def test_a_file_in_a_directory_is_told_with_the_size_and_the_cost_of_all_of_that(tight_and_large):
+    world, shared = tight_and_large, tight_and_large.mkdir("shared")
+    world.write(shared / "notes", bytes(20 * MIB))
+    pausing.start(world, shared / "data")
+    alert = until(lambda: [each for each in world.client.status({})["alerts"] if each["paused"]], what="is paused")[0]
+    assert alert["advice"]["loses"] == "the paused job and all that is in shared"
+    assert alert["paused"][0]["bytes"] == alert["advice"]["bytes"] > (shared / "data").stat().st_size + 19 * MIB
 
 
 def test_an_old_job_that_has_written_little_does_not_stand_in_the_way_of_advice(small_disk):
