@@ -115,6 +115,7 @@ class Fall(NamedTuple):
     woken: frozenset[int] = frozenset()
     risen: int = 0  # on the way
     given: int = 0  # by the guard, which says nothing of any job
+    is_after_rest: bool = False  # in which no job was read, so only a count that matches closely says anything
 
     def lost(self, now: Sample) -> int:
         return self.before.free + self.given - now.free
@@ -127,6 +128,7 @@ class State:
     still: Sample  # at the end of the last fall
     rate_from: Sample
     free_at_stop: int  # at the last stop, or the most since
+    read: Sample | None = None  # the last that had the jobs
     rate: float = 0.0  # the highest lately
     peak: float = 0.0  # since the last fall
     job_rate: float = 0.0  # in the last fall that was a job's: somebody else's says nothing of its speed
@@ -379,8 +381,10 @@ def _follow_space(state: State, last: Sample, now: Sample) -> bool:
         state.level, state.fall = now, begun._replace(risen=begun.risen + risen, given=begun.given + given)
     if now.free > state.free_at_stop + now.floor / 2 + (state.churn if state.rivals else 0):
         state.free_at_stop, state.is_outsider = now.free, False
-    if state.fall and not state.fall.before.has_jobs:  # it counts from here
-        state.fall = Fall(now, now)
+    if state.fall and not state.fall.before.has_jobs:  # it counts from the last reading of the jobs, or from here
+        read = state.read if state.read and state.read.at > state.still.at else None
+        state.fall = Fall(state.still, read, is_after_rest=True) if read else Fall(now, now)
+    state.read = now if now.has_jobs else state.read
     if fall := state.fall:
         if last.at < fall.before.at + ASLEEP and fall.before is not fall.still:
             state.fall = fall = fall._replace(woken=_woken(state, fall))
@@ -396,7 +400,8 @@ def _score(state: State, fall: Fall, now: Sample) -> None:
     lost, records, state.fall = fall.lost(now), dict(state.records), None
     writers = _writers(fall, now) if lost > 0 else {}
     blamed = frozenset(writers or fall.woken if lost > 0 else ())
-    is_large, is_start_seen = lost >= min(now.floor / 16, now.free / 4), fall.before is not fall.still
+    is_large = lost >= min(now.floor / 16, now.free / 4)
+    is_start_seen = fall.before is not fall.still and not fall.is_after_rest
     if (gap := fall.before.at - state.fell_at) > LINGERS:
         state.doubt, state.gap, state.unclaimed, state.overrun = 0, 0.0, 0, 0.0
     if not (blamed or is_start_seen) or lost < 0 or (state.rivals and blamed <= state.rivals):
@@ -432,8 +437,9 @@ def _score(state: State, fall: Fall, now: Sample) -> None:
 
 
 def _woken(state: State, fall: Fall) -> frozenset[int]:
-    """Of the jobs that slept through the standstill, the one that woke nearest to its end."""
-    since = max(fall.still.at, state.released_at) + LEAD
+    """Of the jobs that slept through the later half of the standstill, the one that woke nearest to its end."""
+    began = max(fall.still.at, state.released_at)
+    since = began + max(LEAD, (fall.before.at - began) / 2)
     stop = math.inf if state.stopped_at is None else state.stopped_at  # which wakes them all
     awake = {job: it.woke_at for job, it in state.records.items() if it.slept_from < since and it.woke_at < stop}
     lags = {job: abs(at - fall.before.at) for job, at in awake.items()}
@@ -457,7 +463,7 @@ def _writers(fall: Fall, now: Sample) -> dict[int, int]:
         large = {job: count for job, count in counts.items() if count > max(counts.values()) / 4 > 0}
         if len(exact := {job: count for job, count in large.items() if abs(count - lost) < lost / 8}) == 1:
             return exact
-        if lost / spread <= sum(large.values()) <= (lost + fall.risen) * spread:
+        if not fall.is_after_rest and lost / spread <= sum(large.values()) <= (lost + fall.risen) * spread:
             return large
     return {}
 

@@ -2,6 +2,7 @@
 
 import copy
 import gzip
+import itertools
 import json
 import os
 import random
@@ -110,15 +111,39 @@ def test_a_loop_that_allocates_is_paused_at_any_pace_and_its_neighbour_is_not(ne
     assert in_time >= 0.93 * len(SEEDS) and wrong <= len(SEEDS) // 300
 
 
-def test_nor_is_any_job_paused_for_somebody_else_s_loop():
+def test_so_is_one_that_computes_between_an_allocation_and_its_rest():
+    in_time = 0
+    for seed, chance, floor in cases():
+        job = allocator(chance, floor)
+        job.sleep = chance.uniform(0.1, 0.5)
+        job.tail = job.sleep * chance.uniform(0.1, 0.7)
+        simulate(seed, [Program(burst=0, sleep=1), job], floor * chance.uniform(4, 6), floor, reading=0.002)
+        in_time += job.is_paused
+    print(f"{in_time} of {len(SEEDS)} in time")
+    assert in_time >= 0.93 * len(SEEDS)
+
+
+@pytest.mark.parametrize("is_job", [True, False])
+def test_a_writer_that_rests_for_longer_than_jobs_are_watched(is_job):
+    """Beside it, a job sleeps or writes about as much to another disk."""
+    for seed, chance, floor in itertools.islice(cases(), len(SEEDS) // 5):
+        writer = Program(1e12, floor * chance.uniform(0.2, 0.3), chance.uniform(5.5, 8), is_job=is_job, wakes_at=6)
+        other = chance.choice([Program(burst=0, sleep=0.5), Program(writer.burst / writer.sleep, is_elsewhere=True)])
+        simulate(seed, [other, writer], floor * chance.uniform(1.8, 2.2), floor, seconds=100)
+        assert writer.is_paused == is_job and not other.is_paused, seed
+
+
+@pytest.mark.parametrize(("longest", "one_in"), [(0.2, 300), (2, 50)])
+def test_no_job_is_paused_for_somebody_else_s_loop(longest, one_in):
+    """With long rests it happened in 2 of 500, each time to a job that keeps rewriting a file."""
     wrong = 0
     for seed, chance, floor in cases():
         others = bystanders(chance, floor)[: chance.choice([1, 5])]
-        loop = allocator(chance, floor, is_job=False)
+        loop = replace(allocator(chance, floor, is_job=False), sleep=0.02 * (longest / 0.02) ** chance.random())
         simulate(seed, [*others, loop], floor * chance.uniform(2, 9), floor, reading=0.002)
         wrong += any(each.is_paused for each in others)
     print(f"a bystander paused in {wrong} of {len(SEEDS)}")
-    assert wrong <= len(SEEDS) // 300
+    assert wrong <= len(SEEDS) // one_in
 
 
 def rewriter(chance, floor, largest=0.25):

@@ -77,7 +77,7 @@ def simulate(seed, programs, free, floor, seconds=60, lateness=0.0005, reading=0
     writers = [each for each in programs if each.speed and not (each.is_elsewhere or each.is_tidy or each.replaces)]
     for now in (tick * STEP for tick in range(int(seconds / STEP))):
         if now >= due:
-            is_close = bool(state and policy.is_close(state, free))
+            is_close = bool(state and policy.is_close(state, int(free)))
             found = {
                 n: Work(it.ran, int(it.written - it.deleted) * it.is_counted) for n, it in jobs.items() if it.is_running
             }
