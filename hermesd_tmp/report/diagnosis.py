@@ -36,6 +36,7 @@ from hermesd_tmp.usage.written import Written, most_written
 
 _GROWTH_SPAN = 0.1
 _PATIENCE = 3.0  # seconds of CPU time for a fresh measurement; a larger home has those of the background
+_IN_A_PAUSE = 0.25  # which has to be told at once
 _LARGE = 10_000  # files; measuring as many takes a fifth of a second
 
 
@@ -99,7 +100,8 @@ def diagnose(where: Disk, situation: Situation) -> Alert:
         is_cause = gained > fall.lost / 2 or sum(growth.values()) >= rate / 2 > 0
     has_paused = any(is_within(row.path, top) for row in paused for top in inside)
     of_inodes = space.free_inodes < mark.inodes
-    measured = None if is_cause and fall else _measured(where, is_news and not paused, of_inodes)
+    patience = (_IN_A_PAUSE if paused else _PATIENCE) if is_news else 0
+    measured = None if is_cause and fall else _measured(where, patience, of_inodes)
     if measured and fall is None and (causes := measured.causes(of_inodes)):
         is_cause = causes[0].path in inside
     is_cause = bool(summaries) and (is_cause or relief.was_cause or bool(leaking) or has_paused)
@@ -156,10 +158,10 @@ def diagnose(where: Disk, situation: Situation) -> Alert:
     return alert.at(space)
 
 
-def _measured(where: Disk, afresh: bool, of_inodes: bool) -> Growth | None:
+def _measured(where: Disk, patience: float, of_inodes: bool) -> Growth | None:
     record = Record(where)
-    if afresh:
-        record.measure_within(_PATIENCE)
+    if patience:
+        record.measure_within(patience)
     return record.growth(of_inodes=of_inodes)
 
 
