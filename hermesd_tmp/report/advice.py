@@ -10,7 +10,6 @@ import contextlib
 import fnmatch
 import math
 import os
-import re
 import shlex
 import string
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -32,13 +31,12 @@ from hermesd_tmp.report.causes import Cause
 from hermesd_tmp.state.jobs import Paused
 from hermesd_tmp.text import NAMED, counted, escape, is_plain, named, shell_word
 from hermesd_tmp.usage.candidates import unheld
-from hermesd_tmp.usage.leak_rules import SMALLEST_FAMILY, Member
+from hermesd_tmp.usage.leak_rules import SMALLEST_FAMILY, Member, named_like, narrowest_glob
 from hermesd_tmp.usage.leaks import Leak
 from hermesd_tmp.usage.offers import Offer
 
 _AGES = {"24h": 24 * HOUR, "6h": 6 * HOUR, "1h": HOUR, "10min": 10 * MINUTE, "1min": MINUTE, "0": 0}
 _MANY, _MOST_NAMED = 1000, 20
-_GLOB_START = re.compile(r"[\w./-]*[\w.-]{2}")
 _GENTLE = 3  # the first so many of them cost less than ending a job
 
 
@@ -212,43 +210,51 @@ def _of_the_paused(home: Home, blame: Blame) -> Iterator[Advice]:
                 yield _after_ending(blame.paused, replace(advice, loses=f"all that is in {advice.loses}"))
 
 
-def _of_the_series(home: Home, spare: list[Item], blame: Blame) -> Iterator[Advice | None]:
-    """The entries that a paused job has made side by side, by the start that its last few names share."""
-    for job in blame.paused.values():
-        began, stopped = job.made
-        own = sorted((item for item in spare if began <= item.since <= stopped), key=lambda item: item.since)
-        last = [item.name for item in own[-SMALLEST_FAMILY:]]
-        prefix = os.path.commonprefix(last).rstrip(string.digits)  # noqa: RUF071
-        matching = [item for item in spare if item.name.startswith(prefix)]
-        start = os.path.realpath(home.caches.path_of(prefix))
-        is_there = job.path == os.path.dirname(start) or job.path.startswith(start)
-        if is_there and _GLOB_START.fullmatch(prefix) and len(matching) >= SMALLEST_FAMILY and {*matching} <= {*own}:
-            yield _rm(home, matching, blame, f"the {counted(len(matching), 'entry')} of that name", f"{prefix}*")
-
-
 def _of_the_cause(home: Home, spare: list[Item], blame: Blame) -> Iterator[Advice | None]:
     if recent := [item for item in spare if item.since >= blame.since]:
         yield _rm(home, [max(recent, key=lambda item: (item.bytes, item.inodes))], blame)
 
 
 def _of_the_leak(home: Home, spare: list[Item], blame: Blame) -> Iterator[Advice | None]:
-    """By a glob, unless that would take others too."""
     if (leak := blame.leak) is None:
         return
-    matching = [item for item in spare if fnmatch.fnmatchcase(item.name, f"{leak.prefix}*")]
-    alike = {item.name for item in matching if leak.is_sized_alike(Member(item.bytes, item.inodes, 0, 0, 0, 0))}
-    members = alike.intersection(leak.oldest_first)
-    newest = max((item.since for item in matching if item.name in members), default=math.inf)  # more have come since
-    own = sorted(
-        (item for item in matching if item.name in members or item.since >= newest), key=lambda item: item.since
-    )
-    for count in range(1, min(len(own), _MOST_NAMED) + 1) if len(own) < len(matching) else ():
-        yield _rm(home, own[:count], blame, f"the {counted(count, 'oldest entry')} of the leak")
-    if matching and is_plain(leak.prefix) and "[" not in leak.prefix:
-        others = f", {len(matching) - len(own):,} of them no part of the leak" if len(own) < len(matching) else ""
-        yield _rm(
-            home, matching, blame, f"the {counted(len(matching), 'entry')} of that name{others}", f"{leak.prefix}*"
-        )
+    began, members = min((job.made[0] for job in blame.paused.values()), default=0), set(leak.oldest_first)
+    alike = [
+        item
+        for item in spare
+        if fnmatch.fnmatchcase(item.name, f"{leak.prefix}*") and item.since >= began
+        if leak.is_sized_alike(Member(item.bytes, item.inodes, 0, 0, 0, 0))
+    ]
+    newest = max((item.since for item in alike if item.name in members), default=math.inf)  # more have come since
+    own = [item for item in alike if item.name in members or item.since >= newest]
+    yield from _of_many(home, spare, own, leak.prefix, "leak", blame)
+
+
+def _of_the_series(home: Home, spare: list[Item], blame: Blame) -> Iterator[Advice | None]:
+    """The entries that a paused job has made side by side, by the start that its last few names share."""
+    for job in blame.paused.values():
+        began, stopped = job.made
+        made = sorted((item for item in spare if began <= item.since <= stopped), key=lambda item: item.since)
+        last = [item.name for item in made[-SMALLEST_FAMILY:]]
+        prefix = os.path.commonprefix(last).rstrip(string.digits)  # noqa: RUF071
+        start = os.path.realpath(home.caches.path_of(prefix))
+        is_there = job.path == os.path.dirname(start) or job.path.startswith(start)
+        if is_there and len(last) == SMALLEST_FAMILY and len(os.path.basename(prefix)) > 1:
+            is_named_alike = named_like(last)
+            own = [item for item in made if item.name.startswith(prefix) and is_named_alike(item.name)]
+            yield from _of_many(home, spare, own, prefix, "series", blame)
+
+
+def _of_many(
+    home: Home, spare: list[Item], own: list[Item], prefix: str, what: str, blame: Blame
+) -> Iterator[Advice | None]:
+    """By a glob, unless that would take any other entry. Else the oldest, by their names."""
+    own, pattern = sorted(own, key=lambda item: item.since), narrowest_glob(prefix, [item.name for item in own])
+    if pattern and is_plain(pattern) and sum(fnmatch.fnmatchcase(item.name, pattern) for item in spare) == len(own):
+        yield _rm(home, own, blame, f"the {counted(len(own), 'entry')} of that name", pattern)
+        return
+    for count in range(1, min(len(own), _MOST_NAMED) + 1):
+        yield _rm(home, own[:count], blame, f"the {counted(count, 'oldest entry')} of the {what}")
 
 
 def _of_the_largest(

@@ -65,6 +65,19 @@ def named_like(arrivals: Sequence[str]) -> Callable[[str], bool]:
     return lambda name: _form(name) in forms or bool(lengths and lengths & _lengths(name))
 
 
+def narrowest_glob(prefix: str, names: Sequence[str]) -> str:
+    """For these names, or nothing. It may be typed hours later, when `part*` would take a new `partners.csv`."""
+    if not names or "[" in prefix or "*" in prefix:
+        return ""
+    rests = [name[len(prefix) :] for name in names]
+    extensions = {found[0] if (found := _extension(rest)) else "" for rest in rests}
+    extension = extensions.pop() if len(extensions) == 1 else ""
+    digit = "[0-9]" if "?" not in prefix and all(map(_NUMBER.match, rests)) else ""
+    if len(set(map(len, rests))) > 1:
+        return f"{prefix}{digit}*{extension}" if extension or "?" not in prefix else ""
+    return prefix + digit + "?" * (len(rests[0]) - len(extension) - (1 if digit else 0)) + extension
+
+
 def _form(name: str) -> str:
     return _HEX.sub("0", name)
 

@@ -50,7 +50,8 @@ def find(home: Home, roots: Sequence[Root], fall: Fall | None) -> Leak | None:
         if leak_rules.is_leak(members, fall):
             # A directory of work may have the same prefix as the files that leak.
             arrivals = newest_first[: len(members)]
-            kinds = {stat.S_ISDIR(tops[name].st_mode) for name in arrivals}
+            counts = collections.Counter(stat.S_ISDIR(tops[name].st_mode) for name in arrivals)
+            kinds = {kind for kind, count in counts.items() if count >= len(arrivals) / 4}
             is_named_alike = leak_rules.named_like(arrivals)
             alike = [name for name in tops if stat.S_ISDIR(tops[name].st_mode) in kinds and is_named_alike(name)]
             alike.sort(key=lambda name: (tops[name].st_mtime, tops[name].st_ctime))

@@ -12,6 +12,8 @@ from support import pausing
 from support.world import MIB, REPO, until
 
 from hermesd_tmp.linux import process
+from hermesd_tmp.linux.disk import file_time
+from hermesd_tmp.usage.leak_rules import narrowest_glob
 
 APPENDING = ["sh", "-c", 'exec "$0" -c "$1" 320 >> "$2"']
 
@@ -106,6 +108,43 @@ def test_a_small_file_that_is_only_named_like_a_leak_is_not_advised_away(small_d
     assert mine.exists() and len(world.names()) < 11
 
 
+@pytest.mark.parametrize(
+    ("name", "theirs"),
+    [
+        ("$(tr -d - < /proc/sys/kernel/random/uuid).bin", "customer_export_2026.csv"),
+        ("part$((n += 1))", "partners.csv"),
+        ("$(mktemp)", "tmp.Ab3dE9xQz1"),
+    ],
+    ids=["random", "numbered", "mktemp"],
+)
+@pausing.ONE_AT_A_TIME
+def test_an_advised_glob_takes_nothing_that_only_starts_alike(tight_and_large, name, theirs):
+    world = tight_and_large
+    arrived = world.write(theirs, bytes(3 * MIB), hours=0.1).stat().st_ctime
+    until(lambda: file_time() > arrived + 0.2)  # a process's start is known only to a tenth of a second
+    script = f"while :; do head -c 3M /dev/zero > {name}; sleep 0.05; done"
+    job = world.spawn("sh", "-ec", script, cwd=world.cache, env={"TMPDIR": str(world.cache)})
+    alert = until(lambda: [each for each in world.client.status({})["alerts"] if each["paused"]], what="is paused")[0]
+    world.write(later := f"{theirs}.later")
+    follow(world, [alert["advice"]["command"]])
+    assert job.wait(30) and {theirs, later} <= set(world.names()) and world.free() > 40 * MIB
+
+
+@pytest.mark.parametrize(
+    ("prefix", "names", "expected"),
+    [
+        ("tmp.", ["tmp.aB3dE9xQz1", "tmp.Zq81LmN0pw"], "tmp.??????????"),
+        ("part", ["part9", "part10"], "part[0-9]*"),
+        ("frame_", ["frame_0009.png", "frame_0010.png"], "frame_[0-9]???.png"),
+        ("????????????", ["0123456789abcd.bin", "fedcba98765432.bin"], "??????????????.bin"),
+        ("????????????", ["0123456789abcd", "fedcba9876543210"], ""),
+        ("a[", ["a[1]", "a[2]"], ""),
+    ],
+)
+def test_the_glob_for_some_names(prefix, names, expected):
+    assert narrowest_glob(prefix, names) == expected
+
+
 def keeps_a_part(world, megabytes):
     """A job that has closed a file, and will come back for it."""
     code = f"open('part', 'wb').write(bytes({megabytes * MIB}))"
@@ -168,6 +207,15 @@ def test_a_larger_file_that_somebody_has_finished_meanwhile_is_neither_named_nor
     alert = until(lambda: [each for each in world.client.status({})["alerts"] if each["paused"]], what="is paused")[0]
     follow(world, advised(world, alert)[:1])
     assert job.wait(30) and world.names() == ["theirs"]
+
+
+@pausing.ONE_AT_A_TIME
+def test_a_pause_tells_all_that_the_job_s_folder_has_gained(tight_and_large):
+    world, work = tight_and_large, tight_and_large.mkdir(tight_and_large.home / "work")
+    until(lambda: world.client.status({})["alerts"])
+    pausing.start(world, work / "data")
+    alert = until(lambda: [each for each in world.client.status({})["alerts"] if each["paused"]], what="is paused")[0]
+    assert alert["grew"][0]["bytes"] >= (work / "data").stat().st_size
 
 
 @pytest.mark.parametrize("place", ["the cache", "the home"])
