@@ -248,13 +248,18 @@ def _of_the_series(home: Home, spare: list[Item], blame: Blame) -> Iterator[Advi
 def _of_many(
     home: Home, spare: list[Item], own: list[Item], prefix: str, what: str, blame: Blame
 ) -> Iterator[Advice | None]:
-    """By a glob, unless that would take any other entry. Else the oldest, by their names."""
+    """By a glob, or by their names if that would take other data too.
+
+    Such a glob comes last, as it is still less to lose than all that is new. With a job paused, it does not come.
+    """
     own, pattern = sorted(own, key=lambda item: item.since), narrowest_glob(prefix, [item.name for item in own])
-    if pattern and is_plain(pattern) and sum(fnmatch.fnmatchcase(item.name, pattern) for item in spare) == len(own):
-        yield _rm(home, own, blame, f"the {counted(len(own), 'entry')} of that name", pattern)
-        return
-    for count in range(1, min(len(own), _MOST_NAMED) + 1):
+    matching = [item for item in spare if fnmatch.fnmatchcase(item.name, pattern)] if is_plain(pattern) else []
+    others = sum(1 for item in set(matching).difference(own) if item.bytes)
+    for count in range(1, min(len(own), _MOST_NAMED) + 1) if others or not matching else ():
         yield _rm(home, own[:count], blame, f"the {counted(count, 'oldest entry')} of the {what}")
+    if matching and not (others and blame.paused):
+        also = f", {others:,} of them no part of the {what}" if others else ""
+        yield _rm(home, matching, blame, f"the {counted(len(matching), 'entry')} of that name{also}", pattern)
 
 
 def _of_the_largest(

@@ -108,6 +108,18 @@ def test_a_small_file_that_is_only_named_like_a_leak_is_not_advised_away(small_d
     assert mine.exists() and len(world.names()) < 11
 
 
+def test_one_stranger_in_a_long_leak_does_not_cost_all_that_is_new(small_disk):
+    world = small_disk
+    world.fill_to(30 * MIB)
+    client = world.serve()
+    world.write("tmp.report2024", b"x")
+    world.write("notes", b"x")
+    world.sh("for n in $(seq 200); do head -c 100K /dev/zero > $(mktemp -p .); sleep 0.005; done")
+    (alert,) = until(lambda: [each for each in client.status({})["alerts"] if each["family"] and each["advice"]])
+    assert alert["advice"]["command"] == "hermesd-tmp rm 'tmp.??????????'"
+    assert alert["advice"]["loses"].endswith(", 1 of them no part of the leak")
+
+
 @pytest.mark.parametrize(
     ("name", "theirs"),
     [
