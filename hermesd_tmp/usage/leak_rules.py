@@ -67,7 +67,7 @@ def named_like(arrivals: Sequence[str]) -> Callable[[str], bool]:
 
 def narrowest_glob(prefix: str, names: Sequence[str]) -> str:
     """For these names, or nothing. It may be typed hours later, when `part*` would take a new `partners.csv`."""
-    if not names or "[" in prefix or "*" in prefix:
+    if not names or "[" in prefix or "*" in prefix or prefix.startswith("-"):
         return ""
     rests = [name[len(prefix) :] for name in names]
     extensions = {found[0] if (found := _extension(rest)) else "" for rest in rests}

@@ -151,6 +151,7 @@ def test_an_advised_glob_takes_nothing_that_only_starts_alike(tight_and_large, n
         ("????????????", ["0123456789abcd.bin", "fedcba98765432.bin"], "??????????????.bin"),
         ("????????????", ["0123456789abcd", "fedcba9876543210"], ""),
         ("a[", ["a[1]", "a[2]"], ""),
+        ("--owner=", ["--owner=1", "--owner=2"], ""),
     ],
 )
 def test_the_glob_for_some_names(prefix, names, expected):
