@@ -67,9 +67,9 @@ def _writer_and_path(
     pid = next(lasting, pids[0])
     if large:
         return pid, files[0].path
-    tops = [os.path.dirname(file.path) for file in files[:2]]
-    tops += [root.real_path for home in disk.answering().homes for root in home.caches.managed()]
-    tops += [link_of(f"/proc/{pid}/cwd") or "/", job.home.top.real_path, os.path.realpath("/tmp")]
+    usual = [root.real_path for home in disk.answering().homes for root in home.caches.managed()]
+    usual += [link_of(f"/proc/{pid}/cwd") or "/", job.home.top.real_path, os.path.realpath("/tmp")]
+    tops = [*(os.path.dirname(file.path) for file in files[:2]), *usual]
     of_others = {file.path for file in writers.open_files(device)} - {file.path for file in files}
     since, least = job.started, fall.lost / 2
     if last_fall:
@@ -83,13 +83,15 @@ def _writer_and_path(
         if grown and (grown.files if fall.of_inodes else grown.bytes) >= least:
             largest = os.path.join(grown.path, grown.largest)
             is_one_file = os.path.isfile(largest) and os.path.getsize(largest) > max(grown.bytes, fall.lost) / 2
-            return pid, largest if is_one_file and not fall.of_inodes else _outermost_new(grown.path, top, job.started)
+            return pid, largest if is_one_file and not fall.of_inodes else _outermost(grown.path, job.started, usual)
     return pid, files[0].path if files else disk.path
 
 
-def _outermost_new(folder: str, top: str, since: float) -> str:
-    while (above := os.path.dirname(folder)).startswith(f"{top}/") and (birth_time(None, above) or 0) >= since:
-        folder = above
+def _outermost(folder: str, since: float, limits: Sequence[str]) -> str:
+    """Of it and the folders above it that were made `since`."""
+    above = os.path.dirname(folder)
+    while {folder, above}.isdisjoint(["/", *limits]) and (birth_time(None, above) or 0) >= since:
+        folder, above = above, os.path.dirname(above)
     return folder
 
 

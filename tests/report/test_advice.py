@@ -200,10 +200,11 @@ def test_the_advice_for_a_paused_job_leaves_its_neighbour_s_files(tight_and_larg
     [
         ('exec "$0" -c "$1" 400 > data', "cache/terminal/data"),
         ("mkdir -p a/b; while :; do fallocate -l 1M a/b/$((n += 1)); sleep 0.03; done", "cache/terminal/a"),
+        ("mkdir -p a/b; exec 3>a/b/0; while fallocate -l 1M a/b/$((n += 1)); do sleep .03; done", "cache/terminal/a"),
         ("while :; do head -c 1M /dev/zero > part$((n += 1)); sleep 0.03; done", "cache/terminal"),
         ("cd ../../work; while :; do head -c 1M /dev/zero > part$((n += 1)); sleep 0.03; done", "work"),
     ],
-    ids=["a file", "a directory", "a series", "a series elsewhere"],
+    ids=["a file", "a directory", "a directory with an open file", "a series", "a series elsewhere"],
 )
 @pausing.ONE_AT_A_TIME
 def test_a_larger_file_that_somebody_has_finished_meanwhile_is_neither_named_nor_advised_away(
