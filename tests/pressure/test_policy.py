@@ -83,14 +83,19 @@ def test_among_busy_jobs_it_is_the_endless_one_that_is_paused():
     assert in_time >= 0.93 * len(SEEDS) and wrong <= len(SEEDS) // 300
 
 
-def test_no_job_is_paused_for_what_somebody_else_writes():
+def assert_no_job_is_paused(scenario, **timing):
+    """`scenario` gives the jobs, and a writer that is none."""
     wrong = 0
     for seed, chance, floor in cases():
-        others = bystanders(chance, floor)
-        simulate(seed, [*others, some_writer(chance, floor, is_job=False)], floor * chance.uniform(2, 9), floor)
-        wrong += any(each.is_paused for each in others)
+        jobs, outsider = scenario(chance, floor)
+        simulate(seed, [*jobs, outsider], floor * chance.uniform(2, 9), floor, **timing)
+        wrong += any(each.is_paused for each in jobs)
     print(f"a bystander paused in {wrong} of {len(SEEDS)}")
     assert wrong <= len(SEEDS) // 300
+
+
+def test_no_job_is_paused_for_what_somebody_else_writes():
+    assert_no_job_is_paused(lambda chance, floor: (bystanders(chance, floor), some_writer(chance, floor, is_job=False)))
 
 
 def allocator(chance, floor, **more):
@@ -133,17 +138,13 @@ def test_a_writer_that_rests_for_longer_than_jobs_are_watched(is_job):
         assert writer.is_paused == is_job and not other.is_paused, seed
 
 
-@pytest.mark.parametrize(("longest", "one_in"), [(0.2, 300), (2, 50)])
-def test_no_job_is_paused_for_somebody_else_s_loop(longest, one_in):
-    """With long rests it happened in 2 of 500, each time to a job that keeps rewriting a file."""
-    wrong = 0
-    for seed, chance, floor in cases():
-        others = bystanders(chance, floor)[: chance.choice([1, 5])]
-        loop = replace(allocator(chance, floor, is_job=False), sleep=0.02 * (longest / 0.02) ** chance.random())
-        simulate(seed, [*others, loop], floor * chance.uniform(2, 9), floor, reading=0.002)
-        wrong += any(each.is_paused for each in others)
-    print(f"a bystander paused in {wrong} of {len(SEEDS)}")
-    assert wrong <= len(SEEDS) // one_in
+@pytest.mark.parametrize("longest", [0.2, 2])
+def test_no_job_is_paused_for_somebody_else_s_loop(longest):
+    def scenario(chance, floor):
+        jobs, loop = bystanders(chance, floor)[: chance.choice([1, 5])], allocator(chance, floor, is_job=False)
+        return jobs, replace(loop, sleep=0.02 * (longest / 0.02) ** chance.random())
+
+    assert_no_job_is_paused(scenario, reading=0.002)
 
 
 def rewriter(chance, floor, largest=0.25):

@@ -27,6 +27,10 @@ def advised(world, alert):
     return list(dict.fromkeys(found[1] for text in texts if (found := re.search(r"run: (.*)$", text))))
 
 
+def alert_of_a_pause(world):
+    return until(lambda: [each for each in world.client.status({})["alerts"] if each["paused"]], what="is paused")[0]
+
+
 def follow(world, commands):
     for command in commands:
         assert all(each.startswith("hermesd-tmp ") for each in command.split("; "))
@@ -136,7 +140,7 @@ def test_an_advised_glob_takes_nothing_that_only_starts_alike(tight_and_large, n
     until(lambda: file_time() > arrived + 0.2)  # a process's start is known only to a tenth of a second
     script = f"while :; do head -c 3M /dev/zero > {name}; sleep 0.05; done"
     job = world.spawn("sh", "-ec", script, cwd=world.cache, env={"TMPDIR": str(world.cache)})
-    alert = until(lambda: [each for each in world.client.status({})["alerts"] if each["paused"]], what="is paused")[0]
+    alert = alert_of_a_pause(world)
     world.write(later := f"{theirs}.later")
     follow(world, [alert["advice"]["command"]])
     assert job.wait(30) and {theirs, later} <= set(world.names()) and world.free() > 40 * MIB
@@ -190,7 +194,7 @@ def test_the_advice_for_a_paused_job_leaves_its_neighbour_s_files(tight_and_larg
     world, env = tight_and_large, {"TMPDIR": str(tight_and_large.cache)}
     world.python(f"open('tmp.N31ghb0ur5', 'wb').write(bytes({2 * MIB}))", cwd=world.cache, env=env)
     job = world.spawn("sh", "-ec", f"while :; do head -c 2M /dev/zero > {target}; sleep 0.05; done", env=env)
-    alert = until(lambda: [each for each in world.client.status({})["alerts"] if each["paused"]], what="is paused")[0]
+    alert = alert_of_a_pause(world)
     follow(world, advised(world, alert))
     assert job.wait(30) and "tmp.N31ghb0ur5" in world.names()
 
@@ -218,7 +222,7 @@ def test_a_larger_file_that_somebody_has_finished_meanwhile_is_neither_named_nor
     world.sh("head -c 200M /dev/zero > theirs")
     job.stdin.close()
     assert f"with {world.home}/{path};" in world.logged("is paused")
-    alert = until(lambda: [each for each in world.client.status({})["alerts"] if each["paused"]], what="is paused")[0]
+    alert = alert_of_a_pause(world)
     follow(world, advised(world, alert)[:1])
     assert job.wait(30) and world.names() == ["theirs"]
 
@@ -228,7 +232,7 @@ def test_a_pause_tells_all_that_the_job_s_folder_has_gained(tight_and_large):
     world, work = tight_and_large, tight_and_large.mkdir(tight_and_large.home / "work")
     until(lambda: world.client.status({})["alerts"])
     pausing.start(world, work / "data")
-    alert = until(lambda: [each for each in world.client.status({})["alerts"] if each["paused"]], what="is paused")[0]
+    alert = alert_of_a_pause(world)
     assert alert["grew"][0]["bytes"] >= (work / "data").stat().st_size
 
 
@@ -272,7 +276,7 @@ def test_nor_is_a_directory_that_it_may_share_with_a_paused_job(tight_and_large)
     world, shared = tight_and_large, tight_and_large.mkdir("shared")
     world.python("open('shared/part', 'w').write('x')", cwd=world.cache, env={"TMPDIR": str(world.cache)})
     job = pausing.start(world, shared / "data")
-    alert = until(lambda: [each for each in world.client.status({})["alerts"] if each["paused"]], what="is paused")[0]
+    alert = alert_of_a_pause(world)
     follow(world, advised(world, alert))
     assert job.wait(30) and (shared / "part").exists()
 
@@ -282,7 +286,7 @@ def test_a_file_in_a_directory_is_told_with_the_size_and_the_cost_of_all_of_that
     world, shared = tight_and_large, tight_and_large.mkdir("shared")
     world.write(shared / "notes", bytes(20 * MIB))
     pausing.start(world, shared / "data")
-    alert = until(lambda: [each for each in world.client.status({})["alerts"] if each["paused"]], what="is paused")[0]
+    alert = alert_of_a_pause(world)
     assert alert["advice"]["loses"] == "the paused job and all that is in shared"
     assert alert["paused"][0]["bytes"] == alert["advice"]["bytes"] > (shared / "data").stat().st_size + 19 * MIB
 
