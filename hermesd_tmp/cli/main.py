@@ -177,8 +177,9 @@ def _as_a_check(work: Callable[[], int]) -> int:
 
 
 def _serve(home: str, clock: Callable[[], float]) -> int:
-    # The daemon opens no network socket, and asyncio can do without OpenSSL's 4 MB.
-    sys.modules.setdefault("ssl", None)  # type: ignore[arg-type]
+    # The standard library can do without these, which the daemon never uses. OpenSSL alone takes 4 MB.
+    for unused in ("ssl", "bz2", "lzma", "_uuid", "_pickle"):
+        sys.modules.setdefault(unused, None)  # type: ignore[arg-type]
     from hermesd_tmp.daemon.main import serve
 
     _act_as_owner(home)

@@ -168,10 +168,9 @@ def _measured(where: Disk, patience: float, of_inodes: bool) -> Growth | None:
 def _offers(where: Disk) -> list[Offer] | None:
     """Those outside the caches, where relief does not go."""
     try:
-        offers = Finder(where.homes, Scope(patience=1)).offers(OUTSIDE)
+        return Finder(where.homes, Scope(patience=1), where.device).offers(OUTSIDE)
     except (OSError, Error):
         return None
-    return [offer for offer in offers if mounts.table().holding(offer.path).device == where.device]
 
 
 def _in_cache(where: Disk, top: str, fall: Fall) -> Written | None:

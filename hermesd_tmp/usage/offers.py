@@ -92,8 +92,10 @@ class Offer:
 
 
 class Finder:
-    def __init__(self, homes: Sequence[Home], scope: Scope) -> None:
+    def __init__(self, homes: Sequence[Home], scope: Scope, device: str | None = None) -> None:
+        """With a `device`, it looks outside the caches only on that disk."""
         self.left_out: list[str] = []
+        self._device = device
         self._homes, self._scope = [home for home in homes if not home.health.guest_of], scope
         self._env: Mapping[str, str] = os.environ if scope.env is None else scope.env
         self._places, self._top = places_of(homes, self._env), homes[0].top
@@ -111,13 +113,16 @@ class Finder:
             found += self._of_the_trash(home) if wanted & {"trash", "unsaved"} else ()
             found += self._of_the_cache(home) if wanted & {"expired", "leak"} else ()
         for cache in tools.caches(self._homes, self._env):
-            found += self._of_a_tool(cache) if cache.tool.name in wanted else ()
+            found += self._of_a_tool(cache) if cache.tool.name in wanted and self._is_here(cache.path) else ()
         if wanted & {"pile", "log"}:
-            searched = piles.Search(self._places, self._heartbeat).everywhere()
+            searched = piles.Search(self._places, self._heartbeat).everywhere(self._is_here)
             self.left_out = searched.left_out
             found += [self._of_piles(alike) for alike in self._joined(searched.piles)]
             found += filter(None, map(self._of_a_log, searched.logs))
         return [offer for offer in found if offer.kind in wanted]
+
+    def _is_here(self, path: str) -> bool:
+        return self._device in (None, mounts.table().holding(path).device)
 
     def _of_the_trash(self, home: Home) -> Iterator[Offer]:
         def parts(items: Iterable[Item]) -> list[Part]:

@@ -47,9 +47,9 @@ class Search:
         self._places, self._heartbeat = places, heartbeat
         self._known, self._deadline = set(places.all), time.thread_time() + _SECONDS
 
-    def everywhere(self) -> Found:
+    def everywhere(self, is_wanted: Callable[[str], bool]) -> Found:
         found, places = Found(), self._places
-        for top in dict.fromkeys([*places.agents, *places.chosen, *places.temp]):
+        for top in filter(is_wanted, dict.fromkeys([*places.agents, *places.chosen, *places.temp])):
             is_the_user_s = top in places.user and top not in places.agents
             if not (is_the_user_s or f"{top}/".startswith(tuple(f"{each}/" for each in places.ours))):
                 try:
@@ -138,7 +138,7 @@ class Search:
         except OSError:
             return {}
         with closing_fd(fd), os.scandir(fd) as listing:
-            children = [each for each in listing if f"{directory}/{each.name}" not in points]
+            children = (each for each in listing if f"{directory}/{each.name}" not in points)
             plain = (each for each in children if not each.is_symlink() and (not is_shared or _is_ours(each)))
             return {each.name: each.is_dir(follow_symlinks=False) for each in plain}
 
