@@ -90,12 +90,18 @@ def one_run(rig, name):
 
 
 def at_rest(top):
-    with disk(f"{top}/disk", "ext4", room=80), (rig := Rig(f"{top}/disk")).serving():
-        time.sleep(20)
-        before = rig.cpu_seconds()
-        time.sleep(60)
-        share = (rig.cpu_seconds() - before) / 60
-        print(f"idle on a disk that lives under its mark: {share:.3%} of a core, {rig.memory('VmRSS'):.1f} MB")
+    for pile in (0, 2000):
+        with disk(f"{top}/disk", "ext4", room=80):
+            rig = Rig(f"{top}/disk")
+            os.makedirs(output := f"{rig.home}/cron/output/job")
+            for hour in range(pile):
+                Path(output, time.strftime("%F_%H-%M-%S.md", time.gmtime(1.7e9 + 3600 * hour))).write_text("done")
+            with rig.serving():
+                time.sleep(20)
+                before = rig.cpu_seconds()
+                time.sleep(60)
+                cost = f"{(rig.cpu_seconds() - before) / 60:.3%} of a core, {rig.memory('VmRSS'):.1f} MB"
+        print(f"idle on a disk that lives under its mark, with a pile of {pile:,} files: {cost}")
 
 
 def main(top, *chosen):

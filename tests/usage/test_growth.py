@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from support.homes import follow, on_a_disk, pile, put, stamp, wait_for_a_reading
+from support.homes import follow, offers, on_a_disk, pile, put, stamp, wait_for_a_reading
 from support.world import DAY, HOUR, MIB, until
 
 from hermesd_tmp.linux import process
@@ -84,6 +84,18 @@ def test_a_disk_that_was_full_before_the_daemon_came_has_its_largest_named_with_
     (alert,) = until(lambda: client.status({})["alerts"])
     assert f"The largest that was measured is {world.home}/dumps" in alert["message"]
     assert follow(world, alert["advice"]["command"]) == pytest.approx(192 * MIB, abs=MIB)
+
+
+def test_a_warning_does_not_search_another_disk_for_a_cure(world):
+    world.small_disk("tmpfs", other := world.user / ".codex", megabytes=256)
+    pile(world, ".codex/dumps/{}.bin", 10, 24)
+    os.symlink("nowhere", link := other / "dumps/current")  # a search reads it, which no flag keeps from its atime
+    os.utime(link, (0, 0), follow_symlinks=False)
+    put(world, "film", 240)
+    client = world.serve()
+    (alert,) = until(lambda: client.status({})["alerts"])
+    assert alert["advice"] is None and link.lstat().st_atime == 0
+    assert list(offers(world)) == [".codex/dumps"] and link.lstat().st_atime > 0
 
 
 def test_a_growing_database_gets_no_offer_but_its_owner_s_remedy(world):
