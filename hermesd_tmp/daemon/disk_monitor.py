@@ -39,6 +39,7 @@ from hermesd_tmp.usage.forecast import FORECAST, Episode, advance, fill_rate
 _REMIND = 15 * MINUTE
 _SAMPLE_GAP = 0.5
 _FORECAST_LINGERS = 30.0
+_RATES_HOLD = 10.0  # in an alert, unless the disk goes on falling
 _JUMP = 10 * MINUTE  # of the wall clock, as after a suspend; the samples before it give no rate
 _LATEST, _UNWATCHED = 100, "the daemon stopped watching"
 _LULL = 1.5  # a fall may stand still for this long, and still be the same one
@@ -60,7 +61,7 @@ class DiskMonitor:
     def __init__(self, disk: Disk, worker: Worker, pauses: Pauses, top: Home, outbox: Outbox) -> None:
         self._pauses, self._clock = pauses, top.runtime.clock
         self._announcer = DiskAnnouncer(outbox.post, self._clock, outbox.memory.recall(f"disk {disk.path}"))
-        self._began = self._falling_since = 0.0
+        self._began = self._falling_since = self._diagnosed_at = 0.0
         self.alerts: dict[Home, Alert] = {}  # replaced, never changed
         self._relief, self._loop = Relief(), asyncio.get_running_loop()
         self._relieving = Task("Freeing space", worker, RELIEF, top.emit, self._clock)
@@ -126,7 +127,10 @@ class DiskMonitor:
     def alert_for(self, home: Home) -> Alert | None:
         """From any thread."""
         path, space = self._disk.paths.get(home), self.space
-        alert = self.alerts.get(home) or (self._outlook.alert(space) if path else None)
+        if (alert := self.alerts.get(home)) is None:
+            alert = self._outlook.alert(space) if path else None
+        elif not self._rate and self._clock() > self._diagnosed_at + _RATES_HOLD:
+            alert = alert.without_rates()
         return alert and alert.at(space, path and escape(path))
 
     def update_alert(self) -> None:
@@ -271,7 +275,7 @@ class DiskMonitor:
             now = worse_of(space, self.space, mark)  # finding out takes a while, and the disk may be worse by now
             alert = alert.at(now)
             self.alerts = {home: alert.at(now, escape(disk.paths[home])) for home in homes}
-            self._worst = None
+            self._worst, self._diagnosed_at = None, self._clock()
             if is_low and news and homes:
                 self._spell = self._spell or Incident("low", self._began, disk.path, "")
                 self._spell = self._spell._replace(cause=alert.cause_in_brief())

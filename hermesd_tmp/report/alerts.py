@@ -90,6 +90,10 @@ class Alert:
         alert = dataclasses.replace(alert, free_bytes=space.free, free_inodes=space.free_inodes)
         return dataclasses.replace(alert, message="\n".join([*alert.findings(), *alert.what_to_do()]))
 
+    def without_rates(self) -> "Alert":
+        largest = [dataclasses.replace(each, growth=0) for each in self.largest]
+        return dataclasses.replace(self, growth=0, growing=(), largest=largest)
+
     @property
     def has_growth(self) -> bool:
         return any(cause.since for cause in self.grew)

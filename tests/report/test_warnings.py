@@ -6,6 +6,7 @@ import shlex
 import subprocess
 
 import pytest
+from support.pausing import start
 from support.world import IS_ROOT, MIB, USER, require, until
 
 
@@ -91,6 +92,19 @@ def test_status_has_one_current_figure(small_disk):
     assert status["free_bytes"] == status["filesystem"]["free_bytes"] == status["alerts"][0]["free_bytes"] <= 2 * MIB
     shown = world.cli("status")
     assert len(set(re.findall(r"([\d.]+ \w+) free", shown.stdout + shown.stderr))) == 1
+
+
+def test_nor_does_it_keep_the_rate_of_a_writer_that_has_ended(small_disk):
+    world = small_disk
+    world.configure(reserve="off", min_free="100M")
+    client, event = world.serve(), world.events()
+    writer = start(world, argv=["sh", "-c", "while head -c 256k /dev/zero; do sleep 0.02; done"], env={})
+    assert event("space.low", forecast=False)["growth"] > 0
+    writer.kill()
+    world.next_sweep()
+    (alert,) = client.status({})["alerts"]
+    assert (alert["growth"], alert["seconds_to_full"], alert["growing"]) == (0, None, [])
+    assert "data.bin" in alert["message"] and "/s" not in alert["message"].replace(str(world.top), "")
 
 
 @pytest.mark.parametrize("is_pinned", [False, True])
