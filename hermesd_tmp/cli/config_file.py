@@ -10,7 +10,7 @@ import os
 import shutil
 import stat
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import yaml
@@ -54,17 +54,33 @@ def read(live: LiveSettings) -> tuple[str, bytes, Values]:
         raise flaw.as_error(path) from None
 
 
-def proven(
-    data: bytes,
-    proposals: Iterable[str],
-    expected: list[Values],
-    normal: Callable[[Values], Values] = lambda same: same,
-) -> bytes:
-    """The first proposal that reads as expected."""
+def section(values: Any, *path: str) -> Values:
+    """The keys below these. Anything else there counts as none."""
+    for name in path:
+        values = values.get(name) if isinstance(values, dict) else None
+    return values if isinstance(values, dict) else {}
+
+
+def with_value(values: Any, path: Sequence[str], value: object) -> Any:
+    """None drops the key, and those above it that have nothing else.
+
+    It is a copy, so that whatever shares a part through an alias is expected to stay as it is.
+    """
+    if not path:
+        return value
+    if not isinstance(values, dict | None):
+        raise UnprovenError
+    changed = (values or {}) | {path[0]: with_value((values or {}).get(path[0]), path[1:], value)}
+    return {key: each for key, each in changed.items() if key != path[0] or each not in (None, {})}
+
+
+def proven(data: bytes, proposals: Iterable[str], *expected: Values, dropping: Sequence[str] = ()) -> bytes:
+    """The first proposal that reads as one of those expected, with the key at `dropping` left out."""
     mark, codec = encoding_of(data)
     for text in proposals:
         try:
-            if normal(load(edited := mark + text.encode(codec))) in expected:
+            found = load(edited := mark + text.encode(codec))
+            if (with_value(found, dropping, None) if dropping else found) in expected:
                 return edited
         except Flaw:
             continue

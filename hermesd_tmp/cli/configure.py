@@ -1,20 +1,18 @@
 """`config get`, `set` and `unset`: one key of our section, with the rest of config.yaml left as it is."""
 
-import copy
 import json
 import math
 import re
 import time
 from argparse import Namespace
 from collections.abc import Sequence
-from typing import Any
 
 import yaml
 
 from hermesd_tmp.cache.homes import Homes
 from hermesd_tmp.cache.runtime import Runtime
 from hermesd_tmp.cli import config_file, output, yaml_edits
-from hermesd_tmp.cli.config_file import Values, load, proven
+from hermesd_tmp.cli.config_file import load, proven, section, with_value
 from hermesd_tmp.errors import Error
 from hermesd_tmp.quantities import format_size, spell_duration
 from hermesd_tmp.service.params import suggest
@@ -33,7 +31,7 @@ def configure(home: str, args: Namespace) -> int:
         raise Error("usage", "config takes get [KEY], set KEY VALUE or unset KEY", "see hermesd-tmp help config")
     key, _, item = (args.key or "").removeprefix(f"{SECTION}.").partition(".")
     if key and (key not in KEYS or (item and key not in (retain.KEY, shared_folders.KEY))):
-        if args.action != "unset" or key not in _at(config_file.read(LiveSettings(home))[2], [SECTION]):
+        if args.action != "unset" or key not in section(config_file.read(LiveSettings(home))[2], SECTION):
             raise Error("usage", f"there is no setting {quoted(args.key)}", suggest(key, KEYS))
     elif args.action == "set":
         assign(home, [key, item] if item else [key], " ".join(args.value))
@@ -113,29 +111,13 @@ def _change(home: str, path: Sequence[str], value: str | None) -> None:
     def edit(data: bytes) -> bytes:
         if value is not None:
             proposals = yaml_edits.assignments(decode(data), parse(data), full, value)
-            return proven(data, proposals, [_with(load(data), full, yaml.safe_load(value))])
-        while path[-1] in _at(load(data), full[:-1]):  # a duplicate may come to light
+            return proven(data, proposals, with_value(load(data), full, yaml.safe_load(value)))
+        while path[-1] in section(load(data), *full[:-1]):  # a duplicate may come to light
             proposals = yaml_edits.deletions(decode(data), parse(data), full)
-            data = proven(data, proposals, [_with(load(data), full, None)], lambda values: _with(values, full, None))
+            data = proven(data, proposals, with_value(load(data), full, None), dropping=full)
         return data
 
     full, live = [SECTION, *path], LiveSettings(home)
     file, _, _ = config_file.read(live)
     if trouble := config_file.edit(home, live, edit):
         raise Error("bad_config", f"{shown(file)} is left as it is, because {trouble}", "edit it by hand")
-
-
-def _at(values: Any, path: Sequence[str]) -> Values:
-    for name in path:
-        values = values.get(name) if isinstance(values, dict) else None
-    return values if isinstance(values, dict) else {}
-
-
-def _with(values: Any, path: Sequence[str], value: object) -> Any:
-    """A copy with that value. None drops the key, and those above it that have nothing else."""
-    if not path:
-        return value
-    if not isinstance(values, dict | None):
-        raise config_file.UnprovenError
-    changed = copy.copy(values or {}) | {path[0]: _with((values or {}).get(path[0]), path[1:], value)}
-    return {key: each for key, each in changed.items() if key != path[0] or each not in (None, {})}

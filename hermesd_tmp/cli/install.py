@@ -9,7 +9,7 @@ from pathlib import Path
 
 from hermesd_tmp import __version__
 from hermesd_tmp.cache.runtime import Runtime
-from hermesd_tmp.cli import configure, plugin, units, user_files
+from hermesd_tmp.cli import config_file, configure, plugin, units, user_files
 from hermesd_tmp.cli.findings import Finding
 from hermesd_tmp.cli.purge import purge
 from hermesd_tmp.cli.units import SERVICE, SOCKET
@@ -31,7 +31,7 @@ from hermesd_tmp.state.jobs import JobFile, Stored
 
 def install(home: str, args: Namespace) -> Iterator[Finding]:
     if args.hermes:
-        plugin.check_config(home)  # before anything is touched
+        config_file.read(LiveSettings(home))  # one that does not parse fails here, before anything is touched
     homes = [root := root_of(home), *profiles_of(root)]
     if args.watch:
         for each in homes:  # before a daemon can act

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from hermesd_tmp import __version__
 from hermesd_tmp.cli import config_file, plugin_lists, units
-from hermesd_tmp.cli.config_file import Values
+from hermesd_tmp.cli.config_file import Values, section
 from hermesd_tmp.cli.findings import Finding
-from hermesd_tmp.cli.plugin_lists import listed, section
+from hermesd_tmp.cli.plugin_lists import listed
 from hermesd_tmp.errors import Error
 from hermesd_tmp.hermes_plugin import HOOKS, disk_cleanup, starter, tool
 from hermesd_tmp.settings.document import Flaw, encoding_of
@@ -44,11 +44,7 @@ def is_current(home: str) -> bool:
 def is_enabled(home: str, name: str = NAME) -> bool:
     """Whether Hermes would load it."""
     live = LiveSettings(home)
-    try:
-        _, data, own = _own(live)
-    except Error:
-        data, own = b"", {}
-    return not _missing_steps(live, (own if _is_utf8(data) else {}) | _managed(live)[1], name)
+    return not _missing_steps(live, _in_force(live), name)
 
 
 def other_cleaners(home: str) -> Iterator[Finding]:
@@ -59,11 +55,6 @@ def other_cleaners(home: str) -> Iterator[Finding]:
         yield Finding("note", "cleaners", f"{message}. Once Hermes has loaded our plugin, that keeps it out of them")
     else:
         yield Finding("warn", "cleaners", f"{message}. Our plugin would keep it out", "hermesd-tmp install --hermes")
-
-
-def check_config(home: str) -> None:
-    """Raise bad_config, with the line, if config.yaml cannot be parsed."""
-    _own(LiveSettings(home))
 
 
 def write(home: str) -> None:
@@ -83,11 +74,7 @@ def starts_the_daemon(home: str) -> bool:
 
 def is_isolated(home: str) -> bool:
     """Whether later Hermes runs plugins in a process of their own."""
-    live = LiveSettings(home)
-    try:
-        return str((_own(live)[2] | _managed(live)[1]).get("isolation")).strip().lower() == "host"
-    except Error:
-        return False
+    return str(_in_force(LiveSettings(home)).get("isolation")).strip().lower() == "host"
 
 
 def add(home: str) -> Finding:
@@ -135,17 +122,26 @@ def remove(home: str) -> Iterator[Finding]:
             yield Finding("ok", "plugin", f"removed its name from {path}")
 
 
+def _in_force(live: LiveSettings) -> Values:
+    """What Hermes finds under `plugins`."""
+    try:
+        _, data, own = _own(live)
+    except Error:
+        data, own = b"", {}
+    return (own if _is_utf8(data) else {}) | _managed(live)[1]
+
+
 def _own(live: LiveSettings) -> tuple[str, bytes, Values]:
     """The path of the home's config.yaml, its bytes, and what stands under `plugins`."""
     path, data, values = config_file.read(live)
-    return path, data, section(values)
+    return path, data, section(values, "plugins")
 
 
 def _managed(live: LiveSettings) -> tuple[str, Values]:
     """A list in the managed scope replaces the user's. Hermes passes over a managed file that it cannot read."""
     try:
         path, data = live.managed_config()
-        return path, section(config_file.load(data)) if _is_utf8(data) else {}
+        return path, section(config_file.load(data), "plugins") if _is_utf8(data) else {}
     except (Error, Flaw):
         return "", {}
 

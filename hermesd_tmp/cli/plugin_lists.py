@@ -3,13 +3,8 @@
 from typing import Any
 
 from hermesd_tmp.cli import yaml_edits
-from hermesd_tmp.cli.config_file import UnprovenError, Values, load, proven
+from hermesd_tmp.cli.config_file import UnprovenError, Values, load, proven, section, with_value
 from hermesd_tmp.settings.document import decode, parse
-
-
-def section(values: Values) -> Values:
-    plugins = values.get("plugins")
-    return plugins if isinstance(plugins, dict) else {}
 
 
 def listed(plugins: Values, key: str) -> list[Any]:
@@ -19,14 +14,14 @@ def listed(plugins: Values, key: str) -> list[Any]:
 
 def enabling(data: bytes, name: str) -> bytes:
     data = _without(data, "disabled", name)
-    values = load(data)
-    enabled = listed(section(values), "enabled")
+    values, path = load(data), ("plugins", "enabled")
+    enabled = listed(section(values, "plugins"), "enabled")
     if name in enabled:
         return data
-    if section(values).get("enabled") not in (None, enabled) or values.get("plugins") not in (None, section(values)):
+    if section(values, "plugins").get("enabled") not in (None, enabled):
         raise UnprovenError
-    proposals = yaml_edits.additions(decode(data), parse(data), ("plugins", "enabled"), name)
-    return proven(data, proposals, [_with(values, "enabled", each) for each in ([*enabled, name], [name, *enabled])])
+    expected = with_value(values, path, [*enabled, name]), with_value(values, path, [name, *enabled])
+    return proven(data, yaml_edits.additions(decode(data), parse(data), path, name), *expected)
 
 
 def withdrawing(data: bytes, name: str) -> bytes:
@@ -35,20 +30,9 @@ def withdrawing(data: bytes, name: str) -> bytes:
 
 def _without(data: bytes, key: str, name: str) -> bytes:
     while True:
-        values = load(data)
-        if name not in (items := list(listed(section(values), key))):
+        values, path = load(data), ("plugins", key)
+        if name not in (items := list(listed(section(values, "plugins"), key))):
             return data
         items.remove(name)
-        proposals = yaml_edits.removals(decode(data), parse(data), ("plugins", key), name, with_keys=key == "enabled")
-        data = proven(data, proposals, [_with(values, key, items), *([] if items else _lacking(values, key))])
-
-
-def _with(values: Values, key: str, items: list[Any]) -> Values:
-    """A copy, so that whatever shares the list through an alias is expected to stay as it is."""
-    return values | {"plugins": section(values) | {key: items}}
-
-
-def _lacking(values: Values, key: str) -> list[Values]:
-    rest = {name: value for name, value in section(values).items() if name != key}
-    others = {name: value for name, value in values.items() if name != "plugins"}
-    return [others | {"plugins": rest} if rest else others]
+        proposals = yaml_edits.removals(decode(data), parse(data), path, name, with_keys=key == "enabled")
+        data = proven(data, proposals, with_value(values, path, items), with_value(values, path, items or None))

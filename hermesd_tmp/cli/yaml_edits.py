@@ -15,15 +15,10 @@ _COLON = re.compile(r"[ \t]*:")
 _DASH = re.compile(r"(?<=[\r\n])( *-)( *)")
 
 
-def additions(text: str, top: Node, path: Sequence[str], item: str) -> Iterator[str]:
-    """Add `item` to the list at `path`, and the keys that are missing on the way."""
-    return _additions(text, top, path, item, is_item=True)
-
-
 def assignments(text: str, top: Node, path: Sequence[str], value: str) -> Iterator[str]:
     """Give the key at `path` a value that fits on one line. Comments within the old one stay, below it."""
     if len(trail := _trail(top, path)) < len(path):
-        yield from _additions(text, top, path, value, is_item=False)
+        yield from additions(text, top, path, value, is_item=False)
     elif colon := _COLON.match(text, trail[-1].key.end):
         key, old, _ = trail[-1]
         comments = [" " * _column(text, key.start) + each for each in _comments(text, colon.end(), old)]
@@ -48,7 +43,9 @@ def flow(keys: Sequence[str], value: str, quote: str = "") -> str:
     return value
 
 
-def _additions(text: str, top: Node, path: Sequence[str], item: str, is_item: bool) -> Iterator[str]:
+def additions(text: str, top: Node, path: Sequence[str], item: str, is_item: bool = True) -> Iterator[str]:
+    """Add `item` to the list at `path`, or else as its value, and the keys that are missing on the way."""
+
     def inline(quote: str) -> str:
         return flow(missing, f"[{quote}{item}{quote}]" if is_item else item, quote)
 
