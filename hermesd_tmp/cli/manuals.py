@@ -35,12 +35,8 @@ def man_page() -> Iterator[str]:
             yield from (".TP", rf"{flag}\fI{roff(option.get('metavar', ''))}\fR", roff(option["help"]))
 
     yield f'.TH HERMESD-TMP 1 "" "{PROGRAM} {__version__}" "User Commands"'
-    yield from (
-        ".SH NAME",
-        rf"{PROGRAM} \- {roff(SUMMARY)}",
-        ".SH SYNOPSIS",
-        rf"\fB{roff(PROGRAM)}\fR \fICOMMAND\fR ...",
-    )
+    yield from (".SH NAME", rf"{PROGRAM} \- {roff(SUMMARY)}")
+    yield from (".SH SYNOPSIS", rf"\fB{roff(PROGRAM)}\fR \fICOMMAND\fR ...")
     yield ".SH DESCRIPTION"
     yield "Hands out temp paths under ~/.hermes/cache/terminal, and removes what has been idle there for 72 hours."
     yield "What is in use stays, and a directory that you chose is never pruned."
@@ -50,11 +46,8 @@ def man_page() -> Iterator[str]:
         yield from (*arguments(command.arguments), ".PP", ".EX", roff(command.examples), ".EE")
     yield from (".SH ENVIRONMENT", ".TP", ".B HERMES_HOME", "The Hermes home, instead of ~/.hermes.")
     yield from (".TP", ".B HERMESD_TMP_SOCKET", "The one socket to listen on and connect to.")
-    yield from (
-        ".TP",
-        ".B TERMINAL_TEMP_DIR, TMPDIR, TMP, TEMP",
-        "Where temp files go, unless terminal.temp_dir is set.",
-    )
+    yield from (".TP", ".B TERMINAL_TEMP_DIR, TMPDIR, TMP, TEMP")
+    yield "Where temp files go, unless terminal.temp_dir is set."
     yield from (".SH FILES", ".TP", ".I ~/.hermes/config.yaml", "terminal.temp_dir, and the section hermesd_tmp.")
     yield from (".TP", ".I /usr/share/doc/hermesd-tmp/", "The full manual.")
     yield from (".SH EXIT STATUS", "0 for success, 1 for a failure, 2 for bad usage or config.")
@@ -123,12 +116,8 @@ def catalog() -> Iterator[str]:
     for kind in LOGGED.values():
         if kind.advice:
             yield from (f"-- {kind.message_id}", f"Subject: {kind.subject}", f"Defined-By: {PROGRAM}")
-            yield from (
-                f"Documentation: man:{PROGRAM}(1)",
-                "",
-                textwrap.fill(kind.advice, 76, break_on_hyphens=False),
-                "",
-            )
+            yield f"Documentation: man:{PROGRAM}(1)"
+            yield from ("", textwrap.fill(kind.advice, 76, break_on_hyphens=False), "")
 
 
 def files() -> dict[str, str]:
@@ -143,12 +132,8 @@ def files() -> dict[str, str]:
     return {path: "\n".join(lines) + "\n" for path, lines in found.items()}
 
 
-def main(prefix: str) -> None:
+if __name__ == "__main__":
     for path, text in files().items():
-        file = Path(prefix, path)
+        file = Path(sys.argv[1], path)
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(text)
-
-
-if __name__ == "__main__":
-    main(sys.argv[1])

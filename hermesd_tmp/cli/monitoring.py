@@ -8,15 +8,6 @@ from hermesd_tmp.text import counted, printable
 
 OK, WARNING, CRITICAL, UNKNOWN = range(4)
 _WORDS = ("OK", "WARNING", "CRITICAL", "UNKNOWN")
-_GAUGES = {
-    "free_bytes": ("disk_free_bytes", "Room left on the cache's disk, or in the quota."),
-    "total_bytes": ("disk_size_bytes", "Size of that disk or quota."),
-    "min_free_bytes": ("disk_mark_bytes", "Relief starts under this much room."),
-    "free_inodes": ("disk_free_inodes", "Inodes left on that disk."),
-    "bytes": ("cache_bytes", "Size of the cache."),
-    "entries": ("cache_entries", "Entries in the cache."),
-    "pressure": ("disk_low", "1 if a watched disk is under its mark."),
-}
 
 
 def line(code: int, text: str, figures: str = "") -> str:
@@ -52,14 +43,17 @@ def check(status: Json) -> tuple[int, str]:
 
 
 def prometheus(status: Json) -> Iterator[str]:
-    sweep = status["last_sweep"]
-    gauges = [(name, about, status[key]) for key, (name, about) in _GAUGES.items()] + [
+    sweep, is_filling = status["last_sweep"], any(each["forecast"] for each in status["alerts"])
+    gauges = [
+        ("disk_free_bytes", "Room left on the cache's disk, or in the quota.", status["free_bytes"]),
+        ("disk_size_bytes", "Size of that disk or quota.", status["total_bytes"]),
+        ("disk_mark_bytes", "Relief starts under this much room.", status["min_free_bytes"]),
+        ("disk_free_inodes", "Inodes left on that disk.", status["free_inodes"]),
+        ("cache_bytes", "Size of the cache.", status["bytes"]),
+        ("cache_entries", "Entries in the cache.", status["entries"]),
+        ("disk_low", "1 if a watched disk is under its mark.", status["pressure"]),
         ("up", "1 if a daemon has answered.", bool(status["daemon"])),
-        (
-            "disk_filling",
-            "1 if a disk will be full within an hour.",
-            any(each["forecast"] for each in status["alerts"]),
-        ),
+        ("disk_filling", "1 if a disk will be full within an hour.", is_filling),
         ("trash_bytes", "Size of the trash.", status["trash"]["bytes"]),
         ("trash_entries", "Entries in the trash.", status["trash"]["entries"]),
         ("paused_processes", "Writers that are paused.", len(status["paused"])),

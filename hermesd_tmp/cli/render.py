@@ -179,31 +179,21 @@ def _adopt(result: Json) -> str:
 
 def _release(result: Json) -> str:
     if result["deleted"]:
-        return f"Deleted {printable(result['path'])} and freed {format_size(result['freed_bytes'])}."
-    return f"Released {printable(result['path'])}; its files stay."
+        return prose(f"Deleted {result['path']} and freed {format_size(result['freed_bytes'])}.")
+    return prose(f"Released {result['path']}; its files stay.")
 
 
 def _pin(result: Json) -> str:
     until = time.strftime("%F %R", time.localtime(result["until"])) if result["until"] else "you unpin it"
-    return f"Pinned {printable(result['name'])} until {until}."
+    return prose(f"Pinned {result['name']} until {until}.")
 
 
-def _resume(result: Json) -> str:
-    lines = [printable(f"Resumed pid {row['pid']} ({row['command']}).") for row in result["resumed"]]
-    return "\n".join(lines) or "Nothing is paused."
-
-
-def _stop(result: Json) -> str:
-    lines = [f"Ended pid {row['pid']} ({row['command']}). No file was removed." for row in result["stopped"]]
-    return "\n".join(map(printable, lines)) or "Nothing is paused."
-
-
-def _sentence(say: Callable[[Json], str]) -> Callable[[Json], str]:
-    return lambda result: prose(*say(result).split("\n"))
+def _jobs(rows: list[Json], sentence: str) -> str:
+    return prose(*map(sentence.format_map, rows)) or "Nothing is paused."
 
 
 RENDERERS: dict[str, Callable[[Json], str]] = {
-    "release": _sentence(_release),
+    "release": _release,
     "status": status,
     "ls": _ls,
     "du": render_usage.du,
@@ -214,9 +204,9 @@ RENDERERS: dict[str, Callable[[Json], str]] = {
     "prune": _prune,
     "rm": _prune,
     "adopt": _adopt,
-    "pin": _sentence(_pin),
+    "pin": _pin,
     "unpin": lambda r: prose(f"Unpinned {r['name']}." if r["was_pinned"] else f"{r['name']} had no pin."),
-    "resume": _sentence(_resume),
-    "stop": _sentence(_stop),
+    "resume": lambda result: _jobs(result["resumed"], "Resumed pid {pid} ({command})."),
+    "stop": lambda result: _jobs(result["stopped"], "Ended pid {pid} ({command}). No file was removed."),
     "restore": lambda result: prose(*(f"Restored {path}" for path in result["paths"])),
 }

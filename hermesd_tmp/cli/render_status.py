@@ -24,44 +24,31 @@ def status(result: Json) -> str:
     now, system = result["time"], result["filesystem"]
     medium = f"{system['type'] or 'unknown file system'}, {'in RAM' if system['ram'] else 'on disk'}"
     owner = "managed" if result["managed"] else "yours, never pruned"
+    is_apart, daemon = system["total_bytes"] != result["total_bytes"], result["daemon"]
     sections = {
         "Temp files": [f"{result['path']} ({result['source']}; {medium}; {owner})"],
-        "Its disk": [_disk(system)] if system["total_bytes"] != result["total_bytes"] else [],
-        "Cache disk" if system["total_bytes"] != result["total_bytes"] else "Disk": [_cache_disk(result)],
+        "Its disk": [_disk(system)] if is_apart else [],
+        "Cache disk" if is_apart else "Disk": [_cache_disk(result)],
         "Reserve": [_reserve(result["reserve"])] if "reserve" in result else [],
         "Mode": ["watch: nothing is removed, trimmed or paused unasked"] if result.get("mode") == "watch" else [],
-        "Cache": [
-            f"{format_size(result['bytes'])} in {counted(result['entries'], 'entry')}",
-            *table(
-                [
-                    (format_size(row["bytes"]), f"{row['entries']:,}", kind)
-                    for kind, row in sorted(result["kinds"].items(), key=lambda item: -item[1]["bytes"])
-                ],
-                right=(0, 1),
-            ),
-        ],
+        "Cache": [f"{format_size(result['bytes'])} in {counted(result['entries'], 'entry')}"],
         "Paused": [f"pid {row['pid']} ({row['command']}), writing {row['path']}" for row in result.get("paused", ())],
         "Largest": [],
         "Trash": [f"{format_size(result['trash']['bytes'])} in {counted(result['trash']['entries'], 'entry')}"],
         "Scratch": [_scratch(result["scratch"])] if result["scratch"] else [],
         "Last sweep": [_last_sweep(result["last_sweep"], now)],
         "Next sweep": [_next_sweep(result, now)],
-        "Daemon": [f"pid {result['daemon']['pid']}, watching by {result['watcher']['mode']}"]
-        if result["daemon"]
-        else [],
+        "Daemon": [f"pid {daemon['pid']}, watching by {result['watcher']['mode']}"] if daemon else [],
     }
-    lines = []
-    for title, parts in sections.items():
-        laid_out = _largest(result) if title == "Largest" else None
-        for number, part in enumerate(laid_out or parts):
+    kinds = sorted(result["kinds"].items(), key=lambda item: -item[1]["bytes"])
+    rows = [(format_size(row["bytes"]), f"{row['entries']:,}", kind) for kind, row in kinds]
+    lines, laid_out = [], {"Cache": table(rows, right=(0, 1)), "Largest": _largest(result)}
+    for title, sentences in sections.items():
+        for number, part in enumerate([*sentences, *laid_out.get(title, ())]):
             heading = "" if number else title
             label = layout.paint(heading, layout.BOLD) + " " * (_TITLE - len(heading))
-            is_laid_out = laid_out or (title == "Cache" and number)
-            lines.append(
-                label + part
-                if is_laid_out
-                else wrap(printable(part), label).replace("LOW", layout.paint("LOW", layout.RED), title.endswith("isk"))
-            )
+            line = wrap(printable(part), label) if number < len(sentences) else label + part
+            lines.append(line.replace("LOW", layout.paint("LOW", layout.RED)) if title.endswith("isk") else line)
     return "\n".join(lines)
 
 
@@ -103,14 +90,10 @@ def _largest(result: Json) -> list[str]:
             made = [f"made {origin.phrase()}"] if (origin := Origin.of(row)) else []
             rows.append((row["bytes"], row["reason"] or "-", row["name"], ", ".join(growth + made)))
     lines, rows = [], sorted(rows, reverse=True)[:10]
-    widths = [
-        max((len(each) for each in column), default=0)
-        for column in ([format_size(r[0]) for r in rows], [r[1] for r in rows])
-    ]
+    size_width = _TITLE + max((len(format_size(row[0])) for row in rows), default=0)
+    reason_width = max((len(row[1]) for row in rows), default=0)
     for size, reason, name, note in rows:
-        label = (
-            f"{format_size(size):>{_TITLE + widths[0]}}  {layout.paint(f'{reason:{widths[1]}}', REASONS.get(reason))}  "
-        )
+        label = f"{format_size(size):>{size_width}}  {layout.paint(reason.ljust(reason_width), REASONS.get(reason))}  "
         lines.append(wrap(printable(f"{name} ({note})" if note else name), label)[_TITLE:])
     if result["entries"] > len(result["largest"]):
         lines.append(f"hermesd-tmp ls lists all {result['entries']:,}")
