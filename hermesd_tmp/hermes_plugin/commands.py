@@ -12,12 +12,7 @@ from collections.abc import Iterator, Mapping
 from .programs import program_of, without_wrappers
 
 _MOST_PATHS, _MOST_TEXT, _MOST_MATCHES = 200, 65536, 5
-_PLAIN = frozenset(
-    re.findall(
-        r"\S+",
-        ". : [ [[ cd chmod echo export false for ls mkdir mktemp printf pushd pwd rm set sleep source test touch true",
-    )
-)
+_PLAIN = ". : [ [[ cd chmod echo export false for ls mkdir mktemp printf pushd pwd rm set sleep source test touch true"
 _KEYWORDS = ("{", "!", "if", "then", "else", "elif", "while", "until", "do")
 _VARIABLE = re.compile(r"\$\{(\w+)(?::?-[^}]*)?\}|\$(\w+)")
 _EXPORTED = re.compile(r"""(?m)^(?:declare -x|export) (\w+)="?([^"\n]*)""")
@@ -38,16 +33,16 @@ def variables_of(snapshots: set[str], env: Mapping[str, str]) -> dict[str, str]:
 
 def program_in(command: str, cwd: str, variables: Mapping[str, str]) -> tuple[str | None, str | None]:
     """The first that does more than prepare, and where it is. A word that is no program here may be a secret."""
-    found: list[tuple[str | None, str | None]] = []
+    last: tuple[str | None, str | None] = None, None
     for words in _simple_commands(_expand(command[:_MOST_TEXT].partition("<<")[0], variables)):
         if not (words := list(without_wrappers([word for word in words if word not in _KEYWORDS]))):
             continue
         where = os.path.join(cwd, words[0]) if "/" in words[0] else shutil.which(words[0], path=variables.get("PATH"))
         if where and (program := program_of(words)):
-            found.append((program, where))
-    return next(
-        (each for each in found if each[0] and each[0].split()[0] not in _PLAIN), found[-1] if found else (None, None)
-    )
+            if program.split()[0] not in _PLAIN.split():
+                return program, where
+            last = program, where
+    return last
 
 
 def paths_in(args: object, cwd: str, variables: Mapping[str, str]) -> list[str]:

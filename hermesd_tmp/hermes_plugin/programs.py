@@ -7,14 +7,9 @@ import os
 import re
 from collections.abc import Sequence
 
-_VERBS = frozenset(
-    re.findall(
-        r"\S+",
-        """add apply archive build check checkout ci clone compile compose convert create deploy dev download exec
-        export fetch generate get import init install pack package pull push run save serve start sync test train
-        update upgrade venv wheel""",
-    )
-)
+_VERBS = """add apply archive build check checkout ci clone compile compose convert create deploy dev download exec
+    export fetch generate get import init install pack package pull push run save serve start sync test train
+    update upgrade venv wheel"""
 _WRAPPERS = ("sudo", "env", "exec", "nice", "ionice", "nohup", "setsid", "stdbuf", "time", "timeout", "command")
 _MODULES = ("pip", "pytest", "venv", "build", "unittest")
 _is_name = re.compile(r"\w[\w.+-]{0,31}", re.ASCII).fullmatch
@@ -40,4 +35,4 @@ def program_of(argv: Sequence[str]) -> str | None:
         return None
     if name.startswith("python") and words[1:2] == ["-m"] and "".join(words[2:3]) in _MODULES:
         return program_of(words[2:])
-    return f"{name} {words[1]}" if words[1:] and words[1] in _VERBS else name
+    return f"{name} {words[1]}" if words[1:] and words[1] in _VERBS.split() else name
