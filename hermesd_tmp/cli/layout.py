@@ -114,7 +114,7 @@ def _fit(widths: dict[int, int], limit: int, optional: Sequence[int], flexible: 
     has_to = excess() > 0 and bool(optional or slack())
     for column in optional:
         if excess() > sum(slack().values()) // 2:
-            del widths[column]
+            widths.pop(column, None)  # a chat has already left out an empty one
     while excess() > 0 and (spare := slack()):
         widths[max(spare, key=spare.__getitem__)] -= 1
     return has_to
