@@ -49,32 +49,21 @@ def _interval(text: str) -> float:
     return seconds
 
 
-def _age_by(text: str) -> str:
-    if text.lower() not in ("auto", "mtime"):
-        raise refusal(text, "is not a way to tell age", "write auto or mtime")
-    return text.lower()
+def _one_of(words: tuple[str, ...], cause: str, off: str = "") -> Callable[[str], str]:
+    """`off` is the word that off stands for, if any."""
 
-
-def _act_or_warn(action: str) -> Callable[[str], str]:
     def parse(text: str) -> str:
-        if text.lower() not in (action, "warn", *OFF):
-            raise refusal(text, "is not something that it can do", f"write {action} or warn")
-        return action if text.lower() == action else "warn"
+        word = off if text.lower() in OFF else text.lower()
+        if word not in words:
+            raise refusal(text, cause, f"write {' or '.join(words)}")
+        return word
 
     return parse
-
-
-def _mode(text: str) -> str:
-    if text.lower() not in ("act", "watch"):
-        raise refusal(text, "is not a mode", "write act or watch")
-    return text.lower()
 
 
 def _reserve(text: str) -> int | None:
     if text.lower() in ("auto", "on", "yes", "true"):
         return None
-    if is_infinity(text):
-        raise refusal(text, "can never be set aside", "write auto, a size, or off")
     return 0 if text.lower() in OFF else _size(text)
 
 
@@ -137,16 +126,16 @@ KEYS: dict[str, Callable[[str], Any]] = {
     "cache_dir": _cache_dir,
     "max_age": _max_age,
     "interval": _interval,
-    "age_by": _age_by,
+    "age_by": _one_of(("auto", "mtime"), "is not a way to tell age"),
     "undo": lambda text: 0.0 if text.lower() in OFF else parse_duration(text),
     "min_free": _min_free,
     "min_idle": parse_duration,
     "max_size": _limit,
     "log_tail": _limit,
     "manage": _manage,
-    "leaks": _act_or_warn("evict"),
-    "runaway": _act_or_warn("pause"),
-    "mode": _mode,
+    "leaks": _one_of(("evict", "warn"), "is not something that it can do", off="warn"),
+    "runaway": _one_of(("pause", "warn"), "is not something that it can do", off="warn"),
+    "mode": _one_of(("act", "watch"), "is not a mode"),
     "reserve": _reserve,
     "foreground_wait": _foreground_wait,
     shared_folders.KEY: shared_folders.parse,
