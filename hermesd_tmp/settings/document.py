@@ -52,9 +52,6 @@ class Node:
     end: int = 0
     style: str = ""  # a scalar's quote or indicator, "flow" for brackets, or "alias"
 
-    def pairs(self) -> list[tuple["Node", "Node"]]:
-        return list(zip(self.children[::2], self.children[1::2], strict=True))
-
     def entries(self) -> list[Entry]:
         """A mapping's keys as PyYAML reads them: `<<` is merged in, and of two equal keys the last counts.
 
@@ -67,7 +64,7 @@ class Node:
             if owner.kind != "mapping":
                 raise Flaw(owner.line, "<< is given something other than keys", "give it the alias of a mapping")
             own = []
-            for key, value in owner.pairs():
+            for key, value in zip(owner.children[::2], owner.children[1::2], strict=True):
                 if key.text == "<<" and not key.style:
                     pending += reversed(value.children) if value.kind == "list" else [value]
                 else:

@@ -152,9 +152,8 @@ class LiveSettings:
     def _with_grace(self, config: Config, contents: list[bytes]) -> Settings:
         settings = settings_from(config.temp_dir, config.written)
         if self._looks_cut(config, contents):
-            grace_ends = (
-                max(_changed_at(path, self._reach) for path in (self._files.config, self._files.managed_config)) + GRACE
-            )
+            paths = self._files.config, self._files.managed_config
+            grace_ends = max(_changed_at(path, self._reach) for path in paths) + GRACE
             if self._clock() < grace_ends:
                 self._grace_ends = grace_ends
                 settings = gentler(settings, settings_from("", self._trusted))

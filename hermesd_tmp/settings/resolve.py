@@ -142,8 +142,6 @@ def _make_cache(home: str, create: bool) -> tuple[Flaw, bool]:
             mode = os.lstat(cache).st_mode
     except OSError as error:
         return (f"it cannot be created ({error.strerror})", f"check {shown(home)}"), False
-    if stat.S_ISDIR(mode) and os.access(cache, os.W_OK | os.X_OK):
-        return None, False
     return unusable(cache), stat.S_ISLNK(mode)
 
 
