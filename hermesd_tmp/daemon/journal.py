@@ -46,7 +46,7 @@ class Log:
         self._dropped = 0
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
         self._socket.settimeout(5)
-        self._logger = structlog.BoundLogger(self, [_identify, _as_journal_fields], {})
+        self._logger = structlog.BoundLogger(self, [_as_journal_fields], {})
         self._thread = threading.Thread(target=self._write_all, name="log", daemon=True)
         self._thread.start()
 
@@ -117,12 +117,9 @@ class Log:
         os.close(fresh)
 
 
-def _identify(_: object, __: str, event: MutableMapping[str, Any]) -> MutableMapping[str, Any]:
-    kind = LOGGED[event["event"]]
-    return {**event, "message_id": kind.message_id, "priority": kind.priority, "syslog_identifier": "hermesd-tmp"}
-
-
 def _as_journal_fields(_: object, __: str, event: MutableMapping[str, Any]) -> _Fields:
+    kind = LOGGED[event["event"]]
+    event = {**event, "message_id": kind.message_id, "priority": kind.priority, "syslog_identifier": "hermesd-tmp"}
     scalars = {key: value for key, value in event.items() if isinstance(value, str | int | float)}
     fields = {_RENAMED.get(key, key).upper(): printable(str(value)[:_LONGEST_FIELD]) for key, value in scalars.items()}
     if event["event"] in map(str, WITH_LINES):

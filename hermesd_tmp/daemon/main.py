@@ -52,12 +52,9 @@ _SWITCH_INTERVAL = 0.0001
 
 
 def serve(home: str, clock: Callable[[], float] = time.time) -> None:
-    """Run until SIGTERM or SIGINT. Raises Error if it cannot start."""
+    """Run until SIGTERM or SIGINT. Raises Error or OSError if it cannot start."""
     root = root_of(home)
-    try:
-        os.makedirs(root, 0o700, exist_ok=True)
-    except OSError as error:
-        raise Error("io_error", f"cannot create {shown(root)}: {error.strerror}", "check HERMES_HOME") from None
+    os.makedirs(root, 0o700, exist_ok=True)
     lock = DaemonLock(root)
     if not (log_file := os.environ.get(starter.LOG_VARIABLE)):
         end_plugin_s_daemon(root)
