@@ -39,6 +39,13 @@ def test_every_command_works_and_fits_a_phone(world, say):
     assert "lines left out" in say("history --limit 100")
 
 
+def test_a_table_fits_even_if_some_of_its_columns_are_empty(world, say):
+    for name in ("hermes_an_empty_file", "hermes_another_empty_file"):
+        world.write(name, b"")
+    say("rm hermes_an_empty_file")
+    assert "hermes_an_empty_file" in say("history") and "hermes_another_empty_file" in say("ls")
+
+
 @pytest.mark.parametrize("text", ["run -- touch x", "serve", "ls; uninstall", "rm 'x"])
 def test_nothing_else_can_be_run(world, say, text):
     assert say(text).startswith(("There is no command", "A quote is not closed")) and not list(world.top.rglob("x"))
