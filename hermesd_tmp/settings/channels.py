@@ -40,7 +40,7 @@ def _items(text: str) -> list[str]:
     try:
         if isinstance(items := json.loads(text), list):
             return [str(item) for item in items]
-    except ValueError:
+    except (ValueError, RecursionError):
         pass
     return [word for item in text.strip("[]").split(",") if (word := item.strip().strip("'\""))]
 

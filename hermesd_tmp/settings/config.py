@@ -68,7 +68,7 @@ def _reserve(text: str) -> int | None:
 
 
 def _foreground_wait(text: str) -> float:
-    if text.isdecimal() and int(text):
+    if text.isdecimal() and float(text):
         raise refusal(text, "has no unit", f"write {text}s")
     return math.inf if text.lower() in OFF else parse_duration(text)
 

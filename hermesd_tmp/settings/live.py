@@ -193,7 +193,7 @@ class LiveSettings:
         try:
             written: dict[str, str] = json.loads(self._read(self._memory))
             settings_from("", written)
-        except (ValueError, LookupError, AttributeError, Error):
+        except (ValueError, LookupError, AttributeError, TypeError, Error):
             return {}
         return written
 

@@ -3,14 +3,14 @@
 import contextlib
 import json
 
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from support.world import request
 
 from hermesd_tmp import Error
 from hermesd_tmp.quantities import MAX_DURATION, MAX_SIZE, parse_duration, parse_size
 from hermesd_tmp.service.methods import METHODS
-from hermesd_tmp.settings.config import read_config, settings_from
+from hermesd_tmp.settings.config import KEYS, read_config, settings_from
 from hermesd_tmp.settings.envfile import read_envfile
 
 
@@ -47,6 +47,17 @@ def test_quantities(text):
 def test_configs(text):
     config = read_config(text.encode())
     assert config.flaw.line >= 1 if config.flaw else settings_from(config.temp_dir, config.written).max_age > 0
+
+
+@given(QUANTITIES | PATHS)
+@example("9" * 5000)
+@example("[" * 5000)
+def test_every_setting_takes_a_value_or_says_why_not(text):
+    for parse in KEYS.values():
+        try:
+            parse(text)
+        except Error as error:
+            assert error.hint
 
 
 @given(joined("TMPDIR", "=", "${", "}", ":-", '"', "'", "\n", "export ", "\\"))

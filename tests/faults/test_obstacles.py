@@ -130,6 +130,14 @@ def test_a_fifo_in_the_state_hangs_nothing(world, name):
     assert world.serve().status({})["last_sweep"]["removed"] == 1
 
 
+@pytest.mark.parametrize("text", ["null", "[1]", '{"max_age": null, "paused": 1}'])
+def test_json_of_the_wrong_shape_in_the_state_stops_no_sweep(world, text):
+    for name in ("settings.json", "jobs.json", "cache-dirs", "leases", "commands", "uses", "stopped"):
+        world.write(world.state / name, f"{text}\n")
+    world.job("old", 100)
+    assert world.serve().status({})["last_sweep"]["removed"] == 1
+
+
 def test_a_new_mount_is_known_before_the_table_has_aged(world):
     known = mounts.table(fresh=True)
     known.stale_at = math.inf
