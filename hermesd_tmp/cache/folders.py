@@ -193,16 +193,10 @@ class OpenFolder:
             os.close(self._open.popitem(last=False)[1])
 
 
-class Folders:
+class Folders(NamedTuple):
     """The folders of some open roots."""
 
-    def __init__(self) -> None:
-        self.roots: list[OpenFolder] = []
-
-    def __getitem__(self, folder: Folder) -> OpenFolder:
-        if opened := self.at(folder.prefix):
-            return opened
-        raise KeyError(folder)
+    roots: list[OpenFolder]
 
     def at(self, prefix: str) -> OpenFolder | None:
         """The folder whose entries have names that start like this."""

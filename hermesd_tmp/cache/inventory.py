@@ -17,7 +17,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from hermesd_tmp import names
-from hermesd_tmp.cache.folders import Folders, OpenFolder
+from hermesd_tmp.cache.folders import OpenFolder
 from hermesd_tmp.cache.roots import Root, open_folders
 from hermesd_tmp.cache.runtime import Runtime
 from hermesd_tmp.cache.totals import Links, Total, Totals, total_of
@@ -118,7 +118,7 @@ class Inventory:
         self.growing_families: set[str] = set()  # those that have gained a member since the first listing
         self._growth: dict[str, float] = {}
         self._with_subvolumes: set[str] = set()
-        self._folders: set[str] = set()  # their names
+        self._folders: set[str] = set()  # their names, at the last listing
 
     def rescan(self, measure: bool = False) -> None:
         """Bring the list in line with the disk. Without `measure`, only new entries are, and none the first time."""
@@ -148,7 +148,7 @@ class Inventory:
         has_folder = False
         with open_folders(self._roots()) as folders:
             for name in entries:
-                has_folder = has_folder or self._is_folder(folders, name)
+                has_folder = has_folder or name in self._folders or folders.at(f"{name}/") is not None
                 if found := folders.holding(name):
                     self._measure(*found, name)
                 else:
@@ -202,10 +202,6 @@ class Inventory:
             with_subvolumes=sorted(self._with_subvolumes)[:10],
             **figures,
         )
-
-    def _is_folder(self, folders: Folders, name: str) -> bool:
-        """Now, or at the last listing."""
-        return name in self._folders or folders.at(f"{name}/") is not None
 
     def _lose(self, name: str) -> None:
         """An entry has gone by somebody else's hand."""

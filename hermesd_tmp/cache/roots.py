@@ -171,10 +171,6 @@ def ways_to(path: str, reach: Reach) -> list[str]:
 
 @contextlib.contextmanager
 def open_folders(roots: Iterable[Root], shared: SharedFolders | None = None) -> Iterator[Folders]:
-    folders = Folders()
-    try:
-        folders.roots.extend(opened for root in roots if (opened := root.open(shared)))
-        yield folders
-    finally:
-        for opened in folders.roots:
-            opened.close()
+    with contextlib.ExitStack() as stack:
+        opened = (root.open(shared) for root in roots)
+        yield Folders([stack.enter_context(contextlib.closing(each)) for each in opened if each])
