@@ -27,7 +27,7 @@ from hermesd_tmp.settings.resolve import make_private
 from hermesd_tmp.state.directory import StateDirectory
 
 _SLACK = 10 * MINUTE
-_is_batch = re.compile(r"([0-9]{1,20})\.([a-z0-9-]+)(?:\.([^.]*)(?:\.([0-9]{1,20}))?)?").fullmatch
+is_batch = re.compile(r"([0-9]{1,20})\.([a-z0-9-]+)(?:\.([^.]*)(?:\.([0-9]{1,20}))?)?").fullmatch
 
 
 class Item(NamedTuple):
@@ -95,7 +95,7 @@ class Trash:
         """The children of trash/, each with the number of directories between it and its entries."""
         found, limit = [], self._clock() + _SLACK
         for place in self.places(with_orphans):
-            for match in map(_is_batch, readable_in(f"{place}/trash") or ()):
+            for match in map(is_batch, readable_in(f"{place}/trash") or ()):
                 if match and (stored := names.stored_as(match[2])):
                     stamp = int(match[4] if match[4] and int(match[1]) > limit * 1000 else match[1]) / 1000
                     mark = next(each for each in Mark if (match[3] or "").startswith(each))
@@ -171,15 +171,6 @@ def readable_in(directory: str) -> dict[str, bool] | None:
         return tree.list_at(directory)
     except PermissionError:
         return None
-
-
-def up_to_top(path: str) -> Iterator[str]:
-    """A path in the trash, and the directories above it as far as the child of trash/."""
-    while path != (parent := os.path.dirname(path)):
-        yield path
-        if _is_batch(os.path.basename(path)):
-            return
-        path = parent
 
 
 def _descend(batch: Batch, levels: int) -> Iterator[Batch]:

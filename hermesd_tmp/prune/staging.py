@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.marks import marks
-from hermesd_tmp.cache.trash import Trash, readable_in, up_to_top
+from hermesd_tmp.cache.trash import Trash, is_batch, readable_in
 from hermesd_tmp.linux import copying, removal
 from hermesd_tmp.linux.disk import FULL, exists, sync_disk
 from hermesd_tmp.linux.space import space_at
@@ -28,13 +28,16 @@ class Location(NamedTuple):
 
 
 def tidy_trash(path: str) -> None:
-    """Remove a directory of the trash if it is empty, and those that led only to it."""
-    for directory in up_to_top(path):
+    """Remove a directory of the trash if it is empty, and those below trash/ that led only to it."""
+    while path != (parent := os.path.dirname(path)):
         try:
-            os.rmdir(directory)
+            os.rmdir(path)
         except OSError as error:
             if error.errno != errno.ENOENT:
                 return
+        if is_batch(os.path.basename(path)):
+            return
+        path = parent
 
 
 class Destination:
