@@ -5,7 +5,7 @@ A pin holds the entry that it names, all below it, and the entry that it lies in
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from hermesd_tmp import names
 from hermesd_tmp.cache.folders import OpenFolder
@@ -138,6 +138,7 @@ class Holds:
         from_disk = latest or not self._has_pins
         pin_on = self._home.store.pins.get if from_disk else self.pins.get
         pins_inside = self._home.store.pins.inside if from_disk else self._pins_inside.get
+        lease_on = self._home.store.leases.get if latest else self.sessions.get
         try:
             above = {name: pin for name in opened.folder.names if (pin := pin_on(name))}
             marker = _marker_over(opened)
@@ -156,9 +157,9 @@ class Holds:
                     facts.holds[Reason.PINNED] = marker
                 if entry.has_directory:
                     if names.is_session(entry.stem):
-                        self._add_session(facts, latest)
-                    for key in self._sessions_inside.get(facts.name, ()):
-                        self._add_session_inside(facts, key, latest)
+                        self._add_session(facts, lease_on)
+                    for session in filter(None, map(lease_on, self._sessions_inside.get(facts.name, ()))):
+                        self._add_lease(facts, session)
                 self._paused.add_to(entry)
                 if facts.name in uses:
                     facts.used = self._times.believed(facts.name, uses[facts.name])
@@ -181,20 +182,13 @@ class Holds:
             left = format_duration(pin.until - self._now)
             facts.holds[Reason.PINNED] = Evidence(f"{what} is pinned for another {left}", on, until=pin.until)
 
-    def _add_session_inside(self, facts: Facts, key: str, latest: bool) -> None:
-        if session := self._home.store.leases.get(key) if latest else self.sessions[key]:
-            self._add_lease(facts, session)
-
-    def _add_session(self, facts: Facts, latest: bool) -> None:
+    def _add_session(self, facts: Facts, lease_on: Callable[[str], Lease | None]) -> None:
         if self._ledger_failure:
             facts.holds[Reason.UNSURE] = Evidence(self._ledger_failure)
-            return
-        session = self._home.store.leases.get(facts.name) if latest else self.sessions.get(facts.name)
-        if session is None:
-            # Its record may have been lost, so it counts as active when the records began.
-            facts.held = self._times.believed(facts.name, self._home.store.leases.born or self._now)
-        else:
+        elif session := lease_on(facts.name):
             self._add_lease(facts, session)
+        else:  # its record may have been lost, so it counts as active when the records began
+            facts.held = self._times.believed(facts.name, self._home.store.leases.born or self._now)
 
     def _add_lease(self, facts: Facts, session: Lease) -> None:
         seen = self._times.believed(facts.name, session.seen)
