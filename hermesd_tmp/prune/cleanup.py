@@ -90,20 +90,20 @@ class Cleanup:
         is_retained = self._actor is Actor.PRUNE and not due[0].opened.folder.root
         to_trash = has_undo and (bool(spared) or self._actor is Actor.TIMER or is_retained)
         shared = {entry.stem: survey.unfreeable(entry) for entry in due if not to_trash and entry.size.bytes >= MIB}
-        origins = {entry.stem: survey.origins.of(entry.facts.name) for entry in due if entry.opened.folder.root}
+        origins = [survey.origins.of(entry.facts.name) if entry.opened.folder.root else Origin() for entry in due]
         outcomes: Sequence[Outcome | OSError] = [Outcome.TRASHED if to_trash else Outcome.DELETED] * len(due)
         if not self._dry_run:
             outcomes = self._remover.remove(due, to_trash, mark, spared)
-        for entry, outcome in zip(due, outcomes, strict=True):
+        trashed, deleted = Fate(Action.TRASHED, spared, self.undo_for(mark)), Fate(Action.DELETED)
+        for entry, origin, outcome in zip(due, origins, outcomes, strict=True):
             if isinstance(outcome, OSError):
                 self.account.fail(entry.facts.name, [outcome.strerror or str(outcome)])
             elif outcome is Outcome.KEPT:
                 verdict = survey.judge(entry)
                 result.kept[verdict.reason if verdict.keep else Reason.ACTIVE] += 1
             elif outcome is not Outcome.VANISHED:
-                action = Action.TRASHED if outcome is Outcome.TRASHED else Action.DELETED
-                fate = Fate(action, spared, self.undo_for(mark)) if action is Action.TRASHED else Fate(action)
-                self.account.removed(entry, fate, shared.get(entry.stem, 0), origins.get(entry.stem, Origin()))
+                fate = trashed if outcome is Outcome.TRASHED else deleted
+                self.account.removed(entry, fate, shared.get(entry.stem, 0), origin)
         return result.removed - before
 
     def adopt(self, entry: Entry) -> None:

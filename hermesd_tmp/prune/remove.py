@@ -54,7 +54,7 @@ class Remover:
         self._survey.add_uses(entries)
         with self._home.store.entry_lock():
             try:
-                if not all(entry.opened.is_in_place() for entry in entries[:1]):
+                if not entries[0].opened.is_in_place():
                     return [Outcome.VANISHED] * len(entries)
             except OSError as error:
                 return [error] * len(entries)
