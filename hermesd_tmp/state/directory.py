@@ -79,12 +79,8 @@ class StateDirectory:
         except BaseException:
             discard(fresh)
             raise
-        if is_durable:
-            self.sync_above(path)
-
-    def sync_above(self, path: str) -> None:
-        """A new name outlasts a power cut only once the directories that lead to it do."""
-        while path.startswith(f"{self.home}/"):
+        # A new name outlasts a power cut only once the directories that lead to it do.
+        while is_durable and path.startswith(f"{self.home}/"):
             sync(path := os.path.dirname(path))
 
     def orphans(self) -> list[str]:

@@ -58,12 +58,9 @@ class Pins:
 
     def get(self, name: str) -> Pin | None:
         """What is on disk now or, if it should be and is not, what is known here."""
-        path = self._file(name)
-        if pin := _read(path):
-            return pin
-        link = _old_link(path)
-        if link and (pin := _read(link)):
-            return pin
+        for path in _with_old_link(self._file(name)):
+            if pin := _read(path):
+                return pin
         return self._unsaved.get(name) if name in self._known and self.is_lost else None
 
     def has_none_in(self, folder: Folder) -> bool:
@@ -112,7 +109,7 @@ class Pins:
             self._notice_loss()
             self._known.pop(name, None)
             was_pinned = self._unsaved.pop(name, None) is not None
-            for path in filter(None, (self._file(name), _old_link(self._file(name)))):
+            for path in _with_old_link(self._file(name)):
                 try:
                     os.unlink(path)
                 except FileNotFoundError:
@@ -142,8 +139,9 @@ class Pins:
     def replace_links(self) -> None:
         """Those of format 1. Hermes refuses to import a profile that has one."""
         with self._lock:
-            for name, file in self._links():
-                if pin := _read(file.path):
+            # Longest name first, since `a.db` moves to where `a.db%` was.
+            for name, file in sorted(self._files(), key=lambda each: -len(each[0])):
+                if file.is_symlink() and (pin := _read(file.path)):
                     self._write(name, longer(pin, _read(self._file(name))))
                     if file.path != self._file(name):
                         os.unlink(file.path)
@@ -165,10 +163,6 @@ class Pins:
             if (stored := names.stored_as(key)) and (not start or stored[0].root == root):
                 found += _files_below(f"{self._path}/{key}", *stored, start)
         return found
-
-    def _links(self) -> list[tuple[str, os.DirEntry[str]]]:
-        """Longest name first, since `a.db` moves to where `a.db%` was."""
-        return sorted((each for each in self._files() if each[1].is_symlink()), key=lambda each: -len(each[0]))
 
     def _notice_loss(self) -> None:
         if self._directory is not None and not leads_to(self._path, os.fstat(self._directory)):
@@ -208,9 +202,9 @@ def longer(pin: Pin, other: Pin | None) -> Pin:
     return max(pin, other or pin)
 
 
-def _old_link(path: str) -> str | None:
+def _with_old_link(path: str) -> list[str]:
     """Format 1 did not escape a name."""
-    return path[:-1] if _needs_escape(path) and os.path.islink(path[:-1]) else None
+    return [path, path[:-1]] if _needs_escape(path) and os.path.islink(path[:-1]) else [path]
 
 
 def _files_below(path: str, folder: Folder, levels: int, start: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
