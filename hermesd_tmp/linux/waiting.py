@@ -3,16 +3,11 @@
 So whatever comes before `may_wait()` in a call has to be safe to repeat.
 """
 
-from __future__ import annotations
-
 import threading
 import time
+from collections.abc import Callable
 
 from hermesd_tmp.protocol import Json
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
 
 _FRESH_FIGURES = 0.5
 POOL_DEADLINE = 15.0  # after this, the call is given up

@@ -21,7 +21,8 @@ def purge(home: Home) -> list[str]:
         for root in home.caches.roots.values():
             if not os.path.islink(root.path) and not _has_entries(root.path):  # else they still keep secrets out of git
                 markers.unmark(root.path)
-        markers.unmark(os.path.dirname(home.caches.default.path), [markers.DOTENV] if not _has_files(home) else [])
+        if not any(_has_entries(root.path) for root in home.caches.roots.values() if not root.place):
+            markers.unmark(os.path.dirname(home.caches.default.path), [markers.DOTENV])
         for place in (*places, *trash.own_places[:-1], home.store.state.path):
             failures += _remove_all_but(place, kept)
         for private in {os.path.dirname(place) for place in places}:
@@ -40,10 +41,6 @@ def _spared_of_profiles(home: Home) -> list[str]:
     above = os.path.dirname(home.store.state.places[0])
     paths = [f"{above}/{name}" for name in tree.list_at(os.path.realpath(above)) if name.startswith("profile-")]
     return [path for path in paths if path not in home.store.state.orphans()]
-
-
-def _has_files(home: Home) -> bool:
-    return any(_has_entries(root.path) for root in home.caches.roots.values() if not root.place)
 
 
 def _has_entries(directory: str) -> bool:
