@@ -71,9 +71,11 @@ class Cleanup:
     def remove(self, entries: list[Entry], for_good: bool = False) -> int:
         """Remove those of one folder's entries that nothing keeps. Returns how many went.
 
-        A directory comes alone. With unsaved work, or if it may be in unseen use, it is spared: it is never evicted,
-        and else goes to the trash.
+        A directory is taken alone. With unsaved work, or if it may be in unseen use, it is spared: it is never
+        evicted, and else goes to the trash.
         """
+        if len(entries) > 1 and any(entry.has_directory for entry in entries):  # one has the name of a job's file
+            return sum(self.remove([entry], for_good) for entry in entries)
         survey, result, before, due = self.survey, self.result, self.result.removed, []
         for entry in entries:
             if (verdict := survey.judge(entry)).keep:
