@@ -115,6 +115,17 @@ def test_prune_puts_it_into_the_trash_and_says_so(world, case):
     assert world.names() == [] and world.json("explain", "work")["restorable"] == is_unsaved
 
 
+def test_so_it_does_under_the_name_of_a_job_s_file_among_many_jobs(world):
+    for number in range(20):
+        world.job(f"proc_{number}", 100)
+    checkouts = ["hermes_bg_a.log", "hermes_bg_b.pid", "hermes_bg_c.exit"]
+    make(world, "; ".join(f"git init -q {name}; echo work > {name}/notes" for name in checkouts))
+    assert world.json("prune", "--older-than", "0")["removed"] == 23
+    for name in checkouts:
+        world.cli("restore", name)
+        assert (world.cache / name / "notes").read_text() == "work\n"
+
+
 def test_the_way_back_names_the_profile(world):
     cache = world.mkdir(world.home / "profiles/p/cache/terminal")
     make(world, f"cd {cache}; {UNSAVED['edited']}")
