@@ -213,9 +213,7 @@ class CacheDirs:
         if home not in (None, self._home) and not has_moved_here:
             raise _refusal(f"it is the cache of {shown(str(home))}", "give each Hermes home its own")
         # `find -delete` in a temp directory takes the mark too.
-        is_same = (
-            known and not key and known.born and (known.inode, known.born) == (found.st_ino, birth_time(None, real))
-        )
+        is_same = known and not key and known.born and (known.inode, known.born) == (found.st_ino, birth_time(real))
         has_place = key and (tenant != TOP or os.path.isdir(f"{real}/{names.PRIVATE}/{TOP}"))
         if not (has_place or is_same):
             inner = None if key else _foreign(f"{real}/{names.PRIVATE}", ["mark.new"])
@@ -236,7 +234,7 @@ class CacheDirs:
                 json.dump({"id": key, "home": self._home}, file)
             sync(fresh)
             os.replace(fresh, f"{real}/{_MARK}")
-        directory = CacheDir(key, real, mounts.mount_at(real).point, os.stat(real).st_ino, birth_time(None, real))
+        directory = CacheDir(key, real, mounts.mount_at(real).point, os.stat(real).st_ino, birth_time(real))
         self._state.ensure(insist=True)
         self._save([*(each for each in self.load() if each.path != real), directory])
         for path in (directory.place_of(tenant), directory.cache_of(tenant)):

@@ -92,11 +92,10 @@ def file_time() -> float:
         return os.fstat(reader).st_ctime
 
 
-def birth_time(directory: int | None, name: str) -> float | None:
+def birth_time(path: str) -> float | None:
     """When a file was made, which no rename, write or `touch` changes. None if it is gone, or that is not recorded."""
     found = ctypes.create_string_buffer(256)
-    at = _AT_FDCWD if directory is None else directory
-    if _statx is None or _statx(at, os.fsencode(name), _AT_SYMLINK_NOFOLLOW, _STATX_BTIME, found):
+    if _statx is None or _statx(_AT_FDCWD, os.fsencode(path), _AT_SYMLINK_NOFOLLOW, _STATX_BTIME, found):
         return None
     mask, seconds, nanoseconds = _STATX.unpack_from(found)
     return float(seconds + nanoseconds / 1e9) if mask & _STATX_BTIME and seconds else None

@@ -90,7 +90,7 @@ def _writer_and_path(
 def _outermost(folder: str, since: float, limits: Sequence[str]) -> str:
     """Of it and the folders above it that were made `since`."""
     above = os.path.dirname(folder)
-    while {folder, above}.isdisjoint(["/", *limits]) and (birth_time(None, above) or 0) >= since:
+    while {folder, above}.isdisjoint(["/", *limits]) and (birth_time(above) or 0) >= since:
         folder, above = above, os.path.dirname(above)
     return folder
 

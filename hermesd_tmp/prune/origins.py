@@ -49,7 +49,7 @@ def birth_of(caches: Caches, name: str) -> tuple[float, bool] | None:
     """The time, and whether it is exact: where none is recorded, ctime stands in. None if it is gone."""
     for path, found in caches.members_of(name).items():
         if found:
-            return (born, True) if (born := birth_time(None, path)) else (found.st_ctime, False)
+            return (born, True) if (born := birth_time(path)) else (found.st_ctime, False)
     return None
 
 
