@@ -62,7 +62,7 @@ class LiveSettings:
         self._reread_at = float("inf")
         self._grace_ends = float("inf")
         self._current = Current(Settings(), EnvFile(), None)
-        self._has_good = False
+        self._last_good: Settings | None = None  # of a file that was not cut
         self._managed_keys: frozenset[str] = frozenset()
         self._trusted = self._stored = self._recall()
 
@@ -134,10 +134,9 @@ class LiveSettings:
         warnings = tuple((error.message, error.hint) for error in map(located, config.warnings))
         unused = (*(("config", value) for value in config.unused), *envfile.overridden())
         if is_whole and not config.flaw:
-            self._has_good = True
             settings = self._with_grace(config, contents)
         else:
-            settings = last.settings if self._has_good else settings_from(config.temp_dir, self._trusted)
+            settings = self._last_good or settings_from(config.temp_dir, self._trusted)
             # Somebody has to hear of the flaw, and files have to go where the user said.
             told = {key: KEYS[key](config.written[key]) for key in HARMLESS if key in config.written}
             settings = dataclasses.replace(settings, **told)
@@ -159,7 +158,7 @@ class LiveSettings:
                 settings = gentler(settings, settings_from("", self._trusted))
                 self._trusted = self._trusted | ({"cache_dir": settings.cache_dir} if settings.cache_dir else {})
                 return settings
-        self._trusted, self._managed_keys = config.written, config.managed
+        self._trusted, self._managed_keys, self._last_good = config.written, config.managed, settings
         return settings
 
     def _looks_cut(self, config: Config, contents: list[bytes]) -> bool:

@@ -204,6 +204,15 @@ def test_merges_rank_as_in_pyyaml(tmp_path, merges):
     assert load(tmp_path, content) == Current(Settings(max_age=9 * DAY), EnvFile(), None)
 
 
+@pytest.mark.parametrize("on_the_way", ["", "model: x\n", "terminal:\n  temp_dir: /tmp"])
+def test_a_half_written_file_is_not_the_last_good_one(tmp_path, on_the_way):
+    live = LiveSettings(str(tmp_path))
+    for text in (CLEAN, on_the_way, "terminal: [\n"):
+        (tmp_path / "config.yaml").write_text(text)
+        current = live.current(force=True)
+    assert current.problem and current.settings == EXPECTED
+
+
 def test_a_new_warning_is_a_change(tmp_path):
     live = LiveSettings(str(tmp_path))
     assert live.current() is live.current(force=True)
