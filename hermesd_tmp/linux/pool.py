@@ -15,7 +15,10 @@ class Pool:
         """From any thread. The work must not raise."""
         self._queue.put(work)
         if not self._idle.acquire(blocking=False) and self._unstarted.acquire(blocking=False):
-            threading.Thread(target=self._run, name=self._name, daemon=True).start()
+            try:
+                threading.Thread(target=self._run, name=self._name, daemon=True).start()
+            except RuntimeError:  # a job has used up the processes, so the work waits for a thread that there is
+                self._unstarted.release()
 
     def _run(self) -> None:
         while True:
@@ -30,6 +33,7 @@ class KeyedPool(Pool):
         super().__init__(name, size)
         self._lock = threading.Lock()
         self.in_hand: dict[object, Callable[[], object] | None] = {}  # with what comes next
+        self.submit(lambda: None)  # when its first thread is needed, it may be too late to start one
 
     def submit_for(self, key: object, work: Callable[[], object]) -> None:
         with self._lock:

@@ -18,7 +18,7 @@ class Sentinel:
     def post(self, arguments: Sequence[str], pids: Sequence[int]) -> None:
         """These words follow the command from now on; with none, it is not run. The pids get SIGCONT without delay.
 
-        Only the first call has to fork.
+        Only the first call has to fork. A line has to fit the pipe, so for over 1,100 words there is no sentinel.
         """
         for _ in range(2):
             if self._write(f"{' '.join(map(str, pids))}|{' '.join(arguments)}\n".encode()):

@@ -1,5 +1,6 @@
 """The thread that samples every disk, asks the policy, and stops jobs. What may wait, it leaves to a small pool."""
 
+import contextlib
 import queue
 import threading
 import time
@@ -92,7 +93,8 @@ class Guard:
             except Exception as error:
                 self._failures.note(error)
                 self._watches, self.is_in_haste, delay = {}, False, 1.0
-                self._hold({}, ())
+                with contextlib.suppress(OSError):  # descriptors have run out, and the next turn tries again
+                    self._hold({}, ())
             self._sleep(delay)
         self._hold({}, ())
 
@@ -280,12 +282,11 @@ class Guard:
         released = self._stopped.keys() - new.keys()
         if any(new.values()):
             self._note_stopped(each.identity for members in new.values() for each in members)
-        stopped = jobs.stop([each for members in new.values() for each in members], found)
+        for each in jobs.stop([each for members in new.values() for each in members], found):
+            self._stopped.setdefault(each.process.session, []).append(each.identity)
         for session in released:
-            jobs.go_on(self._stopped.pop(session))
-        for session in new:
-            identities = [each.identity for each in stopped if each.process.session == session]
-            self._stopped[session] = [*self._stopped.get(session, ()), *identities]
+            jobs.go_on(self._stopped[session])
+            del self._stopped[session]
         if released or any(new.values()):
             self._note_stopped(())
             self._delegate("record", self._pauses.save)

@@ -64,11 +64,14 @@ class Signs(NamedTuple):
 
     top: Home
     directories: Mapping[str, Home]  # the managed ones, each with a slash at its end
+    chosen: Mapping[str, Home]  # the same for those of the user's, which only say whose a marked job is
 
     @classmethod
-    def of(cls, top: Home, homes: Iterable[Home]) -> "Signs":
+    def of(cls, top: Home, homes: Collection[Home]) -> "Signs":
         roots = [(root, home) for home in homes for root in home.caches.managed()]
-        return cls(top, {f"{path}/": home for root, home in roots for path in (root.path, root.real_path)})
+        managed = {f"{path}/": home for root, home in roots for path in (root.path, root.real_path)}
+        chosen = {f"{path}/": home for home in homes for path in home.health.chosen if path not in top.health.chosen}
+        return cls(top, managed, chosen)
 
 
 class Jobs:
@@ -104,20 +107,19 @@ class Jobs:
         return jobs
 
 
-def stop(members: Sequence[Member], jobs: Mapping[int, Job]) -> list[Member]:
-    """Returns those that it has stopped. One that is stopped already is not ours to let go.
+def stop(members: Sequence[Member], jobs: Mapping[int, Job]) -> Iterator[Member]:
+    """Yields those that it has stopped. One that is stopped already is not ours to let go.
 
     A shell with job control must be in state T before its child is, or it would run the rest of its line.
     """
-    stopped, groups = [], dict[int, int]()
+    groups = dict[int, int]()
     for member in _safe_to_signal(members, jobs):
         if (found := process.find(member.process.pid)) and not found.is_stopped:
             if groups.get(found.parent, found.group) != found.group:
                 signals.wait_until_stopped(found.parent, _PATIENCE)
             if signals.send(member.identity, signal.SIGSTOP):
-                stopped.append(member)
                 groups[found.pid] = found.group
-    return stopped
+                yield member
 
 
 def _safe_to_signal(members: Sequence[Member], jobs: Mapping[int, Job]) -> Iterator[Member]:
@@ -153,20 +155,21 @@ def _read(pid: int, ran: int, signs: Signs) -> Member | None:
     is_unbuffered = is_python and (b"PYTHONUNBUFFERED=" in environ or "-u" in argv)
     has_marker = os.fsdecode(named.get(MARKER.encode(), b"")) in (signs.top.path, signs.top.real_path)
     temp = os.path.normpath(os.fsdecode(named.get(b"TMPDIR", b""))) + "/"
-    homes = (home for directory, home in signs.directories.items() if temp.startswith(directory))
+    known = [*signs.directories.items(), *(signs.chosen.items() if has_marker else ())]
+    homes = (home for directory, home in known if temp.startswith(directory))
     home = next(homes, signs.top if has_marker else None)
     return Member(found, found.identity, ran, home, has_marker, is_hermes(argv), is_unbuffered)
 
 
 def _job(session: int, members: list[Member]) -> Job | None:
-    """In a session that somebody else leads, such as a cron job's, only what the agent's command started is the job."""
+    """In a session that it does not lead, such as a cron job's, only what the agent's command started is the job."""
     if not (home := next((each.home for each in members if each.home), None)):
         return None
     members.sort(key=lambda each: (each.process.start_ticks, each.process.pid))
     leader = next((each for each in members if each.process.pid == session), None)
     if any(each.process.has_terminal for each in members) and not (leader or members[0]).has_marker:
         return None
-    if not session or (leader and not leader.home):
+    if not (leader and leader.home):
         family: set[int] = set()
         for each in members:
             family.update([each.process.pid] if each.home or each.process.parent in family else ())

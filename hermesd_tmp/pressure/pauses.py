@@ -4,6 +4,7 @@ None may stay stopped for want of a daemon. So the next daemon finds each in `jo
 outlives this one, to let them go on if no other comes.
 """
 
+import contextlib
 import math
 import signal
 import threading
@@ -126,15 +127,11 @@ class Pauses:
         """Every process of those jobs. They may tidy up for a moment, unless they go on filling the disk."""
         rows = self.rows(chosen := [each for each in self._chosen(pids) if each.since <= paused_before])
         for each in filter(lambda each: self._replace(each, each._replace(until=self._now(), is_exempt=True)), chosen):
-            sessions = {found.session for found in map(process.find, each.pids()) if found}
-            is_whole = bool(sessions & set(each.pids())) or not any(map(process.find, sessions))
-            for identity in each.members:
-                signals.send(identity, signal.SIGTERM)
-            least, deadline = space_at(each.place).free / 2, time.monotonic() + _GRACE
-            jobs.go_on(each.members)
-            while each.pids() and time.monotonic() < deadline and space_at(each.place).free >= least:
-                time.sleep(0.002)
-            while time.monotonic() < deadline + _GRACE and (left := _left_of(each, sessions if is_whole else set())):
+            led = {found.pid for found in map(process.find, each.pids()) if found and found.session == found.pid}
+            with contextlib.suppress(OSError):  # its disk cannot be read, so it gets no time
+                _ask_to_end(each)
+            deadline = time.monotonic() + _GRACE
+            while time.monotonic() < deadline and (left := _left_of(each, led)):
                 for identity in left:
                     signals.send(identity, signal.SIGKILL)
                 time.sleep(0.01)
@@ -251,10 +248,19 @@ def rescue(root: str, *identities: str) -> None:
     jobs.go_on(set(identities) - known)
 
 
+def _ask_to_end(paused: Paused) -> None:
+    for identity in paused.members:
+        signals.send(identity, signal.SIGTERM)
+    least, deadline = space_at(paused.place).free / 2, time.monotonic() + _GRACE
+    jobs.go_on(paused.members)
+    while paused.pids() and time.monotonic() < deadline and space_at(paused.place).free >= least:
+        time.sleep(0.002)
+
+
 def _left_of(paused: Paused, sessions: Collection[int]) -> set[str]:
-    """With what it has started while it tidied up."""
+    """With what it has started while it tidied up, in the sessions that it leads. Any other may have strangers."""
     found = (each for each in map(process.find, process.pids() if sessions else ()) if each)
-    newer = {each.identity for each in found if each.session in sessions and each.session and process.is_ours(each.pid)}
+    newer = {each.identity for each in found if each.session in sessions and process.is_ours(each.pid)}
     return newer | set(filter(process.pid_if_alive, paused.members))
 
 
