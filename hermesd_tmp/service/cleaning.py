@@ -104,7 +104,7 @@ def _runs(offer: Offer, items: list[Item], scope: Scope, dry_run: bool) -> Itera
         for roots, portion in outside.in_portions(home, dict.fromkeys(item.name for item in items)):
             with cleaning(home, Actor.CLEAN, dataclasses.replace(scope, roots=roots), dry_run) as run:
                 if offer.kind == "log":
-                    run.trim_shown(items[0], LOG_HEAD + len(items) * MIB)
+                    run.trim_shown(items[0]._replace(bytes=total(items).bytes), LOG_HEAD + len(items) * MIB)
                 else:
                     remove(outside.entries(run.survey, portion))
             yield run

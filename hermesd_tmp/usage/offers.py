@@ -117,7 +117,7 @@ class Finder:
         if wanted & {"pile", "log"}:
             searched = piles.Search(self._places, self._heartbeat).everywhere(self._is_here)
             self.left_out = searched.left_out
-            found += [self._of_piles(alike) for alike in self._joined(searched.piles)]
+            found += [self._of_piles(alike) for alike in self._joined(searched)]
             found += filter(None, map(self._of_a_log, searched.logs))
         return [offer for offer in found if offer.kind in wanted]
 
@@ -173,13 +173,16 @@ class Finder:
         part = Part(item, stamp, is_held=bool(users - process.lineage(self._scope.asker) - process.readers()))
         yield Offer(tool.name, cache.home, cache.path, tool.loses, [part], cache=cache)
 
-    def _joined(self, found: Sequence[Pile]) -> Iterable[list[Pile]]:
-        """Piles of one pattern in sibling folders, as each cron job has its own, make one offer."""
+    def _joined(self, found: piles.Found) -> Iterable[list[Pile]]:
+        """Piles of one pattern in sibling folders, as each cron job has its own, make one offer.
+
+        Not beside a folder that is somebody's own, which their `retain` rule would reach.
+        """
         groups = collections.defaultdict[object, list[Pile]](list)
-        for pile in found:
+        for pile in found.piles:
             above = os.path.dirname(pile.directory)
-            is_at_a_top = pile.directory in self._places.all or above in self._places.all
-            groups[pile.directory if is_at_a_top else f"{above}/*", pile.pattern].append(pile)
+            is_apart = pile.directory in self._places.all or above in self._places.all or above in found.mixed
+            groups[pile.directory if is_apart else f"{above}/*", pile.pattern].append(pile)
         return groups.values()
 
     def _of_piles(self, alike: list[Pile]) -> Offer:
@@ -210,7 +213,7 @@ class Finder:
         except OSError:
             return None
         count = trim.hole_in(found.st_size, tail)[1] // MIB
-        sizes = [min(gain, count * MIB), *[0] * (count - 1)]
+        sizes = [min(max(gain - later * MIB, 0), MIB) for later in reversed(range(count))]  # the first may be holes
         parts = [Part(Item(path, 0, size, 0, file=path), found.st_ino) for size in sizes]
         loses = f"this log but for its first MiB and its last {format_size(tail)}, with zeros in between"
         return Offer("log", home, path, loses, parts)

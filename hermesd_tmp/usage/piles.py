@@ -10,6 +10,7 @@ import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import NamedTuple
 
 from hermesd_tmp.linux import mounts, tree
@@ -40,6 +41,7 @@ class Found:
     piles: list[Pile] = field(default_factory=list)
     logs: list[str] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)  # tops that there was no time to finish
+    mixed: set[str] = field(default_factory=set)  # directories with a folder in them that is somebody's own
 
 
 class Search:
@@ -51,11 +53,11 @@ class Search:
         found, places = Found(), self._places
         for top in filter(is_wanted, dict.fromkeys([*places.agents, *places.chosen, *places.temp])):
             is_the_user_s = top in places.user and top not in places.agents
-            if not (is_the_user_s or f"{top}/".startswith(tuple(f"{each}/" for each in places.ours))):
-                try:
+            try:
+                if not (is_the_user_s or any(is_within(top, each) for each in places.ours) or self._in_a_project(top)):
                     self._below(top, ["tmp"] if top in places.temp else [], found)
-                except TimeoutError:
-                    found.left_out.append(top)
+            except TimeoutError:
+                found.left_out.append(top)
         return found
 
     def in_cache(self, root: str) -> list[Pile]:
@@ -64,6 +66,12 @@ class Search:
         except TimeoutError:
             return []
 
+    def _in_a_project(self, top: str) -> bool:
+        """A home or /tmp is no project, even if it has the signs of one."""
+        around = set(map(str, PurePath(top, "child").parents))
+        around -= {*self._places.agents, *self._places.user, *self._places.temp}
+        return any(rules.is_project(self._listing(each)) for each in around)
+
     def _below(self, top: str, above: list[str], found: Found) -> None:
         """Breadth first, so that what the time does not reach is deep down."""
         queue = collections.deque([(top, above)])
@@ -71,15 +79,18 @@ class Search:
             directory, above = queue.popleft()
             children = self._listing(directory)
             if KEEP_MARKER in children or (directory != top and rules.is_project(children)):
+                found.mixed.add(os.path.dirname(directory))
                 continue
             found.piles += (piles := list(self._piles(directory, children, above)))
             taken = {path for pile in piles for path in pile.older}
             for name, is_directory in children.items():
                 if (path := f"{directory}/{name}") in taken or path in self._known:
                     continue
-                if is_directory and not rules.is_closed(name):
+                if is_directory and rules.is_closed(name):
+                    found.mixed.add(directory)
+                elif is_directory:
                     queue.append((path, [*(above if directory != top else ()), name]))
-                elif not is_directory and is_log(_ROTATED.sub(".log", name)):
+                elif is_log(_ROTATED.sub(".log", name)):
                     found.logs.append(path)
 
     def _piles(self, directory: str, children: dict[str, bool], above: Sequence[str]) -> Iterator[Pile]:
@@ -158,11 +169,9 @@ def glob_of(piles: Sequence[Pile]) -> str:
 
 
 def _linked_to(directory: str) -> set[str]:
-    """The children that a symlink beside them, such as `current`, leads to or into."""
+    """The children that a symlink beside them, such as `current`, may lead to or into, however it spells the way."""
     files = (name for name, is_directory in tree.list_at(directory).items() if not is_directory)
-    targets = filter(None, (link_of(f"{directory}/{name}") for name in files))
-    relative = (os.path.relpath(os.path.join(directory, target), directory) for target in targets)
-    return {f"{directory}/{target.partition('/')[0]}" for target in relative}
+    return {f"{directory}/{part}" for name in files for part in link_of(f"{directory}/{name}").split("/")}
 
 
 def _is_ours(child: os.DirEntry[str]) -> bool:
