@@ -48,7 +48,7 @@ def open_files(device: str, pids: Sequence[int] | None = None) -> list[OpenFile]
         for link in (f"/proc/{pid}/fd/{fd}" for fd in fds):
             if is_there(path := link_of(link)):
                 with contextlib.suppress(OSError):  # it has been closed
-                    found += _if_of_interest(pid, link, path.removesuffix(DELETED))
+                    found += _if_of_interest(pid, link, path)
     _candidates[device] = candidates
     return sorted(found, key=lambda file: -file.bytes)
 
@@ -58,6 +58,7 @@ def _if_of_interest(pid: int, link: str, path: str) -> Iterator[OpenFile]:
     if stat.S_ISREG(file.st_mode) and (is_written or not file.st_nlink):
         key, size = (file.st_dev, file.st_ino), file.st_blocks * 512
         ahead = max(size - file.st_size, 0)
+        path = path if file.st_nlink else path.removesuffix(DELETED)
         yield OpenFile(pid, link, path, key, size, is_written, not file.st_nlink, file.st_mtime, ahead)
 
 

@@ -28,6 +28,7 @@ from hermesd_tmp.prune.scan import Scope, surveying
 from hermesd_tmp.prune.verdict import Reason
 from hermesd_tmp.quantities import HOUR, MIB, MINUTE, format_size
 from hermesd_tmp.report.causes import Cause
+from hermesd_tmp.report.naming import matcher
 from hermesd_tmp.state.jobs import Paused
 from hermesd_tmp.text import NAMED, counted, escape, is_plain, named, shell_word
 from hermesd_tmp.usage.candidates import unheld
@@ -107,9 +108,9 @@ def _freeing(
     is_in_the_making = _in_the_making(home, roots, blame)
     blame = blame._replace(may_be_needed=is_in_the_making)
     # A survey of all that is there takes long, so what is to blame is looked at first.
-    summary, prefix = home.inventory.summary.within(roots), blame.leak and f"{blame.leak.prefix}*"
+    summary, is_alike = home.inventory.summary.within(roots), blame.leak and matcher(home, f"{blame.leak.prefix}*")
     suspects = {line.name for line in (*summary.largest, *summary.growing)}
-    few = _unheld(home, roots, lambda name: name in suspects or bool(prefix and fnmatch.fnmatchcase(name, prefix)))
+    few = _unheld(home, roots, lambda name: name in suspects or bool(is_alike and is_alike(name)))
     own = [*endings, *_of_the_paused(home, blame)] if blame.paused else _of_the_cause(home, few, blame)
     first = [*own, *_of_the_leak(home, few, blame)]
     if (best := _best(first, need)) and _meets(best, need):
@@ -157,11 +158,14 @@ def _in_the_making(home: Home, roots: Sequence[Root], blame: Blame) -> Callable[
 
 
 def _unheld(home: Home, roots: Sequence[Root], wanted: Callable[[str], bool] | None) -> list[Item]:
-    found: list[Item] = []
-    scope = Scope(max_age=0, roots=[root for root in roots if root.is_managed], patience=1, heeds_pauses=False)
+    """In every cache, as `rm` and `prune` act on all. What lies outside these roots frees nothing on their disk."""
+    found, scope = list[Item](), Scope(max_age=0, patience=1, heeds_pauses=False)
     with contextlib.suppress(OSError, Error), surveying(home, scope) as survey:  # another process is at work
         found.extend(unheld(survey, measure_sharing=True, wanted=wanted))
-    return found
+    return [
+        item if home.caches.root_of(item.name) in roots else item._replace(bytes=0, inodes=0, shared=item.bytes)
+        for item in found
+    ]
 
 
 def _taking(items: Sequence[Item], command: str, loses: str, blame: Blame) -> Advice | None:
@@ -194,14 +198,12 @@ def _rm(home: Home, items: Sequence[Item], blame: Blame, loses: str = "", glob: 
 def _of_the_paused(home: Home, blame: Blame) -> Iterator[Advice]:
     """The entry that they are writing in. In a directory, any of the others may have files too."""
     by_entry = collections.defaultdict[str, list[int]](list)
+    members = {pid for job in blame.paused.values() for pid in job.pids()}
     for pid, job in blame.paused.items():
         for name in home.caches.entries_at(job.path)[:1]:
             by_entry[name].append(pid)
     for name, pids in by_entry.items():
-        record, is_pinned = home.inventory.records.get(name), True
-        with contextlib.suppress(OSError):  # the pins cannot be read
-            is_pinned = home.store.pins.get(name) is not None
-        if record and not is_pinned:
+        if (record := home.inventory.records.get(name)) and _holds_on(home, name, members) == set():
             command = f"{home.command('rm')} {shell_word(escape(name))}"
             advice = Advice(command, record.all_bytes, record.inodes, named(escape(name)))
             if not os.path.isdir(home.caches.path_of(name)):
@@ -253,8 +255,9 @@ def _of_many(
     Such a glob comes last, as it is still less to lose than all that is new. With a job paused, it does not come.
     """
     own, pattern = sorted(own, key=lambda item: item.since), narrowest_glob(prefix, [item.name for item in own])
-    matching = [item for item in spare if fnmatch.fnmatchcase(item.name, pattern)] if is_plain(pattern) else []
-    others = sum(1 for item in set(matching).difference(own) if item.bytes)
+    match = matcher(home, pattern) if pattern and is_plain(pattern) else None
+    matching = [item for item in spare if match and match(item.name)]
+    others = sum(1 for item in set(matching).difference(own) if item.bytes or item.shared)
     for count in range(1, min(len(own), _MOST_NAMED) + 1) if others or not matching else ():
         yield _rm(home, own[:count], blame, f"the {counted(count, 'oldest entry')} of the {what}")
     if matching and not (others and blame.paused):
@@ -277,13 +280,20 @@ def _of_the_largest(
 def _is_only_pinned(home: Home, name: str) -> bool:
     """Else the pin would go, and the entry stay or move to the trash."""
     try:
-        if not home.store.pins.get(name):
-            return False
-        with surveying(home, Scope(thorough=True, patience=1)) as survey:
-            entry = survey.entry(name)
-            return bool(entry and entry.facts.holds.keys() == {Reason.PINNED} and not survey.unsaved_work(entry))
-    except (OSError, Error):
+        return bool(home.store.pins.get(name)) and _holds_on(home, name) == {Reason.PINNED}
+    except OSError:
         return False
+
+
+def _holds_on(home: Home, name: str, ended: Collection[int] = ()) -> set[Reason] | None:
+    """Once these processes have ended. None if it cannot be told, or if it would only move to the trash."""
+    try:
+        with surveying(home, Scope(thorough=True, patience=1, heeds_pauses=False)) as survey:
+            if (entry := survey.entry(name)) is None or survey.unsaved_work(entry):
+                return None
+            return {reason for reason, hold in entry.facts.holds.items() if hold.pid not in ended}
+    except (OSError, Error):
+        return None
 
 
 def _prunes(home: Home, spare: list[Item], blame: Blame) -> Iterator[Advice | None]:

@@ -101,7 +101,24 @@ class Alert:
     @property
     def culprit(self) -> Suspect | None:
         inside = [*self.trimmed, *self.growing, *self.largest] if self.cause == "cache" else []
-        return next(iter([*self.paused[-1:], *inside, *self.deleted_open, *self.writers]), None)
+        least = self.grew[0].bytes / 4 if self.grew else 0  # some file is always open
+        opened = [each for each in (*self.deleted_open, *self.writers) if each.bytes >= least]
+        return next(iter([*self.paused[-1:], *inside, *opened]), None)
+
+    @property
+    def is_by_growth(self) -> bool:
+        """Whether the measurements say best what has filled the disk."""
+        return bool(self.grew) and not self.paused and (self.has_growth or not self.culprit)
+
+    @property
+    def lacks_inodes(self) -> bool:
+        """They are under their mark or, on a disk that has been low, nearer to it than the bytes are."""
+        margin = 1 if self.forecast else max(self.free_bytes / max(self.min_free_bytes, 1), 1)
+        return self.free_inodes < self.min_free_inodes * margin
+
+    @property
+    def left(self) -> str:
+        return counted(self.free_inodes, "free inode") if self.lacks_inodes else f"{format_size(self.free_bytes)} free"
 
     def findings(self) -> list[str]:
         """What has happened, who caused it and what was done, in short printable lines."""
@@ -111,8 +128,9 @@ class Alert:
         """For the history. It has no command in it."""
         if self.family and self.family.is_leak:
             return f"entries named {self.family.prefix}* were leaking into the cache"
-        if self.has_growth and not self.paused:
-            return f"{self.grew[0].path} had gained {format_size(self.grew[0].bytes)}"
+        if self.is_by_growth:
+            most = self.grew[0]
+            return f"{most.path} {'had gained' if most.since else 'held'} {format_size(most.bytes)}"
         if culprit := self.culprit:
             what = culprit.name or culprit.path
             return f"{what} held {format_size(culprit.bytes)}" if culprit.bytes else f"{what} was being written"
@@ -153,15 +171,13 @@ def no_space(home: Home, directory: str, what: str, advice: Advice | None) -> Er
 
 
 def _state(alert: Alert) -> list[str]:
-    free, mark = format_size(alert.free_bytes), format_size(alert.min_free_bytes)
-    if alert.free_inodes < alert.min_free_inodes:
-        text = f"has {counted(alert.free_inodes, 'free inode')}, under the mark of {alert.min_free_inodes:,}"
-    elif alert.free_bytes < alert.min_free_bytes:
-        text = f"has {free} free, under the mark of {mark}"
+    mark = f"{alert.min_free_inodes:,}" if alert.lacks_inodes else format_size(alert.min_free_bytes)
+    if alert.free_inodes < alert.min_free_inodes or alert.free_bytes < alert.min_free_bytes:
+        text = f"has {alert.left}, under the mark of {mark}"
     elif alert.forecast:
-        text = f"is filling, with {free} free"
+        text = f"is filling, with {alert.left}"
     else:
-        text = f"has {free} free, and has just been under the mark of {mark}"
+        text = f"has {alert.left}, and has just been under the mark of {mark}"
     lines = [f"{'Your quota on the' if alert.quota else 'The'} disk under {named(alert.path)} {text}."]
     if alert.seconds_to_full is not None and not alert.paused:
         is_slow = alert.seconds_to_full > 2 * HOUR

@@ -40,7 +40,7 @@ def notes(
         state = "filling" if alert.forecast else "nearly full"
         left = alert.seconds_to_full if alert.forecast else None
         soon = f", and full in {format_duration(left)}" if left else ""
-        text = f"the disk under {_path(alert.path)} is {state} ({format_size(alert.free_bytes)} free{soon})."
+        text = f"the disk under {_path(alert.path)} is {state} ({alert.left}{soon})."
         advice = "Avoid large writes there, delete only temp files that you made and no longer need, and tell the user."
         cure = alert.advice.command if alert.advice and alert.advice.command.startswith("hermesd-tmp clean") else ""
         offer = cure and f"The user can make room with {cure} (in a chat: {for_a_chat(cure, '')}); leave that to them."
@@ -80,13 +80,15 @@ def after_failure(home: Home, alerts: Sequence[Alert], paths: Sequence[str], sin
     return Note("failure", _line([text, cause, _elsewhere(home, full, reached), _DATA]))
 
 
-def after_stop(home: Home, job: Mapping[str, Any], waited: float) -> Note:
-    """For a foreground command that was paused, and then ended."""
+def after_stop(home: Home, job: Mapping[str, Any], began: float, waited: float) -> Note:
+    """For a foreground command that was paused, and then ended. The model deletes what it is told is left over."""
     path = unescape(job["path"])
     free, size = format_size(space_at(path).free), format_size(tree.size_at(path).bytes)
     why = f"this command was ended because it was filling the disk ({free} free)."
     pause = f"It was paused first, and no room came in {format_duration(waited)}."
     left = f"It left {_path(job['path'])} behind ({size}, unfinished); deleting what it wrote gives that room back."
+    if (disk.birth_time(path) or 0) < began - 1:  # a process's start is coarse
+        left = f"It wrote to {_path(job['path'])} ({size}), which may have been there before; do not delete that."
     again = "Do not run it again unchanged: make it write less or elsewhere, or ask the user to make room."
     left = left if os.path.lexists(path) else ""
     return Note("stopped", _line([why, pause, left, _elsewhere(home, [path], ()), again, _DATA]))
@@ -146,7 +148,7 @@ def _cause(alert: Alert) -> str:
     if alert.cause == "cache" and (family := alert.family) and family.is_leak:
         many = f"{counted(family.entries, 'temp file')} named {as_data(family.prefix + '*')}"
         return f"It was filled by {many} ({format_size(family.bytes)})."
-    if alert.has_growth and not alert.paused:
+    if alert.is_by_growth:
         return f"It was filled by {' and '.join(map(_gain, alert.grew))}."
     if culprit := alert.culprit:
         made = f", made {culprit.origin.phrase(for_model=True)}" if culprit.origin else ""
@@ -157,7 +159,7 @@ def _cause(alert: Alert) -> str:
 
 def _gain(cause: Cause) -> str:
     most = f", most in {as_data(cause.largest)}" if cause.is_mostly_there else ""
-    return f"{_path(cause.path)} ({format_size(cause.bytes)}{most})"
+    return f"{_path(cause.path)} ({cause.gain}{most})"
 
 
 def _written_since(home: Home, path: str, since: float) -> str:

@@ -30,14 +30,17 @@ class Cause:
     offers: Sequence[str] | None = None  # the ids of those that would free some of it, if they were looked for
     remedy: str | None = None  # its owner's
 
+    @property
+    def gain(self) -> str:
+        return format_size(self.bytes) + (f" in {counted(self.files, 'file')}" if self.files > 1 else "")
+
     def lines(self) -> list[str]:
-        gain = format_size(self.bytes) + (f" in {counted(self.files, 'file')}" if self.files > 1 else "")
         most = f", most in {named(self.largest)}" if self.is_mostly_there else ""
         if self.since is None:
-            lines = [f"The largest that was measured is {named(self.path)}, with {gain}{most}."]
+            lines = [f"The largest that was measured is {named(self.path)}, with {self.gain}{most}."]
         else:
             since = time.strftime("%F %R", time.localtime(self.since))
-            lines = [f"{named(self.path)} has lately gained {gain} (since {since}){most}."]
+            lines = [f"{named(self.path)} has lately gained {self.gain} (since {since}){most}."]
         if self.offers is not None and not self.offers:
             lines.append("None of it is offered for removal" + (f"; try {self.remedy}." if self.remedy else "."))
         return lines

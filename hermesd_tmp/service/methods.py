@@ -1,5 +1,6 @@
 """Every method, once. The daemon and the in-process commands both call it."""
 
+import math
 import os
 import time
 from collections.abc import Callable, Sequence
@@ -361,8 +362,9 @@ def _stop(call: Call, pids: list[int] | None = None, foreground: bool = False) -
     pauses, wait = call.service.pauses, call.home.settings.foreground_wait
     if not foreground:
         return {"stopped": pauses.end(pids or None, "you ended it"), "note": None}
+    began = max((each.made[0] for each in pauses.current if not pids or set(pids) & set(each.pids())), default=math.inf)
     rows = pauses.end(pids or None, "it ran in the foreground, and was ended", call.home.runtime.clock() - wait)
-    return {"stopped": rows, "note": briefs.after_stop(call.home, rows[0], wait).text if rows else None}
+    return {"stopped": rows, "note": briefs.after_stop(call.home, rows[0], began, wait).text if rows else None}
 
 
 @method("make_room", needs_cache=False)

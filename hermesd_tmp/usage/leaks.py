@@ -30,7 +30,10 @@ def find(home: Home, roots: Sequence[Root], fall: Fall | None) -> Leak | None:
     """Only a fall that has been seen can show one."""
     if fall is None:
         return None
-    home.inventory.rescan()  # its newest member may be ahead of its event
+    try:
+        home.inventory.rescan()  # its newest member may be ahead of its event
+    except OSError:  # this home cannot be read, and the others still count
+        return None
     families = collections.defaultdict(list)
     records, growing = home.inventory.records, home.inventory.growing_families
     is_small = len(records) < _SMALL  # else the families that gain no members are not worth reading
