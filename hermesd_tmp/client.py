@@ -175,12 +175,22 @@ class Client:
         age_by: str | None = None,
         empty_trash: bool = False,
         on_progress: Callable[[Json], None] | None = None,
+        before: float | None = None,
     ) -> Json:
         options = {"dry_run": dry_run, "older_than": older_than, "age_by": age_by, "empty_trash": empty_trash}
+        options["before"] = before
         return self.call("prune", on_progress=on_progress, progress=bool(on_progress), env=self._env(), **options)
 
-    def remove(self, *names: StrPath, owner: str | None = None, dry_run: bool = False) -> Json:
-        return self.call("remove", names=_escaped(names), owner=owner, dry_run=dry_run, env=self._env())
+    def remove(
+        self,
+        *names: StrPath,
+        owner: str | None = None,
+        dry_run: bool = False,
+        after: float | None = None,
+        before: float | None = None,
+    ) -> Json:
+        options: Json = {"owner": owner, "dry_run": dry_run, "after": after, "before": before}
+        return self.call("remove", names=_escaped(names), env=self._env(), **options)
 
     def adopt(self, path: StrPath | None = None, yes: bool = False) -> Json:
         return self.call("adopt", path=path and escape(os.path.abspath(path)), yes=yes, env=self._env())

@@ -80,7 +80,8 @@ def _call(client: Client, args: Namespace) -> Json:
         case "stop":
             return client.stop(*args.pids)
         case "rm":
-            return client.remove(*(_path(client, each) for each in args.names), owner=args.owner, dry_run=args.dry_run)
+            names = [_path(client, each) for each in args.names]
+            return client.remove(*names, owner=args.owner, dry_run=args.dry_run, after=args.after, before=args.before)
         case "clean":
             return client.clean(*args.ids, dry_run=args.dry_run)
         case "du":
@@ -179,6 +180,7 @@ def _prune(client: Client, args: Namespace) -> Json:
         return client.prune(
             dry_run=args.dry_run,
             older_than=args.older_than,
+            before=args.before,
             age_by=args.age_by,
             empty_trash=args.empty_trash,
             on_progress=show,

@@ -39,6 +39,7 @@ _OWNER = _option("--owner", "OWNER", "only those of this conversation, by title 
 _DRY_RUN = _flag("--dry-run", "only say what would go")
 _NAME = _option("--name", "NAME", "the same name gives the same directory, and renews it")
 _NEED = _option("--need", "SIZE", "fail at once unless this much is free")
+_BEFORE = _option("--before", "SECONDS", "only what was last active before this Unix time", type=int)
 _LIMIT = _option("--limit", "N", "show at most this many", type=int)
 COMMON = (
     _flag("--json", "print the result as JSON"),
@@ -122,6 +123,7 @@ COMMANDS = {
         "hermesd-tmp prune --dry-run\nhermesd-tmp prune --older-than 12h --empty-trash",
         _DRY_RUN,
         _option("--older-than", "TIME", "instead of max_age; what is in use or pinned still stays"),
+        _BEFORE,
         _option("--age-by", "CLOCK", "mtime: do not count when an entry arrived", choices=("auto", "mtime")),
         _flag("--empty-trash", "delete all of the trash too"),
     ),
@@ -130,6 +132,8 @@ COMMANDS = {
         "hermesd-tmp rm tmp.1zRBOY31Bl 'pip-*'\nhermesd-tmp rm --owner 'Fix the build' --dry-run",
         (_ENTRIES[0], _ENTRIES[1] | {"nargs": "*", "help": "its name or path, a session's name, or a glob"}),
         _OWNER,
+        _option("--after", "SECONDS", "only what was last active after this Unix time", type=int),
+        _BEFORE,
         _DRY_RUN,
     ),
     "adopt": Command(

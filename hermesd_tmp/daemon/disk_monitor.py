@@ -27,7 +27,7 @@ from hermesd_tmp.pressure.pauses import Pauses
 from hermesd_tmp.pressure.relief import AtFloor, Relief
 from hermesd_tmp.pressure.relief_rules import Outcome
 from hermesd_tmp.protocol import plain
-from hermesd_tmp.quantities import MINUTE, format_size
+from hermesd_tmp.quantities import MIB, MINUTE, format_size
 from hermesd_tmp.report.alerts import Alert
 from hermesd_tmp.report.diagnosis import Situation, diagnose, measure_growth
 from hermesd_tmp.state.jobs import Paused
@@ -129,6 +129,8 @@ class DiskMonitor:
         path, space = self._disk.paths.get(home), self.space
         if (alert := self.alerts.get(home)) is None:
             alert = self._outlook.alert(space) if path else None
+        elif alert.advice and alert.cache_bytes - self._cache_bytes() > max(alert.advice.bytes / 2, MIB):
+            alert = alert.once_cured()
         elif not self._rate and self._clock() > self._diagnosed_at + _RATES_HOLD:
             alert = alert.without_rates()
         return alert and alert.at(space, path and escape(path))
@@ -137,6 +139,9 @@ class DiskMonitor:
         """Once sizes have been measured again."""
         if self._announced and self._diagnosis.is_rested(_REDIAGNOSE):
             self._diagnose(self.space, self.alerts.keys() & self._disk.paths.keys(), None)
+
+    def _cache_bytes(self) -> int:
+        return sum(home.inventory.summary.within(roots).total.bytes for home, roots in self._disk.roots.items())
 
     def _poll(self) -> None:
         disk, self._is_nudged = self._disk, False

@@ -10,6 +10,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
+from enum import StrEnum
 
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.cache.homes import Homes
@@ -30,6 +31,14 @@ from hermesd_tmp.text import escape, printable
 SENTINEL_WAITS = 15  # seconds, for the next daemon
 _STANDS_BY = 10.0
 _GRACE = 1.0  # between TERM and KILL, as Hermes gives it
+
+
+class Ending(StrEnum):
+    """Of a pause that the job has not outlived."""
+
+    STOP = "you ended it"
+    FOREGROUND = "it ran in the foreground, and was ended"
+    OTHER = "it has ended"
 
 
 class Pauses:
@@ -123,7 +132,7 @@ class Pauses:
             self._let_go(each, why, for_good)
         return rows
 
-    def end(self, pids: Collection[int] | None, why: str, paused_before: float = math.inf) -> list[Json]:
+    def end(self, pids: Collection[int] | None, why: Ending, paused_before: float = math.inf) -> list[Json]:
         """Every process of those jobs. They may tidy up for a moment, unless they go on filling the disk."""
         rows = self.rows(chosen := [each for each in self._chosen(pids) if each.since <= paused_before])
         for each in filter(lambda each: self._replace(each, each._replace(until=self._now(), is_exempt=True)), chosen):
@@ -145,7 +154,7 @@ class Pauses:
         for each in self.stored.paused:
             if not (pids := each.pids()):
                 if self._replace(each, None) and each.until is None:
-                    self._write_down(each, "it has ended")
+                    self._write_down(each, Ending.OTHER)
             elif each in self.current and (verdict := self._reason_to_go_on(each, pids)):
                 self._let_go(each, *verdict)
         self.sync()
@@ -226,7 +235,7 @@ class Pauses:
         pid, until = process.age_rank(paused.process)[1], self._now() if end else None
         cause = f"{paused.program or 'a job'} was filling the disk"
         self._top.store.ledger.note(
-            Incident("pause", paused.since, paused.path, cause, until, end, pid, paused.program)
+            Incident("pause", paused.since, paused.path, cause, until, end and str(end), pid, paused.program)
         )
 
     def _post_sentinel(self) -> None:

@@ -8,6 +8,7 @@ alternates with system calls runs on cold processor caches, at a third of its sp
 """
 
 import contextlib
+import math
 import os
 import stat
 from collections.abc import Callable, Iterator, Sequence
@@ -52,6 +53,7 @@ class Scope:
     max_age: float | None = None
     age_by: str | None = None
     roots: Sequence[Root] | None = None
+    before: float = math.inf  # what has been active since counts as active, whatever max_age is
     thorough: bool = False
     patience: float = CLEANUP_PATIENCE  # for another process that is at work
     is_owner: bool = False  # the asker's own uses do not count
@@ -76,7 +78,7 @@ def surveying(home: Home, scope: Scope) -> Iterator["Survey"]:
 class Survey:
     def __init__(self, home: Home, scope: Scope, settings: Settings, roots: Sequence[Root], folders: Folders) -> None:
         self.now, self.settings, self.folders = home.runtime.clock(), settings, folders
-        self.max_age = max_age = self.settings.max_age if scope.max_age is None else scope.max_age
+        self.max_age = max(settings.max_age if scope.max_age is None else scope.max_age, self.now - scope.before)
         self.times = Times(home.store.ledger.notes(), self.now)
         self.holds = Holds(home, self.now, self.times, scope.heeds_pauses)
         askers = process.lineage(scope.asker)
@@ -88,7 +90,7 @@ class Survey:
         self._caches = home.caches
         self._can_share: dict[str, bool] = {}
         self._boot_time = home.store.boot_time()
-        self._cutoff = self.now - max_age
+        self._cutoff = self.now - self.max_age
         self._warm = self.now - WARM_AFTER
         self.holds.names.update(self.times.notes)
         self._contents = Contents(

@@ -2,7 +2,7 @@
 
 A script may come back for a file that it has closed, and people type what they are told. So what a running job may have
 made is not advised away before `min_idle`, as far as `_in_the_making` can tell. While a job is paused, what is under
-an hour old is advised away only if it is that job's, or a leak.
+an hour old is advised away only if it is that job's, or a leak. A command may be typed hours later, so it has a time.
 """
 
 import collections
@@ -32,7 +32,7 @@ from hermesd_tmp.report.naming import matcher
 from hermesd_tmp.state.jobs import Paused
 from hermesd_tmp.text import NAMED, counted, escape, is_plain, named, shell_word
 from hermesd_tmp.usage.candidates import unheld
-from hermesd_tmp.usage.leak_rules import SMALLEST_FAMILY, Member, named_like, narrowest_glob
+from hermesd_tmp.usage.leak_rules import SMALLEST_FAMILY, is_series, named_like, narrowest_glob, sized_like
 from hermesd_tmp.usage.leaks import Leak
 from hermesd_tmp.usage.offers import Offer
 
@@ -121,9 +121,10 @@ def _freeing(
         young = home.runtime.clock() - HOUR
         blame = blame._replace(may_be_needed=lambda item: item.since > young or is_in_the_making(item))
     prunes = list(_prunes(home, spare, blame))
-    largest = _of_the_largest(home, roots, spare, blame, need)
     gentle = [*_of_the_cause(home, spare, blame), *prunes[:_GENTLE], *offered]
-    return _best([*first, *gentle, *largest, *prunes[_GENTLE:]], need)
+    harsh = filter(None, [*_of_the_largest(home, roots, spare, blame, need), *prunes[_GENTLE:]])
+    tenth = Amount(need.bytes // 10, need.inodes // 10)  # for less, nobody should lose a new file
+    return _best([*first, *gentle, *(each for each in harsh if _meets(each, tenth))], need)
 
 
 def _best(options: Sequence[Advice | None], need: Amount) -> Advice | None:
@@ -174,8 +175,13 @@ def _taking(items: Sequence[Item], command: str, loses: str, blame: Blame) -> Ad
         return None
     newest = max((item.since for item in items), default=-math.inf)
     jobs = [pid for pid, job in blame.paused.items() if job.made[0] <= newest]
-    advice = Advice(command, *total(items), loses)
+    advice = Advice(f"{command} --before {_end_of(items, blame)}", *total(items), loses)
     return _after_ending(jobs, advice) if jobs else advice
+
+
+def _end_of(items: Sequence[Item], blame: Blame) -> int:
+    """The time by which they had been written, and so had what the paused jobs have open."""
+    return math.ceil(max([0, *(item.since for item in items), *(job.since for job in blame.paused.values())]))
 
 
 def _after_ending(jobs: Collection[int], advice: Advice) -> Advice:
@@ -187,8 +193,8 @@ def _stop(pids: Iterable[int]) -> str:
     return " ".join(["hermesd-tmp stop", *map(str, sorted(pids))])
 
 
-def _rm(home: Home, items: Sequence[Item], blame: Blame, loses: str = "", glob: str = "") -> Advice | None:
-    words = shlex.quote(glob) if glob else " ".join(shell_word(escape(item.name)) for item in items)
+def _rm(home: Home, items: Sequence[Item], blame: Blame, loses: str = "", words: str = "") -> Advice | None:
+    words = words or " ".join(shell_word(escape(item.name)) for item in items)
     loses = loses or named(escape(items[0].name))
     if any(item.is_unseen for item in items):
         loses += ", which a process that cannot be read may be using"
@@ -204,7 +210,7 @@ def _of_the_paused(home: Home, blame: Blame) -> Iterator[Advice]:
             by_entry[name].append(pid)
     for name, pids in by_entry.items():
         if (record := home.inventory.records.get(name)) and _holds_on(home, name, members) == set():
-            command = f"{home.command('rm')} {shell_word(escape(name))}"
+            command = f"{home.command('rm')} {shell_word(escape(name))} --before {_end_of((), blame)}"
             advice = Advice(command, record.all_bytes, record.inodes, named(escape(name)))
             if not os.path.isdir(home.caches.path_of(name)):
                 yield _after_ending(pids, advice)
@@ -225,7 +231,7 @@ def _of_the_leak(home: Home, spare: list[Item], blame: Blame) -> Iterator[Advice
         item
         for item in spare
         if fnmatch.fnmatchcase(item.name, f"{leak.prefix}*") and item.since >= began
-        if leak.is_sized_alike(Member(item.bytes, item.inodes, 0, 0, 0, 0))
+        if leak.is_sized_alike(item)
     ]
     newest = max((item.since for item in alike if item.name in members), default=math.inf)  # more have come since
     own = [item for item in alike if item.name in members or item.since >= newest]
@@ -244,6 +250,9 @@ def _of_the_series(home: Home, spare: list[Item], blame: Blame) -> Iterator[Advi
         if is_there and len(last) == SMALLEST_FAMILY and len(os.path.basename(prefix)) > 1:
             is_named_alike = named_like(last)
             own = [item for item in made if item.name.startswith(prefix) and is_named_alike(item.name)]
+            if not is_series([item.name for item in own]):  # others make random names of this shape too
+                is_sized_alike = sized_like(made[-SMALLEST_FAMILY:], of_inodes=False)
+                own = list(filter(is_sized_alike, own))
             yield from _of_many(home, spare, own, prefix, "series", blame)
 
 
@@ -254,15 +263,19 @@ def _of_many(
 
     Such a glob comes last, as it is still less to lose than all that is new. With a job paused, it does not come.
     """
+    if not own:
+        return
     own, pattern = sorted(own, key=lambda item: item.since), narrowest_glob(prefix, [item.name for item in own])
     match = matcher(home, pattern) if pattern and is_plain(pattern) else None
-    matching = [item for item in spare if match and match(item.name)]
+    after, before = int(own[0].since), _end_of(own, blame)
+    matching = [item for item in spare if match and after <= item.since <= before and match(item.name)]
     others = sum(1 for item in set(matching).difference(own) if item.bytes or item.shared)
     for count in range(1, min(len(own), _MOST_NAMED) + 1) if others or not matching else ():
         yield _rm(home, own[:count], blame, f"the {counted(count, 'oldest entry')} of the {what}")
     if matching and not (others and blame.paused):
         also = f", {others:,} of them no part of the {what}" if others else ""
-        yield _rm(home, matching, blame, f"the {counted(len(matching), 'entry')} of that name{also}", pattern)
+        loses = f"the {counted(len(matching), 'entry')} of that name and time{also}"
+        yield _rm(home, matching, blame, loses, f"{shlex.quote(pattern)} --after {after}")
 
 
 def _of_the_largest(

@@ -90,6 +90,10 @@ class Alert:
         alert = dataclasses.replace(alert, free_bytes=space.free, free_inodes=space.free_inodes)
         return dataclasses.replace(alert, message="\n".join([*alert.findings(), *alert.what_to_do()]))
 
+    def once_cured(self) -> "Alert":
+        """What it says of the cache has gone, and its advice would take other files."""
+        return dataclasses.replace(self, advice=None, family=None, growth=0, growing=(), largest=())
+
     def without_rates(self) -> "Alert":
         largest = [dataclasses.replace(each, growth=0) for each in self.largest]
         return dataclasses.replace(self, growth=0, growing=(), largest=largest)

@@ -15,6 +15,7 @@ from hermesd_tmp.linux.disk import file_time
 from hermesd_tmp.linux.space import space_at
 from hermesd_tmp.linux.waiting import may_wait, once_measured
 from hermesd_tmp.notify import handoff, wording
+from hermesd_tmp.pressure.pauses import Ending
 from hermesd_tmp.protocol import Json
 from hermesd_tmp.prune.account import Actor
 from hermesd_tmp.prune.restore import restore
@@ -29,6 +30,7 @@ from hermesd_tmp.service.attributing import attribute
 from hermesd_tmp.service.calls import METHODS, Call, Method, Service, method, named_error, no_space
 from hermesd_tmp.service.params import Param
 from hermesd_tmp.service.pinning import pin, unpin
+from hermesd_tmp.service.spans import Span
 from hermesd_tmp.settings.resolve import Resolution
 from hermesd_tmp.state.origins import Command
 from hermesd_tmp.text import cut, escape, printable, quoted
@@ -36,6 +38,7 @@ from hermesd_tmp.usage.du import du
 
 _ENV = Param(types.ENVIRONMENT, "the caller's environment; by default the daemon's own")
 _FOR_HERMES = Param(types.BOOLEAN, "go by what place says, instead of resolve")
+_BEFORE = Param(types.TIME, "only what was last active before this")
 _DRY_RUN = Param(types.BOOLEAN, "only say what would go")
 _OWNER = Param(types.LABEL, "only the entries of this conversation, by id or title, or of this session")
 _ENTRY = Param(types.PATH, "an absolute path in an entry, or the entry's name", required=True)
@@ -235,14 +238,16 @@ def _explain(call: Call, path: str, env: Env = None) -> Json:
     on_worker=True,
     dry_run=_DRY_RUN,
     older_than=Param(types.DURATION, "instead of max_age; what is held stays all the same"),
+    before=_BEFORE,
     age_by=Param(types.one_of(("auto", "mtime")), "instead of the setting"),
     empty_trash=Param(types.BOOLEAN, "delete all of the trash too"),
     progress=Param(types.BOOLEAN, "send progress notifications meanwhile"),
     env=_ENV,
 )
-def _prune(call: Call, progress: bool = False, env: Env = None, **options: Any) -> Json:
+def _prune(call: Call, progress: bool = False, before: float = math.inf, env: Env = None, **options: Any) -> Json:
     """Delete what has expired, now and for good."""
-    scope = Scope(call.asker, env, options.pop("older_than", None), options.pop("age_by", None))
+    span = Span(call.home, before=before)
+    scope = Scope(call.asker, env, options.pop("older_than", None), options.pop("age_by", None), before=span.before)
     swept = sweep(call.home, Actor.PRUNE, scope, progress=call.notify if progress else None, **options)
     result = _warned(call, protocol.plain(swept))
     result["warnings"] += [f"retain: {each.skipped}" for each in swept.retained if each.skipped]
@@ -258,12 +263,16 @@ def _prune(call: Call, progress: bool = False, env: Env = None, **options: Any) 
     on_worker=True,
     names=Param(types.PATHS, "entries, by name, path or glob"),
     owner=_OWNER,
+    after=Param(types.TIME, "only what was last active after this"),
+    before=_BEFORE,
     dry_run=_DRY_RUN,
     env=_ENV,
 )
-def _remove(call: Call, names: Sequence[str] = (), owner: str = "", dry_run: bool = False, env: Env = None) -> Json:
+def _remove(
+    call: Call, names: Sequence[str] = (), owner: str = "", dry_run: bool = False, env: Env = None, **times: float
+) -> Json:
     """Delete entries now and for good, however young. What is held stays."""
-    return _warned(call, removing.remove(call.home, names, owner, dry_run, call.asker, env))
+    return _warned(call, removing.remove(call.home, names, owner, Span(call.home, **times), dry_run, call.asker, env))
 
 
 @method(
@@ -361,9 +370,9 @@ def _stop(call: Call, pids: list[int] | None = None, foreground: bool = False) -
     """End paused jobs, with all their processes. Their files stay."""
     pauses, wait = call.service.pauses, call.home.settings.foreground_wait
     if not foreground:
-        return {"stopped": pauses.end(pids or None, "you ended it"), "note": None}
+        return {"stopped": pauses.end(pids or None, Ending.STOP), "note": None}
     began = max((each.made[0] for each in pauses.current if not pids or set(pids) & set(each.pids())), default=math.inf)
-    rows = pauses.end(pids or None, "it ran in the foreground, and was ended", call.home.runtime.clock() - wait)
+    rows = pauses.end(pids or None, Ending.FOREGROUND, call.home.runtime.clock() - wait)
     return {"stopped": rows, "note": briefs.after_stop(call.home, rows[0], began, wait).text if rows else None}
 
 

@@ -17,12 +17,13 @@ from hermesd_tmp.prune.entry import Entry
 from hermesd_tmp.prune.scan import Scope
 from hermesd_tmp.prune.verdict import Evidence, Reason
 from hermesd_tmp.report import entries, naming
+from hermesd_tmp.service.spans import Span
 from hermesd_tmp.settings.resolve import candidates
 from hermesd_tmp.state.origins import Origin
 from hermesd_tmp.text import escape, printable, shown
 
 
-def remove(home: Home, patterns: Sequence[str], owner: str, dry_run: bool, asker: int, env: Env) -> Json:
+def remove(home: Home, patterns: Sequence[str], owner: str, span: Span, dry_run: bool, asker: int, env: Env) -> Json:
     """Every name is checked before anything goes."""
     if not patterns and not owner:
         raise Error("invalid_params", "there is nothing to remove", "give an entry's name, a glob or an owner")
@@ -36,7 +37,9 @@ def remove(home: Home, patterns: Sequence[str], owner: str, dry_run: bool, asker
             origin, has_found = survey.origins.of(entry.facts.name), True
             if owner and origin.owner_uncertain:
                 entry.facts.holds.setdefault(Reason.UNSURE, Evidence("it may be another's; remove it by its name"))
-            if not run.remove([entry]) and entry.facts.name not in run.account.failures and len(held) < LISTED:
+            if not span.has(entry.facts):
+                run.result.kept[Reason.ACTIVE] += 1
+            elif not run.remove([entry]) and entry.facts.name not in run.account.failures and len(held) < LISTED:
                 held.append(_kept(run, entry, origin))
     if owner and not has_found:
         raise Error("not_found", f"no such entry belongs to {shown(owner)}", "hermesd-tmp ls shows the owners")

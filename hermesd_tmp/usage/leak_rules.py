@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from hermesd_tmp.cache.trash import Item
 from hermesd_tmp.quantities import MINUTE
 from hermesd_tmp.usage.fall import Fall
 
@@ -30,8 +31,8 @@ class Member(NamedTuple):
     changed: float  # its newest ctime
     read: float  # the newest atime of a file in it
 
-    def size(self, of_inodes: bool) -> int:
-        return self.inodes if of_inodes else self.bytes
+
+Sized = Member | Item
 
 
 def is_leak(newest_first: Sequence[Member], fall: Fall) -> bool:
@@ -42,17 +43,21 @@ def is_leak(newest_first: Sequence[Member], fall: Fall) -> bool:
     if len(newest_first) < SMALLEST_FAMILY:
         return False
     most = _OUTLIER * _usual_size(newest_first, fall.of_inodes)
-    arrived = [each.size(fall.of_inodes) for each in newest_first if each.changed >= fall.since]
+    arrived = [_size(each, fall.of_inodes) for each in newest_first if each.changed >= fall.since]
     return sum(size for size in arrived if size <= most) > fall.lost / 2
 
 
-def sized_like(newest_first: Sequence[Member], of_inodes: bool) -> Callable[[Member], bool]:
+def sized_like(newest_first: Sequence[Sized], of_inodes: bool) -> Callable[[Sized], bool]:
     usual = _usual_size(newest_first, of_inodes)
-    return lambda member: usual / _UNLIKE <= member.size(of_inodes) <= usual * _UNLIKE
+    return lambda member: usual / _UNLIKE <= _size(member, of_inodes) <= usual * _UNLIKE
 
 
-def _usual_size(newest_first: Sequence[Member], of_inodes: bool) -> int:
-    return sorted(each.size(of_inodes) for each in newest_first[:SMALLEST_FAMILY])[SMALLEST_FAMILY // 2]
+def _size(member: Sized, of_inodes: bool) -> int:
+    return member.inodes if of_inodes else member.bytes
+
+
+def _usual_size(newest_first: Sequence[Sized], of_inodes: bool) -> int:
+    return sorted(_size(each, of_inodes) for each in newest_first[:SMALLEST_FAMILY])[SMALLEST_FAMILY // 2]
 
 
 def named_like(arrivals: Sequence[str]) -> Callable[[str], bool]:

@@ -14,7 +14,7 @@ from hermesd_tmp.linux import tree
 from hermesd_tmp.prune.origins import Origins
 from hermesd_tmp.usage import leak_rules
 from hermesd_tmp.usage.fall import Fall
-from hermesd_tmp.usage.leak_rules import Member
+from hermesd_tmp.usage.leak_rules import Member, Sized
 from hermesd_tmp.usage.written import made_at
 
 _SMALL = 2000
@@ -23,7 +23,7 @@ _SMALL = 2000
 class Leak(NamedTuple):
     prefix: str
     oldest_first: list[str]  # its members' names
-    is_sized_alike: Callable[[Member], bool]
+    is_sized_alike: Callable[[Sized], bool]
 
 
 def find(home: Home, roots: Sequence[Root], fall: Fall | None) -> Leak | None:

@@ -328,7 +328,7 @@ def test_each_pause_is_told_and_the_first_one_s_command_spares_a_job_that_was_pa
     until(lambda: world.log().count("is paused") == 2, what="is paused")
     assert "other.bin" in (message := pager.wait("paused", 2)["message"]) and f"pid {later.pid})" in message
     assert pager.wait("paused", 2)["pid"] == later.pid
-    assert command == f"hermesd-tmp stop {first.pid}; hermesd-tmp rm data.bin"
+    assert command.startswith(f"hermesd-tmp stop {first.pid}; hermesd-tmp rm data.bin --before ")
     follow(world, command)
     assert later.wait(60) == 0 and pager.states().count("paused") == 2
 

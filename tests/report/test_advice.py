@@ -120,7 +120,7 @@ def test_one_stranger_in_a_long_leak_does_not_cost_all_that_is_new(small_disk):
     world.write("notes", b"x")
     world.sh("for n in $(seq 200); do head -c 100K /dev/zero > $(mktemp -p .); sleep 0.005; done")
     (alert,) = until(lambda: [each for each in client.status({})["alerts"] if each["family"] and each["advice"]])
-    assert alert["advice"]["command"] == "hermesd-tmp rm 'tmp.??????????'"
+    assert alert["advice"]["command"].startswith("hermesd-tmp rm 'tmp.??????????' --after ")
     assert alert["advice"]["loses"].endswith(", 1 of them no part of the leak")
 
 
@@ -178,7 +178,7 @@ def test_what_a_running_job_has_made_is_not_advised_away(small_disk):
     world.fill_to(6 * MIB)
     assert world.json("status")["alerts"][0]["advice"] is None
     world.end(job)
-    assert world.json("status")["alerts"][0]["advice"]["command"] == "hermesd-tmp rm part"
+    assert world.json("status")["alerts"][0]["advice"]["command"].startswith("hermesd-tmp rm part --before ")
 
 
 def test_until_it_has_been_idle_for_min_idle(small_disk):
@@ -297,7 +297,7 @@ def test_an_old_job_that_has_written_little_does_not_stand_in_the_way_of_advice(
     world.advance(2)
     world.write("download", bytes(5 * MIB))
     world.fill_to(6 * MIB)
-    assert world.json("status")["alerts"][0]["advice"]["command"] == "hermesd-tmp rm download"
+    assert world.json("status")["alerts"][0]["advice"]["command"].startswith("hermesd-tmp rm download --before ")
 
 
 def test_no_text_of_the_product_has_a_raw_command():

@@ -75,7 +75,10 @@ def test_the_advice_is_the_gentlest_prune_that_is_enough(small_disk):
     event = world.events()
     world.fill_to(2 * MIB)
     alert = event("space.low", forecast=False)
-    assert alert["advice"]["command"] == "hermesd-tmp prune --older-than 1h" and "To free 32.0 MiB" in alert["message"]
+    assert (
+        alert["advice"]["command"].startswith("hermesd-tmp prune --older-than 1h --before ")
+        and "To free 32.0 MiB" in alert["message"]
+    )
     assert "--older-than 1h" in world.json("new", "--need", "20M", code=1)["error"]["hint"]
     assert follow(world, alert) == pytest.approx(32 * MIB, abs=MIB) and world.names() == ["hermes_c"]
     event("space.ok")
