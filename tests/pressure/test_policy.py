@@ -116,6 +116,24 @@ def test_a_loop_that_allocates_is_paused_at_any_pace_and_its_neighbour_is_not(ne
     assert in_time >= 0.93 * len(SEEDS) and wrong <= len(SEEDS) // 300
 
 
+def with_a_journal(chance, floor, **more):
+    """A loop of small transactions, each written twice."""
+    row, sleep = floor * 10 ** chance.uniform(-2.5, -1.3), chance.uniform(0.01, 0.1)
+    return Program(chance.uniform(6e7, 3e8), 2.1 * row, sleep, replaces=0.004, keeps=1 / 2.1, **more)
+
+
+@pytest.mark.parametrize("has_neighbour", [False, True])
+def test_so_is_a_slow_one_that_writes_everything_twice(has_neighbour):
+    in_time = wrong = 0
+    for seed, chance, floor in cases():
+        job = with_a_journal(chance, floor)
+        others = [Program(1e8, floor / 3000, 0.2, total=floor / 20)] if has_neighbour else []
+        free, _ = simulate(seed, [*others, job], floor * chance.uniform(1.3, 2), floor, seconds=90)
+        in_time, wrong = in_time + (job.is_paused and free > floor / 8), wrong + any(each.is_paused for each in others)
+    print(f"{in_time} of {len(SEEDS)} in time, and a bystander paused in {wrong}")
+    assert in_time >= 0.93 * len(SEEDS) and wrong <= len(SEEDS) // 300
+
+
 def test_so_is_one_that_computes_between_an_allocation_and_its_rest():
     in_time = 0
     for seed, chance, floor in cases():

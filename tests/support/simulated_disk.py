@@ -23,6 +23,7 @@ class Program:
     is_elsewhere: bool = False  # on another disk
     is_tidy: bool = False  # it deletes each burst before the next
     replaces: float = 0  # so long after each burst it deletes the one before, as `mv` does
+    keeps: float = 0  # this part of what it `replaces` stays, as a database does when its journal goes
     is_net: bool = True  # its count goes down by what it deletes; not so in RAM
     is_busy: bool = False  # it computes instead of sleeping
     wakes_at: float = 0
@@ -51,7 +52,7 @@ class Program:
         self.ran += self.is_busy or now >= self.wakes_at
         if now >= self.frees_at:
             self.ran, self.frees_at = self.ran + 1, math.inf
-            return -self.burst
+            return -self.burst * (1 - self.keeps)
         if now < max(self.wakes_at, self.writes_at):
             return 0
         freed = 0
@@ -74,7 +75,8 @@ def simulate(seed, programs, free, floor, seconds=60, lateness=0.0005, reading=0
     """
     chance, state, due, reclaims, stopped = random.Random(seed), None, 0, 0, set()
     jobs = {number: each for number, each in enumerate(programs) if each.is_job}
-    writers = [each for each in programs if each.speed and not (each.is_elsewhere or each.is_tidy or each.replaces)]
+    writers = [each for each in programs if each.speed and not (each.is_elsewhere or each.is_tidy)]
+    writers = [each for each in writers if each.keeps or not each.replaces]
     for now in (tick * STEP for tick in range(int(seconds / STEP))):
         if now >= due:
             is_close = bool(state and policy.is_close(state, int(free)))
