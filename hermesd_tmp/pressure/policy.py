@@ -375,8 +375,8 @@ def _decay(seconds: float) -> float:
 
 def _follow_space(state: State, last: Sample, now: Sample) -> bool:
     """True if it has fallen, by more than a far slower writer would take."""
-    change = now.free - state.level.free
-    if has_moved := abs(change) >= max(min(min(state.rate, 2 * state.pace) * STANDSTILL / 4, now.free / 16, now.floor / 16), BLOCK):
+    change, usual = now.free - state.level.free, min(state.rate, 2 * state.pace)
+    if has_moved := abs(change) >= max(min(usual * STANDSTILL / 4, now.free / 16, now.floor / 16), BLOCK):
         begun = state.fall or Fall(state.still, last)
         risen, given = (0, max(change, 0)) if _was_reclaiming(last, now) else (max(change, 0), 0)
         state.level, state.fall = now, begun._replace(risen=begun.risen + risen, given=begun.given + given)

@@ -7,6 +7,8 @@ from support.pausing import is_stopped
 from support.plugin import load_plugin
 from support.world import MIB, until
 
+from hermesd_tmp.linux.disk import file_time
+
 RUNAWAY = "while head -c 256K /dev/zero; do sleep 0.005; done > {}/export.bin"
 
 
@@ -74,3 +76,14 @@ def test_with_no_daemon_left_the_model_hears_of_a_paused_job_once(small_disk, he
     world.end(world.daemon)
     assert f"hermesd-tmp resume {pid}" in hermes("notes()") and hermes("notes()") is None
     assert world.cli("status", "--check", code=2) and world.json("stop", pid)["stopped"]
+
+
+def test_a_file_that_was_there_before_is_not_called_its_leftover(small_disk, hermes):
+    world = small_disk
+    made = world.write(world.home / "export.bin", b"customers").stat().st_ctime
+    until(lambda: file_time() > made + 1.2)
+    hermes(in_a_thread(RUNAWAY.replace(">", ">>").format(world.home)))
+    world.logged("is paused")
+    world.advance(10 / 3600)
+    note = until(lambda: result(hermes))["hermesd-tmp"]
+    assert "export.bin" in note and "do not delete" in note and "unfinished" not in note

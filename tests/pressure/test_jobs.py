@@ -207,3 +207,40 @@ def test_a_low_spell_is_in_the_history_with_its_cause_and_its_end(small_disk):
     [spell] = world.json("history")["incidents"]
     assert (spell["kind"], spell["dry_run"]) == ("low", False) and spell["until"] > spell["time"]
     assert str(world.home) in spell["cause"] and spell["end"].startswith("it is over the mark again")
+
+
+def test_stop_spares_the_rest_of_a_session_whose_leader_has_left(tight):
+    script = 'sleep 600 & echo $! > ../mine; TMPDIR=$PWD "$0" -c "$1" 320 > data & read -r go'
+    cron = tight.spawn("sh", "-c", script, tight.program[0], WRITER, cwd=tight.cache, stdin=subprocess.PIPE)
+    tight.logged("is paused")
+    cron.communicate(b"\n")
+    assert len(tight.json("stop")["stopped"]) == 1
+    assert in_session(cron.pid) == [int((tight.cache.parent / "mine").read_text())]
+
+
+def test_nor_is_that_rest_paused_with_the_job(tight):
+    script = 'sleep 600 & echo $! > ../mine; TMPDIR=$PWD "$0" -c "$1" 320 > data &'
+    cron = tight.spawn("sh", "-c", script, tight.program[0], WRITER, cwd=tight.cache)
+    cron.wait()
+    tight.logged("is paused")
+    assert not is_stopped(int((tight.cache.parent / "mine").read_text()))
+
+
+def test_stop_ends_a_job_whose_disk_cannot_be_read(world):
+    world.small_disk("tmpfs", disk := world.top / "outer/disk", megabytes=128)
+    world.configure(temp_dir=disk)
+    world.write(disk / "download", bytes(68 * MIB))
+    world.serve()
+    job = start(world, disk / "data", env={MARKER: str(world.home)})
+    world.logged("is paused")
+    disk.parent.chmod(0)
+    world.cleanup.callback(disk.parent.chmod, 0o755)
+    world.cli("stop")
+    assert job.wait(30)
+
+
+def test_a_job_is_paused_and_told_of_when_no_thread_can_be_started(tight):
+    tight.run("prlimit", "--pid", tight.daemon.pid, "--nproc=1:")
+    job = start(tight)
+    tight.logged("is paused")
+    assert [row["pid"] for row in tight.client.status({})["paused"]] == [job.pid]

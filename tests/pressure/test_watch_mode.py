@@ -4,6 +4,8 @@ import pytest
 from support.pausing import start
 from support.world import MIB, snapshot, until
 
+from hermesd_tmp.hermes_plugin.environment import MARKER
+
 
 def would(world, kind):
     return [each for each in world.json("history")["incidents"] if each["kind"] == kind and each["dry_run"]]
@@ -50,3 +52,13 @@ def test_a_slip_in_asking_for_it_removes_nothing(world, written):
     world.write(world.home / "config.yaml", f"hermesd_tmp:\n  {written}\n")
     world.write("hermes_old", hours=100)
     assert "mode" in world.cli("prune", code=2).stderr and world.names() == ["hermes_old"]
+
+
+def test_a_profile_that_watches_has_no_job_paused_in_its_own_temp_dir(small_disk):
+    world, own = small_disk, small_disk.mkdir(small_disk.home / "own")
+    world.configure(home=world.mkdir(world.home / "profiles/work"), temp_dir=own, mode="watch")
+    world.fill_to(60 * MIB)
+    world.serve()
+    job = start(world, own / "data", env={MARKER: str(world.home), "TMPDIR": str(own)})
+    until(lambda: job.poll() is not None or "is paused" in world.log())
+    assert "is paused" not in world.log()

@@ -3,13 +3,13 @@
 import ast
 import os
 import re
-import shlex
 import sqlite3
 import subprocess
 
 import pytest
 from support import pausing
-from support.world import MIB, REPO, until
+from support.advice import alert_of_a_pause, follow
+from support.world import MIB, REPO, require_programs, until
 
 from hermesd_tmp.linux import process
 from hermesd_tmp.linux.disk import file_time
@@ -25,16 +25,6 @@ def advised(world, alert):
     texts.append(world.json("new", "--need", "1G", code=1)["error"]["hint"])
     assert not [text for text in texts if re.search(r"(?<!hermesd-tmp )\b(rm|kill)\b", text)]
     return list(dict.fromkeys(found[1] for text in texts if (found := re.search(r"run: (.*)$", text))))
-
-
-def alert_of_a_pause(world):
-    return until(lambda: [each for each in world.client.status({})["alerts"] if each["paused"]], what="is paused")[0]
-
-
-def follow(world, commands):
-    for command in commands:
-        assert all(each.startswith("hermesd-tmp ") for each in command.split("; "))
-        world.run("sh", "-c", command.replace("hermesd-tmp", shlex.join(world.program)), code=None)
 
 
 @pytest.fixture
@@ -298,6 +288,52 @@ def test_an_old_job_that_has_written_little_does_not_stand_in_the_way_of_advice(
     world.write("download", bytes(5 * MIB))
     world.fill_to(6 * MIB)
     assert world.json("status")["alerts"][0]["advice"]["command"].startswith("hermesd-tmp rm download --before ")
+
+
+@pytest.mark.parametrize("script", ["git init -q work", "mkdir work; touch work/.hermes-keep"])
+@pausing.ONE_AT_A_TIME
+def test_no_space_is_promised_from_a_directory_that_would_stay_or_only_move(tight_and_large, script):
+    require_programs("git")
+    tight_and_large.sh(script)
+    job = pausing.start(tight_and_large, tight_and_large.cache / "work/data")
+    advice = alert_of_a_pause(tight_and_large)["advice"]
+    assert (advice["command"], advice["bytes"]) == (f"hermesd-tmp stop {job.pid}", 0)
+
+
+@pausing.ONE_AT_A_TIME
+def test_a_live_file_may_be_called_deleted(tight_and_large):
+    tight_and_large.write("mail", bytes(2 * MIB))
+    pausing.start(tight_and_large, tight_and_large.cache / "mail (deleted)")
+    follow(tight_and_large, [alert_of_a_pause(tight_and_large)["advice"]["command"]])
+    assert tight_and_large.names() == ["mail"]
+
+
+def test_a_glob_spares_its_like_in_another_cache(small_disk):
+    world = small_disk
+    world.configure(cache_dir=world.top / "large")
+    other = os.path.dirname(world.cli("new").stdout.strip())
+    world.configure()
+    world.fill_to(30 * MIB)
+    client, leak = world.serve(), "for n in 1 2 3 4 5; do head -c 2M /dev/zero > $(mktemp -p .); sleep 0.1; done"
+    world.sh(leak)
+    mine = world.write(f"{other}/tmp.Ab3dEf9hIj", b"result")
+    world.sh(leak)
+    (alert,) = until(lambda: [each for each in client.status({})["alerts"] if each["family"] and each["advice"]])
+    follow(world, [alert["advice"]["command"]])
+    assert mine.exists() and len(world.names()) < 10
+
+
+def test_a_prune_counts_what_it_takes_on_another_disk_but_promises_none_of_its_space(world):
+    world.small_disk("tmpfs", disk := world.top / "small", megabytes=128)
+    world.write("elsewhere", bytes(5 * MIB))
+    world.configure(cache_dir=disk / "cache")
+    cache = os.path.dirname(world.cli("new").stdout.strip())
+    for name in "abcdefghijkl":
+        world.write(f"{cache}/{name}", bytes(10 * MIB))
+    world.advance(2)
+    advice = world.json("status")["alerts"][0]["advice"]
+    removed = world.json(*advice["command"].split()[1:])["removed"]
+    assert f"({removed} entries" in advice["loses"] and advice["bytes"] // MIB == 120
 
 
 def test_no_text_of_the_product_has_a_raw_command():

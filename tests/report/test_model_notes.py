@@ -1,5 +1,7 @@
 """What the model is told, through the plugin."""
 
+import os
+
 import pytest
 from support.plugin import load_plugin
 from support.world import IS_ROOT, MIB, USER, require, until
@@ -107,3 +109,21 @@ def test_a_timeout_on_a_full_disk_is_explained(small_disk, ask):
     small_disk.fill_to(2 * MIB)
     event("space.low", forecast=False)
     assert "may be why this one timed out" in ask(timeout)
+
+
+def test_a_small_file_that_happens_to_be_open_is_not_blamed(small_disk):
+    world = small_disk
+    world.write(world.home / "state.db", bytes(2 * MIB))
+    world.fill_to(5 * MIB)
+    world.python("file = open('state.db', 'r+b')", cwd=world.home)
+    client = world.serve()
+    said = until(lambda: client.brief()["notes"])[0]["text"], until(lambda: client.history()["incidents"])[0]["cause"]
+    assert all("download" in each and "state.db" not in each for each in said)
+
+
+def test_a_lack_of_inodes_is_told_in_inodes(small_disk):
+    world, client = small_disk, small_disk.serve()
+    world.sh(f"seq {os.statvfs(world.home).f_favail - 350} | xargs touch", cwd=world.mkdir(world.home / "many"))
+    until(lambda: "free inodes" in str(client.brief()["notes"]))
+    world.sh("seq 80 | xargs rm", cwd=world.home / "many")
+    assert "free inodes, and has just been under the mark of 400" in client.status({})["alerts"][0]["message"]

@@ -134,3 +134,13 @@ def test_the_advice_for_a_leak_spares_a_directory_with_its_prefix(small_disk):
         seen = world.now()
         until(lambda: world.free() > 30 * MIB or world.now() > seen + 0.15)  # noqa: B023
     assert follow(world, event("space.low", forecast=False)) > MIB and "tmp.work" in world.names()
+
+
+def test_one_profile_that_cannot_be_read_keeps_no_warning_back(small_disk):
+    cache = small_disk.mkdir(small_disk.home / "profiles/work/cache/terminal")
+    small_disk.configure(home=small_disk.home / "profiles/work")
+    small_disk.serve()
+    event = small_disk.events()
+    cache.chmod(0)
+    small_disk.fill_to(5 * MIB)
+    assert event("space.low")["cause"] == "elsewhere"

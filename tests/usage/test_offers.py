@@ -322,3 +322,38 @@ def test_the_trash_what_has_expired_and_unsaved_work_which_is_called_so(world):
     assert follow(world, f"hermesd-tmp clean {listed[0]['id']} {listed[1]['id']}") // MIB in (3, 4)
     assert world.names() == ["young"]
     world.cli("restore", "clone")
+
+
+@pytest.mark.parametrize("sign", [".hermes-keep", ".git/HEAD", "out/.git/HEAD"])
+def test_a_temp_dir_in_a_project_or_a_marked_folder_has_no_pile(world, sign):
+    pile(world, "mine/out/backups/db-{}.sql")
+    world.configure(temp_dir=world.user / "mine/out")
+    assert list(offers(world)) == ["mine/out/backups"]
+    put(world, f"mine/{sign}", 0)
+    assert not offers(world)
+
+
+def test_a_link_to_a_member_may_lead_through_another_link(world):
+    members = pile(world, ".hermes/snapshots/{}/a")
+    (world.user / "alias").symlink_to(".hermes")
+    (world.home / "snapshots/current").symlink_to(world.user / "alias/snapshots" / members[1].parent.name)
+    take(world, *offers(world).values())
+    assert left(members[:3]) == [False, True, False]
+
+
+@pytest.mark.parametrize("own", ["notes/a", "site/.git/HEAD"])
+def test_no_suggested_rule_reaches_a_folder_that_is_somebody_s_own(world, own):
+    for job in "ab":
+        pile(world, f".hermes/output/{job}/{{}}.md")
+    put(world, f".hermes/output/{own}", 0)
+    assert sorted(each["retain"].split("/")[3] for each in offers(world).values()) == ["a", "b"]
+
+
+def test_a_log_that_has_more_than_doubled_since_frees_what_was_shown(world):
+    world.configure(log_tail="2M")
+    log = world.write(world.home / "logs/a.log", b"a line\n\n" * (20 * MIB // 8))
+    (offer,) = offers(world).values()
+    with open(log, "ab") as file:
+        file.write(b"a later\n" * (30 * MIB // 8))
+    before, said = world.free(), take(world, offer)["freed_bytes"]
+    assert said == pytest.approx(offer["bytes"], abs=MIB) == world.free() - before
