@@ -130,7 +130,7 @@ class State:
     free_at_stop: int  # at the last stop, or the most since
     read: Sample | None = None  # the last that had the jobs
     rate: float = 0.0  # the highest lately
-    pace: float = 0.0  # the mean lately
+    pace: float = 0.0  # the mean lately, of rises too
     peak: float = 0.0  # since the last fall
     job_rate: float = 0.0  # in the last fall that was a job's: somebody else's says nothing of its speed
     rise: int = 0  # since free space was last at its lowest
@@ -296,7 +296,7 @@ def _follow_rate(state: State, now: Sample) -> None:
     if (seconds := now.at - state.rate_from.at) >= RATE_WINDOW:
         latest = min((state.rate_from.free - now.free) / seconds, FASTEST)
         state.rate, state.rate_from = max(latest, state.rate * _decay(seconds)), now
-        state.peak, state.pace = max(latest, state.peak), latest + (state.pace - latest) * _decay(seconds)
+        state.peak, state.pace = max(latest, state.peak), abs(latest) + (state.pace - abs(latest)) * _decay(seconds)
         if latest * LINGERS > max(now.free - now.floor, now.floor) / 16:
             state.alert_until = now.at + LINGERS
 
@@ -375,7 +375,7 @@ def _decay(seconds: float) -> float:
 
 def _follow_space(state: State, last: Sample, now: Sample) -> bool:
     """True if it has fallen, by more than a far slower writer would take."""
-    change, usual = now.free - state.level.free, min(state.rate, 2 * state.pace)
+    change, usual = now.free - state.level.free, min(state.rate, state.pace)
     if has_moved := abs(change) >= max(min(usual * STANDSTILL / 4, now.free / 16, now.floor / 16), BLOCK):
         begun = state.fall or Fall(state.still, last)
         risen, given = (0, max(change, 0)) if _was_reclaiming(last, now) else (max(change, 0), 0)
@@ -431,7 +431,7 @@ def _score(state: State, fall: Fall, now: Sample) -> None:
         elif record.ran_at > fall.before.at and (is_start_seen or lost < 0):
             points, taken = -(lost > 0), 0 if blamed else -abs(lost)
         if job in fall.woken and fall.risen and job not in writers:  # it tidies up after itself
-            points, taken = -POINTS, -fall.risen
+            points, taken = -POINTS, -fall.risen if record.writes > fall.risen else -record.taken
         points, taken = min(max(record.points + points, 0), POINTS), max(record.taken + taken, 0)
         records[job] = record._replace(points=points, taken=taken)
     state.records, state.blamed = records, (blamed - state.rivals) | (state.blamed & state.rivals)
