@@ -419,6 +419,8 @@ def _score(state: State, fall: Fall, now: Sample) -> None:
     if is_large:
         is_natural = state.released_at < state.fell_at or not blamed
         state.gap = max(gap, state.gap * 3 / 4) if is_natural and gap < LONGEST_GAP else state.gap
+        if fall.risen > lost:  # a job's churn has hidden any gaps between a stranger's bursts
+            state.gap = max(state.gap, LONGEST_TURN / GAPS)
         state.fell_at = state.level.at
         if is_start_seen and not (blamed or state.held.keys() & state.rivals):
             state.held = {}
