@@ -36,7 +36,7 @@ def answer(text: str, profile: str | None, run: Callable[[list[str]], int]) -> s
                 code = run([name, *defaults, *(each for each in arguments if each != "--json")])
             except SystemExit:  # argparse has said why
                 code = 2
-            if code:
+            if code and name != "stop":  # the job may have ended by now, and its files still have to go
                 break
     text = for_a_chat(said.getvalue(), os.path.expanduser("~"))
     return f"```\n{_shortened([inert(printable(line)) for line in text.splitlines()])}\n```"

@@ -24,6 +24,7 @@ from hermesd_tmp.linux import mounts, writers
 from hermesd_tmp.linux.space import Amount
 from hermesd_tmp.linux.writers import OpenFile
 from hermesd_tmp.pressure.jobs import Jobs, Signs
+from hermesd_tmp.pressure.pauses import ended_for
 from hermesd_tmp.prune.scan import Scope, surveying
 from hermesd_tmp.prune.verdict import Reason
 from hermesd_tmp.quantities import HOUR, MIB, MINUTE, format_size
@@ -112,7 +113,7 @@ def _freeing(
     suspects = {line.name for line in (*summary.largest, *summary.growing)}
     few = _unheld(home, roots, lambda name: name in suspects or bool(is_alike and is_alike(name)))
     own = [*endings, *_of_the_paused(home, blame)] if blame.paused else _of_the_cause(home, few, blame)
-    first = [*own, *_of_the_leak(home, few, blame)]
+    first = [*_of_the_ended(home, few, blame), *own, *_of_the_leak(home, few, blame)]
     if (best := _best(first, need)) and _meets(best, need):
         return best
     spare = _unheld(home, roots, None)
@@ -216,6 +217,14 @@ def _of_the_paused(home: Home, blame: Blame) -> Iterator[Advice]:
                 yield _after_ending(pids, advice)
             elif not blame.may_be_needed(Item(name, home.runtime.clock(), record.all_bytes, record.inodes)):
                 yield _after_ending(blame.paused, replace(advice, loses=f"all that is in {advice.loses}"))
+
+
+def _of_the_ended(home: Home, spare: list[Item], blame: Blame) -> Iterator[Advice | None]:
+    """The file of an earlier runaway is less to lose than a job that is paused for want of its space."""
+    ended = ended_for(home)
+    for item in spare:
+        if item.since <= ended.get(item.name, 0) and os.path.isfile(home.caches.path_of(item.name)):
+            yield _rm(home, [item], blame)
 
 
 def _of_the_cause(home: Home, spare: list[Item], blame: Blame) -> Iterator[Advice | None]:

@@ -208,7 +208,7 @@ def _blame(alert: Alert) -> list[str]:
         if not (family and family.is_leak):
             lines += first("Growing", alert.growing)
             lines += first("Biggest", alert.largest) if alert.free_inodes >= alert.min_free_inodes else []
-    elif alert.managed:
+    elif alert.managed and all(cause.path != alert.path for cause in alert.grew):
         lines.append(f"The cause lies elsewhere: the cache holds {format_size(alert.cache_bytes)}.")
     lines += [line for cause in alert.grew if cause.since or cause.bytes >= MIB for line in cause.lines()]
     if alert.left_out:

@@ -4,10 +4,9 @@ import math
 
 from hermesd_tmp.cache.home import Home
 from hermesd_tmp.errors import Error
-from hermesd_tmp.pressure.pauses import Ending
+from hermesd_tmp.pressure.pauses import Ending, ended_for, past_pauses
 from hermesd_tmp.prune.verdict import Facts
 
-_LATEST = 100
 _LAST_WRITES = 2.0  # seconds, of a job that is being ended
 
 
@@ -15,18 +14,15 @@ class Span:
     def __init__(self, home: Home, after: float = -math.inf, before: float = math.inf) -> None:
         """Raises Error if a job that was paused at `before` has gone on. It may have finished what it had begun."""
         self.after, self.before = after, before
-        self._ended: dict[str, float] = {}  # the entries that jobs were paused for, and when those were ended
-        for each in home.top.store.ledger.incidents(_LATEST) if before < math.inf else ():
-            if each.kind == "pause" and each.until and each.time <= before and not each.dry_run:
-                if each.end in list(Ending):
-                    self._ended = dict.fromkeys(home.caches.entries_at(each.path)[:1], each.until) | self._ended
-                elif each.until > before:
-                    message = "a job that was paused at that time has gone on, so nothing was removed"
-                    raise Error("not_found", message, "hermesd-tmp status says what would help now")
+        self._ended = ended_for(home) if before < math.inf else {}
+        for each in past_pauses(home) if before < math.inf else ():
+            if each.time <= before < (each.until or 0) and each.end not in list(Ending):
+                message = "a job that was paused at that time has gone on, so nothing was removed"
+                raise Error("not_found", message, "hermesd-tmp status says what would help now")
 
     def has(self, facts: Facts) -> bool:
         """A job's own file counts even if it wrote there as it ended, or if somebody has since looked at it."""
         written = max(facts.modified, facts.arrived)
         if ended := self._ended.get(facts.name):
-            return written <= self.before or ended - _LAST_WRITES <= written <= ended
+            return self.after <= written <= self.before or ended - _LAST_WRITES <= written <= ended
         return self.after <= max(written, facts.held) <= self.before

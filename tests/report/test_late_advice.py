@@ -1,5 +1,6 @@
 """People type what they are told minutes or hours later. It then takes no more than it showed."""
 
+import os
 import string
 
 import pytest
@@ -69,6 +70,27 @@ def test_what_a_job_writes_as_it_is_ended_does_not_keep_its_file(tight_and_large
     wait_out(command := alert_of_a_pause(world)["advice"]["command"])
     follow(world, [command])
     assert job.wait(30) and world.names() == []
+
+
+def test_in_a_chat_the_file_goes_although_its_job_has_ended_meanwhile(tight_and_large):
+    world = tight_and_large
+    pausing.start(world)
+    command = alert_of_a_pause(world)["advice"]["command"]
+    world.cli("stop")
+    assert "Removed 1 entry" in world.cli("chat", "--", command).stdout and world.names() == []
+
+
+def test_the_file_of_an_earlier_runaway_goes_before_a_job_that_would_then_fit(tight_and_large):
+    world = tight_and_large
+    pausing.start(world)
+    alert_of_a_pause(world)
+    world.cli("stop")
+    os.truncate(download := world.home / "download", download.stat().st_size - 35 * MIB)
+    until(lambda: not world.client.status({})["alerts"][0]["paused"])
+    job = pausing.start(world, world.cache / "second", blocks=200)
+    follow(world, [alert_of_a_pause(world)["advice"]["command"]])
+    pausing.ends_well(job)
+    assert world.names() == ["second"]
 
 
 def test_status_does_not_repeat_advice_that_has_been_followed(small_disk):
