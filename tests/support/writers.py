@@ -4,11 +4,6 @@ PACED = """python3 -c '
 import os, time
 while os.write(1, bytes(262144)):
     time.sleep(0.006)'"""
-ONE_ROW = """
-import sqlite3
-db = sqlite3.connect("data")
-db.executescript("PRAGMA journal_mode=WAL; CREATE TABLE IF NOT EXISTS t (a); INSERT INTO t VALUES (zeroblob(300000))")
-db.close()"""
 COUNT = "n=0; while n=$((n+1)); do {}; done"
 ENDLESS = {
     "dd": "dd if=/dev/zero of=data bs=1M",
@@ -30,7 +25,13 @@ db.execute("CREATE TABLE t (a)")
 while True:
     db.executemany("INSERT INTO t VALUES (?)", [[bytes(3000)]] * 200)
     db.commit()'""",
-    "SQLite with a log": COUNT.format(f"python3 -Sc '{ONE_ROW}' || exit; sleep 0.02"),
+    "SQLite with a log": """python3 -c '
+import sqlite3, time
+while True:
+    db = sqlite3.connect("data")
+    db.executescript("PRAGMA journal_mode=WAL; CREATE TABLE IF NOT EXISTS t (a); INSERT INTO t SELECT zeroblob(400000)")
+    db.close()
+    time.sleep(0.02)'""",
     "a deleted file": "exec > data; rm data; exec yes",
     "empty files": "seq 9999999 | xargs touch",
     "a pty": "exec bash --norc -ic 'dd if=/dev/zero of=data bs=64K; echo the shell ran on >&2'",
