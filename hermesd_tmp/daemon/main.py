@@ -63,7 +63,6 @@ def serve(home: str, clock: Callable[[], float] = time.time) -> None:
     raise_descriptor_limit()
     probes.ignore_sigio()
     sys.setswitchinterval(_SWITCH_INTERVAL)
-    gc.collect()  # or the command line's parser would be frozen too
     gc.freeze()
     log = Log(journal_socket(), file=log_file)
     log.capture_libraries()

@@ -30,7 +30,6 @@ from hermesd_tmp.text import escape, printable
 
 SENTINEL_WAITS = 15  # seconds, for the next daemon
 _STANDS_BY = 10.0
-_LATEST = 100
 _GRACE = 1.0  # between TERM and KILL, as Hermes gives it
 
 
@@ -248,15 +247,9 @@ class Pauses:
             self._sentinel.dismiss()
 
 
-def past_pauses(home: Home) -> list[Incident]:
-    """The latest, newest first."""
-    found = home.top.store.ledger.incidents(_LATEST)
-    return [each for each in found if each.kind == "pause" and each.until and not each.dry_run]
-
-
-def ended_for(home: Home) -> dict[str, float]:
+def ended_for(home: Home, pauses: Sequence[Incident]) -> dict[str, float]:
     """The entries that jobs were paused for and have not outlived, each with when the last of them ended."""
-    ended = [each for each in reversed(past_pauses(home)) if each.end in list(Ending)]
+    ended = [each for each in reversed(pauses) if each.end in list(Ending)]
     return {name: each.until or 0 for each in ended for name in home.caches.entries_at(each.path)[:1]}
 
 

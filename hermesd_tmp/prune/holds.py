@@ -23,7 +23,6 @@ from hermesd_tmp.state.ledger import Incident
 from hermesd_tmp.state.pins import Pin
 from hermesd_tmp.text import escape
 
-_LATEST = 100
 KEEP_MARKER_EVIDENCE = Evidence(f"it holds a {names.KEEP_MARKER} file", names.KEEP_MARKER)
 
 
@@ -31,7 +30,7 @@ class PausedWork:
     """What a paused job may have made. It is idle only because the job is, so it does not age."""
 
     def __init__(self, home: Home, jobs: Sequence[Paused]) -> None:
-        pauses = [each for each in home.top.store.ledger.incidents(_LATEST) if each.kind == "pause"] if jobs else []
+        pauses = home.top.store.ledger.pauses() if jobs else []
         self._jobs = [(job, pids[0], _written_by_others(home, job, pauses)) for job in jobs if (pids := job.pids())]
 
     def add_to(self, entry: Entry) -> None:

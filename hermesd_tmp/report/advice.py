@@ -221,7 +221,7 @@ def _of_the_paused(home: Home, blame: Blame) -> Iterator[Advice]:
 
 def _of_the_ended(home: Home, spare: list[Item], blame: Blame) -> Iterator[Advice | None]:
     """The file of an earlier runaway is less to lose than a job that is paused for want of its space."""
-    ended = ended_for(home)
+    ended = ended_for(home, home.top.store.ledger.pauses())
     for item in spare:
         if item.since <= ended.get(item.name, 0) and os.path.isfile(home.caches.path_of(item.name)):
             yield _rm(home, [item], blame)

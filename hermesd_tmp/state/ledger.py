@@ -31,6 +31,7 @@ from hermesd_tmp.text import shown
 
 VERSION = 3
 HISTORY_ROWS = 10_000
+_LATEST = 100
 _SCHEMA = (
     "history (id INTEGER PRIMARY KEY, time REAL, name BLOB, kind TEXT, action TEXT, reason TEXT, actor TEXT,"
     " bytes INTEGER, idle REAL, origin TEXT)",
@@ -169,6 +170,10 @@ class Ledger:
         stored = [Incident(*row[1:]) for row in rows]
         stored = [each._replace(path=os.fsdecode(each.path), dry_run=bool(each.dry_run)) for each in stored]
         return sorted(({each.key: each for each in stored} | waiting).values(), key=lambda each: -each.time)[:limit]
+
+    def pauses(self) -> list[Incident]:
+        """Among the latest incidents, newest first."""
+        return [each for each in self.incidents(_LATEST) if each.kind == "pause"]
 
     def flush_incidents(self) -> None:
         if self._incidents:
