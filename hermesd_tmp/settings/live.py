@@ -158,7 +158,9 @@ class LiveSettings:
                 settings = gentler(settings, settings_from("", self._trusted))
                 self._trusted = self._trusted | ({"cache_dir": settings.cache_dir} if settings.cache_dir else {})
                 return settings
-        self._trusted, self._managed_keys, self._last_good = config.written, config.managed, settings
+        self._trusted, self._managed_keys = config.written, config.managed
+        if contents[0] or self._last_good is None:  # an editor empties the file before it writes
+            self._last_good = settings
         return settings
 
     def _looks_cut(self, config: Config, contents: list[bytes]) -> bool:

@@ -213,6 +213,14 @@ def test_a_half_written_file_is_not_the_last_good_one(tmp_path, on_the_way):
     assert current.problem and current.settings == EXPECTED
 
 
+def test_nor_is_an_empty_one_where_temp_dir_was_the_only_setting(tmp_path):
+    live = LiveSettings(str(tmp_path))
+    for text in ("terminal:\n  temp_dir: /mine\n", "", "terminal: [\n"):
+        (tmp_path / "config.yaml").write_text(text)
+        current = live.current(force=True)
+    assert current.problem and current.settings.temp_dir == "/mine"
+
+
 def test_a_new_warning_is_a_change(tmp_path):
     live = LiveSettings(str(tmp_path))
     assert live.current() is live.current(force=True)
